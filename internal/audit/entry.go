@@ -1,0 +1,54 @@
+// Package audit writes one JSON line for each decision of the broker.
+package audit
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/printable"
+)
+
+// The verdicts.
+const (
+	Allow = "allow"
+	Deny  = "deny"
+	Error = "error" // allowed or undecided, and not served
+)
+
+// An Entry is one line of the log. It has no field for a secret.
+type Entry struct {
+	Time        time.Time `json:"time"`
+	RequestID   string    `json:"request_id,omitempty"`
+	Action      string    `json:"action"`
+	Verdict     string    `json:"verdict,omitempty"`
+	Reason      string    `json:"reason,omitempty"`
+	Issuer      string    `json:"issuer,omitempty"`
+	Caller      string    `json:"caller,omitempty"`
+	Peer        string    `json:"peer,omitempty"`
+	Tenant      string    `json:"tenant,omitempty"`
+	Credential  string    `json:"credential,omitempty"`
+	Reference   string    `json:"reference,omitempty"`
+	Endpoint    string    `json:"endpoint,omitempty"`
+	AccessKeyID string    `json:"access_key_id,omitempty"`
+	SessionName string    `json:"session_name,omitempty"`
+	Expiry      time.Time `json:"expiry,omitzero"`
+	RootVersion string    `json:"root_version,omitempty"`
+	Cache       string    `json:"cache,omitempty"`
+	Detail      string    `json:"detail,omitempty"`
+	// Count is the number of events that a summary line stands for.
+	Count int `json:"count,omitempty"`
+}
+
+// line stamps and encodes e. Fields that can hold outside text are clipped, and
+// escaped beyond what JSON asks, so they are harmless after jq -r too.
+func (e Entry) line() []byte {
+	e.Time, e.Expiry = time.Now().UTC(), e.Expiry.UTC()
+	for _, field := range []*string{&e.Caller, &e.Reference, &e.Endpoint, &e.AccessKeyID, &e.Detail} {
+		*field = printable.Clip(*field, 2048)
+	}
+	line, err := json.Marshal(e)
+	if err != nil {
+		panic(err) // Only a time past the year 9999 cannot be encoded.
+	}
+	return append(line, '\n')
+}

@@ -1,0 +1,214 @@
+package config
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/pemfile"
+	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+const (
+	maxCredentials = 200_000
+	defaultTTL     = time.Hour
+	// MaxSubject is the longest subject, in bytes.
+	MaxSubject = 1024
+)
+
+func (i *Issuer) check(r *Report) {
+	jwt, x509 := i.Spec.JWT, i.Spec.X509
+	switch {
+	case (jwt == nil) == (x509 == nil):
+		r.Errorf(i.Origin, "spec", "needs exactly one of jwt and x509")
+	case x509 != nil:
+		if (x509.CAFile == "") == (x509.CABundle == "") {
+			r.Errorf(i.Origin, "spec.x509", "needs exactly one of caFile and caBundle")
+		}
+		i.resolvePaths(&x509.CAFile)
+	default:
+		i.checkJWT(jwt, r)
+		i.resolvePaths(&jwt.JWKSFile, &jwt.CAFile, &jwt.TokenFile)
+	}
+}
+
+func (i *Issuer) checkJWT(jwt *JWTIssuer, r *Report) {
+	if jwt.Issuer == "" || !printable.Is(jwt.Issuer) {
+		r.Errorf(i.Origin, "spec.jwt.issuer", "is required, on one line: the iss claim of the tokens")
+	}
+	if jwt.Audience == "" || !printable.Is(jwt.Audience) {
+		r.Errorf(i.Origin, "spec.jwt.audience", "is required, on one line: an aud claim that only this broker accepts, such as credbroker")
+	}
+	if jwt.CAFile != "" && jwt.CABundle != "" {
+		r.Errorf(i.Origin, "spec.jwt.caBundle", "cannot be used with caFile; keep one")
+	}
+	switch {
+	case jwt.JWKSFile != "":
+		if jwt.JWKSURL != "" || jwt.TokenFile != "" || jwt.Trust != (Trust{}) {
+			r.Errorf(i.Origin, "spec.jwt.jwksFile", "cannot be used with jwksURL, tokenFile, caFile or caBundle, which are for fetching keys")
+		}
+	case jwt.JWKSURL != "":
+		if _, err := endpoint.Parse(jwt.JWKSURL); err != nil {
+			r.Errorf(i.Origin, "spec.jwt.jwksURL", "%v", err)
+		}
+	default:
+		if _, err := endpoint.Parse(jwt.Issuer); err != nil || !strings.Contains(jwt.Issuer, "://") {
+			r.Errorf(i.Origin, "spec.jwt.issuer", "is not an https URL, so its keys cannot be discovered; set jwksFile or jwksURL")
+		}
+	}
+}
+
+func (i *Issuer) resolvePaths(paths ...*string) {
+	for _, path := range paths {
+		if *path != "" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(filepath.Dir(i.File), *path)
+		}
+	}
+}
+
+func (c *Credential) check(r *Report) {
+	if c.Tenant = cmp.Or(c.Spec.Tenant, c.Name); c.Spec.Tenant != "" {
+		checkName(c.Origin, "spec.tenant", c.Tenant, r)
+	}
+	c.checkSource(r)
+	checkCallers(c.Origin, c.Spec.Callers, r)
+
+	if len(c.Spec.Endpoints) == 0 {
+		r.Errorf(c.Origin, "spec.endpoints", "is required: list the URLs that this credential may be sent to")
+	}
+	for i, text := range c.Spec.Endpoints {
+		if url, err := endpoint.Parse(text); err != nil {
+			r.Errorf(c.Origin, index("spec.endpoints", i), "%v", err)
+		} else {
+			c.Endpoints = append(c.Endpoints, url)
+		}
+	}
+
+	c.TTL = defaultTTL
+	if c.Spec.TTL != "" {
+		if ttl, err := time.ParseDuration(c.Spec.TTL); err != nil || ttl <= 0 {
+			r.Errorf(c.Origin, "spec.ttl", "must be a duration with a unit, such as 1h or 45m")
+		} else {
+			c.TTL = ttl
+		}
+	}
+	if c.Spec.CABundle != "" {
+		if _, err := pemfile.Pool([]byte(c.Spec.CABundle)); err != nil {
+			r.Errorf(c.Origin, "spec.caBundle", "%v", err)
+		}
+	}
+	if c.Provider() == "" {
+		r.Errorf(c.Origin, "spec.aws", "is required, with the roleARN to assume")
+	}
+}
+
+func (c *Credential) checkSource(r *Report) {
+	from, field := c.Spec.From, ""
+	switch {
+	case from.EnvRef != nil && from.SecretRef == nil && from.Ambient == nil:
+		c.Source, field = ref.Ref{Kind: ref.Env, Name: from.EnvRef.Name}, "spec.from.envRef"
+	case from.SecretRef != nil && from.EnvRef == nil && from.Ambient == nil:
+		c.Source, field = ref.Ref{Kind: ref.Secret, Namespace: from.SecretRef.Namespace, Name: from.SecretRef.Name}, "spec.from.secretRef"
+	case from.Ambient != nil && from.EnvRef == nil && from.SecretRef == nil:
+		return
+	default:
+		r.Errorf(c.Origin, "spec.from", "needs exactly one of envRef, secretRef and ambient")
+		return
+	}
+	if err := c.Source.Check(); err != nil {
+		r.Errorf(c.Origin, field, "%v", err)
+	}
+}
+
+func (o *Operator) check(r *Report) {
+	checkCallers(o.Origin, o.Spec.Callers, r)
+	if len(o.Spec.Verbs) == 0 {
+		r.Errorf(o.Origin, "spec.verbs", "is required: list read, revoke or both")
+	}
+	for i, verb := range o.Spec.Verbs {
+		if verb != VerbRead && verb != VerbRevoke {
+			r.Errorf(o.Origin, index("spec.verbs", i), "must be read or revoke")
+		}
+	}
+	if o.Spec.Tenants != nil && len(o.Spec.Tenants) == 0 {
+		r.Errorf(o.Origin, "spec.tenants", "is empty; list tenants, or remove the field to allow all")
+	}
+	for i, tenant := range o.Spec.Tenants {
+		checkName(o.Origin, index("spec.tenants", i), tenant, r)
+	}
+}
+
+func checkCallers(at Origin, callers []Caller, r *Report) {
+	if len(callers) == 0 {
+		r.Errorf(at, "spec.callers", "is required: list at least one issuer and subject")
+	}
+	for i, c := range callers {
+		if c.Issuer == "" {
+			r.Errorf(at, index("spec.callers", i)+".issuer", "is required: the name of an Issuer document")
+		}
+		field := index("spec.callers", i) + ".subject"
+		switch {
+		case c.Subject == "":
+			r.Errorf(at, field, "is required: a token's sub claim, or a certificate's URI or DNS name")
+		case len(c.Subject) > MaxSubject || !printable.Is(c.Subject):
+			r.Errorf(at, field, "must be at most %d bytes, with no line break or invisible character", MaxSubject)
+		case strings.Contains(c.Subject, "**"):
+			r.Errorf(at, field, "has **, but a * never crosses : or /; write one * for each segment")
+		}
+	}
+}
+
+func checkName(at Origin, field, name string, r *Report) {
+	if !ref.IsName(name) {
+		r.Errorf(at, field, "must be a name of %s", ref.NameRule)
+	}
+}
+
+// check sorts the set, and checks what concerns several documents.
+func (s *Set) check(dir string, r *Report) {
+	if len(s.Credentials) > maxCredentials {
+		r.Errorf(Origin{File: dir}, "", "holds more Credentials than the limit of %d", maxCredentials)
+		s.Credentials = nil
+	}
+	sortUnique(s.Issuers, func(d *Issuer) *Origin { return &d.Origin }, r)
+	sortUnique(s.Credentials, func(d *Credential) *Origin { return &d.Origin }, r)
+	sortUnique(s.Operators, func(d *Operator) *Origin { return &d.Origin }, r)
+
+	issuers := make(map[string]bool, len(s.Issuers))
+	for _, i := range s.Issuers {
+		issuers[i.Name] = true
+	}
+	checkIssuers := func(at Origin, callers []Caller) {
+		for i, c := range callers {
+			if !issuers[c.Issuer] {
+				r.Errorf(at, index("spec.callers", i)+".issuer",
+					"no Issuer is named %q; add one, or use an Issuer's metadata.name", printable.Clip(c.Issuer, 253))
+			}
+		}
+	}
+	for _, c := range s.Credentials {
+		checkIssuers(c.Origin, c.Spec.Callers)
+	}
+	for _, o := range s.Operators {
+		checkIssuers(o.Origin, o.Spec.Callers)
+	}
+}
+
+func sortUnique[D any](docs []D, origin func(D) *Origin, r *Report) {
+	slices.SortFunc(docs, func(x, y D) int {
+		a, b := origin(x), origin(y)
+		if a.Name != b.Name {
+			return strings.Compare(a.Name, b.Name)
+		}
+		return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Index, b.Index))
+	})
+	for i := 1; i < len(docs); i++ {
+		if first, second := origin(docs[i-1]), origin(docs[i]); first.Name == second.Name {
+			r.Errorf(*second, "metadata.name", "is also the name of the %s at %s; rename or remove one", first.Kind, first.Place())
+		}
+	}
+}

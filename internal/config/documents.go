@@ -1,0 +1,158 @@
+// Package config reads the operator's documents and says what is wrong with them.
+package config
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// APIVersion is the apiVersion of every document.
+const APIVersion = "credbroker.io/v1"
+
+// A Set is all the documents of a configuration, each kind in order of name.
+// Documents are shared between sets, so nobody may change one.
+type Set struct {
+	Issuers     []*Issuer
+	Credentials []*Credential
+	Operators   []*Operator
+}
+
+// An Issuer vouches for callers.
+type Issuer struct {
+	Origin
+	Spec IssuerSpec
+
+	// What the spec's files and inline text hold.
+	JWKS []byte
+	CA   []byte
+}
+
+// IssuerSpec has exactly one of its fields set.
+type IssuerSpec struct {
+	JWT  *JWTIssuer `json:"jwt,omitempty"`
+	X509 *Trust     `json:"x509,omitempty"`
+}
+
+// JWTIssuer accepts signed tokens. With neither JWKSFile nor JWKSURL, it finds
+// its keys by OIDC discovery.
+type JWTIssuer struct {
+	Issuer   string `json:"issuer"`
+	Audience string `json:"audience"`
+	JWKSFile string `json:"jwksFile,omitempty"`
+	JWKSURL  string `json:"jwksURL,omitempty"`
+	// TokenFile holds a bearer token for fetching keys.
+	TokenFile string `json:"tokenFile,omitempty"`
+	// Trust is for the server that keys are fetched from.
+	Trust `json:",inline"`
+}
+
+// Trust names CA certificates, in a file or inline.
+type Trust struct {
+	CAFile   string `json:"caFile,omitempty"`
+	CABundle string `json:"caBundle,omitempty"`
+}
+
+// A Credential is one entry of the allowlist: who, what and where.
+type Credential struct {
+	Origin
+	Spec CredentialSpec
+
+	// The spec, parsed and with its defaults.
+	Tenant    string
+	Source    ref.Ref // zero if ambient
+	Endpoints []endpoint.URL
+	TTL       time.Duration
+}
+
+// CredentialSpec is a Credential as the operator writes it.
+type CredentialSpec struct {
+	Tenant    string   `json:"tenant,omitempty"`
+	From      From     `json:"from"`
+	Callers   []Caller `json:"callers"`
+	Endpoints []string `json:"endpoints"`
+	TTL       string   `json:"ttl,omitempty"`
+	CABundle  string   `json:"caBundle,omitempty"`
+	AWS       *AWS     `json:"aws,omitempty"`
+}
+
+// Provider returns the name of the spec's provider field, or "" if it has none.
+func (c *Credential) Provider() string {
+	if c.Spec.AWS != nil {
+		return "aws"
+	}
+	return ""
+}
+
+// SourceName returns the source as callers and operators see it.
+func (c *Credential) SourceName() string {
+	if c.Spec.From.Ambient != nil {
+		return "ambient"
+	}
+	return c.Source.String()
+}
+
+// From says where the root is. Exactly one field is set.
+type From struct {
+	EnvRef    *EnvRef    `json:"envRef,omitempty"`
+	SecretRef *SecretRef `json:"secretRef,omitempty"`
+	Ambient   *struct{}  `json:"ambient,omitempty"`
+}
+
+// EnvRef names the variables NAME_FIELD of the broker's environment.
+type EnvRef struct {
+	Name string `json:"name"`
+}
+
+// SecretRef names a Kubernetes Secret.
+type SecretRef struct {
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+}
+
+// A Caller is a subject of one Issuer. A * in it matches within one segment.
+type Caller struct {
+	Issuer  string `json:"issuer"`
+	Subject string `json:"subject"`
+}
+
+// AWS describes the sessions of an AWS Credential. The provider checks it.
+type AWS struct {
+	RoleARN        string            `json:"roleARN"`
+	STSEndpoint    string            `json:"stsEndpoint,omitempty"`
+	STSRegion      string            `json:"stsRegion,omitempty"`
+	Regions        []string          `json:"regions,omitempty"`
+	ExternalID     string            `json:"externalID,omitempty"`
+	SourceIdentity bool              `json:"sourceIdentity,omitempty"`
+	Tags           map[string]string `json:"tags,omitempty"`
+	Policy         json.RawMessage   `json:"policy,omitempty"`
+	PolicyARNs     []string          `json:"policyARNs,omitempty"`
+	// PassRoles, if nil, sets no limit. If empty, it lets no role be passed.
+	PassRoles          []string `json:"passRoles,omitzero"`
+	SourceIPs          []string `json:"sourceIPs,omitzero"`
+	SourceVPCEndpoints []string `json:"sourceVPCEndpoints,omitzero"`
+	RequireIMDSv2      bool     `json:"requireIMDSv2,omitempty"`
+	MaxHopLimit        *int     `json:"maxHopLimit,omitempty"`
+}
+
+// An Operator may use the admin API. The document gives no credential.
+type Operator struct {
+	Origin
+	Spec OperatorSpec
+}
+
+// OperatorSpec is an Operator as it is written.
+type OperatorSpec struct {
+	Callers []Caller `json:"callers"`
+	Verbs   []string `json:"verbs"`
+	// Tenants, if nil, stands for all tenants.
+	Tenants []string `json:"tenants,omitzero"`
+}
+
+// The verbs of an Operator.
+const (
+	VerbRead   = "read"
+	VerbRevoke = "revoke"
+)

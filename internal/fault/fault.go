@@ -1,0 +1,95 @@
+// Package fault is the broker's error type: a stable reason, a message for the
+// caller, and a detail that only operators see.
+package fault
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// Domain is the domain of every google.rpc.ErrorInfo that the broker sends.
+const Domain = "credbroker.io"
+
+// A Reason is a stable name for a kind of failure. docs/api.md explains each.
+type Reason string
+
+// The reasons.
+const (
+	InvalidRequest      Reason = "INVALID_REQUEST"
+	Unauthenticated     Reason = "UNAUTHENTICATED"
+	IssuerUnavailable   Reason = "ISSUER_UNAVAILABLE"
+	NotAllowed          Reason = "NOT_ALLOWED"
+	EndpointNotPaired   Reason = "ENDPOINT_NOT_PAIRED"
+	AmbiguousReference  Reason = "AMBIGUOUS_REFERENCE"
+	RateLimited         Reason = "RATE_LIMITED"
+	SourceUnavailable   Reason = "SOURCE_UNAVAILABLE"
+	UpstreamRefused     Reason = "UPSTREAM_REFUSED"
+	UpstreamUnavailable Reason = "UPSTREAM_UNAVAILABLE"
+	ClockSkew           Reason = "CLOCK_SKEW"
+	AuditUnavailable    Reason = "AUDIT_UNAVAILABLE"
+	Canceled            Reason = "CANCELED"
+	Internal            Reason = "INTERNAL"
+)
+
+// Denial reports whether the reason is the broker's own "no" to a request, as
+// opposed to a failure to serve it.
+func (r Reason) Denial() bool {
+	switch r {
+	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RateLimited:
+		return true
+	default:
+		return false
+	}
+}
+
+// An Error is a refusal or a failure. None of its fields may hold a secret.
+type Error struct {
+	Reason     Reason
+	Message    string        // for the caller
+	Detail     string        // for the audit log, Status and Probe
+	RetryAfter time.Duration // zero if a retry would not help
+}
+
+// New returns an Error with a message for the caller.
+func New(reason Reason, format string, args ...any) *Error {
+	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// Because returns a copy of e with a detail for operators.
+func (e *Error) Because(format string, args ...any) *Error {
+	out := *e
+	out.Detail = fmt.Sprintf(format, args...)
+	return &out
+}
+
+// Retry returns a copy of e that advises a retry.
+func (e *Error) Retry(after time.Duration) *Error {
+	out := *e
+	out.RetryAfter = after
+	return &out
+}
+
+// Error returns the caller's message.
+func (e *Error) Error() string { return e.Message }
+
+// Cause returns the most that an operator can be told.
+func (e *Error) Cause() string {
+	if e.Detail == "" {
+		return e.Message
+	}
+	return e.Detail
+}
+
+// From classifies an error that is not nil. The text of an unexpected error
+// becomes the detail, so it does not reach the caller.
+func From(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return New(Canceled, "the caller stopped waiting")
+	}
+	return New(Internal, "internal error; the broker's log has the cause").Because("%v", err)
+}

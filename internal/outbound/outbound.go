@@ -1,0 +1,60 @@
+// Package outbound makes the HTTP clients of the broker. None follows a redirect.
+package outbound
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"time"
+)
+
+// maxReply bounds a reply's body. Credentials and key sets are far smaller.
+const maxReply = 1 << 20
+
+// ErrRedirect is the error for any reply with a 3xx status.
+var ErrRedirect = errors.New("the server answered with a redirect, which the broker never follows")
+
+// A DialFunc opens connections. Nil stands for the system's dialer.
+type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
+
+// Client returns a client that trusts roots, or the system's CAs if roots is
+// nil. Unless dial is set, it honours the operator's HTTPS_PROXY.
+func Client(roots *x509.CertPool, dial DialFunc) *http.Client {
+	t := &http.Transport{
+		DialContext:         dial,
+		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout: 5 * time.Second,
+		MaxIdleConns:        256,
+		MaxIdleConnsPerHost: 64,
+		IdleConnTimeout:     time.Minute,
+	}
+	if dial == nil {
+		t.Proxy = http.ProxyFromEnvironment
+		t.DialContext = (&net.Dialer{Timeout: 5 * time.Second}).DialContext
+	}
+	return &http.Client{Transport: guard{t}}
+}
+
+// guard stops redirects below the http.Client, so they stay stopped in a
+// library that copies the client or sets its own CheckRedirect.
+type guard struct{ *http.Transport }
+
+func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := g.Transport.RoundTrip(req)
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode/100 == 3 {
+		_ = resp.Body.Close()
+		return nil, ErrRedirect
+	}
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.LimitReader(resp.Body, maxReply), resp.Body}
+	return resp, nil
+}
