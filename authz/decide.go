@@ -1,0 +1,113 @@
+package authz
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// notAllowed is the one answer for "no such Credential" and "not yours".
+var notAllowed = fault.New(fault.NotAllowed,
+	"no Credential by that reference lists this caller; 'credctl list' shows those that do")
+
+// A Grant is the proof that a mint was allowed. The zero Grant allows nothing.
+type Grant struct {
+	caller     Caller
+	credential *config.Credential
+	endpoint   endpoint.URL
+}
+
+// Caller returns whom the grant is for.
+func (g Grant) Caller() Caller { return g.caller }
+
+// Credential returns what may be minted. It is nil in the zero Grant.
+func (g Grant) Credential() *config.Credential { return g.credential }
+
+// Endpoint returns the entry of the allowlist that matched.
+func (g Grant) Endpoint() endpoint.URL { return g.endpoint }
+
+// A Decision is the answer to a request.
+type Decision struct {
+	// Denial is nil if the request is allowed, and Grant is zero if it is not.
+	Denial *fault.Error
+	Grant  Grant
+	// Credential is what the reference selected, even if the endpoint was refused.
+	Credential *config.Credential
+	// Endpoint is the requested endpoint in a form that is safe to record.
+	Endpoint string
+
+	requested endpoint.URL
+	pattern   *pattern
+}
+
+// Decide says whether the operator has paired a caller, a reference and an endpoint.
+func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
+	url, err := endpoint.Parse(rawEndpoint)
+	if err != nil {
+		return Decision{Endpoint: endpoint.Redact(rawEndpoint), Denial: fault.New(fault.InvalidRequest, "the endpoint %v", err)}
+	}
+	d := Decision{Endpoint: url.String(), requested: url}
+	if err := r.Check(); err != nil {
+		d.Denial = fault.New(fault.InvalidRequest, "%v", err)
+		return d
+	}
+
+	var selected []*config.Credential
+	for pat := range p.patterns.matching(c.issuer, c.subject) {
+		if docs := p.paired[pairing{pat, r}]; len(docs) > 0 {
+			selected, d.pattern = append(selected, docs...), pat
+		}
+	}
+	if d.Credential, d.Denial = p.only(selected, r); d.Denial != nil {
+		return d
+	}
+
+	entry, ok := pairedEntry(d.Credential, url)
+	if !ok {
+		d.Denial = fault.New(fault.EndpointNotPaired,
+			"%s is not paired with Credential %q; 'credctl list' shows the endpoints that are", url, d.Credential.Name)
+		return d
+	}
+	d.Grant = Grant{caller: c, credential: d.Credential, endpoint: entry}
+	return d
+}
+
+// pairedEntry returns the narrowest of a Credential's endpoints that covers url.
+func pairedEntry(doc *config.Credential, url endpoint.URL) (entry endpoint.URL, ok bool) {
+	for _, candidate := range doc.Endpoints {
+		if candidate.Covers(url) && (!ok || entry.Covers(candidate)) {
+			entry, ok = candidate, true
+		}
+	}
+	return entry, ok
+}
+
+// only returns the one Credential that a reference selected.
+func (p *Policy) only(selected []*config.Credential, r ref.Ref) (*config.Credential, *fault.Error) {
+	switch selected = distinct(selected); {
+	case len(selected) == 1:
+		return selected[0], nil
+	case len(selected) > 1:
+		return nil, fault.New(fault.AmbiguousReference, "%s matches the Credentials %s; ask for one by name", r, names(selected))
+	case len(p.selectable[r]) == 0:
+		return nil, notAllowed.Because("no Credential has this reference")
+	default:
+		return nil, notAllowed.Because("the Credential exists, and is not this caller's")
+	}
+}
+
+func names(docs []*config.Credential) string {
+	const most = 20
+	var list []string
+	for _, doc := range docs[:min(most, len(docs))] {
+		list = append(list, doc.Name)
+	}
+	if len(docs) > most {
+		list = append(list, fmt.Sprintf("and %d more", len(docs)-most))
+	}
+	return strings.Join(list, ", ")
+}

@@ -1,0 +1,104 @@
+package authz
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/outbound"
+	"github.com/credbroker/credbroker/internal/printable"
+)
+
+// clockLeeway is how far an issuer's clock may be ahead of ours. Expiry gets none.
+const clockLeeway = time.Minute
+
+// With a symmetric algorithm, whoever can check a token can also make one.
+var algorithms = []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"}
+
+type jwtIssuer struct {
+	doc    *config.Issuer
+	parser *jwt.Parser
+	keys   func(ctx context.Context, id string) ([]publicKey, error)
+}
+
+func newJWTIssuer(doc *config.Issuer, previous *Policy, dial outbound.DialFunc, report *config.Report) *jwtIssuer {
+	spec := doc.Spec.JWT
+	i := &jwtIssuer{doc: doc, parser: jwt.NewParser(
+		jwt.WithValidMethods(algorithms), jwt.WithIssuer(spec.Issuer), jwt.WithAudience(spec.Audience),
+		jwt.WithExpirationRequired(), jwt.WithLeeway(clockLeeway),
+	)}
+	if spec.JWKSFile != "" {
+		keys, err := parseKeySet(doc.JWKS)
+		if err != nil {
+			report.Errorf(doc.Origin, "spec.jwt.jwksFile", "%s %v", spec.JWKSFile, err)
+		}
+		i.keys = func(context.Context, string) ([]publicKey, error) { return keys, nil }
+		return i
+	}
+	if previous != nil {
+		for _, old := range previous.jwtIssuers[spec.Issuer] {
+			if *old.doc.Spec.JWT == *spec && bytes.Equal(old.doc.CA, doc.CA) {
+				i.keys = old.keys
+				return i
+			}
+		}
+	}
+	roots := issuerCA(doc, "spec.jwt", spec.Trust, report)
+	i.keys = (&remoteKeys{spec: *spec, client: outbound.Client(roots, dial)}).get
+	return i
+}
+
+func (p *Policy) verifyToken(ctx context.Context, token string) (Caller, error) {
+	var unverified jwt.RegisteredClaims
+	if _, _, err := jwt.NewParser().ParseUnverified(token, &unverified); err != nil {
+		// The parser's own message can quote the token.
+		return Caller{}, loginFailed.Because("the token is not a JWT with a known algorithm")
+	}
+	issuers := p.jwtIssuers[unverified.Issuer]
+	if len(issuers) == 0 {
+		return Caller{}, loginFailed.Because("no Issuer has the token's iss, %q", printable.Clip(unverified.Issuer, 200))
+	}
+	return soleVoucher(issuers, func(i *jwtIssuer) (Caller, error) {
+		caller, err := i.verify(ctx, token)
+		if err != nil {
+			return Caller{}, fmt.Errorf("at Issuer %s: %w", i.doc.Name, err)
+		}
+		return caller, nil
+	})
+}
+
+func (i *jwtIssuer) verify(ctx context.Context, token string) (Caller, error) {
+	var claims jwt.RegisteredClaims
+	_, err := i.parser.ParseWithClaims(token, &claims, func(t *jwt.Token) (any, error) {
+		if t.Header["crit"] != nil {
+			return nil, errors.New("the token has critical header extensions")
+		}
+		id, _ := t.Header["kid"].(string)
+		keys, err := i.keys(ctx, id)
+		if err != nil {
+			return nil, err
+		}
+		var set jwt.VerificationKeySet
+		for _, k := range keys {
+			if k.matches(id) && (k.algorithm == "" || k.algorithm == t.Method.Alg()) {
+				set.Keys = append(set.Keys, k.key)
+			}
+		}
+		if len(set.Keys) == 0 {
+			return nil, errors.New("no key has the token's kid and alg")
+		}
+		return set, nil
+	})
+	if err != nil {
+		return Caller{}, err
+	}
+	if !time.Now().Before(claims.ExpiresAt.Time) {
+		return Caller{}, jwt.ErrTokenExpired
+	}
+	return Caller{issuer: i.doc.Name, subject: claims.Subject, expires: claims.ExpiresAt.Time}, nil
+}

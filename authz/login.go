@@ -1,0 +1,122 @@
+package authz
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/x509"
+	"errors"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/secret"
+)
+
+const (
+	maxTokenSize = 16 << 10
+	maxLogins    = 100_000
+	// loginLife is how long a checked signature is remembered, and so how long
+	// a token outlasts a key that its issuer has withdrawn.
+	loginLife = time.Minute
+)
+
+// loginFailed is the one answer to every bad token or certificate.
+var loginFailed = fault.New(fault.Unauthenticated,
+	"the caller's token or certificate is missing or was not accepted; the broker's audit log has the reason")
+
+// A Caller is an authenticated identity. The zero Caller matches no document.
+type Caller struct {
+	issuer, subject string
+	expires         time.Time
+}
+
+// Issuer returns the name of the Issuer document that vouched for the caller.
+func (c Caller) Issuer() string { return c.issuer }
+
+// Subject returns the caller's name at its issuer.
+func (c Caller) Subject() string { return c.subject }
+
+// Expires returns when the caller's token or certificate expires.
+func (c Caller) Expires() time.Time { return c.expires }
+
+// A Proof is what a caller presented. It has no field for where the caller is,
+// since that grants nothing.
+type Proof struct {
+	// Token, if there is one, decides alone: a bad token is not saved by a good certificate.
+	Token secret.Value
+	// Certificates is the chain whose key the TLS handshake proved, leaf first.
+	Certificates []*x509.Certificate
+}
+
+type login struct {
+	caller Caller
+	until  time.Time
+}
+
+// Authenticate returns the caller that a proof stands for.
+func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) {
+	token := proof.Token.Reveal()
+	var key [sha256.Size]byte
+	switch {
+	case len(token) > maxTokenSize:
+		return Caller{}, fault.New(fault.Unauthenticated, "the caller's token is longer than the limit of %d KiB", maxTokenSize>>10)
+	case token != "":
+		key = sha256.Sum256([]byte(token))
+	case len(proof.Certificates) > 0:
+		// Certificates are public. The flipped bit keeps one that is sent as a
+		// token from finding the login of its owner.
+		key = sha256.Sum256(proof.Certificates[0].Raw)
+		key[0] ^= 1
+	default:
+		return Caller{}, loginFailed.Because("no bearer token and no client certificate")
+	}
+
+	now := time.Now()
+	if known, ok := p.logins.GetIfPresent(key); ok && now.Before(known.until) && now.Before(known.caller.expires) {
+		return known.caller, nil
+	}
+	var caller Caller
+	var err error
+	if token != "" {
+		caller, err = p.verifyToken(ctx, token)
+	} else {
+		caller, err = p.verifyCertificates(proof.Certificates)
+	}
+	if err != nil {
+		return Caller{}, err
+	}
+	p.logins.Set(key, login{caller, now.Add(loginLife)})
+	return caller, nil
+}
+
+// soleVoucher asks each issuer in turn. If two vouch for a caller, the operator
+// has not said who it is.
+func soleVoucher[I any](issuers []I, verify func(I) (Caller, error)) (Caller, error) {
+	var caller Caller
+	var errs []error
+	for _, issuer := range issuers {
+		c, err := verify(issuer)
+		switch {
+		case err != nil:
+			errs = append(errs, err)
+		case caller != Caller{}:
+			return Caller{}, loginFailed.Because("both Issuer %s and Issuer %s accept the caller; remove one", caller.issuer, c.issuer)
+		default:
+			caller = c
+		}
+	}
+	err := errors.Join(errs...)
+	switch {
+	case caller == Caller{} && errors.Is(err, errNoKeys):
+		return Caller{}, fault.New(fault.IssuerUnavailable, "the broker cannot fetch the issuer's keys at present").
+			Because("%v", err).Retry(time.Second)
+	case caller == Caller{}:
+		return Caller{}, loginFailed.Because("%v", err)
+	case !validSubject(caller.subject):
+		return Caller{}, loginFailed.Because("Issuer %s: the subject is missing, over %d bytes, or has an invisible character", caller.issuer, config.MaxSubject)
+	}
+	return caller, nil
+}
+
+func validSubject(s string) bool { return s != "" && len(s) <= config.MaxSubject && printable.Is(s) }

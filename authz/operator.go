@@ -1,0 +1,155 @@
+package authz
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// A Scope is the tenants for which an operator holds a verb. The zero Scope has none.
+type Scope struct {
+	caller  Caller
+	all     bool
+	tenants []string
+}
+
+// All reports whether the scope has every tenant.
+func (s Scope) All() bool { return s.all }
+
+// Has reports whether the scope has a tenant.
+func (s Scope) Has(tenant string) bool { return s.all || slices.Contains(s.tenants, tenant) }
+
+// Scope returns where Operator documents give a caller a verb, or a denial if nowhere.
+func (p *Policy) Scope(c Caller, verb string) (Scope, error) {
+	s := Scope{caller: c}
+	for pat := range p.patterns.matching(c.issuer, c.subject) {
+		for _, doc := range pat.operators {
+			if slices.Contains(doc.Spec.Verbs, verb) {
+				s.all = s.all || doc.Spec.Tenants == nil
+				s.tenants = append(s.tenants, doc.Spec.Tenants...)
+			}
+		}
+	}
+	if !s.all && len(s.tenants) == 0 {
+		return Scope{}, fault.New(fault.NotAllowed, "this needs an Operator document that gives the caller the verb %q", verb)
+	}
+	return s, nil
+}
+
+func (p *Policy) visible(s Scope, r ref.Ref) []*config.Credential {
+	return slices.DeleteFunc(slices.Clone(p.selectable[r]), func(doc *config.Credential) bool { return !s.Has(doc.Tenant) })
+}
+
+// DecideProbe grants a trial mint in the operator's name. Whoever uses the grant
+// must discard the secret.
+func (p *Policy) DecideProbe(s Scope, r ref.Ref) Decision {
+	if err := r.Check(); err != nil {
+		return Decision{Denial: fault.New(fault.InvalidRequest, "%v", err)}
+	}
+	visible := p.visible(s, r)
+	if len(visible) == 0 {
+		return Decision{Denial: fault.New(fault.NotAllowed, "no Credential of this operator's tenants has that reference; 'credctl status' lists them")}
+	}
+	doc, denial := p.only(visible, r)
+	if denial != nil {
+		return Decision{Denial: denial}
+	}
+	return Decision{Credential: doc, Grant: Grant{caller: s.caller, credential: doc, endpoint: doc.Endpoints[0]}}
+}
+
+// A Question is a request that some caller might make.
+type Question struct {
+	Issuer, Subject string
+	Ref             ref.Ref
+	Endpoint        string
+}
+
+// An Explanation is a decision in words.
+type Explanation struct {
+	// Reason is what Issue would refuse with. It is empty if Issue would allow.
+	Reason     fault.Reason
+	Credential string
+	Rule, Fix  string
+}
+
+// Explain runs Decide for a question, and says why it came out as it did. To an
+// operator of some tenants, the Credentials of the others do not exist. A nil
+// scope sees everything: it is for whoever can read the documents anyway.
+func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
+	if scope == nil {
+		scope = &Scope{all: true}
+	}
+	if q.Issuer == "" || !validSubject(q.Subject) {
+		return Explanation{}, fault.New(fault.InvalidRequest, "give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)
+	}
+	d := p.Decide(Caller{issuer: q.Issuer, subject: q.Subject}, q.Ref, q.Endpoint)
+	if d.Denial != nil && d.Denial.Reason == fault.InvalidRequest {
+		return Explanation{}, d.Denial
+	}
+	visible := p.visible(*scope, q.Ref)
+	switch {
+	case !p.issuerNames[q.Issuer]:
+		return Explanation{
+			Reason: fault.Unauthenticated,
+			Rule:   fmt.Sprintf("no Issuer is named %q", printable.Clip(q.Issuer, 253)),
+			Fix:    "use the metadata.name of an Issuer document, or add one",
+		}, nil
+	case len(visible) == 0:
+		return Explanation{
+			Reason: fault.NotAllowed,
+			Rule:   fmt.Sprintf("no Credential that you can see has the reference %s", q.Ref),
+			Fix:    "correct the reference, or add a Credential with that name or source",
+		}, nil
+	case d.Credential != nil && scope.Has(d.Credential.Tenant):
+		return explainEndpoint(d), nil
+	}
+	return explainSelection(d, q, visible), nil
+}
+
+func explainSelection(d Decision, q Question, visible []*config.Credential) Explanation {
+	listing := slices.DeleteFunc(slices.Clone(visible), func(doc *config.Credential) bool {
+		return !slices.ContainsFunc(doc.Spec.Callers, func(c config.Caller) bool {
+			return c.Issuer == q.Issuer && matchSubject(c.Subject, q.Subject)
+		})
+	})
+	if len(listing) > 0 {
+		return Explanation{
+			Reason: d.Denial.Reason,
+			Rule:   fmt.Sprintf("%s matches more than one Credential of this caller, among them %s", q.Ref, names(listing)),
+			Fix:    "ask for one by name, or take the caller out of the others",
+		}
+	}
+	doc := visible[0]
+	e := Explanation{
+		Reason: fault.NotAllowed,
+		Rule:   fmt.Sprintf("spec.callers of %s does not list the caller", names(visible)),
+		Fix:    fmt.Sprintf("add {issuer: %s, subject: %q} to spec.callers of Credential %q (%s)", q.Issuer, q.Subject, doc.Name, doc.Place()),
+	}
+	if len(visible) == 1 {
+		e.Credential = doc.Name
+	}
+	if _, ok := pairedEntry(doc, d.requested); !ok {
+		e.Fix += fmt.Sprintf(", and %s to its spec.endpoints", d.Endpoint)
+	}
+	return e
+}
+
+func explainEndpoint(d Decision) Explanation {
+	doc := d.Credential
+	e := Explanation{
+		Credential: doc.Name,
+		Rule:       fmt.Sprintf("Credential %q (%s) lists the caller as %s", doc.Name, doc.Place(), d.pattern.Subject),
+	}
+	if d.Denial == nil {
+		e.Rule += fmt.Sprintf(", and pairs %s", d.Grant.endpoint)
+		return e
+	}
+	e.Reason = d.Denial.Reason
+	e.Rule += fmt.Sprintf(", but pairs only %v", doc.Endpoints)
+	e.Fix = fmt.Sprintf("if you trust %s with this credential, add it to spec.endpoints", d.Endpoint)
+	return e
+}

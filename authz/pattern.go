@@ -1,0 +1,99 @@
+package authz
+
+import (
+	"iter"
+	"slices"
+	"strings"
+
+	"github.com/credbroker/credbroker/internal/config"
+)
+
+// A pattern is one issuer and subject as documents write them, with all the
+// documents that do.
+type pattern struct {
+	config.Caller
+	credentials []*config.Credential // in order of name
+	otherTenant *config.Credential   // one whose tenant differs from the first's
+	operators   []*config.Operator
+}
+
+// A patternIndex finds the patterns that match a subject without trying each.
+//
+// A subject with wildcards is filed under its text before the first * and after
+// the last. Those ends come in few lengths, however many tenants there are, so a
+// lookup cuts the subject at each pair of lengths and tries what is filed there.
+type patternIndex struct {
+	all     map[config.Caller]*pattern
+	byEnds  map[ends][]*pattern
+	lengths [][2]int
+}
+
+type ends struct{ issuer, prefix, suffix string }
+
+func (x *patternIndex) add(c config.Caller) *pattern {
+	if pat := x.all[c]; pat != nil {
+		return pat
+	}
+	if x.all == nil {
+		x.all, x.byEnds = map[config.Caller]*pattern{}, map[ends][]*pattern{}
+	}
+	pat := &pattern{Caller: c}
+	x.all[c] = pat
+	if prefix, _, wild := strings.Cut(c.Subject, "*"); wild {
+		key := ends{c.Issuer, prefix, c.Subject[strings.LastIndexByte(c.Subject, '*')+1:]}
+		x.byEnds[key] = append(x.byEnds[key], pat)
+		if n := [2]int{len(key.prefix), len(key.suffix)}; !slices.Contains(x.lengths, n) {
+			x.lengths = append(x.lengths, n)
+		}
+	}
+	return pat
+}
+
+func (x *patternIndex) matching(issuer, subject string) iter.Seq[*pattern] {
+	return func(yield func(*pattern) bool) {
+		exact := x.all[config.Caller{Issuer: issuer, Subject: subject}]
+		if exact != nil && !yield(exact) {
+			return
+		}
+		for _, n := range x.lengths {
+			if n[0]+n[1] > len(subject) {
+				continue
+			}
+			for _, pat := range x.byEnds[ends{issuer, subject[:n[0]], subject[len(subject)-n[1]:]}] {
+				if pat != exact && matchSubject(pat.Subject, subject) && !yield(pat) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// matchSubject reports whether subject matches glob, in which * stands for any
+// text without : and /.
+func matchSubject(glob, subject string) bool {
+	for {
+		g, s := strings.IndexAny(glob, ":/"), strings.IndexAny(subject, ":/")
+		if g < 0 || s < 0 {
+			return g == s && matchSegment(glob, subject)
+		}
+		if glob[g] != subject[s] || !matchSegment(glob[:g], subject[:s]) {
+			return false
+		}
+		glob, subject = glob[g+1:], subject[s+1:]
+	}
+}
+
+func matchSegment(glob, segment string) bool {
+	literal, glob, wild := strings.Cut(glob, "*")
+	if !wild {
+		return literal == segment
+	}
+	segment, ok := strings.CutPrefix(segment, literal)
+	for ok {
+		if literal, glob, wild = strings.Cut(glob, "*"); !wild {
+			return strings.HasSuffix(segment, literal)
+		}
+		_, segment, ok = strings.Cut(segment, literal)
+	}
+	return false
+}

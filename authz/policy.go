@@ -1,0 +1,145 @@
+// Package authz says who is calling, and whether the operator has paired that
+// caller with a credential and an endpoint. It knows nothing of clouds or gRPC.
+//
+// Start at [Policy.Decide]. Only this package can make a [Caller] or a [Grant],
+// so code that takes one cannot be reached without a login or a decision.
+//
+// The package serves credbroker's own commands. Controllers import client.
+package authz
+
+import (
+	"crypto/sha256"
+	"slices"
+	"strings"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/outbound"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// A Policy is one set of documents, indexed. It is safe for concurrent use, and
+// never changes: a reload makes a new one.
+type Policy struct {
+	jwtIssuers  map[string][]*jwtIssuer // by their iss claim
+	certIssuers []certIssuer
+	issuerNames map[string]bool
+	logins      *otter.Cache[[sha256.Size]byte, login]
+
+	patterns patternIndex
+	// paired is the allowlist: what a reference selects for those who match a pattern.
+	paired map[pairing][]*config.Credential
+	// selectable is what a reference selects whoever asks. Only operators learn of it.
+	selectable map[ref.Ref][]*config.Credential
+}
+
+type pairing struct {
+	pattern *pattern
+	ref     ref.Ref
+}
+
+// NewPolicy indexes a set of documents, and reports their problems. Keys that
+// previous has fetched carry over; it may be nil.
+func NewPolicy(set *config.Set, previous *Policy, dial outbound.DialFunc, report *config.Report) *Policy {
+	p := &Policy{
+		jwtIssuers:  map[string][]*jwtIssuer{},
+		issuerNames: map[string]bool{},
+		logins:      otter.Must(&otter.Options[[sha256.Size]byte, login]{MaximumSize: maxLogins}),
+		paired:      make(map[pairing][]*config.Credential, 2*len(set.Credentials)),
+		selectable:  make(map[ref.Ref][]*config.Credential, 2*len(set.Credentials)),
+	}
+	for _, doc := range set.Issuers {
+		p.issuerNames[doc.Name] = true
+		if jwt := doc.Spec.JWT; jwt != nil {
+			p.jwtIssuers[jwt.Issuer] = append(p.jwtIssuers[jwt.Issuer], newJWTIssuer(doc, previous, dial, report))
+		} else if doc.Spec.X509 != nil {
+			p.certIssuers = append(p.certIssuers, newCertIssuer(doc, report))
+		}
+	}
+	for _, doc := range set.Credentials {
+		p.addCredential(doc)
+	}
+	for _, doc := range set.Operators {
+		for _, caller := range doc.Spec.Callers {
+			pat := p.patterns.add(caller)
+			pat.operators = append(pat.operators, doc)
+		}
+	}
+	p.warnOfSharedCallers(set, report)
+	return p
+}
+
+func (p *Policy) addCredential(doc *config.Credential) {
+	refs := []ref.Ref{{Name: doc.Name}}
+	if doc.Source != (ref.Ref{}) {
+		refs = append(refs, doc.Source)
+	}
+	for _, r := range refs {
+		p.selectable[r] = append(p.selectable[r], doc)
+	}
+	for _, caller := range doc.Spec.Callers {
+		pat := p.patterns.add(caller)
+		if n := len(pat.credentials); n > 0 && pat.credentials[n-1] == doc {
+			continue // The document lists this caller twice.
+		}
+		pat.credentials = append(pat.credentials, doc)
+		if pat.otherTenant == nil && doc.Tenant != pat.credentials[0].Tenant {
+			pat.otherTenant = doc
+		}
+		for _, r := range refs {
+			p.paired[pairing{pat, r}] = append(p.paired[pairing{pat, r}], doc)
+		}
+	}
+}
+
+// warnOfSharedCallers finds callers that serve two tenants. Either tenant's
+// Machines could then select the other's Credential.
+func (p *Policy) warnOfSharedCallers(set *config.Set, report *config.Report) {
+	for _, doc := range set.Credentials {
+		for _, caller := range doc.Spec.Callers {
+			// A pattern taken as a subject matches itself and the wider patterns.
+			if other := p.foreignCredential(caller, doc.Tenant); other != nil {
+				report.Warnf(doc.Origin, "spec.callers",
+					"%s may also use Credential %q of tenant %q, so one tenant's Machines can select the other's; give each tenant its own caller",
+					caller.Subject, other.Name, other.Tenant)
+				break
+			}
+		}
+	}
+}
+
+func (p *Policy) foreignCredential(caller config.Caller, tenant string) *config.Credential {
+	for pat := range p.patterns.matching(caller.Issuer, caller.Subject) {
+		if len(pat.credentials) > 0 && pat.credentials[0].Tenant != tenant {
+			return pat.credentials[0]
+		}
+		if pat.otherTenant != nil {
+			return pat.otherTenant
+		}
+	}
+	return nil
+}
+
+// Credentials returns up to limit of the Credentials that list the caller, in
+// order of name, beginning after the given name.
+func (p *Policy) Credentials(c Caller, after string, limit int) []*config.Credential {
+	var out []*config.Credential
+	for pat := range p.patterns.matching(c.issuer, c.subject) {
+		start, found := slices.BinarySearchFunc(pat.credentials, after, func(doc *config.Credential, name string) int {
+			return strings.Compare(doc.Name, name)
+		})
+		if found {
+			start++
+		}
+		out = append(out, pat.credentials[start:min(start+limit, len(pat.credentials))]...)
+	}
+	out = distinct(out)
+	return out[:min(limit, len(out))]
+}
+
+// distinct sorts docs by name, in place, and drops repeats.
+func distinct(docs []*config.Credential) []*config.Credential {
+	slices.SortFunc(docs, func(a, b *config.Credential) int { return strings.Compare(a.Name, b.Name) })
+	return slices.Compact(docs)
+}
