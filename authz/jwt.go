@@ -100,5 +100,8 @@ func (i *jwtIssuer) verify(ctx context.Context, token string) (Caller, error) {
 	if !time.Now().Before(claims.ExpiresAt.Time) {
 		return Caller{}, jwt.ErrTokenExpired
 	}
+	if claims.ExpiresAt.Year() > 9999 {
+		return Caller{}, errors.New("the token's exp is past the year 9999; it must be in seconds")
+	}
 	return Caller{issuer: i.doc.Name, subject: claims.Subject, expires: claims.ExpiresAt.Time}, nil
 }

@@ -18,6 +18,8 @@ const maxReply = 1 << 20
 // ErrRedirect is the error for any reply with a 3xx status.
 var ErrRedirect = errors.New("the server answered with a redirect, which the broker never follows")
 
+var dialer = net.Dialer{Timeout: 5 * time.Second}
+
 // A DialFunc opens connections. Nil stands for the system's dialer.
 type DialFunc func(ctx context.Context, network, address string) (net.Conn, error)
 
@@ -34,9 +36,17 @@ func Client(roots *x509.CertPool, dial DialFunc) *http.Client {
 	}
 	if dial == nil {
 		t.Proxy = http.ProxyFromEnvironment
-		t.DialContext = (&net.Dialer{Timeout: 5 * time.Second}).DialContext
+		t.DialContext = dialer.DialContext
 	}
 	return &http.Client{Transport: guard{t}}
+}
+
+// Direct returns a client that uses no proxy, for a server on this host or node.
+func Direct(dial DialFunc) *http.Client {
+	if dial == nil {
+		dial = dialer.DialContext
+	}
+	return Client(nil, dial)
 }
 
 // guard stops redirects below the http.Client, so they stay stopped in a

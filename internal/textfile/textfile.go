@@ -20,6 +20,9 @@ import (
 // KeyLimit is the most that a file of keys, certificates or a token may hold.
 const KeyLimit = 1 << 20
 
+// ErrEmpty is the error for a key that is only space.
+var ErrEmpty = errors.New("is empty")
+
 // Read returns a file's text as UTF-8 with LF line endings. It refuses a file
 // of more than limit bytes. Its errors name the file and never quote it.
 func Read(path string, limit int64) ([]byte, error) {
@@ -70,7 +73,7 @@ func ReadKey(path string) (secret.Value, error) {
 func Key(text string) (secret.Value, error) {
 	text = strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
 	if text == "" {
-		return secret.Value{}, errors.New("is empty")
+		return secret.Value{}, ErrEmpty
 	}
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return secret.Value{}, errors.New("has a line break or control character inside its value; save the value alone, on one line")

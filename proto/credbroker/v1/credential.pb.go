@@ -447,7 +447,7 @@ type AwsCredential struct {
 	AccessKeyId     string                 `protobuf:"bytes,1,opt,name=access_key_id,json=accessKeyId,proto3" json:"access_key_id,omitempty"`
 	SecretAccessKey string                 `protobuf:"bytes,2,opt,name=secret_access_key,json=secretAccessKey,proto3" json:"secret_access_key,omitempty"`
 	SessionToken    string                 `protobuf:"bytes,3,opt,name=session_token,json=sessionToken,proto3" json:"session_token,omitempty"`
-	// The endpoint's region, or the STS region if the endpoint names none.
+	// The endpoint's region, or the Credential's first if the endpoint names none.
 	Region string `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
 	// The session as CloudTrail shows it: arn:...:assumed-role/ROLE/SESSION.
 	AssumedRoleArn string `protobuf:"bytes,5,opt,name=assumed_role_arn,json=assumedRoleArn,proto3" json:"assumed_role_arn,omitempty"`

@@ -1,0 +1,61 @@
+# build, demo and test need only Go. The other targets install their tools into .tools/.
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+TOOLS := $(CURDIR)/.tools
+
+BUF_VERSION := 1.66.0
+GOLANGCI_LINT_VERSION := 2.12.2
+# The real programs that the e2e tests run against.
+PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3
+
+# Set these to use copies that you have, of the same versions.
+BUF ?= .tools/buf-$(BUF_VERSION)/buf
+GOLANGCI_LINT ?= .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+
+.PHONY: build demo test lint generate e2e peers bench clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/credbroker/credbroker/internal/version.release=$(VERSION)" -o bin/ ./cmd/...
+
+demo: build
+	@PATH="$(CURDIR)/bin:$$PATH" bin/credbroker dev --log-level warn -- sh scripts/demo.sh
+
+# The race detector needs a C compiler on Linux.
+test:
+	@if [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] || [ -n "$$CI" ]; then \
+		set -x; go test -race ./...; \
+	else \
+		echo "There is no C compiler, so the tests run WITHOUT the race detector." >&2; go test ./...; \
+	fi
+
+lint: $(BUF) $(GOLANGCI_LINT)
+	go vet -tags e2e ./...
+	$(GOLANGCI_LINT) run
+	$(BUF) lint
+	$(BUF) format --diff --exit-code
+
+# go.mod pins the plugins.
+generate: $(BUF)
+	$(BUF) generate
+
+e2e: build peers
+	E2E_PEERS="$(TOOLS)/peers/bin" go test -tags e2e -count=1 -timeout 15m ./e2e/
+
+peers:
+	@if [ "$$(cat "$(TOOLS)/peers/.installed" 2>/dev/null)" != "$(PEERS)" ]; then \
+		command -v micromamba >/dev/null || { echo "make e2e installs moto and its other peers with micromamba; install that first." >&2; exit 1; }; \
+		rm -rf "$(TOOLS)/peers" && micromamba create -q -y -p "$(TOOLS)/peers" -c conda-forge $(PEERS) && \
+		echo "$(PEERS)" >"$(TOOLS)/peers/.installed"; \
+	fi
+
+bench:
+	go test -run '^$$' -bench . -benchtime 3s -count 3 ./bench/
+
+.tools/buf-$(BUF_VERSION)/buf:
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/bufbuild/buf/cmd/buf@v$(BUF_VERSION)
+
+.tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint:
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+
+clean:
+	rm -rf bin .tools

@@ -1,0 +1,163 @@
+package broker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+const maxPageSize = 1000
+
+// A Page asks for part of a list. The zero Page is the first.
+type Page struct {
+	Size  int
+	Token string
+}
+
+func (p Page) size() (int, error) {
+	if p.Size < 0 {
+		return 0, fault.New(fault.InvalidRequest, "the page size is negative; give 1 to %d, or leave it out", maxPageSize)
+	}
+	return min(cmp.Or(p.Size, maxPageSize), maxPageSize), nil
+}
+
+// operated is recorded, for a call that needs an Operator's verb.
+func operated[T any](b *Broker, call *Call, verb string, serve func(authz.Scope, *audit.Entry) (T, error)) (T, error) {
+	return recorded(b, call, func(line *audit.Entry) (result T, err error) {
+		scope, err := call.state.policy.Scope(call.caller, verb)
+		if err != nil {
+			return result, err
+		}
+		return serve(scope, line)
+	})
+}
+
+// Verbs returns what Operator documents let the caller do.
+func (b *Broker) Verbs(call *Call) ([]string, error) {
+	return recorded(b, call, func(*audit.Entry) ([]string, error) {
+		return slices.DeleteFunc([]string{config.VerbRead, config.VerbRevoke}, func(verb string) bool {
+			_, err := call.state.policy.Scope(call.caller, verb)
+			return err != nil
+		}), nil
+	})
+}
+
+// Explain says what Issue would decide, and why.
+func (b *Broker) Explain(call *Call, q authz.Question) (authz.Explanation, error) {
+	return operated(b, call, config.VerbRead, func(scope authz.Scope, line *audit.Entry) (authz.Explanation, error) {
+		describe(line, q.Ref, nil)
+		explanation, err := call.state.policy.Explain(&scope, q)
+		line.Detail = fmt.Sprintf("asked about %q of Issuer %q", q.Subject, q.Issuer)
+		return explanation, err
+	})
+}
+
+// A Probe is the outcome of a trial mint. It has no field for a secret.
+type Probe struct {
+	Credential string
+	// Failure is nil if the cloud granted a session.
+	Failure                         *fault.Error
+	RootVersion, KeyID, SessionName string
+	Expires                         time.Time
+	Warnings                        []string
+}
+
+// Probe mints a session in the operator's name, and discards its secret.
+func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error) {
+	return operated(b, call, config.VerbRead, func(scope authz.Scope, line *audit.Entry) (Probe, error) {
+		decision := call.state.policy.DecideProbe(scope, r)
+		describe(line, r, decision.Credential)
+		if decision.Denial != nil {
+			return Probe{}, decision.Denial
+		}
+		e := call.state.entries[decision.Credential.Name]
+		minted, failure := b.mint(context.WithoutCancel(ctx), e, decision.Grant)
+		status := b.credentialStatus(call.state, e, scope)
+		p := Probe{Credential: e.doc.Name, Failure: failure, RootVersion: status.RootVersion, Warnings: status.Warnings}
+		if failure != nil {
+			line.Reason, line.Detail = string(failure.Reason), failure.Cause()
+			return p, nil
+		}
+		minted.describe(line)
+		p.RootVersion, p.KeyID, p.SessionName, p.Expires = minted.rootVersion, minted.KeyID, minted.Name, minted.Expires
+		return p, nil
+	})
+}
+
+// Status is the state of one replica.
+type Status struct {
+	Loaded       time.Time
+	ConfigErrors []string
+	Credentials  []CredentialStatus
+	NextPage     string
+}
+
+// CredentialStatus is what one replica has seen of a Credential.
+type CredentialStatus struct {
+	Credential               *config.Credential
+	RootVersion, SourceError string
+	MintedAt                 time.Time
+	MintedWith, MintError    string
+	Warnings                 []string
+}
+
+// Status reports on the configuration, and on a page of the operator's Credentials.
+func (b *Broker) Status(call *Call, page Page) (Status, error) {
+	return operated(b, call, config.VerbRead, func(scope authz.Scope, _ *audit.Entry) (Status, error) {
+		size, err := page.size()
+		if err != nil {
+			return Status{}, err
+		}
+		status := Status{Loaded: call.state.loaded}
+		if errs := b.refused.Load(); errs != nil && scope.All() {
+			status.ConfigErrors = firstProblems(*errs)
+		} else if errs != nil {
+			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
+		}
+		docs := call.state.set.Credentials
+		for _, doc := range docs[sort.Search(len(docs), func(i int) bool { return docs[i].Name > page.Token }):] {
+			if !scope.Has(doc.Tenant) {
+				continue
+			}
+			if len(status.Credentials) == size {
+				status.NextPage = status.Credentials[size-1].Credential.Name
+				break
+			}
+			status.Credentials = append(status.Credentials, b.credentialStatus(call.state, call.state.entries[doc.Name], scope))
+		}
+		return status, nil
+	})
+}
+
+func (b *Broker) credentialStatus(s *state, e *entry, scope authz.Scope) CredentialStatus {
+	h := e.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	b.checkSource(e)
+	status := CredentialStatus{Credential: e.doc, RootVersion: h.rootVersion, MintedAt: h.mintedAt, MintedWith: h.mintedWith}
+	if h.sourceErr != nil {
+		status.SourceError = fault.From(h.sourceErr).Cause()
+	}
+	if h.mintErr != nil {
+		status.MintError = h.mintErr.Cause()
+	}
+	for _, p := range s.warnings[e.doc.Name] {
+		if p.Field == "spec.callers" && !scope.All() { // This warning names another tenant's Credential.
+			p.Message = "a caller also serves another tenant; give each tenant its own caller"
+		}
+		status.Warnings = append(status.Warnings, p.Field+": "+p.Message)
+	}
+	if h.warning != "" {
+		status.Warnings = append(status.Warnings, h.warning)
+	}
+	return status
+}

@@ -1,0 +1,161 @@
+package broker
+
+import (
+	"context"
+	"crypto/sha256"
+	"sync"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+const (
+	maxSessions = 500_000
+	// refusalMemory is how long a lasting refusal is repeated without asking the cloud.
+	refusalMemory = 5 * time.Second
+	// renewalPatience is how long a renewal may take before the old session is served.
+	renewalPatience = time.Second
+	// lastMoments is the end of a session's life, in which it is of no use to anyone.
+	lastMoments = 30 * time.Second
+)
+
+// How a request was served, as the audit log and the metrics say it.
+const (
+	hit   = "hit"
+	miss  = "miss"
+	stale = "stale"
+)
+
+// The cache renews a session only when it is asked for, so an idle caller costs nothing.
+type cache struct {
+	slots *otter.Cache[slotKey, *slot]
+
+	ctx     context.Context //nolint:containedctx // Mints outlive the requests that start them.
+	stop    context.CancelFunc
+	flights sync.WaitGroup
+}
+
+// Different callers never share a slot.
+type slotKey struct {
+	shape           [sha256.Size]byte
+	issuer, subject string
+}
+
+type slot struct {
+	mu     sync.Mutex
+	held   *session
+	flight *flight // the running mint, or else the last one
+}
+
+// A flight is one mint. All requests that need it wait for the same one.
+type flight struct {
+	started     time.Time
+	rootVersion string
+	done        chan struct{}
+
+	// These are set under the slot's lock, before done is closed.
+	ended   time.Time
+	session *session
+	err     *fault.Error
+}
+
+func newCache() *cache {
+	c := &cache{slots: otter.Must(&otter.Options[slotKey, *slot]{
+		MaximumSize: maxSessions, ExpiryCalculator: otter.ExpiryCreating[slotKey, *slot](2 * mintTimeout),
+	})}
+	c.ctx, c.stop = context.WithCancel(context.Background())
+	return c
+}
+
+func (c *cache) close() {
+	c.stop()
+	c.flights.Wait()
+	c.slots.StopAllGoroutines()
+}
+
+// session returns the caller's session for a grant, minting one if that is due.
+func (b *Broker) session(ctx context.Context, e *entry, grant authz.Grant) (*session, string, error) {
+	rootVersion, err := b.rootVersion(e)
+	if err != nil {
+		return nil, "", err
+	}
+	key := slotKey{e.shape, grant.Caller().Issuer(), grant.Caller().Subject()}
+	s, _ := b.sessions.slots.ComputeIfAbsent(key, func() (*slot, bool) { return &slot{}, false })
+
+	s.mu.Lock()
+	held, f := s.held, s.flight
+	if held != nil && held.rootVersion == rootVersion && time.Now().Before(held.renewAt) {
+		s.mu.Unlock()
+		return held, hit, nil
+	}
+	if f == nil || !f.answers(rootVersion) {
+		f = &flight{started: time.Now(), rootVersion: rootVersion, done: make(chan struct{})}
+		s.flight = f
+		b.sessions.flights.Go(func() { b.fly(key, s, f, e, grant) })
+	}
+	s.mu.Unlock()
+	return f.wait(ctx, held)
+}
+
+// answers reports whether a new request can take this flight's result. It needs the slot's lock.
+func (f *flight) answers(rootVersion string) bool {
+	if f.ended.IsZero() {
+		return true
+	}
+	return f.err != nil && f.err.RetryAfter == 0 && f.rootVersion == rootVersion && time.Since(f.ended) < refusalMemory
+}
+
+func (b *Broker) fly(key slotKey, s *slot, f *flight, e *entry, grant authz.Grant) {
+	b.sessions.keep(key, s, time.Now().Add(mintTimeout))
+	minted, err := b.mint(b.sessions.ctx, e, grant)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	f.ended, f.session, f.err = time.Now(), minted, err
+	switch {
+	case err == nil:
+		s.held = minted
+		b.sessions.keep(key, s, minted.Expires)
+	case err.RetryAfter == 0:
+		s.held = nil // The cloud said no, and a later outage must not bring the old session back.
+	}
+	close(f.done)
+}
+
+// keep makes a slot last until a time, at least.
+func (c *cache) keep(key slotKey, s *slot, until time.Time) {
+	c.slots.SetIfAbsent(key, s)
+	if entry, ok := c.slots.GetEntryQuietly(key); ok && entry.ExpiresAfter() < time.Until(until) {
+		c.slots.SetExpiresAfter(key, time.Until(until))
+	}
+}
+
+// wait returns the flight's session. It falls back on old only while the cloud
+// is slow or failing, not when it refuses.
+func (f *flight) wait(ctx context.Context, old *session) (*session, string, error) {
+	var impatient <-chan time.Time
+	if old.usable() {
+		impatient = time.After(time.Until(f.started.Add(renewalPatience)))
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return nil, "", ctx.Err()
+		case <-impatient:
+			if old.usable() {
+				return old, stale, nil
+			}
+		case <-f.done:
+			switch {
+			case f.err == nil:
+				return f.session, miss, nil
+			case f.err.RetryAfter > 0 && old.usable():
+				return old, stale, nil
+			}
+			return nil, "", f.err
+		}
+	}
+}

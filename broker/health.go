@@ -1,0 +1,81 @@
+package broker
+
+import (
+	"sync"
+	"time"
+
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+// rootRecheck is how soon a cached session gives way to a changed root.
+const rootRecheck = time.Second
+
+// health is what this replica has seen of a Credential. It holds no root.
+type health struct {
+	mu sync.Mutex
+
+	checked     time.Time
+	rootVersion string
+	sourceErr   error
+
+	mintedAt   time.Time
+	mintedWith string
+	mintErr    *fault.Error
+	warning    string
+}
+
+// rootVersion returns the version of the root that the source held a moment ago.
+func (b *Broker) rootVersion(e *entry) (string, error) {
+	h := e.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.sourceErr != nil || time.Since(h.checked) >= rootRecheck {
+		b.checkSource(e)
+	}
+	return h.rootVersion, h.sourceErr
+}
+
+// readRoot returns what the source holds now.
+func (b *Broker) readRoot(e *entry) (root.Root, error) {
+	e.health.mu.Lock()
+	defer e.health.mu.Unlock()
+	keys := b.checkSource(e)
+	return keys, e.health.sourceErr
+}
+
+// checkSource needs the lock of the entry's health.
+func (b *Broker) checkSource(e *entry) root.Root {
+	keys, h := root.Ambient, e.health
+	var err error
+	if e.doc.Spec.From.Ambient == nil {
+		keys, err = b.sources[e.doc.Source.Kind].Read(e.doc.Source, e.minter.Fields())
+	}
+	if err != nil {
+		if h.sourceErr == nil {
+			b.logger.Warn("a Credential's source cannot be read", "credential", e.doc.Name, "error", err)
+		}
+		err = fault.New(fault.SourceUnavailable,
+			"the source of Credential %q cannot be read; an operator can see why with 'credctl status'", e.doc.Name).Because("%v", err)
+	}
+	h.checked, h.rootVersion, h.sourceErr = time.Now(), keys.Version, err
+	return keys
+}
+
+// noteMint keeps a mint's outcome for Status, and logs what is news.
+func (b *Broker) noteMint(e *entry, minted *session, failure *fault.Error) {
+	h := e.health
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if failure != nil {
+		if h.mintErr == nil || h.mintErr.Reason != failure.Reason {
+			b.logger.Warn("a mint failed", "credential", e.doc.Name, "reason", failure.Reason, "error", failure.Cause())
+		}
+		h.mintErr = failure
+		return
+	}
+	if minted.Warning != "" && minted.Warning != h.warning {
+		b.logger.Warn("a session differs from its document", "credential", e.doc.Name, "warning", minted.Warning)
+	}
+	h.mintedAt, h.mintedWith, h.mintErr, h.warning = time.Now(), minted.rootVersion, nil, minted.Warning
+}

@@ -1,0 +1,68 @@
+// Package root holds the long-lived keys that sessions are minted from.
+package root
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/credbroker/credbroker/internal/secret"
+)
+
+// A Field is one part of a root, as a provider asks for it.
+type Field struct {
+	// Name is the end of the variable's name, such as ACCESS_KEY_ID.
+	Name string
+	// Aliases are other names for the field's key in a Secret.
+	Aliases  []string
+	Optional bool
+}
+
+// Matches reports whether a Secret's key names the field, whatever its case and separators.
+func (f Field) Matches(key string) bool {
+	key = fold(key)
+	return key == fold(f.Name) || slices.ContainsFunc(f.Aliases, func(alias string) bool { return key == fold(alias) })
+}
+
+var separators = strings.NewReplacer("_", "", "-", "", ".", "")
+
+func fold(key string) string { return strings.ToLower(separators.Replace(key)) }
+
+// A Root is the fields that one source held at one moment.
+type Root struct {
+	// Version identifies the values without revealing them.
+	Version string
+	values  map[string]secret.Value
+}
+
+// Ambient stands for the broker's own cloud identity, which the provider fetches.
+var Ambient = Root{Version: "ambient"}
+
+// Assemble makes a Root of what lookup returns for each field. For a field that
+// is absent, lookup returns an empty value, and missing says so in words.
+func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing func(Field) string) (Root, error) {
+	r := Root{values: make(map[string]secret.Value, len(fields))}
+	hash := sha256.New()
+	var problems []string
+	for _, f := range fields {
+		value, err := lookup(f)
+		if err != nil {
+			problems = append(problems, err.Error())
+		} else if value.Empty() && !f.Optional {
+			problems = append(problems, missing(f))
+		}
+		r.values[f.Name] = value
+		_, _ = fmt.Fprintf(hash, "%q", value.Reveal())
+	}
+	if problems != nil {
+		return Root{}, errors.New(strings.Join(problems, "; "))
+	}
+	r.Version = hex.EncodeToString(hash.Sum(nil)[:6])
+	return r, nil
+}
+
+// Get returns a field's value. It is empty if an optional field is absent.
+func (r Root) Get(f Field) secret.Value { return r.values[f.Name] }

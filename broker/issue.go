@@ -1,0 +1,85 @@
+package broker
+
+import (
+	"context"
+	"time"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// A Release is a session that a caller has been given.
+type Release struct {
+	*provider.Session
+	Credential *config.Credential
+	// Endpoint is the entry of the allowlist that matched.
+	Endpoint endpoint.URL
+	RenewAt  time.Time
+}
+
+// Issue returns a session if the operator has paired the caller, the reference
+// and the endpoint. It is the only way by which a secret leaves this package.
+func (b *Broker) Issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string) (Release, error) {
+	return recorded(b, call, func(line *audit.Entry) (Release, error) {
+		return b.issue(ctx, call, r, rawEndpoint, line)
+	})
+}
+
+func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, line *audit.Entry) (Release, error) {
+	for {
+		decision := call.state.policy.Decide(call.caller, r, rawEndpoint)
+		describe(line, r, decision.Credential)
+		line.Endpoint = decision.Endpoint
+		if decision.Denial != nil {
+			return Release{}, decision.Denial
+		}
+		grant := decision.Grant
+
+		held, how, err := b.session(ctx, call.state.entries[grant.Credential().Name], grant)
+		if err != nil {
+			return Release{}, err
+		}
+
+		// A mint takes time, in which the caller may have lost its right.
+		if b.state.Load() != call.state {
+			if err := b.login(ctx, call); err != nil {
+				return Release{}, err
+			}
+			continue
+		}
+		held.describe(line)
+		line.Cache = how
+		return Release{Session: held.Session, Credential: grant.Credential(), Endpoint: grant.Endpoint(), RenewAt: held.renewAt}, nil
+	}
+}
+
+func describe(line *audit.Entry, r ref.Ref, doc *config.Credential) {
+	if r.Check() == nil { // What is not a reference may be a secret, pasted by mistake.
+		line.Reference = r.String()
+	}
+	if doc != nil {
+		line.Tenant, line.Credential = doc.Tenant, doc.Name
+	}
+}
+
+// List returns a page of the Credentials that list the caller, and the next page's token.
+func (b *Broker) List(call *Call, page Page) ([]*config.Credential, string, error) {
+	var next string
+	docs, err := recorded(b, call, func(*audit.Entry) (docs []*config.Credential, err error) {
+		size, err := page.size()
+		if err != nil {
+			return nil, err
+		}
+		if docs = call.state.policy.Credentials(call.caller, page.Token, size+1); len(docs) > size {
+			docs, next = docs[:size], docs[size-1].Name
+		}
+		return docs, nil
+	})
+	if err != nil {
+		return nil, "", err
+	}
+	return docs, next, nil
+}

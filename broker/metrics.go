@@ -1,0 +1,68 @@
+package broker
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+// No label's value comes from a caller or a document.
+type metrics struct {
+	decisions, cache, reloads *prometheus.CounterVec
+	upstream                  *prometheus.HistogramVec
+}
+
+func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
+	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_", registry))
+	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
+		return with.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+	}
+	gauge := func(name, help string, value func() float64) {
+		with.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, value)
+	}
+	flag := func(name, help string, value func() bool) {
+		gauge(name, help, func() float64 {
+			if value() {
+				return 1
+			}
+			return 0
+		})
+	}
+	flag("config_last_reload_successful", "0 if the documents on disk are invalid, and older ones are in force.",
+		func() bool { return b.refused.Load() == nil })
+	flag("audit_writable", "0 if the audit log cannot be written, and nothing is served.",
+		func() bool { return b.audit.Err() == nil })
+	gauge("credentials", "Credentials in force.", func() float64 { return float64(len(b.state.Load().entries)) })
+	gauge("cached_sessions", "Pairs of caller and Credential in the cache.", func() float64 { return float64(b.sessions.slots.EstimatedSize()) })
+	m := &metrics{
+		decisions: counter("decisions_total", "Decisions, as the audit log has them.", "action", "verdict", "reason"),
+		cache:     counter("cache_requests_total", "Credentials released, by hit, miss or stale.", "result"),
+		reloads:   counter("config_reloads_total", "Changes of the documents, by loaded or refused.", "result"),
+		upstream: with.NewHistogramVec(prometheus.HistogramOpts{
+			Name: "upstream_call_duration_seconds", Help: "Calls to a cloud, by OK or the reason of their failure.",
+		}, []string{"provider", "result"}),
+	}
+	// An alert on a counter's increase misses the first one unless it starts at zero.
+	m.reloads.WithLabelValues("refused")
+	m.cache.WithLabelValues(stale)
+	return m
+}
+
+func (m *metrics) decided(line *audit.Entry) {
+	m.decisions.WithLabelValues(line.Action, line.Verdict, line.Reason).Inc()
+	if line.Cache != "" && line.Verdict == audit.Allow {
+		m.cache.WithLabelValues(line.Cache).Inc()
+	}
+}
+
+func (m *metrics) called(provider string, took time.Duration, err error) {
+	result := "OK"
+	if err != nil {
+		result = string(fault.From(err).Reason)
+	}
+	m.upstream.WithLabelValues(provider, result).Observe(took.Seconds())
+}

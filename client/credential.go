@@ -1,0 +1,51 @@
+package client
+
+import (
+	"time"
+
+	"github.com/credbroker/credbroker/internal/secret"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+// A Secret prints as a mask under fmt, slog and JSON. Its Reveal method returns the text.
+type Secret = secret.Value
+
+// A Credential is short-lived, and safe to log.
+type Credential struct {
+	// Name and Tenant are those of the operator's Credential document.
+	Name, Tenant string
+	// Endpoint is the entry of the allowlist that matched. Call this URL.
+	Endpoint  string
+	ExpiresAt time.Time
+	// RenewAt is when to ask again. It lies in the past while the cloud is failing.
+	RenewAt time.Time
+	// RequestID finds the release in the broker's audit log.
+	RequestID string
+
+	// AWS is nil for a Credential of another cloud.
+	AWS *AWSSession
+}
+
+// An AWSSession is what STS granted.
+type AWSSession struct {
+	AccessKeyID                   string
+	SecretAccessKey, SessionToken Secret
+	// Region is the endpoint's, or the Credential's first if the endpoint names none.
+	Region string
+	// AssumedRoleARN and AssumedRoleID name the session as CloudTrail does.
+	AssumedRoleARN, AssumedRoleID string
+}
+
+func newCredential(m *pb.Credential, requestID string) *Credential {
+	c := &Credential{
+		Name: m.GetName(), Tenant: m.GetTenant(), Endpoint: m.GetEndpoint(),
+		ExpiresAt: m.GetExpiresAt().AsTime(), RenewAt: m.GetRenewAt().AsTime(), RequestID: requestID,
+	}
+	if aws := m.GetAws(); aws != nil {
+		c.AWS = &AWSSession{
+			AccessKeyID: aws.GetAccessKeyId(), SecretAccessKey: secret.New(aws.GetSecretAccessKey()), SessionToken: secret.New(aws.GetSessionToken()),
+			Region: aws.GetRegion(), AssumedRoleARN: aws.GetAssumedRoleArn(), AssumedRoleID: aws.GetAssumedRoleId(),
+		}
+	}
+	return c
+}

@@ -1,0 +1,109 @@
+package client
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+
+	"github.com/credbroker/credbroker/internal/pemfile"
+	"github.com/credbroker/credbroker/internal/textfile"
+)
+
+// identity returns the options by which each side proves who it is.
+func (c Config) identity() ([]grpc.DialOption, error) {
+	base := &tls.Config{MinVersion: tls.VersionTLS12}
+	switch {
+	case (c.CertFile == "") != (c.KeyFile == ""):
+		return nil, errors.New("a client certificate needs both CREDBROKER_CERT_FILE and CREDBROKER_KEY_FILE")
+	case c.CertFile != "":
+		pair, err := pemfile.NewPair(c.CertFile, c.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("reading the client certificate: %w", err)
+		}
+		base.GetClientCertificate = func(*tls.CertificateRequestInfo) (*tls.Certificate, error) {
+			cert, _ := pair.Get() // In mid-rotation, this is the last good one.
+			return cert, nil
+		}
+	case c.TokenFile == "":
+		return nil, errors.New("the caller has no identity; set CREDBROKER_TOKEN_FILE, or CREDBROKER_CERT_FILE and CREDBROKER_KEY_FILE")
+	}
+
+	transport := credentials.NewTLS(base)
+	if c.CAFile != "" {
+		read, err := lastGood(func() (credentials.TransportCredentials, error) {
+			config := base.Clone()
+			var err error
+			config.RootCAs, err = pemfile.ReadPool(c.CAFile)
+			return credentials.NewTLS(config), err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("reading the broker's CA: %w", err)
+		}
+		transport = rotatingCA{transport, read}
+	}
+	options := []grpc.DialOption{grpc.WithTransportCredentials(transport)}
+	if c.ServerName != "" {
+		options = append(options, grpc.WithAuthority(c.ServerName))
+	}
+	if c.TokenFile != "" {
+		read, err := lastGood(func() (Secret, error) { return readToken(c.TokenFile) })
+		if err != nil {
+			return nil, fmt.Errorf("reading the caller's token: %w", err)
+		}
+		options = append(options, grpc.WithPerRPCCredentials(bearer(read)))
+	}
+	return options, nil
+}
+
+func readToken(path string) (Secret, error) {
+	token, err := textfile.ReadKey(path)
+	switch text := token.Reveal(); {
+	case len(text) > 16<<10:
+		return Secret{}, fmt.Errorf("%s is longer than the limit of 16 KiB", path)
+	case strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return Secret{}, fmt.Errorf("%s has a space or a character outside ASCII; save the token alone", path)
+	}
+	return token, err
+}
+
+// lastGood reads once, and returns a function that reads again. That gives the
+// last good value while a file is missing or half written.
+func lastGood[T any](read func() (T, error)) (func() T, error) {
+	first, err := read()
+	var last atomic.Pointer[T]
+	last.Store(&first)
+	return func() T {
+		value, err := read()
+		if err != nil {
+			return *last.Load()
+		}
+		last.Store(&value)
+		return value
+	}, err
+}
+
+type rotatingCA struct {
+	credentials.TransportCredentials
+	current func() credentials.TransportCredentials
+}
+
+func (r rotatingCA) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+	return r.current().ClientHandshake(ctx, authority, conn)
+}
+
+func (r rotatingCA) Clone() credentials.TransportCredentials { return r }
+
+type bearer func() Secret
+
+func (token bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return map[string]string{"authorization": "Bearer " + token().Reveal()}, nil
+}
+
+func (bearer) RequireTransportSecurity() bool { return true }

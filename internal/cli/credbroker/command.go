@@ -1,0 +1,87 @@
+// Package credbroker is the command line of the server.
+package credbroker
+
+import (
+	"math"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credbroker/credbroker/internal/cli"
+)
+
+// Command returns the program.
+func Command() *cobra.Command {
+	root := &cobra.Command{
+		Use:     "credbroker",
+		Short:   "Hold cloud keys outside the tenant cluster, and issue short-lived credentials",
+		Example: "  credbroker dev    # try it, with no account and no configuration",
+	}
+	root.AddCommand(serveCommand(), devCommand())
+	return root
+}
+
+func defaults() settings {
+	var s settings
+	s.broker.EnvPrefix, s.broker.TenantRate = cli.DefaultEnvPrefix, 20
+	s.server.CallerRate, s.server.ConnectionAge = 200, 5*time.Minute
+	return s
+}
+
+func serveCommand() *cobra.Command {
+	s := defaults()
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the broker",
+		Long: `Run the broker. Documents, certificates and mounted Secrets are read again when
+they change. SIGHUP reloads the documents and reopens the audit log. SIGTERM lets
+the calls under way finish.`,
+		Example: `  credbroker serve --config /etc/credbroker --listen :8443 \
+    --tls-cert tls.crt --tls-key tls.key --audit-log audit.log --metrics-listen :9090`,
+		Args: cobra.NoArgs,
+	}
+	f := cmd.Flags()
+	f.StringVar(&s.broker.Config, "config", "", "the `DIR` of Issuer, Credential and Operator documents (required)")
+	f.StringVar(&s.listen, "listen", ":8443", "the `ADDR` of the gRPC API")
+	f.StringVar(&s.server.CertFile, "tls-cert", "", "the server's certificate `FILE` (required)")
+	f.StringVar(&s.server.KeyFile, "tls-key", "", "the `FILE` with its key (required)")
+	f.StringVar(&s.auditLog, "audit-log", "-", "the `FILE` to append audit lines to, or - for stdout")
+	f.StringVar(&s.metricsListen, "metrics-listen", "", "the `ADDR` of /metrics, /healthz and /readyz (default: off)")
+	f.StringVar(&s.broker.SecretsDir, "secrets-dir", "", "the `DIR` where secretRefs are mounted, as NAMESPACE/NAME/KEY")
+	f.StringVar(&s.broker.EnvPrefix, "env-prefix", s.broker.EnvPrefix, "the `PREFIX` of the variables that can be a source")
+	f.Float64Var(&s.server.CallerRate, "caller-rate", s.server.CallerRate, "`N` requests a second for each caller (0: no limit)")
+	f.Float64Var(&s.broker.TenantRate, "tenant-rate", s.broker.TenantRate, "`N` calls a second to the cloud for each tenant (0: no limit)")
+	f.DurationVar(&s.server.ConnectionAge, "connection-age", s.server.ConnectionAge, "when clients must reconnect, and so find new replicas (0: never)")
+	f.StringVar(&s.otlpEndpoint, "otlp-endpoint", "", "the `URL` of an OTLP/gRPC collector to send traces to (default: off)")
+	logger := cli.Logger(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := s.check(); err != nil {
+			return err
+		}
+		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+		defer stop()
+		return s.serve(ctx, logger(cmd.ErrOrStderr()), func(string) {})
+	}
+	return cmd
+}
+
+func (s settings) check() error {
+	isRate := func(r float64) bool { return r >= 0 && !math.IsInf(r, 0) }
+	switch {
+	case s.broker.Config == "":
+		return cli.Usagef("--config is required: the directory of documents; to try the broker with none, run 'credbroker dev'")
+	case s.server.CertFile == "" || s.server.KeyFile == "":
+		return cli.Usagef("--tls-cert and --tls-key are required: the broker serves only TLS")
+	case s.broker.EnvPrefix == "":
+		return cli.Usagef("--env-prefix is empty, which would let any variable be a source; give a prefix such as %s", cli.DefaultEnvPrefix)
+	case s.auditLog == "":
+		return cli.Usagef("--audit-log is empty; give a file, or - for stdout")
+	case !isRate(s.server.CallerRate) || !isRate(s.broker.TenantRate) || s.server.ConnectionAge < 0:
+		return cli.Usagef("--caller-rate, --tenant-rate and --connection-age must be 0 or more")
+	}
+	return nil
+}

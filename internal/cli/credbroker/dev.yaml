@@ -1,0 +1,50 @@
+# The documents of 'credbroker dev'. Edit them: the broker reloads at once.
+apiVersion: credbroker.io/v1
+kind: Issuer
+metadata: {name: dev}
+spec:
+  jwt:
+    issuer: https://issuer.dev.invalid
+    audience: credbroker
+    jwksFile: jwks.json
+---
+apiVersion: credbroker.io/v1
+kind: Credential
+metadata: {name: acme-aws}
+spec:
+  tenant: acme
+  from:
+    envRef: {name: MACHINE_ACME}
+  callers:
+    - {issuer: dev, subject: "system:serviceaccount:cluster-acme:machine-controller"}
+  endpoints:
+    - https://ec2.eu-central-1.amazonaws.com
+  aws:
+    roleARN: arn:aws:iam::111122223333:role/machines
+    passRoles: ["arn:aws:iam::111122223333:role/nodes"]
+    stsEndpoint: STAND_IN
+---
+apiVersion: credbroker.io/v1
+kind: Credential
+metadata: {name: acme-aws-west}
+spec:
+  tenant: acme
+  from:
+    secretRef: {namespace: cluster-acme, name: cloud}
+  callers:
+    - {issuer: dev, subject: "system:serviceaccount:cluster-acme:machine-controller"}
+  endpoints:
+    - https://ec2.eu-west-1.amazonaws.com
+  aws:
+    roleARN: arn:aws:iam::111122223333:role/machines
+    passRoles: ["arn:aws:iam::111122223333:role/nodes"]
+    stsEndpoint: STAND_IN
+---
+# So that one token can try every command. Never make a real controller an Operator.
+apiVersion: credbroker.io/v1
+kind: Operator
+metadata: {name: you}
+spec:
+  callers:
+    - {issuer: dev, subject: "system:serviceaccount:cluster-acme:machine-controller"}
+  verbs: [read, revoke]

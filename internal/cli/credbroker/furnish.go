@@ -1,0 +1,67 @@
+package credbroker
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/x509"
+	_ "embed"
+	"net"
+	"os"
+	"path/filepath"
+
+	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/fakests"
+	"github.com/credbroker/credbroker/internal/throwaway"
+)
+
+//go:embed dev.yaml
+var devDocuments []byte
+
+// devMark says that a directory's files are ours to replace.
+const devMark = ".credbroker-dev"
+
+// furnish writes all that a throwaway broker needs into dir, points the
+// settings there, and returns a stand-in that knows the roots.
+func (s *settings) furnish(dir, stsURL string) (*fakests.STS, error) {
+	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
+		if _, err := os.Stat(filepath.Join(dir, devMark)); err != nil {
+			return nil, cli.Usagef("%s holds other files, which could be overwritten; give an empty or new --dir", dir)
+		}
+	}
+	sts := &fakests.STS{}
+	sts.AddRole("arn:aws:iam::111122223333:role/machines", fakests.Role{})
+	newKey := func() fakests.Key {
+		key := fakests.Key{ID: "STANDIN" + rand.Text()[:13], Secret: rand.Text()}
+		sts.AddKey(key)
+		return key
+	}
+	inVariables, inSecret := newKey(), newKey()
+	s.broker.Getenv = func(name string) string {
+		return map[string]string{"MACHINE_ACME_ACCESS_KEY_ID": inVariables.ID, "MACHINE_ACME_SECRET_ACCESS_KEY": inVariables.Secret}[name]
+	}
+	s.broker.Config, s.broker.SecretsDir = filepath.Join(dir, "config"), filepath.Join(dir, "secrets")
+	s.server.CertFile, s.server.KeyFile = filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")
+	s.auditLog = filepath.Join(dir, "audit.log")
+
+	ca, issuer := throwaway.NewCA(), throwaway.NewIssuer("https://issuer.dev.invalid")
+	host, _, _ := net.SplitHostPort(s.listen)
+	cert, key := ca.Issue(x509.ExtKeyUsageServerAuth, "localhost", "127.0.0.1", "::1", host)
+	for name, content := range map[string][]byte{
+		devMark: nil, "ca.crt": ca.PEM, "tls.crt": cert, "tls.key": key,
+		"token":            []byte(issuer.Token("system:serviceaccount:cluster-acme:machine-controller", throwaway.Life)),
+		"config/jwks.json": throwaway.JWKS(issuer),
+		"config/dev.yaml":  bytes.ReplaceAll(devDocuments, []byte("STAND_IN"), []byte(stsURL)),
+
+		"secrets/cluster-acme/cloud/accessKeyId":     []byte(inSecret.ID),
+		"secrets/cluster-acme/cloud/secretAccessKey": []byte(inSecret.Secret),
+	} {
+		path := filepath.Join(dir, name)
+		if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+			return nil, err
+		}
+		if err := os.WriteFile(path, content, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	return sts, nil
+}

@@ -1,0 +1,113 @@
+package credbroker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/monitor"
+	"github.com/credbroker/credbroker/internal/version"
+	"github.com/credbroker/credbroker/server"
+)
+
+type settings struct {
+	broker broker.Options
+	server server.Options
+
+	listen, metricsListen  string
+	auditLog, otlpEndpoint string
+}
+
+// serve runs the broker until ctx ends. It calls listening once it can be dialled.
+func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func(addr string)) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+	defer signal.Stop(hangups)
+	// A closed stdout must fail the audit log, not end the process.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+
+	var out io.Writer = os.Stdout
+	reopen := func() error { return nil }
+	if s.auditLog != "-" {
+		file, err := audit.OpenFile(s.auditLog)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		out, reopen = file, file.Reopen
+	}
+	log := audit.New(out, logger)
+	defer log.Close()
+
+	registry := monitor.NewRegistry()
+	s.broker.Audit, s.broker.Logger, s.broker.Metrics = log, logger, registry
+	b, err := broker.New(s.broker)
+	if err != nil {
+		return cli.Exit{Status: cli.Invalid, Err: err}
+	}
+	defer b.Close()
+
+	var background sync.WaitGroup
+	defer background.Wait()
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	background.Go(func() { b.Follow(ctx) })
+	background.Go(func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-hangups:
+				if err := reopen(); err != nil {
+					logger.Error("the audit log goes on in its old file", "error", err)
+				}
+				b.Reload()
+			}
+		}
+	})
+
+	s.server.Logger, s.server.Metrics = logger, registry
+	return s.listenAndServe(ctx, b, listening)
+}
+
+func (s settings) listenAndServe(ctx context.Context, b *broker.Broker, listening func(addr string)) error {
+	if s.otlpEndpoint != "" {
+		traces, stop, err := startTracing(ctx, s.otlpEndpoint, s.server.Logger)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		s.server.Traces = traces
+	}
+	srv, err := server.New(b, s.server)
+	if err != nil {
+		return cli.Exit{Status: cli.Invalid, Err: err}
+	}
+
+	var config net.ListenConfig
+	api, err := config.Listen(ctx, "tcp", s.listen)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer api.Close()
+	fields := []any{"version", version.String(), "addr", api.Addr().String()}
+	var probes net.Listener
+	if s.metricsListen != "" {
+		if probes, err = config.Listen(ctx, "tcp", s.metricsListen); err != nil {
+			return fmt.Errorf("--metrics-listen: %w", err)
+		}
+		fields = append(fields, "metrics", probes.Addr().String())
+	}
+	s.server.Logger.Info("serving", fields...)
+	listening(api.Addr().String())
+	return srv.Serve(ctx, api, probes)
+}

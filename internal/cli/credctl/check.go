@@ -1,0 +1,125 @@
+package credctl
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/wire"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+func envPrefixFlag(cmd *cobra.Command) *string {
+	return cmd.Flags().String("env-prefix", cli.DefaultEnvPrefix, "the broker's `PREFIX` for variables that can be a source")
+}
+
+func validateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "validate DIR",
+		Short:   "Check documents as the broker would, with no broker",
+		Long:    "Check a directory or a file of documents as the broker would, and report every problem. It reads no root, and uses no network.",
+		Example: "  credctl validate config/\n  credctl validate config/ --strict   # in CI: fail on warnings too",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 || args[0] == "" {
+				return errors.New("give one directory or file of documents")
+			}
+			return nil
+		},
+	}
+	prefix := envPrefixFlag(cmd)
+	strict := cmd.Flags().Bool("strict", false, "treat warnings as errors")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		var report config.Report
+		set, _ := broker.Check(args[0], *prefix, &report)
+		errs, warnings := report.Errors(), report.Warnings()
+		for _, p := range errs {
+			note(cmd, "error: %s", p)
+		}
+		for _, p := range warnings {
+			note(cmd, "warning: %s", p)
+		}
+		switch {
+		case len(errs) > 0 || *strict && len(warnings) > 0:
+			return cli.Usagef("invalid: %s, %s", count(len(errs), "error"), count(len(warnings), "warning"))
+		case len(set.Issuers)+len(set.Credentials)+len(set.Operators) == 0:
+			return cli.Usagef("%s holds no document; they go in .yaml, .yml or .json files", args[0])
+		}
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "valid: %s, %s, %s, %s\n", count(len(set.Issuers), "Issuer"),
+			count(len(set.Credentials), "Credential"), count(len(set.Operators), "Operator"), count(len(warnings), "warning"))
+		return err
+	}
+	return cmd
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func explainCommand(r *remote) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "explain REF --endpoint URL --issuer NAME --subject SUBJECT",
+		Short: "Say whether a request would be allowed, by which rule, and what would allow it",
+		Long: `Say whether a request would be allowed, by which rule, and what would allow it.
+It runs the broker's own decision, and mints nothing. With --config it reads
+documents from disk. Otherwise it asks the broker, and needs the verb read.`,
+		Example: `  credctl explain env:MACHINE_ACME --endpoint https://ec2.eu-west-1.amazonaws.com \
+    --issuer platform --subject system:serviceaccount:cluster-acme:machine-controller --config config/`,
+	}
+	r.takeRef(cmd)
+	endpoint := endpointFlag(cmd)
+	issuer := cmd.Flags().String("issuer", "", "the `NAME` of the caller's Issuer document (required)")
+	subject := cmd.Flags().String("subject", "", "the caller's `SUBJECT` (required)")
+	_, _ = cmd.MarkFlagRequired("issuer"), cmd.MarkFlagRequired("subject")
+	dir := cmd.Flags().String("config", "", "a `DIR` of documents to decide by, with no broker")
+	prefix, out := envPrefixFlag(cmd), outputFlag(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		question := &pb.ExplainRequest{Ref: refOf(args), Endpoint: utf8(*endpoint), Issuer: utf8(*issuer), Subject: utf8(*subject)}
+		var reply *pb.ExplainResponse
+		if *dir != "" {
+			reply, err = explainOffline(*dir, *prefix, question)
+		} else {
+			err = r.call(cmd, func(ctx context.Context, c connection) (err error) {
+				reply, err = c.Explain(ctx, question)
+				return err
+			})
+		}
+		if err != nil {
+			return err
+		}
+		t := table{{"Verdict", "allowed"}}
+		if !reply.GetAllowed() {
+			t = table{{"Verdict", "denied"}}
+		}
+		t.field("Reason", reply.GetReason())
+		t.field("Rule", reply.GetRule())
+		t.field("Fix", reply.GetFix())
+		if err := out.print(cmd, reply, t); err != nil || reply.GetAllowed() {
+			return err
+		}
+		return cli.Exit{Status: cli.Denied}
+	}
+	return cmd
+}
+
+func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainResponse, error) {
+	var report config.Report
+	_, policy := broker.Check(dir, prefix, &report)
+	if err := report.Err(); err != nil {
+		return nil, cli.Exit{Status: cli.Invalid, Err: err}
+	}
+	e, err := policy.Explain(nil, authz.Question{Issuer: q.GetIssuer(), Subject: q.GetSubject(), Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint()})
+	if err != nil {
+		return nil, cli.Exit{Status: cli.Invalid, Err: err}
+	}
+	return &pb.ExplainResponse{Allowed: e.Reason == "", Reason: string(e.Reason), Credential: e.Credential, Rule: utf8(e.Rule), Fix: utf8(e.Fix)}, nil
+}

@@ -1,0 +1,93 @@
+package credctl
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credbroker/credbroker/internal/cli"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+func getCommand(r *remote) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get REF --endpoint URL",
+		Short: "Get a short-lived credential for an endpoint",
+		Long:  "Get a short-lived credential for an endpoint. The table shows no secret; the other formats do.",
+		Example: `  credctl get env:MACHINE_ACME --endpoint https://ec2.eu-central-1.amazonaws.com
+  eval "$(credctl get acme-aws --endpoint ec2.eu-central-1.amazonaws.com -o env)"
+
+  # In ~/.aws/config:
+  credential_process = credctl get acme-aws --endpoint ec2.eu-central-1.amazonaws.com -o credential-process`,
+	}
+	r.takeRef(cmd)
+	endpoint := endpointFlag(cmd)
+	out := outputFlag(cmd, "env", "credential-process")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return r.call(cmd, func(ctx context.Context, c connection) error {
+			reply, err := pb.NewCredentialServiceClient(c.Conn()).Issue(ctx, &pb.IssueRequest{Ref: refOf(args), Endpoint: utf8(*endpoint)})
+			if err != nil {
+				return err
+			}
+			switch credential := reply.GetCredential(); {
+			case credential.GetAws() == nil && !out.is("json"):
+				return errors.New("this release of credctl cannot show that kind of credential; use -o json, or upgrade")
+			case out.is("env"):
+				return printVariables(cmd.OutOrStdout(), credential)
+			case out.is("credential-process"):
+				return printForProcess(cmd.OutOrStdout(), credential)
+			}
+			return out.print(cmd, reply, credentialTable(reply))
+		})
+	}
+	return cmd
+}
+
+func endpointFlag(cmd *cobra.Command) *string {
+	endpoint := cmd.Flags().String("endpoint", "", "the `URL` that the credential will be sent to (required)")
+	_ = cmd.MarkFlagRequired("endpoint")
+	return endpoint
+}
+
+// utf8 lets a bad argument reach the broker, which says what is wrong with it.
+func utf8(s string) string { return strings.ToValidUTF8(s, "\ufffd") }
+
+func credentialTable(reply *pb.IssueResponse) (t table) {
+	c := reply.GetCredential()
+	t.field("Credential", c.GetName())
+	t.field("Tenant", c.GetTenant())
+	t.field("Endpoint", c.GetEndpoint())
+	t.field("Region", c.GetAws().GetRegion())
+	t.field("Session", c.GetAws().GetAssumedRoleArn())
+	t.field("Access key id", c.GetAws().GetAccessKeyId())
+	t.field("Secret", "hidden; use -o env, json or credential-process")
+	t.field("Expires", when(c.GetExpiresAt()))
+	t.field("Request id", reply.GetRequestId())
+	return t
+}
+
+func printVariables(w io.Writer, c *pb.Credential) error {
+	var text strings.Builder
+	for _, v := range [][2]string{
+		{"AWS_ACCESS_KEY_ID", c.GetAws().GetAccessKeyId()},
+		{"AWS_SECRET_ACCESS_KEY", c.GetAws().GetSecretAccessKey()},
+		{"AWS_SESSION_TOKEN", c.GetAws().GetSessionToken()},
+		{"AWS_REGION", c.GetAws().GetRegion()},
+		{"AWS_CREDENTIAL_EXPIRATION", when(c.GetExpiresAt())},
+	} {
+		text.WriteString("export " + v[0] + "=" + cli.ShellQuote(v[1]) + "\n")
+	}
+	_, err := io.WriteString(w, text.String())
+	return err
+}
+
+func printForProcess(w io.Writer, c *pb.Credential) error {
+	return json.NewEncoder(w).Encode(map[string]any{
+		"Version": 1, "Expiration": when(c.GetExpiresAt()),
+		"AccessKeyId": c.GetAws().GetAccessKeyId(), "SecretAccessKey": c.GetAws().GetSecretAccessKey(), "SessionToken": c.GetAws().GetSessionToken(),
+	})
+}

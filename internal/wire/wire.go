@@ -1,0 +1,31 @@
+// Package wire converts references to and from the API's messages.
+package wire
+
+import (
+	"github.com/credbroker/credbroker/internal/ref"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+// Ref reads a reference. One that is missing comes out malformed.
+func Ref(m *pb.Ref) ref.Ref {
+	switch m.GetRef().(type) {
+	case *pb.Ref_EnvRef:
+		return ref.Ref{Kind: ref.Env, Name: m.GetEnvRef().GetName()}
+	case *pb.Ref_SecretRef:
+		return ref.Ref{Kind: ref.Secret, Namespace: m.GetSecretRef().GetNamespace(), Name: m.GetSecretRef().GetName()}
+	default:
+		return ref.Ref{Name: m.GetName()}
+	}
+}
+
+// Message writes a reference.
+func Message(r ref.Ref) *pb.Ref {
+	switch r.Kind {
+	case ref.Env:
+		return &pb.Ref{Ref: &pb.Ref_EnvRef{EnvRef: &pb.EnvRef{Name: r.Name}}}
+	case ref.Secret:
+		return &pb.Ref{Ref: &pb.Ref_SecretRef{SecretRef: &pb.SecretRef{Namespace: r.Namespace, Name: r.Name}}}
+	default:
+		return &pb.Ref{Ref: &pb.Ref_Name{Name: r.Name}}
+	}
+}

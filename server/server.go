@@ -1,0 +1,145 @@
+// Package server puts a broker on the network: gRPC over TLS, and plain HTTP
+// for metrics and probes.
+//
+// The package serves credbroker's own commands. Controllers import client.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"go.opentelemetry.io/contrib/instrumentation/google.golang.org/grpc/otelgrpc"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/health"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/reflection"
+
+	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/monitor"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+const (
+	maxMessageSize = 2 << 20
+	// maxHeaderSize is well over a token's limit, so that a long token gets an
+	// answer that names that limit.
+	maxHeaderSize = 64 << 10
+	maxStreams    = 1000
+	// grace is how long calls may go on once their connection is closing. A mint fits in it.
+	grace = 25 * time.Second
+)
+
+// Options configure a Server.
+type Options struct {
+	// CertFile and KeyFile are read again for every new connection.
+	CertFile, KeyFile string
+	// CallerRate is the requests a second that one caller may make. Zero is no limit.
+	CallerRate float64
+	// ConnectionAge is when clients are asked to reconnect, and so find new replicas. Zero is never.
+	ConnectionAge time.Duration
+
+	Logger  *slog.Logger
+	Metrics *prometheus.Registry
+	// Traces may be nil.
+	Traces trace.TracerProvider
+}
+
+// A Server serves one broker.
+type Server struct {
+	broker  *broker.Broker
+	metrics *prometheus.Registry
+	grpc    *grpc.Server
+	health  *health.Server
+}
+
+// New reads the certificate and prepares a Server.
+func New(b *broker.Broker, opts Options) (*Server, error) {
+	tlsConfig, err := newTLSConfig(opts)
+	if err != nil {
+		return nil, err
+	}
+	chain := newChain(b, opts)
+	options := append(chain.options(),
+		grpc.Creds(credentials.NewTLS(tlsConfig)),
+		grpc.ForceServerCodecV2(newCodec()),
+		grpc.ConnectionTimeout(10*time.Second),
+		grpc.MaxRecvMsgSize(maxMessageSize),
+		grpc.MaxHeaderListSize(maxHeaderSize),
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.NumStreamWorkers(uint32(32*min(runtime.GOMAXPROCS(0), 8))), //nolint:gosec // At most 256.
+		grpc.WaitForHandlers(true),
+		grpc.KeepaliveParams(keepalive.ServerParameters{
+			Time: time.Minute, Timeout: 20 * time.Second, MaxConnectionAge: opts.ConnectionAge, MaxConnectionAgeGrace: grace,
+		}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+	)
+	if opts.Traces != nil {
+		options = append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(
+			otelgrpc.WithTracerProvider(opts.Traces), otelgrpc.WithPropagators(propagation.TraceContext{}))))
+	}
+	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer()}
+	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b})
+	pb.RegisterAdminServiceServer(s.grpc, adminService{broker: b})
+	healthpb.RegisterHealthServer(s.grpc, s.health)
+	reflection.Register(s.grpc)
+	s.reportHealth()
+	return s, nil
+}
+
+// Serve answers on api, and on probes unless that is nil. When ctx ends, it
+// lets the calls under way finish, and returns.
+func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
+	group, ctx := errgroup.WithContext(ctx)
+	web := monitor.NewServer(monitor.Handler(s.metrics, func() error {
+		if ctx.Err() != nil {
+			return errors.New("stopping")
+		}
+		return s.broker.Ready()
+	}))
+	group.Go(func() error { return ignore(s.grpc.Serve(api), grpc.ErrServerStopped) })
+	if probes != nil {
+		group.Go(func() error { return ignore(web.Serve(probes), http.ErrServerClosed) })
+	}
+	group.Go(func() error {
+		for tick := time.Tick(250 * time.Millisecond); ctx.Err() == nil; {
+			select {
+			case <-tick:
+				s.reportHealth()
+			case <-ctx.Done():
+			}
+		}
+		s.health.Shutdown()
+		defer time.AfterFunc(grace, s.grpc.Stop).Stop()
+		s.grpc.GracefulStop()
+		return web.Close()
+	})
+	return group.Wait()
+}
+
+func (s *Server) reportHealth() {
+	status := healthpb.HealthCheckResponse_SERVING
+	if s.broker.Ready() != nil {
+		status = healthpb.HealthCheckResponse_NOT_SERVING
+	}
+	for _, service := range []string{"", pb.CredentialService_ServiceDesc.ServiceName, pb.AdminService_ServiceDesc.ServiceName} {
+		s.health.SetServingStatus(service, status)
+	}
+}
+
+func ignore(err, expected error) error {
+	if errors.Is(err, expected) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,39 @@
+package server
+
+import (
+	"crypto/tls"
+	"fmt"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/credbroker/credbroker/internal/pemfile"
+)
+
+func newTLSConfig(opts Options) (*tls.Config, error) {
+	pair, err := pemfile.NewPair(opts.CertFile, opts.KeyFile)
+	if err != nil {
+		return nil, fmt.Errorf("reading the server's certificate: %w", err)
+	}
+	var broken atomic.Bool
+	current := func() *tls.Certificate {
+		cert, err := pair.Get()
+		if was := broken.Swap(err != nil); err != nil && !was {
+			opts.Logger.Warn("the server's certificate cannot be read; the last good one stays in use", "error", err)
+		}
+		return cert
+	}
+	opts.Metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "credbroker_tls_certificate_expiry_timestamp_seconds", Help: "When the server's certificate expires.",
+	}, func() float64 { return float64(current().Leaf.NotAfter.Unix()) }))
+
+	return &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
+		// The handshake proves the key. Each call then checks the chain against
+		// the Issuers in force, so a removed CA ends open connections' rights too.
+		ClientAuth: tls.RequestClientCert,
+		// A resumed session would show neither side's new certificate.
+		SessionTicketsDisabled: true,
+	}, nil
+}
