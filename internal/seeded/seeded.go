@@ -1,0 +1,17 @@
+// Package seeded makes the property tests that import it repeatable. Pass
+// -rapid.seed to try other inputs.
+package seeded
+
+import (
+	"flag"
+
+	_ "pgregory.net/rapid" // It defines the flags.
+)
+
+func init() {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.nofailfile": "true"} {
+		if err := flag.Set(name, value); err != nil {
+			panic(err)
+		}
+	}
+}
