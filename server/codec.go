@@ -20,13 +20,15 @@ type codec struct{ encoding.CodecV2 }
 func newCodec() codec { return codec{encoding.GetCodecV2(grpcproto.Name)} }
 
 func (c codec) Unmarshal(data mem.BufferSlice, v any) error {
-	err := c.CodecV2.Unmarshal(data, v)
-	if m, ok := v.(proto.Message); ok && err != nil {
+	m, ok := v.(proto.Message)
+	if !ok {
+		return c.CodecV2.Unmarshal(data, v)
+	}
+	if c.CodecV2.Unmarshal(data, m) != nil {
 		proto.Reset(m)
 		m.ProtoReflect().SetUnknown(malformedMark)
-		return nil
 	}
-	return err
+	return nil
 }
 
 func isMalformed(request any) bool {

@@ -30,9 +30,11 @@ func TestRootNeverLeaves(t *testing.T) {
 		}
 	}
 	for name, arrange := range map[string]func(*Rig){
-		"healthy":         func(*Rig) {},
-		"STS refuses":     sts(func(w http.ResponseWriter) { stsxml.Error(w, http.StatusForbidden, root.Secret, all, root.Token) }),
-		"STS fails":       sts(func(w http.ResponseWriter) { stsxml.Error(w, http.StatusInternalServerError, "InternalFailure", all, "id") }),
+		"healthy":     func(*Rig) {},
+		"STS refuses": sts(func(w http.ResponseWriter) { stsxml.Error(w, http.StatusForbidden, root.Secret, all, root.Token) }),
+		"STS fails": sts(func(w http.ResponseWriter) {
+			stsxml.Error(w, http.StatusInternalServerError, "InternalFailure", all, "id")
+		}),
 		"STS is not XML":  sts(func(w http.ResponseWriter) { http.Error(w, all, http.StatusBadRequest) }),
 		"STS is broken":   sts(func(w http.ResponseWriter) { fmt.Fprintf(w, "<AssumeRoleResponse><%s", all) }),
 		"STS redirects":   sts(func(w http.ResponseWriter) { w.Header().Set("Location", "/"+all); w.WriteHeader(http.StatusFound) }),

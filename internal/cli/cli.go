@@ -42,7 +42,9 @@ func Run(root *cobra.Command) int {
 	root.SetUsageTemplate(root.UsageTemplate() + "\nEvery flag has a variable: --some-flag is CREDBROKER_SOME_FLAG. The flag wins.\n")
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the release", Args: cobra.NoArgs, Example: "  " + root.Name() + " version",
-		Run: func(cmd *cobra.Command, _ []string) { _, _ = fmt.Fprintln(cmd.OutOrStdout(), root.Name(), root.Version) },
+		Run: func(cmd *cobra.Command, _ []string) {
+			_, _ = fmt.Fprintln(cmd.OutOrStdout(), root.Name(), root.Version)
+		},
 	})
 	parsed := false
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {

@@ -106,4 +106,6 @@ func (i *Issuer) Sign(claims jwt.MapClaims) string {
 }
 
 // Token returns a good token.
-func (i *Issuer) Token(subject string, life time.Duration) string { return i.Sign(i.Claims(subject, life)) }
+func (i *Issuer) Token(subject string, life time.Duration) string {
+	return i.Sign(i.Claims(subject, life))
+}

@@ -44,17 +44,24 @@ func validateCommand() *cobra.Command {
 		for _, p := range warnings {
 			note(cmd, "warning: %s", p)
 		}
-		switch {
-		case len(errs) > 0 || *strict && len(warnings) > 0:
+		if len(errs) > 0 || *strict && len(warnings) > 0 {
 			return cli.Usagef("invalid: %s, %s", count(len(errs), "error"), count(len(warnings), "warning"))
-		case len(set.Issuers)+len(set.Credentials)+len(set.Operators) == 0:
-			return cli.Usagef("%s holds no document; they go in .yaml, .yml or .json files", args[0])
+		}
+		if err := notEmpty(set, args[0]); err != nil {
+			return err
 		}
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "valid: %s, %s, %s, %s\n", count(len(set.Issuers), "Issuer"),
 			count(len(set.Credentials), "Credential"), count(len(set.Operators), "Operator"), count(len(warnings), "warning"))
 		return err
 	}
 	return cmd
+}
+
+func notEmpty(set *config.Set, dir string) error {
+	if len(set.Issuers)+len(set.Credentials)+len(set.Operators) == 0 {
+		return cli.Usagef("%s holds no document; they go in .yaml, .yml or .json files", dir)
+	}
+	return nil
 }
 
 func count(n int, noun string) string {
@@ -113,9 +120,12 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 
 func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainResponse, error) {
 	var report config.Report
-	_, policy := broker.Check(dir, prefix, &report)
+	set, policy := broker.Check(dir, prefix, &report)
 	if err := report.Err(); err != nil {
 		return nil, cli.Exit{Status: cli.Invalid, Err: err}
+	}
+	if err := notEmpty(set, dir); err != nil {
+		return nil, err
 	}
 	e, err := policy.Explain(nil, authz.Question{Issuer: q.GetIssuer(), Subject: q.GetSubject(), Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint()})
 	if err != nil {

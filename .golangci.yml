@@ -1,0 +1,85 @@
+version: "2"
+
+run:
+  build-tags: [e2e]
+  timeout: 15m
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - containedctx
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gocritic
+    - gocyclo
+    - gosec
+    - intrange
+    - nilerr
+    - nolintlint
+    - protogetter
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+  settings:
+    errcheck:
+      exclude-functions: [(io.Closer).Close, (net.Listener).Close, (*os.File).Close, os.RemoveAll]
+    gocyclo:
+      min-complexity: 22
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    staticcheck:
+      dot-import-whitelist: [github.com/credbroker/credbroker/internal/brokertest]
+    revive:
+      enable-default-rules: true
+      rules:
+        - name: dot-imports
+          arguments: [{allowedPackages: [github.com/credbroker/credbroker/internal/brokertest]}]
+    depguard:
+      # Imports run one way: cmd, server, broker, authz.
+      rules:
+        authz:
+          files: ["**/authz/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/credbroker/credbroker/broker, desc: authz comes last}
+            - {pkg: github.com/credbroker/credbroker/server, desc: authz comes last}
+            - {pkg: github.com/aws, desc: authz knows nothing of clouds}
+            - {pkg: google.golang.org/grpc, desc: authz knows nothing of gRPC}
+        broker:
+          files: ["**/broker/*.go", "**/broker/internal/**", "!$test"]
+          deny:
+            - {pkg: github.com/credbroker/credbroker/server, desc: the server imports the broker}
+            - {pkg: github.com/credbroker/credbroker/proto, desc: the broker knows nothing of gRPC}
+            - {pkg: google.golang.org/grpc, desc: the broker knows nothing of gRPC}
+        light:
+          files: ["**/client/*.go", "!$test"]
+          deny:
+            - {pkg: github.com/credbroker/credbroker/authz, desc: this runs beside controllers}
+            - {pkg: github.com/credbroker/credbroker/broker, desc: this runs beside controllers}
+            - {pkg: github.com/credbroker/credbroker/server, desc: this runs beside controllers}
+            - {pkg: github.com/credbroker/credbroker/internal/config, desc: this runs beside controllers}
+            - {pkg: github.com/aws/aws-sdk-go-v2/service, desc: this runs beside controllers}
+        tests-only:
+          files: ["!$test"]
+          deny:
+            - {pkg: github.com/credbroker/credbroker/internal/brokertest, desc: it is for tests}
+  exclusions:
+    generated: strict
+    presets: [std-error-handling]
+    rules:
+      # Tests make up keys, and run programs on paths of their own.
+      - {path: _test\.go, linters: [gosec], text: "G(101|107|204|304|602|70[0-9]):"}
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
+
+formatters:
+  enable: [gofumpt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/credbroker/credbroker]
