@@ -56,7 +56,7 @@ linters:
             - {pkg: github.com/credbroker/credbroker/proto, desc: the broker knows nothing of gRPC}
             - {pkg: google.golang.org/grpc, desc: the broker knows nothing of gRPC}
         light:
-          files: ["**/client/*.go", "!$test"]
+          files: ["**/client/*.go", "**/agent/*.go", "**/cmd/credbroker-agent/*.go", "**/internal/cli/*.go", "!$test"]
           deny:
             - {pkg: github.com/credbroker/credbroker/authz, desc: this runs beside controllers}
             - {pkg: github.com/credbroker/credbroker/broker, desc: this runs beside controllers}

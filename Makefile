@@ -23,7 +23,7 @@ demo: build
 # The race detector needs a C compiler on Linux.
 test:
 	@if [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] || [ -n "$$CI" ]; then \
-		set -x; go test -race ./...; \
+		set -x; go test -race -timeout 8m ./...; \
 	else \
 		echo "There is no C compiler, so the tests run WITHOUT the race detector." >&2; go test ./...; \
 	fi
@@ -48,7 +48,7 @@ peers:
 		echo "$(PEERS)" >"$(TOOLS)/peers/.installed"; \
 	fi
 
-bench:
+bench: build
 	go test -run '^$$' -bench . -benchtime 3s -count 3 ./bench/
 
 .tools/buf-$(BUF_VERSION)/buf:

@@ -46,8 +46,8 @@ func NewPolicy(set *config.Set, previous *Policy, dial outbound.DialFunc, report
 		jwtIssuers:  map[string][]*jwtIssuer{},
 		issuerNames: map[string]bool{},
 		logins:      otter.Must(&otter.Options[[sha256.Size]byte, login]{MaximumSize: maxLogins}),
-		paired:      make(map[pairing][]*config.Credential, 2*len(set.Credentials)),
-		selectable:  make(map[ref.Ref][]*config.Credential, 2*len(set.Credentials)),
+		paired:      make(map[pairing][]*config.Credential, 3*len(set.Credentials)),
+		selectable:  make(map[ref.Ref][]*config.Credential, 3*len(set.Credentials)),
 	}
 	for _, doc := range set.Issuers {
 		p.issuerNames[doc.Name] = true
@@ -71,10 +71,7 @@ func NewPolicy(set *config.Set, previous *Policy, dial outbound.DialFunc, report
 }
 
 func (p *Policy) addCredential(doc *config.Credential) {
-	refs := []ref.Ref{{Name: doc.Name}}
-	if doc.Source != (ref.Ref{}) {
-		refs = append(refs, doc.Source)
-	}
+	refs := doc.References()
 	for _, r := range refs {
 		p.selectable[r] = append(p.selectable[r], doc)
 	}

@@ -67,17 +67,22 @@ func (b *Broker) Refuse(call *Call, err error) error {
 func recorded[T any](b *Broker, call *Call, serve func(line *audit.Entry) (T, error)) (T, error) {
 	line := call.line()
 	result, err := serve(&line)
-	b.judge(&line, err)
-	if b.audit.Write(line) != nil {
-		err = auditDown
-		b.judge(&line, err)
-	}
-	b.metrics.decided(&line)
-	if err != nil {
+	if err := b.record(&line, err); err != nil {
 		var nothing T
 		return nothing, err
 	}
 	return result, nil
+}
+
+// record writes the line of an outcome. Only if it returns nil may anything be released.
+func (b *Broker) record(line *audit.Entry, outcome error) error {
+	b.judge(line, outcome)
+	if b.audit.Write(*line) != nil {
+		outcome = auditDown
+		b.judge(line, outcome)
+	}
+	b.metrics.decided(line)
+	return outcome
 }
 
 func (b *Broker) judge(line *audit.Entry, err error) {

@@ -21,13 +21,14 @@ type Release struct {
 }
 
 // Issue returns a session if the operator has paired the caller, the reference
-// and the endpoint. It is the only way by which a secret leaves this package.
+// and the endpoint.
 func (b *Broker) Issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string) (Release, error) {
 	return recorded(b, call, func(line *audit.Entry) (Release, error) {
 		return b.issue(ctx, call, r, rawEndpoint, line)
 	})
 }
 
+// issue is the only way by which a secret leaves this package. Its callers must record the line.
 func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, line *audit.Entry) (Release, error) {
 	for {
 		decision := call.state.policy.Decide(call.caller, r, rawEndpoint)

@@ -25,6 +25,7 @@ type state struct {
 	entries  map[string]*entry // by the Credential's name
 	warnings map[string][]config.Problem
 	loaded   time.Time
+	replaced chan struct{} // closed when a newer state is in force
 }
 
 // An entry is a Credential, ready to mint.
@@ -64,7 +65,10 @@ func (l *loader) load(previous *state, reread bool, report *config.Report) *stat
 	if previous == nil {
 		previous = &state{}
 	}
-	s := &state{set: set, entries: make(map[string]*entry, len(set.Credentials)), warnings: map[string][]config.Problem{}, loaded: time.Now()}
+	s := &state{
+		set: set, entries: make(map[string]*entry, len(set.Credentials)), warnings: map[string][]config.Problem{},
+		loaded: time.Now(), replaced: make(chan struct{}),
+	}
 	for _, doc := range set.Credentials {
 		e := previous.entries[doc.Name]
 		if e == nil || e.doc != doc {
@@ -130,7 +134,9 @@ func (b *Broker) reload(reread bool) (dirs []string) {
 }
 
 func (b *Broker) adopt(s *state, report *config.Report) {
-	b.state.Store(s)
+	if old := b.state.Swap(s); old != nil {
+		close(old.replaced)
+	}
 	b.refused.Store(nil)
 	b.logger.Info("configuration loaded",
 		"issuers", len(s.set.Issuers), "credentials", len(s.set.Credentials), "operators", len(s.set.Operators))

@@ -1,10 +1,11 @@
 // Package client is the Go client of credbroker.
 //
-// Make one [Client] with [New], and keep it. [Client.Issue] returns a
-// short-lived credential.
+// Make one [Client] with [New], and keep it. [Client.AWS] plugs it into the AWS
+// SDK. [Client.Issue] returns one short-lived credential, and [Client.Watch]
+// follows its renewals.
 //
-// A reference is "env:NAME", "secret:NAMESPACE/NAME" or a Credential's name.
-// Every failure of a call is an [*Error].
+// A reference is "env:NAME", "secret:NAMESPACE/NAME", an AWS role's ARN or a
+// Credential's name. Every failure of a call is an [*Error].
 package client
 
 import (

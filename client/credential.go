@@ -26,6 +26,19 @@ type Credential struct {
 	AWS *AWSSession
 }
 
+// SDKExpiry returns the expiry to tell an SDK now. It is at most 22 minutes away,
+// just clear of the 15 in which SDKs refresh, so they soon come back and find any
+// replacement. An AccessDenied would not bring them back.
+func (c *Credential) SDKExpiry() time.Time {
+	if soon := time.Now().Add(22 * time.Minute).UTC().Truncate(time.Second); soon.Before(c.ExpiresAt) {
+		return soon
+	}
+	return c.ExpiresAt
+}
+
+// Valid reports whether the credential has enough life left for a call to the cloud.
+func (c *Credential) Valid() bool { return c != nil && time.Until(c.ExpiresAt) > 10*time.Second }
+
 // An AWSSession is what STS granted.
 type AWSSession struct {
 	AccessKeyID                   string

@@ -72,7 +72,10 @@ func invalid(err error) *Error {
 }
 
 func newError(err error) *Error {
-	s := status.Convert(err)
+	s, ok := status.FromError(err)
+	if !ok {
+		s = status.FromContextError(err)
+	}
 	e := &Error{Code: s.Code(), Message: s.Message()}
 	for _, detail := range s.Details() {
 		switch detail := detail.(type) {

@@ -44,6 +44,7 @@ const (
 // methods says who may reach a handler. What they get there, the broker decides.
 var methods = map[string]access{
 	pb.CredentialService_Issue_FullMethodName:           loggedIn,
+	pb.CredentialService_Watch_FullMethodName:           loggedIn,
 	pb.CredentialService_ListCredentials_FullMethodName: loggedIn,
 	pb.AdminService_WhoAmI_FullMethodName:               loggedIn,
 	pb.AdminService_Explain_FullMethodName:              loggedIn,
@@ -62,12 +63,12 @@ type chain struct {
 	broker  *broker.Broker
 	logger  *slog.Logger
 	metrics *grpcprom.ServerMetrics
-	callers *limit.Table[[2]string]
+	callers *limit.Table[identity]
 }
 
 func newChain(b *broker.Broker, opts Options) *chain {
 	c := &chain{
-		broker: b, logger: opts.Logger, callers: limit.NewTable[[2]string](opts.CallerRate, callerBurst),
+		broker: b, logger: opts.Logger, callers: limit.NewTable[identity](opts.CallerRate, callerBurst),
 		metrics: grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram(
 			grpcprom.WithHistogramBuckets([]float64{.0005, .002, .01, .05, .25, 1, 5, 20}))),
 	}
@@ -163,12 +164,19 @@ func proofOf(ctx context.Context) (proof authz.Proof, err error) {
 	return proof, nil
 }
 
+// An identity is a caller, whichever of its tokens it uses.
+type identity struct{ issuer, subject string }
+
+func identityOf(call *broker.Call) identity {
+	return identity{call.Caller().Issuer(), call.Caller().Subject()}
+}
+
 func (c *chain) limit(ctx context.Context) (context.Context, error) {
 	call := callOf(ctx)
 	if call.Caller().Subject() == "" {
 		return ctx, nil
 	}
-	if wait, ok := c.callers.Take([2]string{call.Caller().Issuer(), call.Caller().Subject()}, 0); !ok {
+	if wait, ok := c.callers.Take(identityOf(call), 0); !ok {
 		return ctx, c.broker.Refuse(call, fault.New(fault.RateLimited,
 			"the caller is over its limit of requests a second (--caller-rate); reuse a credential until its renew_at").Retry(wait))
 	}

@@ -35,7 +35,7 @@ const (
 	// maxHeaderSize is well over a token's limit, so that a long token gets an
 	// answer that names that limit.
 	maxHeaderSize = 64 << 10
-	maxStreams    = 1000
+	maxStreams    = 10_000
 	// grace is how long calls may go on once their connection is closing. A mint fits in it.
 	grace = 25 * time.Second
 )
@@ -61,6 +61,7 @@ type Server struct {
 	metrics *prometheus.Registry
 	grpc    *grpc.Server
 	health  *health.Server
+	watches *watches
 }
 
 // New reads the certificate and prepares a Server.
@@ -88,8 +89,8 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		options = append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(
 			otelgrpc.WithTracerProvider(opts.Traces), otelgrpc.WithPropagators(propagation.TraceContext{}))))
 	}
-	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer()}
-	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b})
+	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer(), watches: newWatches(opts.CallerRate > 0)}
+	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b, watches: s.watches})
 	pb.RegisterAdminServiceServer(s.grpc, adminService{broker: b})
 	healthpb.RegisterHealthServer(s.grpc, s.health)
 	reflection.Register(s.grpc)
@@ -120,6 +121,7 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 			}
 		}
 		s.health.Shutdown()
+		s.watches.stop()
 		defer time.AfterFunc(grace, s.grpc.Stop).Stop()
 		s.grpc.GracefulStop()
 		return web.Close()

@@ -23,6 +23,7 @@ var statusCodes = map[fault.Reason]codes.Code{
 	fault.UpstreamUnavailable: codes.Unavailable,
 	fault.ClockSkew:           codes.FailedPrecondition,
 	fault.AuditUnavailable:    codes.Unavailable,
+	fault.ShuttingDown:        codes.Unavailable,
 	fault.Canceled:            codes.Canceled,
 }
 

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
@@ -51,7 +52,9 @@ func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (prot
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(fields), request); err != nil {
 		t.Fatal(err)
 	}
-	stream, err := c.Conn.NewStream(t.Context(), &grpc.StreamDesc{ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	stream, err := c.Conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
 	if err != nil {
 		return nil, err
 	}
@@ -107,6 +110,7 @@ func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) {
 	readers := []string{"operator", "reader", "acme operator", "globex operator"}
 	allowed := map[protoreflect.FullName][]string{
 		"credbroker.v1.CredentialService.Issue":           controllers,
+		"credbroker.v1.CredentialService.Watch":           controllers,
 		"credbroker.v1.CredentialService.ListCredentials": {loggedIn},
 		"credbroker.v1.AdminService.WhoAmI":               {loggedIn},
 		"credbroker.v1.AdminService.Explain":              readers,

@@ -2,6 +2,7 @@
 package awsname
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -38,6 +39,20 @@ func Partition(region string) string { return partitionOf(region).name }
 
 func partitionOf(region string) partition {
 	return partitions[slices.IndexFunc(partitions, func(p partition) bool { return strings.HasPrefix(region, p.regionPrefix) })]
+}
+
+// EC2 returns the URL that an SDK calls for a region. Whatever in region could
+// reshape the URL is percent-encoded, and so makes the endpoint invalid.
+func EC2(region string) string {
+	var label strings.Builder
+	for _, c := range []byte(region[:min(len(region), 200)]) {
+		if 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '-' {
+			label.WriteByte(c)
+		} else {
+			_, _ = fmt.Fprintf(&label, "%%%02X", c)
+		}
+	}
+	return "https://ec2." + label.String() + "." + partitionOf(region).domains[0]
 }
 
 // A Host is what the name of an AWS endpoint says.

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
+	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/pemfile"
 	"github.com/credbroker/credbroker/internal/ref"
@@ -49,6 +50,16 @@ func (r *Rig) Connect(addr string, config *tls.Config, options ...grpc.DialOptio
 	r.Must(err)
 	r.TB.Cleanup(func() { _ = conn.Close() })
 	return &Caller{pb.NewCredentialServiceClient(conn), pb.NewAdminServiceClient(conn), conn, r.TB}
+}
+
+// Client returns the Go client of a subject whose token is in the file "token".
+func (r *Rig) Client(addr, subject string, options ...grpc.DialOption) *client.Client {
+	r.TB.Helper()
+	token := r.Write("token", r.Issuer.Token(subject, time.Hour))
+	c, err := client.New(client.Config{Addr: addr, CAFile: r.Path("ca.crt"), TokenFile: token}, append([]grpc.DialOption{r.Dialer()}, options...)...)
+	r.Must(err)
+	r.TB.Cleanup(func() { _ = c.Close() })
+	return c
 }
 
 // Dialer makes a gRPC client use the Network.

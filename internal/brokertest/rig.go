@@ -30,6 +30,9 @@ import (
 // Addr is where Start puts the broker, on the Network.
 const Addr = "broker.test:8443"
 
+// Target is Addr for a gRPC client, which must not look it up.
+const Target = "passthrough:///" + Addr
+
 // A Rig is all that surrounds a broker. Change its options before Start.
 type Rig struct {
 	TB         testing.TB

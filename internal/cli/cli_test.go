@@ -12,14 +12,16 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/cli/agent"
 	"github.com/credbroker/credbroker/internal/cli/credbroker"
 	"github.com/credbroker/credbroker/internal/cli/credctl"
 )
 
 func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){
-		"credbroker": func() { os.Exit(cli.Run(credbroker.Command())) },
-		"credctl":    func() { os.Exit(cli.Run(credctl.Command())) },
+		"credbroker":       func() { os.Exit(cli.Run(credbroker.Command())) },
+		"credbroker-agent": func() { os.Exit(cli.Run(agent.Command())) },
+		"credctl":          func() { os.Exit(cli.Run(credctl.Command())) },
 	})
 }
 

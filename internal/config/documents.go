@@ -86,6 +86,18 @@ func (c *Credential) Provider() string {
 	return ""
 }
 
+// References returns every way in which a caller can select the Credential.
+func (c *Credential) References() []ref.Ref {
+	refs := []ref.Ref{{Name: c.Name}}
+	if c.Source != (ref.Ref{}) {
+		refs = append(refs, c.Source)
+	}
+	if c.Spec.AWS != nil {
+		refs = append(refs, ref.Ref{Kind: ref.Role, Name: c.Spec.AWS.RoleARN})
+	}
+	return refs
+}
+
 // SourceName returns the source as callers and operators see it.
 func (c *Credential) SourceName() string {
 	if c.Spec.From.Ambient != nil {

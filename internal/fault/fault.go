@@ -29,6 +29,7 @@ const (
 	UpstreamUnavailable Reason = "UPSTREAM_UNAVAILABLE"
 	ClockSkew           Reason = "CLOCK_SKEW"
 	AuditUnavailable    Reason = "AUDIT_UNAVAILABLE"
+	ShuttingDown        Reason = "SHUTTING_DOWN"
 	Canceled            Reason = "CANCELED"
 	Internal            Reason = "INTERNAL"
 )

@@ -4,6 +4,8 @@ package ref
 import (
 	"errors"
 	"strings"
+
+	"github.com/credbroker/credbroker/internal/awsname"
 )
 
 // Kind is what a reference selects by. It is the prefix of the written form.
@@ -14,6 +16,7 @@ const (
 	Name   Kind = ""
 	Env    Kind = "env:"
 	Secret Kind = "secret:"
+	Role   Kind = "arn:"
 )
 
 // A Ref is a reference. It may be malformed: see Check.
@@ -26,7 +29,7 @@ type Ref struct {
 // NameRule says what IsName accepts.
 const NameRule = "up to 253 lower-case letters, digits, - and ., with a letter or digit at each end"
 
-// Parse reads "env:NAME", "secret:NAMESPACE/NAME" or a Credential's name.
+// Parse reads "env:NAME", "secret:NAMESPACE/NAME", an AWS role's ARN or a Credential's name.
 func Parse(s string) (Ref, error) {
 	s = strings.TrimSpace(s)
 	r := Ref{Name: s}
@@ -35,6 +38,8 @@ func Parse(s string) (Ref, error) {
 	} else if path, ok := strings.CutPrefix(s, string(Secret)); ok {
 		r.Kind = Secret
 		r.Namespace, r.Name, _ = strings.Cut(path, "/")
+	} else if strings.HasPrefix(s, string(Role)) {
+		r.Kind = Role
 	}
 	return r, r.Check()
 }
@@ -46,6 +51,8 @@ func (r Ref) Check() error {
 		return errors.New("an env-ref is a variable name such as MACHINE_ACME: up to 253 letters, digits and _")
 	case r.Kind == Secret && (!IsName(r.Namespace) || !IsName(r.Name)):
 		return errors.New("a secret-ref needs a namespace and a name, each of " + NameRule)
+	case r.Kind == Role && !awsname.IsRole(r.Name):
+		return errors.New("a role is an ARN such as arn:aws:iam::111122223333:role/machines")
 	case r.Kind == Name && !IsName(r.Name):
 		return errors.New("a reference is env:NAME, secret:NAMESPACE/NAME, or a Credential's name (" + NameRule + ")")
 	}
@@ -53,10 +60,14 @@ func (r Ref) Check() error {
 }
 
 func (r Ref) String() string {
-	if r.Kind == Secret {
+	switch r.Kind {
+	case Secret:
 		return string(Secret) + r.Namespace + "/" + r.Name
+	case Env:
+		return string(Env) + r.Name
+	default:
+		return r.Name
 	}
-	return string(r.Kind) + r.Name
 }
 
 // IsName reports whether s can name a Kubernetes object. Such a name is safe

@@ -13,6 +13,8 @@ func Ref(m *pb.Ref) ref.Ref {
 		return ref.Ref{Kind: ref.Env, Name: m.GetEnvRef().GetName()}
 	case *pb.Ref_SecretRef:
 		return ref.Ref{Kind: ref.Secret, Namespace: m.GetSecretRef().GetNamespace(), Name: m.GetSecretRef().GetName()}
+	case *pb.Ref_AwsRoleArn:
+		return ref.Ref{Kind: ref.Role, Name: m.GetAwsRoleArn()}
 	default:
 		return ref.Ref{Name: m.GetName()}
 	}
@@ -25,6 +27,8 @@ func Message(r ref.Ref) *pb.Ref {
 		return &pb.Ref{Ref: &pb.Ref_EnvRef{EnvRef: &pb.EnvRef{Name: r.Name}}}
 	case ref.Secret:
 		return &pb.Ref{Ref: &pb.Ref_SecretRef{SecretRef: &pb.SecretRef{Namespace: r.Namespace, Name: r.Name}}}
+	case ref.Role:
+		return &pb.Ref{Ref: &pb.Ref_AwsRoleArn{AwsRoleArn: r.Name}}
 	default:
 		return &pb.Ref{Ref: &pb.Ref_Name{Name: r.Name}}
 	}

@@ -24,7 +24,7 @@ func Command() *cobra.Command {
 		Short: "Get credentials from a credbroker, and see what it allows",
 		Long: `Get credentials from a credbroker, and see what it allows.
 
-A REF is env:NAME, secret:NAMESPACE/NAME, or a Credential's name.
+A REF is env:NAME, secret:NAMESPACE/NAME, an AWS role's ARN, or a Credential's name.
 
 Exit status: 0 done or allowed, 1 failed, 2 bad usage or invalid input, 3 denied.`,
 		Example: `  export CREDBROKER_ADDR=broker.example:8443 CREDBROKER_CA_FILE=ca.crt CREDBROKER_TOKEN_FILE=token

@@ -31,6 +31,7 @@ type Ref struct {
 	//	*Ref_EnvRef
 	//	*Ref_SecretRef
 	//	*Ref_Name
+	//	*Ref_AwsRoleArn
 	Ref           isRef_Ref `protobuf_oneof:"ref"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -100,6 +101,15 @@ func (x *Ref) GetName() string {
 	return ""
 }
 
+func (x *Ref) GetAwsRoleArn() string {
+	if x != nil {
+		if x, ok := x.Ref.(*Ref_AwsRoleArn); ok {
+			return x.AwsRoleArn
+		}
+	}
+	return ""
+}
+
 type isRef_Ref interface {
 	isRef_Ref()
 }
@@ -119,11 +129,18 @@ type Ref_Name struct {
 	Name string `protobuf:"bytes,3,opt,name=name,proto3,oneof"`
 }
 
+type Ref_AwsRoleArn struct {
+	// The Credential whose spec.aws.roleARN is this.
+	AwsRoleArn string `protobuf:"bytes,4,opt,name=aws_role_arn,json=awsRoleArn,proto3,oneof"`
+}
+
 func (*Ref_EnvRef) isRef_Ref() {}
 
 func (*Ref_SecretRef) isRef_Ref() {}
 
 func (*Ref_Name) isRef_Ref() {}
+
+func (*Ref_AwsRoleArn) isRef_Ref() {}
 
 // EnvRef names a group of the broker's environment variables.
 type EnvRef struct {
@@ -330,6 +347,112 @@ func (x *IssueResponse) GetRequestId() string {
 	return ""
 }
 
+type WatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// The URL that the caller will send the credential to. At most 2,048 bytes.
+	Endpoint      string `protobuf:"bytes,2,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchRequest) Reset() {
+	*x = WatchRequest{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchRequest) ProtoMessage() {}
+
+func (x *WatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
+func (*WatchRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *WatchRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *WatchRequest) GetEndpoint() string {
+	if x != nil {
+		return x.Endpoint
+	}
+	return ""
+}
+
+type WatchResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Credential *Credential            `protobuf:"bytes,1,opt,name=credential,proto3" json:"credential,omitempty"`
+	// Finds the stream's decisions in the audit log.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchResponse) Reset() {
+	*x = WatchResponse{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchResponse) ProtoMessage() {}
+
+func (x *WatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
+func (*WatchResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *WatchResponse) GetCredential() *Credential {
+	if x != nil {
+		return x.Credential
+	}
+	return nil
+}
+
+func (x *WatchResponse) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 // Credential is a short-lived credential. It holds secrets: do not log it.
 type Credential struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -352,7 +475,7 @@ type Credential struct {
 
 func (x *Credential) Reset() {
 	*x = Credential{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[5]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -364,7 +487,7 @@ func (x *Credential) String() string {
 func (*Credential) ProtoMessage() {}
 
 func (x *Credential) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[5]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -377,7 +500,7 @@ func (x *Credential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Credential.ProtoReflect.Descriptor instead.
 func (*Credential) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{5}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Credential) GetName() string {
@@ -459,7 +582,7 @@ type AwsCredential struct {
 
 func (x *AwsCredential) Reset() {
 	*x = AwsCredential{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[6]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -471,7 +594,7 @@ func (x *AwsCredential) String() string {
 func (*AwsCredential) ProtoMessage() {}
 
 func (x *AwsCredential) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[6]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -484,7 +607,7 @@ func (x *AwsCredential) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwsCredential.ProtoReflect.Descriptor instead.
 func (*AwsCredential) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{6}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *AwsCredential) GetAccessKeyId() string {
@@ -541,7 +664,7 @@ type ListCredentialsRequest struct {
 
 func (x *ListCredentialsRequest) Reset() {
 	*x = ListCredentialsRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[7]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -553,7 +676,7 @@ func (x *ListCredentialsRequest) String() string {
 func (*ListCredentialsRequest) ProtoMessage() {}
 
 func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[7]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -566,7 +689,7 @@ func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsRequest.ProtoReflect.Descriptor instead.
 func (*ListCredentialsRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{7}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListCredentialsRequest) GetPageSize() int32 {
@@ -594,7 +717,7 @@ type ListCredentialsResponse struct {
 
 func (x *ListCredentialsResponse) Reset() {
 	*x = ListCredentialsResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[8]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -606,7 +729,7 @@ func (x *ListCredentialsResponse) String() string {
 func (*ListCredentialsResponse) ProtoMessage() {}
 
 func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[8]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -619,7 +742,7 @@ func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsResponse.ProtoReflect.Descriptor instead.
 func (*ListCredentialsResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{8}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListCredentialsResponse) GetCredentials() []*CredentialInfo {
@@ -655,7 +778,7 @@ type CredentialInfo struct {
 
 func (x *CredentialInfo) Reset() {
 	*x = CredentialInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +790,7 @@ func (x *CredentialInfo) String() string {
 func (*CredentialInfo) ProtoMessage() {}
 
 func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +803,7 @@ func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialInfo.ProtoReflect.Descriptor instead.
 func (*CredentialInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{9}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *CredentialInfo) GetName() string {
@@ -729,12 +852,14 @@ var File_credbroker_v1_credential_proto protoreflect.FileDescriptor
 
 const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\n" +
-	"\x1ecredbroker/v1/credential.proto\x12\rcredbroker.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x8f\x01\n" +
+	"\x1ecredbroker/v1/credential.proto\x12\rcredbroker.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x01\n" +
 	"\x03Ref\x120\n" +
 	"\aenv_ref\x18\x01 \x01(\v2\x15.credbroker.v1.EnvRefH\x00R\x06envRef\x129\n" +
 	"\n" +
 	"secret_ref\x18\x02 \x01(\v2\x18.credbroker.v1.SecretRefH\x00R\tsecretRef\x12\x14\n" +
-	"\x04name\x18\x03 \x01(\tH\x00R\x04nameB\x05\n" +
+	"\x04name\x18\x03 \x01(\tH\x00R\x04name\x12\"\n" +
+	"\faws_role_arn\x18\x04 \x01(\tH\x00R\n" +
+	"awsRoleArnB\x05\n" +
 	"\x03ref\"\x1c\n" +
 	"\x06EnvRef\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\"=\n" +
@@ -745,6 +870,15 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x1a\n" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\"i\n" +
 	"\rIssueResponse\x129\n" +
+	"\n" +
+	"credential\x18\x01 \x01(\v2\x19.credbroker.v1.CredentialR\n" +
+	"credential\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"P\n" +
+	"\fWatchRequest\x12$\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x1a\n" +
+	"\bendpoint\x18\x02 \x01(\tR\bendpoint\"i\n" +
+	"\rWatchResponse\x129\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\v2\x19.credbroker.v1.CredentialR\n" +
 	"credential\x12\x1d\n" +
@@ -781,9 +915,10 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x06source\x18\x04 \x01(\tR\x06source\x12\x1c\n" +
 	"\tendpoints\x18\x05 \x03(\tR\tendpoints\x12 \n" +
 	"\faws_role_arn\x18\x06 \x01(\tR\n" +
-	"awsRoleArn2\xb9\x01\n" +
+	"awsRoleArn2\xff\x01\n" +
 	"\x11CredentialService\x12B\n" +
-	"\x05Issue\x12\x1b.credbroker.v1.IssueRequest\x1a\x1c.credbroker.v1.IssueResponse\x12`\n" +
+	"\x05Issue\x12\x1b.credbroker.v1.IssueRequest\x1a\x1c.credbroker.v1.IssueResponse\x12D\n" +
+	"\x05Watch\x12\x1b.credbroker.v1.WatchRequest\x1a\x1c.credbroker.v1.WatchResponse0\x01\x12`\n" +
 	"\x0fListCredentials\x12%.credbroker.v1.ListCredentialsRequest\x1a&.credbroker.v1.ListCredentialsResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
 
 var (
@@ -798,38 +933,44 @@ func file_credbroker_v1_credential_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_credential_proto_rawDescData
 }
 
-var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
 var file_credbroker_v1_credential_proto_goTypes = []any{
 	(*Ref)(nil),                     // 0: credbroker.v1.Ref
 	(*EnvRef)(nil),                  // 1: credbroker.v1.EnvRef
 	(*SecretRef)(nil),               // 2: credbroker.v1.SecretRef
 	(*IssueRequest)(nil),            // 3: credbroker.v1.IssueRequest
 	(*IssueResponse)(nil),           // 4: credbroker.v1.IssueResponse
-	(*Credential)(nil),              // 5: credbroker.v1.Credential
-	(*AwsCredential)(nil),           // 6: credbroker.v1.AwsCredential
-	(*ListCredentialsRequest)(nil),  // 7: credbroker.v1.ListCredentialsRequest
-	(*ListCredentialsResponse)(nil), // 8: credbroker.v1.ListCredentialsResponse
-	(*CredentialInfo)(nil),          // 9: credbroker.v1.CredentialInfo
-	(*timestamppb.Timestamp)(nil),   // 10: google.protobuf.Timestamp
+	(*WatchRequest)(nil),            // 5: credbroker.v1.WatchRequest
+	(*WatchResponse)(nil),           // 6: credbroker.v1.WatchResponse
+	(*Credential)(nil),              // 7: credbroker.v1.Credential
+	(*AwsCredential)(nil),           // 8: credbroker.v1.AwsCredential
+	(*ListCredentialsRequest)(nil),  // 9: credbroker.v1.ListCredentialsRequest
+	(*ListCredentialsResponse)(nil), // 10: credbroker.v1.ListCredentialsResponse
+	(*CredentialInfo)(nil),          // 11: credbroker.v1.CredentialInfo
+	(*timestamppb.Timestamp)(nil),   // 12: google.protobuf.Timestamp
 }
 var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	1,  // 0: credbroker.v1.Ref.env_ref:type_name -> credbroker.v1.EnvRef
 	2,  // 1: credbroker.v1.Ref.secret_ref:type_name -> credbroker.v1.SecretRef
 	0,  // 2: credbroker.v1.IssueRequest.ref:type_name -> credbroker.v1.Ref
-	5,  // 3: credbroker.v1.IssueResponse.credential:type_name -> credbroker.v1.Credential
-	10, // 4: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
-	10, // 5: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
-	6,  // 6: credbroker.v1.Credential.aws:type_name -> credbroker.v1.AwsCredential
-	9,  // 7: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
-	3,  // 8: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
-	7,  // 9: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
-	4,  // 10: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
-	8,  // 11: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
-	10, // [10:12] is the sub-list for method output_type
-	8,  // [8:10] is the sub-list for method input_type
-	8,  // [8:8] is the sub-list for extension type_name
-	8,  // [8:8] is the sub-list for extension extendee
-	0,  // [0:8] is the sub-list for field type_name
+	7,  // 3: credbroker.v1.IssueResponse.credential:type_name -> credbroker.v1.Credential
+	0,  // 4: credbroker.v1.WatchRequest.ref:type_name -> credbroker.v1.Ref
+	7,  // 5: credbroker.v1.WatchResponse.credential:type_name -> credbroker.v1.Credential
+	12, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
+	12, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
+	8,  // 8: credbroker.v1.Credential.aws:type_name -> credbroker.v1.AwsCredential
+	11, // 9: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
+	3,  // 10: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
+	5,  // 11: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
+	9,  // 12: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
+	4,  // 13: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
+	6,  // 14: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
+	10, // 15: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
+	13, // [13:16] is the sub-list for method output_type
+	10, // [10:13] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_credential_proto_init() }
@@ -841,8 +982,9 @@ func file_credbroker_v1_credential_proto_init() {
 		(*Ref_EnvRef)(nil),
 		(*Ref_SecretRef)(nil),
 		(*Ref_Name)(nil),
+		(*Ref_AwsRoleArn)(nil),
 	}
-	file_credbroker_v1_credential_proto_msgTypes[5].OneofWrappers = []any{
+	file_credbroker_v1_credential_proto_msgTypes[7].OneofWrappers = []any{
 		(*Credential_Aws)(nil),
 	}
 	type x struct{}
@@ -851,7 +993,7 @@ func file_credbroker_v1_credential_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_credential_proto_rawDesc), len(file_credbroker_v1_credential_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   12,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

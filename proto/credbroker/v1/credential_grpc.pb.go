@@ -20,6 +20,7 @@ const _ = grpc.SupportPackageIsVersion9
 
 const (
 	CredentialService_Issue_FullMethodName           = "/credbroker.v1.CredentialService/Issue"
+	CredentialService_Watch_FullMethodName           = "/credbroker.v1.CredentialService/Watch"
 	CredentialService_ListCredentials_FullMethodName = "/credbroker.v1.CredentialService/ListCredentials"
 )
 
@@ -37,6 +38,11 @@ type CredentialServiceClient interface {
 	// Issue returns a short-lived credential if the operator has paired the
 	// caller, the reference and the endpoint.
 	Issue(ctx context.Context, in *IssueRequest, opts ...grpc.CallOption) (*IssueResponse, error)
+	// Watch sends what Issue would, and then each renewal. The caller is
+	// authorized again for each, and whenever the documents change. The stream
+	// ends with an error when the caller's token expires, its right is removed,
+	// no valid credential can be had, or the replica stops.
+	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.
 	ListCredentials(ctx context.Context, in *ListCredentialsRequest, opts ...grpc.CallOption) (*ListCredentialsResponse, error)
@@ -59,6 +65,25 @@ func (c *credentialServiceClient) Issue(ctx context.Context, in *IssueRequest, o
 	}
 	return out, nil
 }
+
+func (c *credentialServiceClient) Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &CredentialService_ServiceDesc.Streams[0], CredentialService_Watch_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchRequest, WatchResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CredentialService_WatchClient = grpc.ServerStreamingClient[WatchResponse]
 
 func (c *credentialServiceClient) ListCredentials(ctx context.Context, in *ListCredentialsRequest, opts ...grpc.CallOption) (*ListCredentialsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -84,6 +109,11 @@ type CredentialServiceServer interface {
 	// Issue returns a short-lived credential if the operator has paired the
 	// caller, the reference and the endpoint.
 	Issue(context.Context, *IssueRequest) (*IssueResponse, error)
+	// Watch sends what Issue would, and then each renewal. The caller is
+	// authorized again for each, and whenever the documents change. The stream
+	// ends with an error when the caller's token expires, its right is removed,
+	// no valid credential can be had, or the replica stops.
+	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.
 	ListCredentials(context.Context, *ListCredentialsRequest) (*ListCredentialsResponse, error)
@@ -99,6 +129,9 @@ type UnimplementedCredentialServiceServer struct{}
 
 func (UnimplementedCredentialServiceServer) Issue(context.Context, *IssueRequest) (*IssueResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Issue not implemented")
+}
+func (UnimplementedCredentialServiceServer) Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error {
+	return status.Error(codes.Unimplemented, "method Watch not implemented")
 }
 func (UnimplementedCredentialServiceServer) ListCredentials(context.Context, *ListCredentialsRequest) (*ListCredentialsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCredentials not implemented")
@@ -142,6 +175,17 @@ func _CredentialService_Issue_Handler(srv interface{}, ctx context.Context, dec 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CredentialService_Watch_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(CredentialServiceServer).Watch(m, &grpc.GenericServerStream[WatchRequest, WatchResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CredentialService_WatchServer = grpc.ServerStreamingServer[WatchResponse]
+
 func _CredentialService_ListCredentials_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListCredentialsRequest)
 	if err := dec(in); err != nil {
@@ -176,6 +220,12 @@ var CredentialService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _CredentialService_ListCredentials_Handler,
 		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "Watch",
+			Handler:       _CredentialService_Watch_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "credbroker/v1/credential.proto",
 }

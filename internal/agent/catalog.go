@@ -1,0 +1,146 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/awsname"
+	"github.com/credbroker/credbroker/internal/fault"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+const (
+	// A request that finds nothing fetches the catalog too, so the period can be long.
+	catalogEvery = 5 * time.Minute
+	firstRetry   = 500 * time.Millisecond
+	lastRetry    = 8 * time.Second
+	listTimeout  = 10 * time.Second
+	// maxAhead bounds what is fetched before anyone has asked for it.
+	maxAhead = 64
+)
+
+// A catalog is what the broker says this caller may use. It only chooses what to
+// ask for: every credential comes from a decision of the broker's.
+type catalog struct {
+	// asked is when the fetch began.
+	asked time.Time
+	// served is in the order of the References, and others are those left out.
+	served, others []*pb.CredentialInfo
+}
+
+// A target is what one stream from the broker is for.
+type target struct{ name, endpoint string }
+
+func (a *Agent) followCatalog() {
+	said, retry := "", firstRetry
+	for {
+		problem, pause := "", catalogEvery
+		if c, err := a.fetchCatalog(a.ctx, time.Now()); err != nil {
+			problem = err.Error()
+		} else if len(a.ahead(c)) == 0 {
+			problem = "nothing fits --credential and --preset; 'credctl list' shows what this caller may use"
+		}
+		if a.ctx.Err() != nil {
+			return
+		}
+		if problem != "" || a.readiness() != nil {
+			pause, retry = retry, min(2*retry, lastRetry)
+		}
+		if problem, _, _ = strings.Cut(problem, " (request id"); problem != "" && problem != said {
+			a.Logger.Warn("no list of credentials to serve; trying again", "error", problem)
+		}
+		said = problem
+		select {
+		case <-a.ctx.Done():
+			return
+		case <-time.After(pause/2 + rand.N(pause)): //nolint:gosec // Jitter.
+		}
+	}
+}
+
+// fetchCatalog returns a catalog that is no older than since, and starts its feeds.
+func (a *Agent) fetchCatalog(ctx context.Context, since time.Time) (*catalog, error) {
+	ctx, cancel := context.WithTimeout(ctx, listTimeout)
+	defer cancel()
+	select {
+	case a.listing <- struct{}{}:
+		defer func() { <-a.listing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	if c := a.catalog.Load(); c != nil && c.asked.After(since) {
+		return c, nil
+	}
+	c := &catalog{asked: time.Now()}
+	infos, err := a.broker.List(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rank := func(info *pb.CredentialInfo) int {
+		return slices.IndexFunc(a.References, func(r string) bool {
+			return r == info.GetName() || r == info.GetSource() || r == info.GetAwsRoleArn()
+		})
+	}
+	for _, info := range infos {
+		if info.GetProvider() == "aws" && len(info.GetEndpoints()) > 0 && (len(a.References) == 0 || rank(info) >= 0) {
+			c.served = append(c.served, info)
+		} else {
+			c.others = append(c.others, info)
+		}
+	}
+	slices.SortStableFunc(c.served, func(x, y *pb.CredentialInfo) int { return rank(x) - rank(y) })
+	a.catalog.Store(c)
+	for _, t := range a.ahead(c) {
+		a.feed(t)
+	}
+	return c, nil
+}
+
+// ahead returns what the preset's controller could ask for.
+func (a *Agent) ahead(c *catalog) (targets []target) {
+	for _, info := range c.served {
+		for i, url := range info.GetEndpoints() {
+			region := awsname.ParseHost(strings.TrimPrefix(url, "https://")).Region
+			if a.Preset.namesRegion && url == awsname.EC2(region) || !a.Preset.namesRegion && i == 0 {
+				targets = append(targets, target{info.GetName(), url})
+			}
+		}
+	}
+	return targets[:min(len(targets), maxAhead)]
+}
+
+// A wish is what a controller asks for. An empty field stands for the default.
+// All of it may be a tenant's input.
+type wish struct{ name, role, endpoint string }
+
+func (w wish) selects(info *pb.CredentialInfo) bool {
+	return (w.name == "" || w.name == info.GetName()) && (w.role == "" || w.role == info.GetAwsRoleArn())
+}
+
+var errNoMatch = errors.New("no Credential matches")
+
+// resolve returns the one target that the catalog has for a wish.
+func (a *Agent) resolve(c *catalog, w wish) (target, error) {
+	var found []target
+	for _, info := range c.served {
+		switch {
+		case !w.selects(info):
+		case w.endpoint == "":
+			found = append(found, target{info.GetName(), info.GetEndpoints()[0]})
+		case slices.Contains(info.GetEndpoints(), w.endpoint):
+			found = append(found, target{info.GetName(), w.endpoint})
+		}
+	}
+	switch {
+	case len(found) == 0:
+		return target{}, errNoMatch
+	case len(found) > 1 && len(a.References) == 0:
+		return target{}, refusal{invalid, string(fault.AmbiguousReference),
+			"the Credentials " + found[0].name + " and " + found[1].name + " both fit; start the agent with --credential NAME", ""}
+	}
+	return found[0], nil
+}

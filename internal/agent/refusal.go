@@ -1,0 +1,71 @@
+package agent
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/credbroker/credbroker/client"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/printable"
+)
+
+// A class is how an SDK is to take a refusal. No code here is one that makes
+// machine-controller give a Machine up, as AuthFailure does.
+type class struct {
+	status int
+	code   string
+}
+
+var (
+	invalid    = class{http.StatusBadRequest, "ValidationError"}
+	forbidden  = class{http.StatusForbidden, "AccessDenied"}
+	unknownKey = class{http.StatusForbidden, "InvalidClientTokenId"}
+	passing    = class{http.StatusServiceUnavailable, "ServiceUnavailable"}
+)
+
+// A refusal ends up in a Machine's events, which the tenant reads.
+type refusal struct {
+	class
+	reason, message, requestID string
+}
+
+func (r refusal) Error() string { return r.message }
+
+func malformed(format string, args ...any) refusal {
+	return refusal{invalid, string(fault.InvalidRequest), fmt.Sprintf(format, args...), ""}
+}
+
+var wrongPlaceholder = refusal{forbidden, "WRONG_PLACEHOLDER", "the placeholder is missing or wrong; give the controller and the agent the same one", ""}
+
+func classify(err error) refusal {
+	if r, ok := errors.AsType[refusal](err); ok {
+		return r
+	}
+	failure, ok := errors.AsType[*client.Error](err)
+	if !ok || failure.Reason == "" { // gRPC's text would show the tenant the platform's addresses.
+		return refusal{passing, "BROKER_UNAVAILABLE", "the agent has no valid credential, and the broker has not answered; try again", ""}
+	}
+	r := refusal{passing, failure.Reason, failure.Message, failure.RequestID}
+	switch fault.Reason(failure.Reason) {
+	case fault.NotAllowed, fault.EndpointNotPaired:
+		r.class = forbidden
+	case fault.InvalidRequest:
+		r.class, r.message = invalid, "the region or the role is malformed: "+r.message
+	case fault.AmbiguousReference:
+		r.class = invalid
+	default: // Nothing about the Machine is at fault, and the platform can mend it.
+	}
+	return r
+}
+
+func (a *Agent) refuse(w http.ResponseWriter, err error) {
+	r := classify(err)
+	r.requestID = cmp.Or(r.requestID, "agent-"+rand.Text())
+	a.answers.WithLabelValues(r.reason).Inc()
+	a.Logger.Warn("a request was refused", "reason", r.reason, "request_id", r.requestID, "error", err.Error())
+	r.message = printable.Clip(fmt.Sprintf("credbroker: %s: %s", r.reason, r.message), 600) + " (request id " + r.requestID + ")"
+	a.Preset.writeError(w, r)
+}

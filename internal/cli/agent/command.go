@@ -1,0 +1,155 @@
+// Package agent is the command line of the sidecar.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credbroker/credbroker/client"
+	"github.com/credbroker/credbroker/internal/agent"
+	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/monitor"
+	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/version"
+)
+
+const sidecarAddr = "127.0.0.1:9911"
+
+type settings struct {
+	agent.Options
+	broker                *client.Config
+	listen, metricsListen string
+	placeholderFile, user string
+}
+
+// Command returns the program.
+func Command() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "credbroker-agent [flags] [-- COMMAND...]",
+		Short: "Serve a broker's credentials to an unmodified controller",
+		Long: `Serve a broker's credentials to an unmodified controller, on loopback. The
+controller holds only a placeholder, which is worthless anywhere else.
+
+With a COMMAND, the agent makes the placeholder, runs the command with the right
+variables, and returns its status. As a sidecar, it takes the placeholder from
+--placeholder-file or the variable CREDBROKER_PLACEHOLDER.`,
+		Example: `  credbroker-agent --credential acme-aws -- aws ec2 describe-instances
+  credbroker-agent --preset machine-controller --user controller -- machine-controller
+  credbroker-agent --placeholder-file /run/credbroker/placeholder --metrics-listen :9912`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 && cmd.ArgsLenAtDash() != 0 {
+				return errors.New("put -- before the command to run")
+			}
+			return nil
+		},
+	}
+	f := cmd.Flags()
+	s := settings{broker: cli.ClientFlags(f)}
+	var names []string
+	for _, p := range agent.Presets() {
+		names = append(names, p.Name)
+	}
+	preset := cli.Choice(cmd, "preset", "", "the protocol that the controller speaks", names...)
+	f.StringSliceVar(&s.References, "credential", nil, "serve only this `REF`; may be repeated, and the first is the default (default: all of this caller's)")
+	f.StringVar(&s.listen, "listen", "", "the loopback `ADDR` to answer on (default: "+sidecarAddr+", or any free port with a COMMAND)")
+	f.StringVar(&s.metricsListen, "metrics-listen", "", "another `ADDR` for /metrics, /healthz and /readyz, which need not be loopback")
+	f.StringVar(&s.placeholderFile, "placeholder-file", "", "the `FILE` that holds the placeholder; the agent makes it if it is missing")
+	f.StringVar(&s.user, "user", "", "run the COMMAND as this `USER` or UID[:GID], so that it cannot read the agent's token")
+	logger := cli.Logger(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s.Preset, s.Logger = agent.Presets()[slices.Index(names, *preset)], logger(cmd.ErrOrStderr())
+		if err := s.check(len(args) > 0); err != nil {
+			return cli.Exit{Status: cli.Invalid, Err: err}
+		}
+		return s.run(cmd.Context(), args)
+	}
+	return cmd
+}
+
+func (s *settings) check(hasCommand bool) (err error) {
+	for i, text := range s.References {
+		r, err := ref.Parse(text)
+		if err != nil {
+			return fmt.Errorf("--credential: %w", err)
+		}
+		s.References[i] = r.String()
+	}
+	if hasCommand {
+		s.listen = cmp.Or(s.listen, "127.0.0.1:0")
+	} else if s.user != "" {
+		return errors.New("--user needs a command to run, after --")
+	}
+	host, port, _ := net.SplitHostPort(cmp.Or(s.listen, sidecarAddr))
+	if !endpoint.IsLoopback(host) {
+		return fmt.Errorf("--listen must be a loopback address such as %s: the agent's answers are not encrypted", sidecarAddr)
+	} else if host == "localhost" { // Whatever the resolver would say.
+		host = "127.0.0.1"
+	}
+	s.listen = net.JoinHostPort(host, port)
+	s.Placeholder, err = placeholder(s.placeholderFile, hasCommand)
+	return err
+}
+
+func (s *settings) run(ctx context.Context, command []string) error {
+	broker, err := client.New(*s.broker)
+	if err != nil {
+		return cli.Exit{Status: cli.Invalid, Err: err}
+	}
+	defer broker.Close()
+	ctx, stop := context.WithCancel(ctx)
+	a := agent.Start(ctx, broker, s.Options)
+	defer a.Wait()
+	defer stop()
+
+	addr, closeMain, err := serve(ctx, s.listen, a)
+	if err != nil {
+		return fmt.Errorf("--listen: %w", err)
+	}
+	defer closeMain()
+	fields := []any{"version", version.String(), "preset", s.Preset.Name, "addr", addr}
+	if s.metricsListen != "" {
+		addr, closeProbes, err := serve(ctx, s.metricsListen, a.Probes())
+		if err != nil {
+			return fmt.Errorf("--metrics-listen: %w", err)
+		}
+		defer closeProbes()
+		fields = append(fields, "metrics", addr)
+	}
+	if len(command) > 0 {
+		s.Logger.Info("serving", fields...)
+		return s.runCommand(ctx, a, "http://"+addr, command)
+	}
+	signalled, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer release()
+	s.Logger.Info("serving", fields...)
+	<-signalled.Done()
+	return nil
+}
+
+// serve returns the address that it got, and a function that stops it gracefully.
+func serve(ctx context.Context, addr string, handler http.Handler) (string, func(), error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
+	if err != nil {
+		return "", nil, err
+	}
+	web := monitor.NewServer(handler)
+	go func() { _ = web.Serve(listener) }() // It rides out failures to accept, and returns only when stopped.
+	return listener.Addr().String(), func() {
+		ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
+		defer cancel()
+		_ = web.Shutdown(ctx) // The process ends next.
+	}, nil
+}

@@ -1,0 +1,61 @@
+package agent
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/textfile"
+)
+
+const (
+	placeholderVariable = "CREDBROKER_PLACEHOLDER"
+	minPlaceholder      = 16
+)
+
+func newPlaceholder() secret.Value { return secret.New("placeholder-" + rand.Text()) }
+
+// placeholder returns the one that the operator gave, or else a new one if the
+// controller has a way to learn it.
+func placeholder(path string, hasCommand bool) (value secret.Value, err error) {
+	switch text := os.Getenv(placeholderVariable); {
+	case text != "" && path != "":
+		return value, fmt.Errorf("both --placeholder-file and %s are set; keep one", placeholderVariable)
+	case text != "":
+		if value, err = textfile.Key(text); err != nil {
+			err = fmt.Errorf("%s %w", placeholderVariable, err)
+		}
+	case path != "":
+		if value, err = textfile.ReadKey(path); errors.Is(err, fs.ErrNotExist) {
+			value = newPlaceholder()
+			err = share(path, value)
+		}
+	case hasCommand:
+		value = newPlaceholder()
+	default:
+		return value, fmt.Errorf("give --placeholder-file or %s, which the controller shares; or give a command to run, after --", placeholderVariable)
+	}
+	if err == nil && len(value.Reveal()) < minPlaceholder {
+		err = fmt.Errorf("the placeholder has under %d characters; make one with 'openssl rand -hex 20'", minPlaceholder)
+	}
+	return value, err
+}
+
+// share writes a whole file or none, with no last newline, which SDKs would
+// send. Containers of one pod have different users, so its directory is the guard.
+func share(path string, value secret.Value) error {
+	next := filepath.Join(filepath.Dir(path), "."+rand.Text())
+	defer os.Remove(next)
+	err := os.WriteFile(next, []byte(value.Reveal()), 0o600)
+	if err == nil {
+		err = errors.Join(os.Chmod(next, 0o644), os.Rename(next, path)) //nolint:gosec // See above.
+	}
+	if err != nil {
+		return fmt.Errorf("making the placeholder file: %w", err)
+	}
+	return nil
+}
