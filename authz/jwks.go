@@ -30,6 +30,8 @@ const (
 	// keysLast is how long keys are trusted while their issuer cannot be reached.
 	keysLast     = 24 * time.Hour
 	fetchTimeout = 5 * time.Second
+	// refreshPatience is how long a login waits to learn whether its key was withdrawn.
+	refreshPatience = time.Second
 )
 
 var errNoKeys = errors.New("fetching keys")
@@ -88,7 +90,7 @@ type remoteKeys struct {
 	err      error         // of the last fetch
 }
 
-// get returns the keys. It waits for a fetch only if none of them has the id.
+// get returns the keys. Old ones that have the id will do while the issuer is slow or down.
 func (r *remoteKeys) get(ctx context.Context, id string) ([]publicKey, error) {
 	r.mu.Lock()
 	if time.Since(r.fetched) > keysLast {
@@ -100,21 +102,27 @@ func (r *remoteKeys) get(ctx context.Context, id string) ([]publicKey, error) {
 		go r.refresh(context.WithoutCancel(ctx))
 	}
 	keys, fetching := r.keys, r.fetching
+	settled := time.Since(r.fetched) <= refreshAfter || r.err != nil
 	r.mu.Unlock()
-	if known {
+	if known && settled {
 		return keys, nil
 	}
 
 	if fetching != nil {
+		var impatient <-chan time.Time
+		if known {
+			impatient = time.After(refreshPatience)
+		}
 		select {
 		case <-fetching:
+		case <-impatient:
 		case <-ctx.Done():
 			return nil, fmt.Errorf("%w: %w", errNoKeys, ctx.Err())
 		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.err != nil {
+	if r.err != nil && !known {
 		return nil, fmt.Errorf("%w: %w", errNoKeys, r.err)
 	}
 	return r.keys, nil

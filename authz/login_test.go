@@ -176,9 +176,16 @@ func TestIssuerOutageAndWithdrawnKey(t *testing.T) {
 		time.Sleep(2 * time.Minute)
 		o.down.Store(false)
 		o.keys.Store(throwaway.JWKS(throwaway.NewIssuer(o.URL)))
-		acme.Get("acme") // This starts the refresh, and does not wait for it.
+		acme.Get("acme") // This starts the refresh, and does not wait for an issuer that was down.
 		time.Sleep(2 * time.Minute)
 		acme.Refused("acme", fault.Unauthenticated)
+
+		o.keys.Store(throwaway.JWKS(o.Issuer))
+		time.Sleep(time.Minute)
+		acme.Get("acme")
+		o.keys.Store(throwaway.JWKS(throwaway.NewIssuer(o.URL)))
+		time.Sleep(6 * time.Minute)
+		acme.Refused("acme", fault.Unauthenticated) // The first login after a quiet time.
 	})
 }
 
@@ -214,7 +221,7 @@ func TestClientCertificates(t *testing.T) {
 			}
 		}
 		const client = x509.ExtKeyUsageClientAuth
-		host := connect(client, []string{"mc.example"})
+		host := connect(client, []string{"MC.example"})
 		want(host, "mc.example")
 		want(connect(client, []string{"mc.example", "spiffe://example/mc"}), "spiffe://example/mc")
 		want(connect(client, []string{"spiffe://example/a", "spiffe://example/b"}), "")

@@ -4,6 +4,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/pemfile"
@@ -70,7 +71,7 @@ func certSubject(leaf *x509.Certificate) (string, error) {
 	case len(leaf.URIs) == 1:
 		return leaf.URIs[0].String(), nil
 	case len(leaf.URIs) == 0 && len(leaf.DNSNames) > 0:
-		return leaf.DNSNames[0], nil
+		return strings.ToLower(leaf.DNSNames[0]), nil
 	default:
 		return "", errors.New("the client certificate needs one URI name, or else a DNS name; its common name does not count")
 	}

@@ -84,7 +84,7 @@ func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error
 		status := b.credentialStatus(call.state, e, scope)
 		p := Probe{Credential: e.doc.Name, Failure: failure, RootVersion: status.RootVersion, Warnings: status.Warnings}
 		if failure != nil {
-			line.Reason, line.Detail = string(failure.Reason), failure.Cause()
+			b.judge(line, failure)
 			return p, nil
 		}
 		minted.describe(line)

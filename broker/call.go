@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"time"
@@ -58,7 +59,7 @@ func (b *Broker) login(ctx context.Context, call *Call) error {
 func (b *Broker) Refuse(call *Call, err error) error {
 	line := call.line()
 	b.judge(&line, err)
-	b.audit.WriteOrSum(line)
+	_ = b.audit.WriteOrSum(line) // A stranger is not told how the broker is doing.
 	b.metrics.decided(&line)
 	return err
 }
@@ -77,7 +78,11 @@ func recorded[T any](b *Broker, call *Call, serve func(line *audit.Entry) (T, er
 // record writes the line of an outcome. Only if it returns nil may anything be released.
 func (b *Broker) record(line *audit.Entry, outcome error) error {
 	b.judge(line, outcome)
-	if b.audit.Write(*line) != nil {
+	write := b.audit.Write
+	if line.Verdict == audit.Deny {
+		write = b.audit.WriteOrSum
+	}
+	if write(*line) != nil {
 		outcome = auditDown
 		b.judge(line, outcome)
 	}
@@ -87,7 +92,7 @@ func (b *Broker) record(line *audit.Entry, outcome error) error {
 
 func (b *Broker) judge(line *audit.Entry, err error) {
 	if err == nil {
-		line.Verdict = audit.Allow
+		line.Verdict = cmp.Or(line.Verdict, audit.Allow)
 		return
 	}
 	failure := fault.From(err)

@@ -31,7 +31,7 @@ func TestConfinement(t *testing.T) {
 	}{
 		"default": {
 			Credential("acme"),
-			[]Access{access(run, instance)},
+			[]Access{access(run, instance), access("iam:GetInstanceProfile", "*", region, "us-east-1")},
 			[]Access{access(run, instance, region, "us-east-1"), access("sts:AssumeRole", "*"), access("iam:PassRole", Role("nodes"))},
 		},
 		"IAM's own region": {

@@ -36,6 +36,26 @@ func (b *Broker) rootVersion(e *entry) (string, error) {
 	return h.rootVersion, h.sourceErr
 }
 
+// surveySources reads some sources that are new, so that a missing one is in the
+// log before a controller needs it.
+func (b *Broker) surveySources(s *state) {
+	const mostRead = 1000
+	read, missing := 0, 0
+	for _, e := range s.entries {
+		e.health.mu.Lock()
+		if e.health.checked.IsZero() {
+			read++
+			if b.checkSource(e); e.health.sourceErr != nil {
+				missing++
+			}
+		}
+		e.health.mu.Unlock()
+		if read == mostRead || missing == maxLogged {
+			return
+		}
+	}
+}
+
 // readRoot returns what the source holds now.
 func (b *Broker) readRoot(e *entry) (root.Root, error) {
 	e.health.mu.Lock()

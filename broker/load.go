@@ -110,7 +110,15 @@ func (l *loader) prepare(doc *config.Credential, old *entry) *entry {
 
 // Follow reloads the documents whenever they change, until ctx ends.
 func (b *Broker) Follow(ctx context.Context) {
-	config.Watch(ctx, b.logger, func() []string { return b.reload(false) })
+	var surveyed *state
+	config.Watch(ctx, b.logger, func() []string {
+		dirs := b.reload(false)
+		if s := b.state.Load(); s != surveyed {
+			surveyed = s
+			b.surveySources(s)
+		}
+		return dirs
+	})
 }
 
 // Reload reads every document again. If any is invalid, the last good set stays in force.

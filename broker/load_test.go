@@ -83,6 +83,9 @@ func TestWarnings(t *testing.T) {
 	for want, documents := range map[string]string{
 		"":                          Credential("acme") + Credential("globex"),
 		"passRoles: is missing":     Credential("acme", "    passRoles: []\n", ""),
+		"any role of the account":   Credential("acme", "passRoles: []", "passRoles: ["+Role("*")+"]"),
+		"that is not confined":      Credential("acme", "ec2.", "sts."),
+		"in every namespace":        Credential("acme", "cluster-acme", "*"),
 		"set stsRegion: us-east-1":  Credential("acme", STSURL, "https://sts.amazonaws.com"),
 		`Credential "acme" of tena`: Credential("acme") + Credential("globex", "cluster-globex", "cluster-acme"),
 		`Credential "wide" of tena`: Credential("acme") + Credential("wide", "cluster-wide", "*"),
@@ -158,6 +161,9 @@ func TestFollowsFilesAsTheyChange(t *testing.T) {
 	await("")
 	r.Must(os.RemoveAll(r.Path("config/mounted")))
 	await(fault.NotAllowed)
-	r.Write("config/new/dir/c.yml", Credential("acme"))
+	r.Write("config/new/dir/c.yml", Credential("acme")+Credential("unset"))
 	await("")
+	stop()
+	following.Wait()
+	Contains(t, r.Log.String(), "set the variable MACHINE_UNSET_ACCESS_KEY_ID")
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os/exec"
 	"strings"
 	"sync/atomic"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	. "github.com/credbroker/credbroker/internal/brokertest"
+	"github.com/credbroker/credbroker/internal/fakests"
 	"github.com/credbroker/credbroker/internal/throwaway"
 )
 
@@ -35,7 +37,7 @@ func TestTypedErrors(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := New(t, "acme", "globex").Start()
 		c := r.Client(Target, Subject("acme"))
-		check := func(reference, endpoint string, kind error, code codes.Code, reason string) *client.Error {
+		check := func(reference, endpoint string, kind error, code codes.Code, reason string) (requestID string) {
 			t.Helper()
 			_, err := c.Issue(t.Context(), reference, endpoint)
 			failure, ok := errors.AsType[*client.Error](err)
@@ -47,9 +49,9 @@ func TestTypedErrors(t *testing.T) {
 					t.Errorf("%v: wrong about being %q", err, other)
 				}
 			}
-			return failure
+			return failure.RequestID
 		}
-		if check("globex", Endpoint, client.ErrDenied, codes.PermissionDenied, "NOT_ALLOWED").RequestID != r.LastAudit().RequestID || len(r.AuditLines()) != 1 {
+		if check("globex", Endpoint, client.ErrDenied, codes.PermissionDenied, "NOT_ALLOWED") != r.LastAudit().RequestID || len(r.AuditLines()) != 1 {
 			t.Errorf("a denial was retried, or lost its request id: %+v", r.AuditLines())
 		}
 		check("env:", Endpoint, client.ErrInvalid, codes.InvalidArgument, "INVALID_REQUEST")
@@ -58,6 +60,20 @@ func TestTypedErrors(t *testing.T) {
 		check("acme", Endpoint, nil, codes.FailedPrecondition, "UPSTREAM_REFUSED")
 		r.Stop()
 		check("acme", Endpoint, client.ErrTemporary, codes.Unavailable, "")
+	})
+}
+
+func TestTimeoutKeepsTheBrokersAnswer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t, "acme").Start()
+		r.STS.Set(fakests.Faults{Before: func(_ http.ResponseWriter, req *http.Request, _ fakests.Call) bool {
+			<-req.Context().Done()
+			return true
+		}})
+		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+		defer cancel()
+		_, err := r.Client(Target, Subject("acme")).Issue(ctx, "acme", Endpoint)
+		Contains(t, fmt.Sprint(err), "UPSTREAM_UNAVAILABLE")
 	})
 }
 

@@ -95,18 +95,29 @@ const (
 
 // retry repeats a call that may pass, which moves it to the next replica.
 func retry(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	var answered *Error
 	for try, pause := 1, firstPause; ; try, pause = try+1, 2*pause {
 		err := invoke(ctx, method, req, reply, conn, opts...)
 		if err == nil {
 			return nil
 		}
 		failure := newError(err)
+		if failure.Reason != "" {
+			answered = failure
+		} else if answered != nil && (failure.Code == codes.DeadlineExceeded || expired(ctx)) {
+			return answered // It says more than that the time ran out.
+		}
 		// The broker has tried the cloud several times for each of our tries.
 		tired := try == maxTries || try >= 2 && failure.Reason == string(fault.UpstreamUnavailable)
 		if tired || !failure.Is(ErrTemporary) || !rest(ctx, max(pause, failure.RetryAfter)) {
 			return failure
 		}
 	}
+}
+
+func expired(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && !time.Now().Before(deadline)
 }
 
 // rest sleeps for d and up to half as long again. It returns false if ctx ends first.

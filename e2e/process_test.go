@@ -26,13 +26,13 @@ type world struct {
 	env []string
 }
 
-func newWorld(t *testing.T, tenants ...string) *world {
+func newWorld(t *testing.T) *world {
 	t.Helper()
 	bin, err := filepath.Abs("../bin")
 	if err != nil || os.Getenv("E2E_PEERS") == "" {
 		t.Fatal("run these tests with 'make e2e', which builds the binaries and installs the peers")
 	}
-	w := &world{Rig: New(t, tenants...), t: t}
+	w := &world{Rig: New(t), t: t}
 	w.env = []string{
 		"PATH=" + bin + ":" + os.Getenv("E2E_PEERS") + ":/usr/bin:/bin", "HOME=" + w.Dir,
 		"AWS_EC2_METADATA_DISABLED=true", "AWS_PAGER=", "CREDBROKER_CA_FILE=" + w.Path("ca.crt"),

@@ -21,7 +21,7 @@ func TestNothingIsReleasedWithoutAnAuditLine(t *testing.T) {
 			acme, globex := r.As(Subject("acme")), r.As(Subject("globex"))
 			wantReady := func(want bool) {
 				t.Helper()
-				time.Sleep(time.Second)
+				time.Sleep(2 * time.Second)
 				ready, _ := r.Get("/readyz")
 				alive, _ := r.Get("/healthz")
 				health, err := healthpb.NewHealthClient(acme.Conn).Check(t.Context(), &healthpb.HealthCheckRequest{})
@@ -57,6 +57,21 @@ func TestNothingIsReleasedWithoutAnAuditLine(t *testing.T) {
 			Contains(t, r.Audit.String(), `"action":"AuditResumed"`)
 		})
 	}
+}
+
+func TestDenialsAreSummedForEachCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t, "acme").Start()
+		flooder := r.As("nobody")
+		for range 600 {
+			flooder.Refused("acme", fault.NotAllowed)
+		}
+		r.As("somebody").Refused("acme", fault.NotAllowed)
+		time.Sleep(10 * time.Second)
+		if lines := r.AuditLines(); len(lines) != 502 || lines[500].Caller != "somebody" || lines[501].Caller != "nobody" || lines[501].Count != 100 {
+			t.Errorf("%d lines, ending in %+v", len(lines), lines[len(lines)-2:])
+		}
+	})
 }
 
 func TestFailedLoginsAreSummed(t *testing.T) {

@@ -64,6 +64,9 @@ type chain struct {
 	logger  *slog.Logger
 	metrics *grpcprom.ServerMetrics
 	callers *limit.Table[identity]
+
+	stopping   context.Context //nolint:containedctx // It stands for the server's life.
+	endStreams context.CancelFunc
 }
 
 func newChain(b *broker.Broker, opts Options) *chain {
@@ -72,6 +75,7 @@ func newChain(b *broker.Broker, opts Options) *chain {
 		metrics: grpcprom.NewServerMetrics(grpcprom.WithServerHandlingTimeHistogram(
 			grpcprom.WithHistogramBuckets([]float64{.0005, .002, .01, .05, .25, 1, 5, 20}))),
 	}
+	c.stopping, c.endStreams = context.WithCancel(context.Background())
 	opts.Metrics.MustRegister(c.metrics)
 	return c
 }
@@ -88,7 +92,7 @@ func (c *chain) options() []grpc.ServerOption {
 		log, events := logging.LoggerFunc(c.log), logging.WithLogOnEvents(logging.FinishCall)
 		add(logging.UnaryServerInterceptor(log, events), logging.StreamServerInterceptor(log, events))
 	}
-	add(beginUnary, beginStream)
+	add(beginUnary, c.beginStream)
 	onPanic := recovery.WithRecoveryHandlerContext(c.recovered)
 	add(recovery.UnaryServerInterceptor(onPanic), recovery.StreamServerInterceptor(onPanic))
 	add(auth.UnaryServerInterceptor(c.authenticate), auth.StreamServerInterceptor(c.authenticate))
@@ -125,8 +129,14 @@ func beginUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, ne
 	return reply, toStatus(err, call.ID())
 }
 
-func beginStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-	ctx, call := begin(stream.Context(), info.FullMethod)
+var shuttingDown = fault.New(fault.ShuttingDown, "this replica is stopping; call again to reach another").Retry(50 * time.Millisecond)
+
+// beginStream also ends the stream when the server stops, which it would otherwise hold up.
+func (c *chain) beginStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+	ctx, cancel := context.WithCancelCause(stream.Context())
+	defer cancel(nil)
+	defer context.AfterFunc(c.stopping, func() { cancel(shuttingDown) })()
+	ctx, call := begin(ctx, info.FullMethod)
 	return toStatus(next(service, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx}), call.ID())
 }
 

@@ -48,6 +48,8 @@ type Options struct {
 	CallerRate float64
 	// ConnectionAge is when clients are asked to reconnect, and so find new replicas. Zero is never.
 	ConnectionAge time.Duration
+	// DrainDelay is how long a stopping server is unready before it turns connections away.
+	DrainDelay time.Duration
 
 	Logger  *slog.Logger
 	Metrics *prometheus.Registry
@@ -61,7 +63,8 @@ type Server struct {
 	metrics *prometheus.Registry
 	grpc    *grpc.Server
 	health  *health.Server
-	watches *watches
+	chain   *chain
+	drain   time.Duration
 }
 
 // New reads the certificate and prepares a Server.
@@ -89,8 +92,8 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		options = append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(
 			otelgrpc.WithTracerProvider(opts.Traces), otelgrpc.WithPropagators(propagation.TraceContext{}))))
 	}
-	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer(), watches: newWatches(opts.CallerRate > 0)}
-	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b, watches: s.watches})
+	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer(), chain: chain, drain: opts.DrainDelay}
+	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b, watches: newWatches(opts.CallerRate > 0)})
 	pb.RegisterAdminServiceServer(s.grpc, adminService{broker: b})
 	healthpb.RegisterHealthServer(s.grpc, s.health)
 	reflection.Register(s.grpc)
@@ -113,7 +116,7 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 		group.Go(func() error { return ignore(web.Serve(probes), http.ErrServerClosed) })
 	}
 	group.Go(func() error {
-		for tick := time.Tick(250 * time.Millisecond); ctx.Err() == nil; {
+		for tick := time.Tick(time.Second); ctx.Err() == nil; {
 			select {
 			case <-tick:
 				s.reportHealth()
@@ -121,7 +124,9 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 			}
 		}
 		s.health.Shutdown()
-		s.watches.stop()
+		s.chain.logger.Info("stopping")
+		time.Sleep(s.drain)
+		s.chain.endStreams()
 		defer time.AfterFunc(grace, s.grpc.Stop).Stop()
 		s.grpc.GracefulStop()
 		return web.Close()

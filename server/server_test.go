@@ -11,10 +11,10 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/peer"
-
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/peer"
 
 	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fakests"
@@ -74,6 +74,23 @@ func TestStopLetsCallsFinish(t *testing.T) {
 			return false
 		}})
 		r.As(Subject("acme")).Get("acme")
+	})
+}
+
+func TestDrainDelay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t, "acme")
+		r.ServerOptions.DrainDelay = 5 * time.Second
+		_, err := healthpb.NewHealthClient(r.Start().As("anyone").Conn).Watch(t.Context(), &healthpb.HealthCheckRequest{})
+		r.Must(err)
+		start := time.Now()
+		go r.Stop()
+		time.Sleep(4 * time.Second)
+		r.As(Subject("acme")).Get("acme")
+		time.Sleep(2 * time.Second)
+		if r.Stop(); time.Since(start) > 6*time.Second {
+			t.Errorf("an open stream held the stop up for %v", time.Since(start))
+		}
 	})
 }
 

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"sync"
 	"time"
 
@@ -15,22 +14,16 @@ import (
 
 const maxWatchesPerCaller = 1000
 
-var shuttingDown = fault.New(fault.ShuttingDown, "this replica is stopping; call again to reach another").Retry(50 * time.Millisecond)
-
-// watches counts the open streams, and ends them when the server stops.
+// watches counts the open streams of each caller.
 type watches struct {
-	limited  bool
-	stopping context.Context //nolint:containedctx // It stands for the server's life.
-	stop     context.CancelFunc
+	limited bool
 
 	mu   sync.Mutex
 	open map[identity]int
 }
 
 func newWatches(limited bool) *watches {
-	w := &watches{limited: limited, open: map[identity]int{}}
-	w.stopping, w.stop = context.WithCancel(context.Background())
-	return w
+	return &watches{limited: limited, open: map[identity]int{}}
 }
 
 // add changes a caller's count, and returns the new one.
@@ -44,10 +37,7 @@ func (w *watches) add(key identity, n int) int {
 }
 
 func (s credentialService) Watch(req *pb.WatchRequest, stream grpc.ServerStreamingServer[pb.WatchResponse]) error {
-	ctx, cancel := context.WithCancelCause(stream.Context())
-	defer cancel(nil)
-	defer context.AfterFunc(s.watches.stopping, func() { cancel(shuttingDown) })()
-
+	ctx := stream.Context()
 	call := callOf(ctx)
 	defer s.watches.add(identityOf(call), -1)
 	if s.watches.add(identityOf(call), 1) > maxWatchesPerCaller && s.watches.limited {

@@ -239,7 +239,7 @@ func TestBrokerAway(t *testing.T) {
 }
 
 func TestADayWithTokenRotation(t *testing.T) {
-	for _, ttl := range []string{"1h", "20m"} {
+	for preset, ttl := range map[string]string{"sdk": "1h", "machine-controller": "20m"} {
 		eachPreset(t, func(t *testing.T, p *pod) {
 			p.ServerOptions.ConnectionAge = 30 * time.Minute
 			p.Configure(Credential("acme") + "  ttl: " + ttl + "\n")
@@ -257,6 +257,6 @@ func TestADayWithTokenRotation(t *testing.T) {
 			if n := len(p.STS.Calls()); n < 40 || ttl == "1h" && n > 55 || strings.Contains(p.log.String(), "WARN") {
 				t.Errorf("%d mints; the log:\n%s", n, p.log)
 			}
-		})
+		}, preset)
 	}
 }

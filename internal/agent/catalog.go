@@ -139,8 +139,10 @@ func (a *Agent) resolve(c *catalog, w wish) (target, error) {
 	case len(found) == 0:
 		return target{}, errNoMatch
 	case len(found) > 1 && len(a.References) == 0:
-		return target{}, refusal{invalid, string(fault.AmbiguousReference),
-			"the Credentials " + found[0].name + " and " + found[1].name + " both fit; start the agent with --credential NAME", ""}
+		return target{}, refusal{
+			invalid, string(fault.AmbiguousReference),
+			"the Credentials " + found[0].name + " and " + found[1].name + " both fit; start the agent with --credential NAME", "",
+		}
 	}
 	return found[0], nil
 }

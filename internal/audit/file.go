@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"sync/atomic"
@@ -18,7 +19,7 @@ type File struct {
 // OpenFile opens or creates the file at path, readable by its owner alone.
 func OpenFile(path string) (*File, error) {
 	f := &File{path: path, writing: make(chan struct{}, 1)}
-	file, err := f.open(0)
+	file, err := f.open()
 	if err != nil {
 		return nil, err
 	}
@@ -35,7 +36,7 @@ func (f *File) Write(p []byte) (int, error) {
 // Reopen moves on to the file that is at the path now. If that cannot be opened,
 // writes go on to the old one.
 func (f *File) Reopen() error {
-	file, err := f.open(syscall.O_NONBLOCK) // Do not wait for a pipe's reader.
+	file, err := f.open()
 	if err != nil {
 		return err
 	}
@@ -51,9 +52,11 @@ func (f *File) Reopen() error {
 // Close closes the file.
 func (f *File) Close() error { return f.current.Load().Close() }
 
-func (f *File) open(flags int) (*os.File, error) {
-	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|flags, 0o600)
-	if err != nil {
+func (f *File) open() (*os.File, error) {
+	file, err := os.OpenFile(f.path, os.O_WRONLY|os.O_APPEND|os.O_CREATE|syscall.O_NONBLOCK, 0o600)
+	if errors.Is(err, syscall.ENXIO) {
+		return nil, fmt.Errorf("opening the audit log: %w; if it is a pipe, start its reader first", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("opening the audit log: %w", err)
 	}
 	if endsInMidLine(f.path) {

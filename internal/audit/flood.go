@@ -4,48 +4,56 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
+	"github.com/credbroker/credbroker/internal/limit"
 )
 
 const (
-	floodRate  = 5 // lines a second
-	floodBurst = 50
-	sumEvery   = 5 * time.Second
-	maxSums    = 100 // callers that are told apart in one period
+	floodRate = 5 // lines a second
+	// The bursts, as the time that they take to refill.
+	strangerBurst = 10 * time.Second
+	callerBurst   = 100 * time.Second
+
+	sumEvery = 5 * time.Second
+	maxSums  = 100 // callers that are told apart in one period
 )
 
 // flood counts the refusals that got no line of their own.
 type flood struct {
-	mu sync.Mutex
-	// One for each reason, so that one kind of flood hides no other kind.
-	limiters map[string]*rate.Limiter
-	sums     map[sumKey]int
+	// Each caller has an allowance for each reason, so that no flood hides another.
+	strangers, callers *limit.Table[sumKey]
+
+	mu   sync.Mutex
+	sums map[sumKey]int
 }
 
 type sumKey struct{ verdict, reason, issuer, caller string }
 
 func newFlood() flood {
-	return flood{limiters: map[string]*rate.Limiter{}, sums: map[sumKey]int{}}
+	return flood{
+		strangers: limit.NewTable[sumKey](floodRate, strangerBurst), callers: limit.NewTable[sumKey](floodRate, callerBurst),
+		sums: map[sumKey]int{},
+	}
 }
 
-// WriteOrSum records a refusal that costs its sender nothing, such as a failed
-// login. Past a rate it only counts, and a later line gives the sum.
-func (l *Log) WriteOrSum(e Entry) {
+// WriteOrSum records a refusal. Past a rate it only counts, and a later line
+// gives the sum, so that nobody can fill the disk by being refused.
+func (l *Log) WriteOrSum(e Entry) error {
 	if l.flood.admit(e) {
-		_ = l.Write(e) // A refusal stands either way, and the log counts its gaps.
+		return l.Write(e)
 	}
+	return l.Err()
 }
 
 func (f *flood) admit(e Entry) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.limiters[e.Reason] == nil {
-		f.limiters[e.Reason] = rate.NewLimiter(floodRate, floodBurst)
+	key, allowance := sumKey{e.Verdict, e.Reason, e.Issuer, e.Caller}, f.callers
+	if e.Caller == "" {
+		allowance = f.strangers
 	}
-	if f.limiters[e.Reason].Allow() {
+	if _, ok := allowance.Take(key, 0); ok {
 		return true
 	}
-	key := sumKey{e.Verdict, e.Reason, e.Issuer, e.Caller}
+	f.mu.Lock()
+	defer f.mu.Unlock()
 	if f.sums[key] == 0 && len(f.sums) >= maxSums {
 		key.issuer, key.caller = "", ""
 	}

@@ -62,7 +62,7 @@ func ClientFlags(flags *pflag.FlagSet) *client.Config {
 	flags.StringVar(&c.CAFile, "ca-file", "", "a PEM `FILE` of the CAs that vouch for the broker (default: the system's)")
 	flags.StringVar(&c.ServerName, "server-name", "", "the `NAME` in the broker's certificate (default: the host of --addr)")
 	flags.StringVar(&c.TokenFile, "token-file", "", "the `FILE` that holds the caller's JWT")
-	flags.StringVar(&c.CertFile, "cert-file", "", "a client certificate `FILE`, in place of a token")
+	flags.StringVar(&c.CertFile, "cert-file", "", "a client certificate `FILE`, which counts only if there is no --token-file")
 	flags.StringVar(&c.KeyFile, "key-file", "", "the `FILE` with the client certificate's key")
 	return &c
 }

@@ -76,6 +76,11 @@ func (c *Credential) check(r *Report) {
 	}
 	c.checkSource(r)
 	checkCallers(c.Origin, c.Spec.Callers, r)
+	for i, caller := range c.Spec.Callers {
+		if strings.HasPrefix(caller.Subject, "system:serviceaccount:*:") {
+			r.Warnf(c.Origin, index("spec.callers", i), "matches service accounts in every namespace; name the tenant's")
+		}
+	}
 
 	if len(c.Spec.Endpoints) == 0 {
 		r.Errorf(c.Origin, "spec.endpoints", "is required: list the URLs that this credential may be sent to")

@@ -95,7 +95,7 @@ func (s *scan) directory(dir string, parents []fs.FileInfo) {
 		path := filepath.Join(dir, entry.Name())
 		info, err := os.Stat(path)
 		switch {
-		case err != nil && isDocumentFile(path):
+		case err != nil && (isDocumentFile(path) || entry.Type()&fs.ModeSymlink != 0): // A link may have led to documents.
 			s.unreadable(path, err)
 		case err != nil:
 		case info.IsDir():

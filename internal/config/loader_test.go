@@ -117,6 +117,17 @@ func TestErrors(t *testing.T) {
 	}
 }
 
+func TestDanglingLink(t *testing.T) {
+	dir := t.TempDir()
+	if err := os.Symlink("moved", filepath.Join(dir, "tenants")); err != nil {
+		t.Fatal(err)
+	}
+	var report Report
+	if NewLoader(dir).Load(true, &report); !strings.Contains(fmt.Sprint(report.Err()), "tenants: cannot be read") {
+		t.Error(report.Err())
+	}
+}
+
 func TestFileOverTheLimit(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "big.yaml")
 	if err := os.WriteFile(path, nil, 0o600); err != nil || os.Truncate(path, maxFileSize+1) != nil {

@@ -84,8 +84,16 @@ func IsLoopback(host string) bool {
 }
 
 // Redact drops the parts of a refused endpoint where secrets travel, so that
-// the rest can be recorded.
+// the rest can be recorded. It keeps too little to hold a token.
 func Redact(s string) string {
+	const most = 100
+	if s = withoutUserAndQuery(s); len(s) > most {
+		return s[:most] + "..."
+	}
+	return s
+}
+
+func withoutUserAndQuery(s string) string {
 	query := strings.IndexAny(s, "?#")
 	if query < 0 {
 		query = len(s) - 1

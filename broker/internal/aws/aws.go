@@ -131,6 +131,10 @@ func (c checker) reach(role awsname.ARN) reach {
 			c.report.Errorf(c.doc.Origin, "spec.endpoints",
 				"%s is outside the role's partition, %s; use an endpoint or a role of the same partition", url, role.Partition)
 		}
+		if host.Service == "sts" || host.Service == "iam" {
+			c.report.Warnf(c.doc.Origin, "spec.endpoints",
+				"%s lets a session gain access that is not confined, if its role allows that; remove it unless the controller needs it", url)
+		}
 		r.services = append(r.services, host.Service)
 		if host.Region != "" && !slices.Contains(r.regions, host.Region) {
 			r.regions = append(r.regions, host.Region)

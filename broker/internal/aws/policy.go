@@ -75,7 +75,7 @@ func (c checker) sessionPolicy(role awsname.ARN, r reach) string {
 }
 
 func confineReach(r reach) []statement {
-	anywhere := []string{"iam:PassRole"}
+	anywhere := []string{"iam:PassRole", "iam:GetInstanceProfile"} // Controllers need both to launch a machine.
 	for _, service := range globalServices {
 		if slices.Contains(r.services, service) {
 			anywhere = append(anywhere, service+":*")
@@ -108,6 +108,8 @@ func (c checker) confinePassRole(role awsname.ARN) []statement {
 	for i, text := range roles {
 		if arn := awsname.ParseARN(text); arn.Kind != "role" || role.Partition != "" && arn.Partition != role.Partition {
 			c.errorf(item("passRoles", i), "must be the ARN of a role in roleARN's partition (not of an instance profile); its name may hold a *")
+		} else if strings.HasSuffix(text, ":role/*") {
+			c.report.Warnf(c.doc.Origin, "spec.aws.passRoles", "lets a tenant boot a machine with any role of the account; name the nodes' roles")
 		}
 	}
 	return []statement{{Action: "iam:PassRole", NotResource: roles}}

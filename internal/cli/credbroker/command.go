@@ -2,7 +2,9 @@
 package credbroker
 
 import (
+	"context"
 	"math"
+	"net"
 	"os"
 	"os/signal"
 	"syscall"
@@ -55,6 +57,7 @@ the calls under way finish.`,
 	f.Float64Var(&s.server.CallerRate, "caller-rate", s.server.CallerRate, "`N` requests a second for each caller (0: no limit)")
 	f.Float64Var(&s.broker.TenantRate, "tenant-rate", s.broker.TenantRate, "`N` calls a second to the cloud for each tenant (0: no limit)")
 	f.DurationVar(&s.server.ConnectionAge, "connection-age", s.server.ConnectionAge, "when clients must reconnect, and so find new replicas (0: never)")
+	f.DurationVar(&s.server.DrainDelay, "drain-delay", 0, "how long to go on serving, unready, after SIGTERM, so that a load balancer can notice")
 	f.StringVar(&s.otlpEndpoint, "otlp-endpoint", "", "the `URL` of an OTLP/gRPC collector to send traces to (default: off)")
 	logger := cli.Logger(cmd)
 
@@ -64,6 +67,7 @@ the calls under way finish.`,
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
+		context.AfterFunc(ctx, stop) // A second signal ends the process at once.
 		return s.serve(ctx, logger(cmd.ErrOrStderr()), func(string) {})
 	}
 	return cmd
@@ -71,7 +75,13 @@ the calls under way finish.`,
 
 func (s settings) check() error {
 	isRate := func(r float64) bool { return r >= 0 && !math.IsInf(r, 0) }
+	isAddr := func(addr string) bool {
+		_, _, err := net.SplitHostPort(addr)
+		return err == nil
+	}
 	switch {
+	case !isAddr(s.listen) || s.metricsListen != "" && !isAddr(s.metricsListen):
+		return cli.Usagef("--listen and --metrics-listen take HOST:PORT, or :PORT for every interface")
 	case s.broker.Config == "":
 		return cli.Usagef("--config is required: the directory of documents; to try the broker with none, run 'credbroker dev'")
 	case s.server.CertFile == "" || s.server.KeyFile == "":

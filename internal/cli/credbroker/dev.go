@@ -30,7 +30,7 @@ else. With a COMMAND, run that with the clients' variables set, and then stop.`,
 		Example: "  credbroker dev\n  credbroker dev -- credctl list",
 	}
 	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().StringVar(&dir, "dir", "", "an empty `DIR` to keep the files in (default: a temporary one, removed at the end)")
+	cmd.Flags().StringVar(&dir, "dir", "", "a `DIR` for its files, which each start replaces (default: a temporary one, removed at the end)")
 	cmd.Flags().StringVar(&s.listen, "listen", "127.0.0.1:0", "the loopback `ADDR` of the gRPC API")
 	cmd.Flags().StringVar(&s.metricsListen, "metrics-listen", "", "the `ADDR` of /metrics, /healthz and /readyz (default: off)")
 	logger := cli.Logger(cmd)
@@ -63,6 +63,12 @@ func (s settings) dev(ctx context.Context, dir string, command []string, out io.
 	sts, err := s.furnish(dir, stsURL)
 	if err != nil {
 		return err
+	}
+	s.broker.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if host, _, _ := net.SplitHostPort(addr); !endpoint.IsLoopback(host) {
+			return nil, fmt.Errorf("'credbroker dev' dials only loopback; set spec.aws.stsEndpoint to %s", stsURL)
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
 	}
 	standIn := monitor.NewServer(sts)
 	go func() { _ = standIn.Serve(listener) }()

@@ -67,6 +67,7 @@ func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func
 			case <-ctx.Done():
 				return
 			case <-hangups:
+				logger.Info("SIGHUP: reopening the audit log, and reading the documents again")
 				if err := reopen(); err != nil {
 					logger.Error("the audit log goes on in its old file", "error", err)
 				}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -93,6 +94,9 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 		question := &pb.ExplainRequest{Ref: refOf(args), Endpoint: utf8(*endpoint), Issuer: utf8(*issuer), Subject: utf8(*subject)}
 		var reply *pb.ExplainResponse
 		if *dir != "" {
+			if *dir == os.Getenv("CREDBROKER_CONFIG") {
+				note(cmd, "CREDBROKER_CONFIG is set, so the documents in %s decide, and no broker is asked.", *dir)
+			}
 			reply, err = explainOffline(*dir, *prefix, question)
 		} else {
 			err = r.call(cmd, func(ctx context.Context, c connection) (err error) {

@@ -51,6 +51,9 @@ type connection struct {
 
 // call connects, runs do, and gives its error an exit status.
 func (r *remote) call(cmd *cobra.Command, do func(context.Context, connection) error) error {
+	if r.timeout <= 0 {
+		return cli.Usagef("--timeout must be more than 0")
+	}
 	c, err := client.New(*r.config)
 	if err != nil {
 		return cli.Exit{Status: cli.Invalid, Err: err}
@@ -69,7 +72,7 @@ func (r *remote) call(cmd *cobra.Command, do func(context.Context, connection) e
 	case errors.Is(err, client.ErrInvalid), failure.Reason == string(fault.AmbiguousReference):
 		return cli.Exit{Status: cli.Invalid, Err: err}
 	case failure.Reason == "":
-		return fmt.Errorf("%w\nCheck that a broker runs at %s, and that --ca-file vouches for it", err, r.config.Addr)
+		return fmt.Errorf("%w\nCheck that a broker runs at %s, and that --ca-file and --server-name fit its certificate", err, r.config.Addr)
 	}
 	return err
 }
