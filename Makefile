@@ -8,6 +8,10 @@ GOLANGCI_LINT_VERSION := 2.12.2
 # The real programs that the e2e tests run against.
 PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3
 
+POSTGRES_VERSION := 18.6
+# PostgreSQL refuses to run as root, and another user may not be able to enter root's checkout.
+POSTGRES := $(if $(filter 0,$(shell id -u)),/var/tmp/credbroker,$(TOOLS))/postgresql-$(POSTGRES_VERSION)
+
 # Set these to use copies that you have, of the same versions.
 BUF ?= .tools/buf-$(BUF_VERSION)/buf
 GOLANGCI_LINT ?= .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
@@ -39,17 +43,14 @@ generate: $(BUF)
 	$(BUF) generate
 
 e2e: build peers
-	E2E_PEERS="$(TOOLS)/peers/bin" go test -tags e2e -count=1 -timeout 15m ./e2e/
+	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 9m $(E2E_FLAGS) ./e2e/ ./internal/store/
 
 peers:
-	@if [ "$$(cat "$(TOOLS)/peers/.installed" 2>/dev/null)" != "$(PEERS)" ]; then \
-		command -v micromamba >/dev/null || { echo "make e2e installs moto and its other peers with micromamba; install that first." >&2; exit 1; }; \
-		rm -rf "$(TOOLS)/peers" && micromamba create -q -y -p "$(TOOLS)/peers" -c conda-forge $(PEERS) && \
-		echo "$(PEERS)" >"$(TOOLS)/peers/.installed"; \
-	fi
+	@sh scripts/install-peers.sh "$(TOOLS)/peers" $(PEERS)
+	@sh scripts/install-peers.sh "$(POSTGRES)" postgresql=$(POSTGRES_VERSION)
 
 bench: build
-	go test -run '^$$' -bench . -benchtime 3s -count 3 ./bench/
+	go test -run '^$$' -bench . -benchtime 3s -count 3 -timeout 20m ./bench/ ./internal/store/
 
 .tools/buf-$(BUF_VERSION)/buf:
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/bufbuild/buf/cmd/buf@v$(BUF_VERSION)

@@ -72,6 +72,10 @@ func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
 			"%s is not paired with Credential %q; 'credctl list' shows the endpoints that are", url, d.Credential.Name)
 		return d
 	}
+	if d.Credential.Spec.Suspended {
+		d.Denial = fault.New(fault.Suspended, "an operator has suspended Credential %q", d.Credential.Name)
+		return d
+	}
 	d.Grant = Grant{caller: c, credential: d.Credential, endpoint: entry}
 	return d
 }

@@ -20,6 +20,14 @@ type Scope struct {
 // All reports whether the scope has every tenant.
 func (s Scope) All() bool { return s.all }
 
+// Tenants returns the scope's tenants, or nil if it has all.
+func (s Scope) Tenants() []string {
+	if s.all {
+		return nil
+	}
+	return append([]string{}, slices.Compact(slices.Sorted(slices.Values(s.tenants)))...)
+}
+
 // Has reports whether the scope has a tenant.
 func (s Scope) Has(tenant string) bool { return s.all || slices.Contains(s.tenants, tenant) }
 
@@ -111,11 +119,7 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 }
 
 func explainSelection(d Decision, q Question, visible []*config.Credential) Explanation {
-	listing := slices.DeleteFunc(slices.Clone(visible), func(doc *config.Credential) bool {
-		return !slices.ContainsFunc(doc.Spec.Callers, func(c config.Caller) bool {
-			return c.Issuer == q.Issuer && matchSubject(c.Subject, q.Subject)
-		})
-	})
+	listing := slices.DeleteFunc(slices.Clone(visible), func(doc *config.Credential) bool { return !Lists(doc, q.Issuer, q.Subject) })
 	if len(listing) > 0 {
 		return Explanation{
 			Reason: d.Denial.Reason,
@@ -148,7 +152,10 @@ func explainEndpoint(d Decision) Explanation {
 		e.Rule += fmt.Sprintf(", and pairs %s", d.Grant.endpoint)
 		return e
 	}
-	e.Reason = d.Denial.Reason
+	if e.Reason = d.Denial.Reason; e.Reason == fault.Suspended {
+		e.Rule, e.Fix = e.Rule+", but is suspended", "remove spec.suspended"
+		return e
+	}
 	e.Rule += fmt.Sprintf(", but pairs only %v", doc.Endpoints)
 	e.Fix = fmt.Sprintf("if you trust %s with this credential, add it to spec.endpoints", d.Endpoint)
 	return e

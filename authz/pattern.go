@@ -68,6 +68,13 @@ func (x *patternIndex) matching(issuer, subject string) iter.Seq[*pattern] {
 	}
 }
 
+// Lists reports whether a Credential lists a subject, of one Issuer or, if that is empty, of any.
+func Lists(doc *config.Credential, issuer, subject string) bool {
+	return slices.ContainsFunc(doc.Spec.Callers, func(c config.Caller) bool {
+		return (issuer == "" || c.Issuer == issuer) && matchSubject(c.Subject, subject)
+	})
+}
+
 // matchSubject reports whether subject matches glob, in which * stands for any
 // text without : and /.
 func matchSubject(glob, subject string) bool {

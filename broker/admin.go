@@ -13,6 +13,7 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/store"
 )
 
 const maxPageSize = 1000
@@ -57,7 +58,15 @@ func (b *Broker) Explain(call *Call, q authz.Question) (authz.Explanation, error
 		describe(line, q.Ref, nil)
 		explanation, err := call.state.policy.Explain(&scope, q)
 		line.Detail = fmt.Sprintf("asked about %q of Issuer %q", q.Subject, q.Issuer)
-		return explanation, err
+		if err != nil || explanation.Reason != "" {
+			return explanation, err
+		}
+		doc := call.state.entries[explanation.Credential].doc
+		if s := b.news.latest.Load().suspension(doc, q.Issuer, q.Subject); s != nil {
+			explanation.Reason, explanation.Fix = fault.Suspended, "run 'credctl resume' with that selector"
+			explanation.Rule += fmt.Sprintf(", but %s has suspended %s", s.Operator, Selector{Selector: s.Selector})
+		}
+		return explanation, nil
 	})
 }
 
@@ -99,12 +108,15 @@ type Status struct {
 	ConfigErrors []string
 	Credentials  []CredentialStatus
 	NextPage     string
+	StoreError   string
+	Suspensions  []store.Suspension
 }
 
 // CredentialStatus is what one replica has seen of a Credential.
 type CredentialStatus struct {
 	Credential               *config.Credential
 	RootVersion, SourceError string
+	Suspended                bool
 	MintedAt                 time.Time
 	MintedWith, MintError    string
 	Warnings                 []string
@@ -122,6 +134,14 @@ func (b *Broker) Status(call *Call, page Page) (Status, error) {
 			status.ConfigErrors = firstProblems(*errs)
 		} else if errs != nil {
 			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
+		}
+		if err := b.news.latest.Load().err; err != nil && scope.All() {
+			status.StoreError = err.Error()
+		} else if err != nil {
+			status.StoreError = storeAway.Message
+		}
+		if page.Token == "" {
+			status.Suspensions = b.suspensionsFor(call.state, scope)
 		}
 		docs := call.state.set.Credentials
 		for _, doc := range docs[sort.Search(len(docs), func(i int) bool { return docs[i].Name > page.Token }):] {
@@ -144,6 +164,7 @@ func (b *Broker) credentialStatus(s *state, e *entry, scope authz.Scope) Credent
 	defer h.mu.Unlock()
 	b.checkSource(e)
 	status := CredentialStatus{Credential: e.doc, RootVersion: h.rootVersion, MintedAt: h.mintedAt, MintedWith: h.mintedWith}
+	status.Suspended = e.doc.Spec.Suspended || b.news.latest.Load().suspension(e.doc, "", "") != nil
 	if h.sourceErr != nil {
 		status.SourceError = fault.From(h.sourceErr).Cause()
 	}

@@ -5,10 +5,13 @@
 package broker
 
 import (
+	"context"
+	"fmt"
 	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -22,6 +25,7 @@ import (
 	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/store"
 )
 
 // providers lists the clouds, by the name of their field in a Credential.
@@ -46,6 +50,14 @@ type Options struct {
 	// TenantRate is the calls a second that one tenant may cause upstream. Zero is no limit.
 	TenantRate float64
 
+	Store *store.Store
+	// StorePoll is how often the store is asked for other replicas' revocations.
+	StorePoll time.Duration
+	// StoreGrace is how long cached sessions are served while the store is away.
+	StoreGrace time.Duration
+	// Retention is how long a lease is kept after it has expired.
+	Retention time.Duration
+
 	Audit   *audit.Log
 	Logger  *slog.Logger
 	Metrics prometheus.Registerer
@@ -61,8 +73,16 @@ type Broker struct {
 	logger   *slog.Logger
 	metrics  *metrics
 	sources  map[ref.Kind]source
-	sessions *cache
+	sessions cache
 	tenants  *limit.Table[string]
+
+	store *store.Store
+	grace time.Duration
+	news  news
+
+	life       context.Context //nolint:containedctx // Mints outlive the requests that start them.
+	end        context.CancelFunc
+	background sync.WaitGroup
 
 	state   atomic.Pointer[state]
 	refused atomic.Pointer[config.Invalid] // the errors of the last reload
@@ -70,13 +90,14 @@ type Broker struct {
 	loader  *loader
 }
 
-// New loads the documents, and fails if any is invalid.
-func New(opts Options) (*Broker, error) {
+// New loads the documents and what the store says is revoked. If a document is
+// invalid, the error is a config.Invalid.
+func New(ctx context.Context, opts Options) (*Broker, error) {
 	if opts.Getenv == nil {
 		opts.Getenv = os.Getenv
 	}
 	b := &Broker{
-		audit: opts.Audit, logger: opts.Logger, loader: newLoader(opts),
+		audit: opts.Audit, logger: opts.Logger, loader: newLoader(opts), store: opts.Store, grace: opts.StoreGrace,
 		sources: map[ref.Kind]source{
 			ref.Env:    envsource.Source(opts.Getenv),
 			ref.Secret: dirsource.Source(opts.SecretsDir),
@@ -88,14 +109,40 @@ func New(opts Options) (*Broker, error) {
 	if err := report.Err(); err != nil {
 		return nil, err
 	}
+	b.news.turn = make(chan struct{}, 1)
+	if err := b.sync(ctx); err != nil {
+		return nil, fmt.Errorf("reading the database: %w", err)
+	}
 	b.sessions = newCache()
 	b.metrics = newMetrics(b, opts.Metrics)
 	b.adopt(first, &report)
+
+	b.life, b.end = context.WithCancel(context.WithoutCancel(ctx))
+	b.every(opts.StorePoll, func() { _ = b.sync(b.life) }) // It logs for itself.
+	b.every(8*opts.StorePoll, b.enforceDue)
+	b.every(min(240*opts.StorePoll, max(opts.Retention, 8*opts.StorePoll)), func() { b.prune(opts.Retention) })
 	return b, nil
 }
 
 // Ready says why nothing can be issued at present, or returns nil.
-func (b *Broker) Ready() error { return b.audit.Err() }
+func (b *Broker) Ready() error {
+	if _, err := b.controls(); err != nil {
+		return err
+	}
+	return b.audit.Err()
+}
 
-// Close stops the mints that are under way, and waits for them.
-func (b *Broker) Close() { b.sessions.close() }
+// Close stops the work that is under way, and waits for it. It leaves the store open.
+func (b *Broker) Close() {
+	b.end()
+	b.background.Wait()
+	b.sessions.StopAllGoroutines()
+}
+
+func (b *Broker) every(d time.Duration, do func()) {
+	b.background.Go(func() {
+		for sleep(b.life, d) {
+			do()
+		}
+	})
+}

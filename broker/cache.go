@@ -2,7 +2,6 @@ package broker
 
 import (
 	"context"
-	"crypto/sha256"
 	"sync"
 	"time"
 
@@ -30,17 +29,12 @@ const (
 )
 
 // The cache renews a session only when it is asked for, so an idle caller costs nothing.
-type cache struct {
-	slots *otter.Cache[slotKey, *slot]
-
-	ctx     context.Context //nolint:containedctx // Mints outlive the requests that start them.
-	stop    context.CancelFunc
-	flights sync.WaitGroup
-}
+type cache struct{ *otter.Cache[slotKey, *slot] }
 
 // Different callers never share a slot.
 type slotKey struct {
-	shape           [sha256.Size]byte
+	// health is replaced with every change to a Credential that its sessions depend on.
+	health          *health
 	issuer, subject string
 }
 
@@ -62,30 +56,25 @@ type flight struct {
 	err     *fault.Error
 }
 
-func newCache() *cache {
-	c := &cache{slots: otter.Must(&otter.Options[slotKey, *slot]{
+func newCache() cache {
+	return cache{otter.Must(&otter.Options[slotKey, *slot]{
 		MaximumSize: maxSessions, ExpiryCalculator: otter.ExpiryCreating[slotKey, *slot](2 * mintTimeout),
 	})}
-	c.ctx, c.stop = context.WithCancel(context.Background())
-	return c
-}
-
-func (c *cache) close() {
-	c.stop()
-	c.flights.Wait()
-	c.slots.StopAllGoroutines()
 }
 
 // session returns the caller's session for a grant, minting one if that is due.
-func (b *Broker) session(ctx context.Context, e *entry, grant authz.Grant) (*session, string, error) {
+func (b *Broker) session(ctx context.Context, e *entry, grant authz.Grant, c *controls) (*session, string, error) {
 	rootVersion, err := b.rootVersion(e)
 	if err != nil {
 		return nil, "", err
 	}
-	key := slotKey{e.shape, grant.Caller().Issuer(), grant.Caller().Subject()}
-	s, _ := b.sessions.slots.ComputeIfAbsent(key, func() (*slot, bool) { return &slot{}, false })
+	key := slotKey{e.health, grant.Caller().Issuer(), grant.Caller().Subject()}
+	s, _ := b.sessions.ComputeIfAbsent(key, func() (*slot, bool) { return &slot{}, false })
 
 	s.mu.Lock()
+	if s.held != nil && c.revoked[s.held.leaseID] {
+		s.held = nil
+	}
 	held, f := s.held, s.flight
 	if held != nil && held.rootVersion == rootVersion && time.Now().Before(held.renewAt) {
 		s.mu.Unlock()
@@ -94,7 +83,7 @@ func (b *Broker) session(ctx context.Context, e *entry, grant authz.Grant) (*ses
 	if f == nil || !f.answers(rootVersion) {
 		f = &flight{started: time.Now(), rootVersion: rootVersion, done: make(chan struct{})}
 		s.flight = f
-		b.sessions.flights.Go(func() { b.fly(key, s, f, e, grant) })
+		b.background.Go(func() { b.fly(key, s, f, e, grant) })
 	}
 	s.mu.Unlock()
 	return f.wait(ctx, held)
@@ -105,12 +94,13 @@ func (f *flight) answers(rootVersion string) bool {
 	if f.ended.IsZero() {
 		return true
 	}
-	return f.err != nil && f.err.RetryAfter == 0 && f.rootVersion == rootVersion && time.Since(f.ended) < refusalMemory
+	lasting := f.err != nil && f.err.RetryAfter == 0 && f.err.Reason != fault.Suspended // A resume takes effect at once.
+	return lasting && f.rootVersion == rootVersion && time.Since(f.ended) < refusalMemory
 }
 
 func (b *Broker) fly(key slotKey, s *slot, f *flight, e *entry, grant authz.Grant) {
 	b.sessions.keep(key, s, time.Now().Add(mintTimeout))
-	minted, err := b.mint(b.sessions.ctx, e, grant)
+	minted, err := b.lease(e, grant)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -126,10 +116,10 @@ func (b *Broker) fly(key slotKey, s *slot, f *flight, e *entry, grant authz.Gran
 }
 
 // keep makes a slot last until a time, at least.
-func (c *cache) keep(key slotKey, s *slot, until time.Time) {
-	c.slots.SetIfAbsent(key, s)
-	if entry, ok := c.slots.GetEntryQuietly(key); ok && entry.ExpiresAfter() < time.Until(until) {
-		c.slots.SetExpiresAfter(key, time.Until(until))
+func (c cache) keep(key slotKey, s *slot, until time.Time) {
+	c.SetIfAbsent(key, s)
+	if entry, ok := c.GetEntryQuietly(key); ok && entry.ExpiresAfter() < time.Until(until) {
+		c.SetExpiresAfter(key, time.Until(until))
 	}
 }
 

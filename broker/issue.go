@@ -18,6 +18,9 @@ type Release struct {
 	// Endpoint is the entry of the allowlist that matched.
 	Endpoint endpoint.URL
 	RenewAt  time.Time
+	LeaseID  string
+
+	controls *controls // what the release was checked against
 }
 
 // Issue returns a session if the operator has paired the caller, the reference
@@ -38,14 +41,21 @@ func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 			return Release{}, decision.Denial
 		}
 		grant := decision.Grant
+		controls, err := b.controls()
+		if err != nil {
+			return Release{}, err
+		}
+		if err := controls.check(grant); err != nil {
+			return Release{}, err
+		}
 
-		held, how, err := b.session(ctx, call.state.entries[grant.Credential().Name], grant)
+		held, how, err := b.session(ctx, call.state.entries[grant.Credential().Name], grant, controls)
 		if err != nil {
 			return Release{}, err
 		}
 
-		// A mint takes time, in which the caller may have lost its right.
-		if b.state.Load() != call.state {
+		// A mint takes time, in which the caller may have lost its right, or the session been revoked.
+		if b.state.Load() != call.state || b.news.latest.Load().controls != controls || controls.revoked[held.leaseID] {
 			if err := b.login(ctx, call); err != nil {
 				return Release{}, err
 			}
@@ -53,7 +63,10 @@ func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 		}
 		held.describe(line)
 		line.Cache = how
-		return Release{Session: held.Session, Credential: grant.Credential(), Endpoint: grant.Endpoint(), RenewAt: held.renewAt}, nil
+		return Release{
+			Session: held.Session, Credential: grant.Credential(), Endpoint: grant.Endpoint(),
+			RenewAt: held.renewAt, LeaseID: held.leaseID, controls: controls,
+		}, nil
 	}
 }
 

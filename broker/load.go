@@ -23,6 +23,7 @@ type state struct {
 	set      *config.Set
 	policy   *authz.Policy
 	entries  map[string]*entry // by the Credential's name
+	revokers map[string]*entry // by the role whose sessions they can deny
 	warnings map[string][]config.Problem
 	loaded   time.Time
 	replaced chan struct{} // closed when a newer state is in force
@@ -67,7 +68,7 @@ func (l *loader) load(previous *state, reread bool, report *config.Report) *stat
 	}
 	s := &state{
 		set: set, entries: make(map[string]*entry, len(set.Credentials)), warnings: map[string][]config.Problem{},
-		loaded: time.Now(), replaced: make(chan struct{}),
+		revokers: map[string]*entry{}, loaded: time.Now(), replaced: make(chan struct{}),
 	}
 	for _, doc := range set.Credentials {
 		e := previous.entries[doc.Name]
@@ -76,6 +77,11 @@ func (l *loader) load(previous *state, reread bool, report *config.Report) *stat
 		}
 		s.entries[doc.Name] = e
 		report.Add(e.problems...)
+		if e.minter != nil {
+			if role, canDeny := e.minter.Role(); canDeny && s.revokers[role] == nil {
+				s.revokers[role] = e
+			}
+		}
 	}
 	s.policy = authz.NewPolicy(set, previous.policy, l.dial, report)
 	for _, p := range report.All() {
@@ -92,8 +98,8 @@ func (l *loader) prepare(doc *config.Credential, old *entry) *entry {
 		report.Errorf(doc.Origin, "spec.from.envRef.name", "must begin with %s; rename the variables, or change --env-prefix", l.envPrefix)
 	}
 	e := &entry{doc: doc, health: &health{}}
-	if prepare := l.providers[doc.Provider()]; prepare != nil {
-		e.minter = prepare(doc, &report)
+	if cloud := l.providers[doc.Provider()]; cloud != nil {
+		e.minter = cloud.Prepare(doc, &report)
 	}
 	spec := doc.Spec
 	spec.Callers = nil // Adding a caller must not cost the others their sessions.

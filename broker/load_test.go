@@ -73,6 +73,8 @@ func TestInvalidAWS(t *testing.T) {
 		{with("sourceIPs: []"), "sourceIPs: is empty"},
 		{with("sourceIPs: [10.0.0.0/33]"), "sourceIPs[0]: must be an address"},
 		{with("sourceVPCEndpoints: [vpc-1]"), "sourceVPCEndpoints[0]"},
+		{with("revokerRoleARN: " + Role("path/ACME")), "must be a separate role"},
+		{with("revokerRoleARN: arn:aws:iam::999999999999:role/revoker"), "must be in the account of roleARN"},
 		{with("maxHopLimit: 0"), "maxHopLimit: must be from 1 to 64"},
 	} {
 		Contains(t, check(t, c.document).Error(), `credentials.yaml:`, `Credential "acme"`, c.want)
@@ -101,7 +103,7 @@ func TestWarnings(t *testing.T) {
 func TestInvalidDocumentsStopTheStart(t *testing.T) {
 	r := New(t)
 	r.Configure(Credential("acme", "endpoints", "endpoint") + Credential("globex", "role/", "user/"))
-	if _, err := broker.New(r.BrokerOptions); err == nil {
+	if _, err := broker.New(t.Context(), r.BrokerOptions); err == nil {
 		t.Error("it started")
 	} else {
 		Contains(t, err.Error(), "did you mean endpoints?", `Credential "globex": spec.aws.roleARN`)

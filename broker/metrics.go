@@ -12,8 +12,8 @@ import (
 
 // No label's value comes from a caller or a document.
 type metrics struct {
-	decisions, cache, reloads *prometheus.CounterVec
-	upstream                  *prometheus.HistogramVec
+	decisions, cache, reloads, denials *prometheus.CounterVec
+	upstream                           *prometheus.HistogramVec
 }
 
 func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
@@ -36,12 +36,15 @@ func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
 		func() bool { return b.refused.Load() == nil })
 	flag("audit_writable", "0 if the audit log cannot be written, and nothing is served.",
 		func() bool { return b.audit.Err() == nil })
+	flag("store_reachable", "0 if the database is away, and nothing new is minted.", func() bool { return b.news.latest.Load().err == nil })
+	gauge("suspensions", "Suspensions in force.", func() float64 { return float64(len(b.news.latest.Load().suspensions)) })
 	gauge("credentials", "Credentials in force.", func() float64 { return float64(len(b.state.Load().entries)) })
-	gauge("cached_sessions", "Pairs of caller and Credential in the cache.", func() float64 { return float64(b.sessions.slots.EstimatedSize()) })
+	gauge("cached_sessions", "Pairs of caller and Credential in the cache.", func() float64 { return float64(b.sessions.EstimatedSize()) })
 	m := &metrics{
 		decisions: counter("decisions_total", "Decisions, as the audit log has them.", "action", "verdict", "reason"),
 		cache:     counter("cache_requests_total", "Credentials released, by hit, miss or stale.", "result"),
 		reloads:   counter("config_reloads_total", "Changes of the documents, by loaded or refused.", "result"),
+		denials:   counter("deny_policy_writes_total", "Attempts to write or remove a deny policy at the cloud, by ok or failed.", "result"),
 		upstream: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "upstream_call_duration_seconds", Help: "Calls to a cloud, by OK or the reason of their failure.",
 		}, []string{"provider", "result"}),
@@ -49,6 +52,7 @@ func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
 	// An alert on a counter's increase misses the first one unless it starts at zero.
 	m.reloads.WithLabelValues("refused")
 	m.cache.WithLabelValues(stale)
+	m.denials.WithLabelValues("failed")
 	return m
 }
 

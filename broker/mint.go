@@ -28,14 +28,15 @@ const (
 
 type session struct {
 	*provider.Session
-	rootVersion string
-	renewAt     time.Time
+	rootVersion, leaseID string
+	renewAt              time.Time
 }
 
 func (s *session) usable() bool { return s != nil && time.Until(s.Expires) > lastMoments }
 
 func (s *session) describe(line *audit.Entry) {
 	line.AccessKeyID, line.SessionName, line.Expiry, line.RootVersion = s.KeyID, s.Name, s.Expires, s.rootVersion
+	line.LeaseID = s.leaseID
 }
 
 // renewalTime is about half-way through a session's life, and before the refresh
@@ -80,7 +81,7 @@ func (b *Broker) mint(ctx context.Context, e *entry, grant authz.Grant) (minted 
 
 type panicked []byte
 
-func (stack panicked) Error() string { return "panic in a mint: " + string(stack) }
+func (stack panicked) Error() string { return "panic in a provider: " + string(stack) }
 
 // try makes one upstream call, within the tenant's share.
 func (b *Broker) try(ctx context.Context, e *entry, grant authz.Grant, keys root.Root) (*provider.Session, error) {

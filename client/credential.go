@@ -21,6 +21,8 @@ type Credential struct {
 	RenewAt time.Time
 	// RequestID finds the release in the broker's audit log.
 	RequestID string
+	// LeaseID finds the mint with 'credctl leases'.
+	LeaseID string
 
 	// AWS is nil for a Credential of another cloud.
 	AWS *AWSSession
@@ -52,7 +54,7 @@ type AWSSession struct {
 func newCredential(m *pb.Credential, requestID string) *Credential {
 	c := &Credential{
 		Name: m.GetName(), Tenant: m.GetTenant(), Endpoint: m.GetEndpoint(),
-		ExpiresAt: m.GetExpiresAt().AsTime(), RenewAt: m.GetRenewAt().AsTime(), RequestID: requestID,
+		ExpiresAt: m.GetExpiresAt().AsTime(), RenewAt: m.GetRenewAt().AsTime(), RequestID: requestID, LeaseID: m.GetLeaseId(),
 	}
 	if aws := m.GetAws(); aws != nil {
 		c.AWS = &AWSSession{

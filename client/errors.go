@@ -23,6 +23,8 @@ var (
 	ErrInvalid = errors.New("invalid request")
 	// ErrTemporary is a failure that may pass. The Client has already tried a few times.
 	ErrTemporary = errors.New("temporary failure")
+	// ErrRevoked is how Watch says that its last credential is revoked, and has no replacement yet.
+	ErrRevoked = errors.New("revoked")
 )
 
 // An Error is a call that failed. It holds no secret.
@@ -48,13 +50,15 @@ func (e *Error) Error() string {
 	}
 }
 
-// Is matches ErrDenied, ErrInvalid, ErrTemporary and the errors of package context.
+// Is matches ErrDenied, ErrInvalid, ErrTemporary, ErrRevoked and the errors of package context.
 func (e *Error) Is(target error) bool {
 	switch e.Code {
 	case codes.PermissionDenied, codes.Unauthenticated:
 		return target == ErrDenied
 	case codes.InvalidArgument:
 		return target == ErrInvalid
+	case codes.Aborted:
+		return target == ErrRevoked
 	case codes.Canceled:
 		return target == context.Canceled
 	case codes.DeadlineExceeded:

@@ -23,7 +23,8 @@ const longestPause = 5 * time.Second
 //
 // After an error that matches [ErrTemporary], the last credential is good until
 // it expires, and Watch keeps trying. After any other error, stop using that
-// credential: the sequence ends. It also ends when ctx does.
+// credential. The sequence then ends, unless the error matches [ErrRevoked] and a
+// replacement may follow. It also ends when ctx does.
 func (c *Client) Watch(ctx context.Context, reference, endpoint string) iter.Seq2[*Credential, error] {
 	return func(yield func(*Credential, error) bool) {
 		r, err := parseRef(reference)
@@ -42,7 +43,7 @@ func (c *Client) Watch(ctx context.Context, reference, endpoint string) iter.Seq
 			}
 			// Streams end in the ordinary course of things. The next one shows if anything is wrong.
 			routine := served && (failure.Reason == "" || failure.Code == codes.Unauthenticated || failure.Reason == string(fault.ShuttingDown))
-			if !routine && (!yield(nil, failure) || !errors.Is(failure, ErrTemporary)) {
+			if !routine && (!yield(nil, failure) || !failure.Is(ErrTemporary) && !failure.Is(ErrRevoked)) {
 				return
 			}
 			if !rest(ctx, max(pause, failure.RetryAfter)) {

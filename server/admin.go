@@ -61,12 +61,13 @@ func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.St
 	}
 	reply := &pb.StatusResponse{
 		Version: version.String(), ConfigLoadedAt: timestamp(status.Loaded), ConfigErrors: status.ConfigErrors, NextPageToken: status.NextPage,
+		StoreError: text(status.StoreError), Suspensions: suspensions(status.Suspensions),
 	}
 	for _, c := range status.Credentials {
 		doc := c.Credential
 		reply.Credentials = append(reply.Credentials, &pb.CredentialStatus{
 			Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(),
-			RootVersion: c.RootVersion, SourceError: text(c.SourceError), Warnings: c.Warnings,
+			RootVersion: c.RootVersion, SourceError: text(c.SourceError), Warnings: c.Warnings, Suspended: c.Suspended,
 			LastMintAt: timestamp(c.MintedAt), LastMintRootVersion: c.MintedWith, LastError: text(c.MintError),
 		})
 	}

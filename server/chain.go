@@ -50,6 +50,10 @@ var methods = map[string]access{
 	pb.AdminService_Explain_FullMethodName:              loggedIn,
 	pb.AdminService_Probe_FullMethodName:                loggedIn,
 	pb.AdminService_Status_FullMethodName:               loggedIn,
+	pb.AdminService_ListLeases_FullMethodName:           loggedIn,
+	pb.AdminService_Revoke_FullMethodName:               loggedIn,
+	pb.AdminService_Suspend_FullMethodName:              loggedIn,
+	pb.AdminService_Resume_FullMethodName:               loggedIn,
 
 	healthpb.Health_Check_FullMethodName:                                 anyone,
 	healthpb.Health_List_FullMethodName:                                  anyone,

@@ -28,7 +28,7 @@ func (s credentialService) Issue(ctx context.Context, req *pb.IssueRequest) (*pb
 func credential(r broker.Release) *pb.Credential {
 	return &pb.Credential{
 		Name: r.Credential.Name, Tenant: r.Credential.Tenant, Endpoint: r.Endpoint.String(),
-		ExpiresAt: timestamppb.New(r.Expires), RenewAt: timestamppb.New(r.RenewAt),
+		ExpiresAt: timestamppb.New(r.Expires), RenewAt: timestamppb.New(r.RenewAt), LeaseId: r.LeaseID,
 		Value: &pb.Credential_Aws{Aws: &pb.AwsCredential{
 			AccessKeyId: r.KeyID, SecretAccessKey: r.AWS.SecretAccessKey.Reveal(), SessionToken: r.AWS.SessionToken.Reveal(),
 			Region: r.AWS.Regions[r.Endpoint], AssumedRoleArn: r.AWS.ARN, AssumedRoleId: r.AWS.UserID,

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"os"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -70,7 +71,7 @@ func TestRootNeverLeaves(t *testing.T) {
 				}
 				Contains(t, seen.String(), "root_version")
 				Contains(t, r.Log.String(), "finished call")
-				fmt.Fprint(&seen, r.Log, r.Audit, r.Metrics())
+				fmt.Fprint(&seen, r.Log, r.Audit, r.Metrics(), stored(r))
 				for _, form := range []string{"MARKER", base64.StdEncoding.EncodeToString([]byte("MARKER")), hex.EncodeToString([]byte("MARKER"))} {
 					if at := strings.Index(seen.String(), form); at >= 0 {
 						t.Errorf("the root is in: %s", seen.String()[max(0, at-300):at+len(form)])
@@ -81,6 +82,15 @@ func TestRootNeverLeaves(t *testing.T) {
 	}
 }
 
+// stored returns the bytes of the database.
+func stored(r *Rig) string {
+	db, err := os.ReadFile(r.Path("data/credbroker.db"))
+	r.Must(err)
+	log, err := os.ReadFile(r.Path("data/credbroker.db-wal"))
+	r.Must(err)
+	return string(db) + string(log)
+}
+
 func TestSessionsAndTokensAreNotRecorded(t *testing.T) {
 	r := New(t, "acme").Start()
 	token := r.Issuer.Token(Subject("acme"), time.Hour)
@@ -89,10 +99,11 @@ func TestSessionsAndTokensAreNotRecorded(t *testing.T) {
 	_, _ = r.WithToken(token+"x").Try("acme", Endpoint)
 	_, _ = acme.Try("Pasted/Secret", "https://user:PASSWORD@host.example/?key=QUERY")
 	_, _ = acme.Try("acme", token)
-	recorded := r.Log.String() + r.Audit.String() + r.Metrics()
+	recorded := r.Log.String() + r.Audit.String() + r.Metrics() + stored(r)
+	Contains(t, stored(r), session.GetAccessKeyId())
 	for _, secret := range append(strings.Split(token, ".")[1:], session.GetSecretAccessKey(), session.GetSessionToken(), "Pasted", "PASSWORD", "QUERY") {
 		if strings.Contains(recorded, secret) {
-			t.Errorf("%q is in:\n%s", secret, recorded)
+			t.Errorf("%q is recorded", secret)
 		}
 	}
 }

@@ -50,7 +50,7 @@ func TestAuditLineOfARelease(t *testing.T) {
 	aws := reply.GetCredential().GetAws()
 	want := audit.Entry{
 		RequestID: reply.GetRequestId(), Action: "Issue", Verdict: "allow", Issuer: "platform", Caller: Subject("acme"), Peer: "bufconn",
-		Tenant: "acme", Credential: "acme", Reference: "env:MACHINE_ACME", Endpoint: Endpoint, Cache: "miss",
+		Tenant: "acme", Credential: "acme", Reference: "env:MACHINE_ACME", Endpoint: Endpoint, Cache: "miss", LeaseID: reply.GetCredential().GetLeaseId(),
 		AccessKeyID: aws.GetAccessKeyId(), SessionName: strings.Split(aws.GetAssumedRoleId(), ":")[1], Expiry: reply.GetCredential().GetExpiresAt().AsTime(),
 	}
 	if diff := cmp.Diff(want, r.LastAudit(), cmpopts.IgnoreFields(want, "Time", "RootVersion")); diff != "" || r.LastAudit().Time.IsZero() {

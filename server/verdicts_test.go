@@ -41,6 +41,10 @@ func methodsOf(t *testing.T, r *Rig) (methods []protoreflect.MethodDescriptor) {
 			methods = append(methods, list.Get(i))
 		}
 	}
+	// The controllers go first, so that there are leases, and before anything is suspended.
+	slices.SortStableFunc(methods, func(a, b protoreflect.MethodDescriptor) int {
+		return strings.Compare(string(b.Parent().Name()), string(a.Parent().Name()))
+	})
 	return methods
 }
 
@@ -48,7 +52,8 @@ func methodsOf(t *testing.T, r *Rig) (methods []protoreflect.MethodDescriptor) {
 func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (proto.Message, error) {
 	t.Helper()
 	request, reply := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
-	fields := fmt.Sprintf(`{"ref": {"name": "acme"}, "endpoint": %q, "issuer": "platform", "subject": %q, "listServices": "*"}`, Endpoint, Subject("acme"))
+	fields := fmt.Sprintf(`{"ref": {"name": "acme"}, "endpoint": %q, "issuer": "platform", "subject": %q, "listServices": "*",
+		"selector": {"tenant": "acme"}}`, Endpoint, Subject("acme"))
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(fields), request); err != nil {
 		t.Fatal(err)
 	}
@@ -84,7 +89,7 @@ func everyCaller(r *Rig) (strangers, known map[string]*Caller) {
 	r.Write("config/more.yaml", hostsIssuer+TenantOperator("acme")+TenantOperator("globex")+
 		strings.Replace(TenantOperator("reader"), "[read, revoke], tenants: [reader]", "[read]", 1)+
 		strings.Replace(TenantOperator("revoker"), "[read, revoke], tenants: [revoker]", "[revoke]", 1))
-	r.Configure(Credential("acme", "callers: [", "callers: [{issuer: hosts, subject: mc.example}, ") + Credential("globex"))
+	r.Configure(Credential("acme", "callers: [", "callers: [{issuer: hosts, subject: mc.example}, ") + Revoker + Credential("globex"))
 	r.Start()
 	return map[string]*Caller{
 			"anonymous":           r.Connect(Addr, r.TLS()),
@@ -108,6 +113,7 @@ func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) {
 	const anyone, loggedIn = "anyone", "logged in"
 	controllers := []string{"controller", "certificate"}
 	readers := []string{"operator", "reader", "acme operator", "globex operator"}
+	revokers := []string{"operator", "revoker", "acme operator"}
 	allowed := map[protoreflect.FullName][]string{
 		"credbroker.v1.CredentialService.Issue":           controllers,
 		"credbroker.v1.CredentialService.Watch":           controllers,
@@ -115,6 +121,10 @@ func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) {
 		"credbroker.v1.AdminService.WhoAmI":               {loggedIn},
 		"credbroker.v1.AdminService.Explain":              readers,
 		"credbroker.v1.AdminService.Status":               readers,
+		"credbroker.v1.AdminService.ListLeases":           readers,
+		"credbroker.v1.AdminService.Revoke":               revokers,
+		"credbroker.v1.AdminService.Suspend":              revokers,
+		"credbroker.v1.AdminService.Resume":               revokers,
 		"credbroker.v1.AdminService.Probe":                readers[:3],
 
 		"grpc.health.v1.Health.Check":                                   {anyone},
@@ -141,7 +151,7 @@ func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) {
 				t.Errorf("%s as %s: got %v, want %v", method.FullName(), name, err, want)
 			}
 			if lines := r.AuditLines()[before:]; who[0] != anyone &&
-				(len(lines) != 1 || lines[0].Action != string(method.Name()) || (lines[0].Verdict == "allow") != (want == codes.OK)) {
+				(len(lines) == 0 || lines[0].Action != string(method.Name()) || (lines[0].Verdict == "allow") != (want == codes.OK)) {
 				t.Errorf("%s as %s was audited as %+v", method.FullName(), name, lines)
 			}
 		}

@@ -17,6 +17,8 @@ import (
 
 	"github.com/credbroker/credbroker/internal/audit"
 	. "github.com/credbroker/credbroker/internal/brokertest"
+	"github.com/credbroker/credbroker/internal/fakests"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
 func (p *pod) do(req *http.Request) (int, string) {
@@ -206,6 +208,40 @@ func TestRightRemovedAndMoved(t *testing.T) {
 		p.refused(ask{}, "NOT_ALLOWED")
 		p.Configure(Credential("acme"))
 		p.get(ask{})
+	})
+}
+
+func TestRevokedCredentialIsDropped(t *testing.T) {
+	eachPreset(t, func(t *testing.T, p *pod) {
+		p.BrokerOptions.StorePoll = 250 * time.Millisecond
+		p.Start()
+		p.startAgent()
+		p.StartOn(p.Net.Listen("other.broker.test:1"))
+		operator := p.At("other.broker.test:1", Operator)
+		acme := &pb.Selector{Tenant: "acme"}
+		must := func(_ any, err error) {
+			t.Helper()
+			p.Must(err)
+			time.Sleep(2 * time.Second)
+		}
+
+		old := p.get(ask{})
+		must(operator.Revoke(t.Context(), &pb.RevokeRequest{Selector: acme}))
+		if p.get(ask{}).AccessKeyID == old.AccessKeyID {
+			t.Error("the revoked session is still served")
+		}
+
+		must(operator.Suspend(t.Context(), &pb.SuspendRequest{Selector: acme}))
+		p.refused(ask{}, "AccessDenied", "SUSPENDED")
+		must(operator.Resume(t.Context(), &pb.ResumeRequest{Selector: acme}))
+		p.get(ask{})
+
+		p.STS.Set(fakests.Faults{Before: func(_ http.ResponseWriter, req *http.Request, _ fakests.Call) bool {
+			<-req.Context().Done()
+			return true
+		}})
+		must(operator.Revoke(t.Context(), &pb.RevokeRequest{Selector: acme}))
+		p.refused(ask{}, "ServiceUnavailable") // Even with no replacement to be had.
 	})
 }
 

@@ -41,8 +41,8 @@ func (a *Agent) follow(t target, f *feed) {
 		last := f.latest.Load()
 		switch {
 		case err == nil:
-			if last.credential == nil || last.err != nil || !last.credential.ExpiresAt.Equal(credential.ExpiresAt) {
-				logger.Info("holding a credential", "expires", credential.ExpiresAt, "request_id", credential.RequestID)
+			if last.credential == nil || last.err != nil || last.credential.LeaseID != credential.LeaseID {
+				logger.Info("holding a credential", "lease", credential.LeaseID, "expires", credential.ExpiresAt, "request_id", credential.RequestID)
 			}
 			f.set(&supply{credential: credential, replaced: make(chan struct{})})
 			a.markReady()
@@ -51,6 +51,9 @@ func (a *Agent) follow(t target, f *feed) {
 				logger.Warn("the broker is not renewing; what is still valid is served", "error", err)
 			}
 			f.set(&supply{credential: last.credential, err: err, replaced: make(chan struct{})})
+		case errors.Is(err, client.ErrRevoked):
+			logger.Warn("the credential is revoked, and dropped")
+			f.set(&supply{err: err, replaced: make(chan struct{})})
 		default:
 			logger.Warn("the broker refuses; the credential is dropped", "error", err)
 			end = err

@@ -50,7 +50,7 @@ func classify(err error) refusal {
 	}
 	r := refusal{passing, failure.Reason, failure.Message, failure.RequestID}
 	switch fault.Reason(failure.Reason) {
-	case fault.NotAllowed, fault.EndpointNotPaired:
+	case fault.NotAllowed, fault.EndpointNotPaired, fault.Suspended:
 		r.class = forbidden
 	case fault.InvalidRequest:
 		r.class, r.message = invalid, "the region or the role is malformed: "+r.message

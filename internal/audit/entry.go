@@ -33,9 +33,13 @@ type Entry struct {
 	SessionName string    `json:"session_name,omitempty"`
 	Expiry      time.Time `json:"expiry,omitzero"`
 	RootVersion string    `json:"root_version,omitempty"`
+	LeaseID     string    `json:"lease_id,omitempty"`
 	Cache       string    `json:"cache,omitempty"`
 	Detail      string    `json:"detail,omitempty"`
-	// Count is the number of events that a summary line stands for.
+	// Selector and Note are what an operator revoked, and the reason given.
+	Selector string `json:"selector,omitempty"`
+	Note     string `json:"note,omitempty"`
+	// Count is the number of events that a summary stands for, or of leases revoked.
 	Count int `json:"count,omitempty"`
 }
 

@@ -29,7 +29,12 @@ type Caller struct {
 }
 
 // As connects with a good token that lasts two days.
-func (r *Rig) As(subject string) *Caller { return r.WithToken(r.Issuer.Token(subject, 48*time.Hour)) }
+func (r *Rig) As(subject string) *Caller { return r.At(Addr, subject) }
+
+// At is As for another replica.
+func (r *Rig) At(addr, subject string) *Caller {
+	return r.Connect(addr, r.TLS(), grpc.WithPerRPCCredentials(Header("Bearer "+r.Issuer.Token(subject, 48*time.Hour))))
+}
 
 // WithToken connects with any token.
 func (r *Rig) WithToken(token string) *Caller {

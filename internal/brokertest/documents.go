@@ -12,6 +12,8 @@ const (
 	Endpoint = "https://ec2.eu-central-1.amazonaws.com"
 	// STSURL is where the stand-in is, on the Network.
 	STSURL = "http://127.0.0.1:1"
+	// Revoker is the line that lets a Credential's sessions be denied.
+	Revoker = "    revokerRoleARN: arn:aws:iam::111122223333:role/revoker\n"
 	// Operator may read and revoke for all tenants.
 	Operator = "system:serviceaccount:ops:on-call"
 )

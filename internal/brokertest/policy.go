@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // An Access is a call to AWS, as IAM sees it.
@@ -16,6 +17,13 @@ type Access struct {
 	Action, Resource string
 	// Keys are the condition keys that the request has.
 	Keys map[string]string
+}
+
+// BySession returns a call to EC2 by a session.
+func BySession(userID string, issued time.Time) Access {
+	return Access{Action: "ec2:DescribeInstances", Resource: "*", Keys: map[string]string{
+		"aws:userid": userID, "aws:TokenIssueTime": issued.UTC().Format(time.RFC3339Nano),
+	}}
 }
 
 type values []string
@@ -70,6 +78,12 @@ func holds(operator string, wanted values, value string, present bool) bool {
 		return present && slices.Contains(wanted, value)
 	case "StringNotEquals":
 		return !present || !slices.Contains(wanted, value)
+	case "StringLike":
+		return present && wanted.match(value)
+	case "DateLessThan":
+		have, haveErr := time.Parse(time.RFC3339, value)
+		limit, limitErr := time.Parse(time.RFC3339, wanted[0])
+		return haveErr == nil && limitErr == nil && have.Before(limit)
 	case "BoolIfExists":
 		return !present || slices.Contains(wanted, value)
 	case "NotIpAddress":

@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -23,6 +24,7 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/fakests"
 	"github.com/credbroker/credbroker/internal/monitor"
+	"github.com/credbroker/credbroker/internal/store"
 	"github.com/credbroker/credbroker/internal/throwaway"
 	"github.com/credbroker/credbroker/server"
 )
@@ -65,6 +67,7 @@ func New(tb testing.TB, tenants ...string) *Rig {
 	logger := slog.New(slog.NewTextHandler(r.Log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	r.BrokerOptions = broker.Options{
 		Config: r.Path("config"), SecretsDir: r.Path("secrets"), EnvPrefix: "MACHINE_", Logger: logger, Dial: r.Net.Dial,
+		StorePoll: time.Minute, StoreGrace: 5 * time.Minute, Retention: 24 * time.Hour, // A simulated day must not take a query every moment.
 		Getenv: func(name string) string {
 			value, _ := r.env.Load(name)
 			text, _ := value.(string)
@@ -79,6 +82,7 @@ func New(tb testing.TB, tenants ...string) *Rig {
 	r.Write("tls.key", string(key))
 	r.Write("config/jwks.json", string(throwaway.JWKS(r.Issuer)))
 	r.Write("config/base.yaml", baseDocuments)
+	r.STS.AddRole(Role("revoker"), fakests.Role{EditsPolicies: true})
 	var documents strings.Builder
 	for _, tenant := range tenants {
 		r.SetRoot(tenant, Root(tenant))
@@ -190,7 +194,8 @@ func (r *Rig) StartOn(listener net.Listener) *Replica {
 	brokerOptions.Metrics, brokerOptions.Audit = serverOptions.Metrics, audit.New(r.AuditTo, brokerOptions.Logger)
 	closeAudit := sync.OnceFunc(brokerOptions.Audit.Close)
 	r.TB.Cleanup(closeAudit)
-	b, err := broker.New(brokerOptions)
+	brokerOptions.Store = r.OpenStore()
+	b, err := broker.New(r.TB.Context(), brokerOptions)
 	r.Must(err)
 	srv, err := server.New(b, serverOptions)
 	r.Must(err)
@@ -210,6 +215,15 @@ func (r *Rig) StartOn(listener net.Listener) *Replica {
 	})
 	r.TB.Cleanup(replica.Stop)
 	return replica
+}
+
+// OpenStore opens the database that all replicas of the Rig share.
+func (r *Rig) OpenStore() *store.Store {
+	r.TB.Helper()
+	db, err := store.OpenSQLite(r.TB.Context(), r.Path("data"))
+	r.Must(err)
+	r.TB.Cleanup(func() { _ = db.Close() })
+	return db
 }
 
 // Get fetches a path of the metrics listener.

@@ -75,6 +75,7 @@ type CredentialSpec struct {
 	Endpoints []string `json:"endpoints"`
 	TTL       string   `json:"ttl,omitempty"`
 	CABundle  string   `json:"caBundle,omitempty"`
+	Suspended bool     `json:"suspended,omitempty"`
 	AWS       *AWS     `json:"aws,omitempty"`
 }
 
@@ -147,6 +148,8 @@ type AWS struct {
 	SourceVPCEndpoints []string `json:"sourceVPCEndpoints,omitzero"`
 	RequireIMDSv2      bool     `json:"requireIMDSv2,omitempty"`
 	MaxHopLimit        *int     `json:"maxHopLimit,omitempty"`
+	RevokerRoleARN     string   `json:"revokerRoleARN,omitempty"`
+	IAMEndpoint        string   `json:"iamEndpoint,omitempty"`
 }
 
 // An Operator may use the admin API. The document gives no credential.

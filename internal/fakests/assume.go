@@ -18,8 +18,7 @@ import (
 
 var nameForm = regexp.MustCompile(`^[\w+=,.@-]{2,64}$`)
 
-// RoleID returns the id that the stand-in gives a role.
-func RoleID(arn string) string {
+func roleID(arn string) string {
 	sum := sha256.Sum256([]byte(arn))
 	return fmt.Sprintf("AROA%X", sum[:8])
 }
@@ -40,9 +39,10 @@ func (s *STS) assume(req request) (any, *refusal) {
 
 	arn := awsname.ParseARN(roleARN)
 	p := principal{
-		Key:     Key{ID: "ASIA" + rand.Text()[:16], Secret: "stand-in/" + rand.Text(), Token: "stand-in+" + rand.Text() + "=="},
-		arn:     fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", arn.Partition, arn.Account, arn.Name, name),
-		userID:  RoleID(roleARN) + ":" + name,
+		Key:    Key{ID: "ASIA" + rand.Text()[:16], Secret: "stand-in/" + rand.Text(), Token: "stand-in+" + rand.Text() + "=="},
+		arn:    fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", arn.Partition, arn.Account, arn.Name, name),
+		userID: roleID(roleARN) + ":" + name,
+		role:   roleARN, issued: req.now,
 		expires: req.now.Add(cmp.Or(req.faults.Grant, life)).UTC().Truncate(time.Second),
 	}
 	s.add(p)

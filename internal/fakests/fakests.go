@@ -1,5 +1,6 @@
-// Package fakests is a stand-in for AWS STS, for tests and 'credbroker dev'. It
-// checks signatures and AWS's documented limits. Its sessions work nowhere else.
+// Package fakests is a stand-in for AWS STS and for IAM's inline policies, for
+// tests and 'credbroker dev'. It checks signatures and AWS's documented limits.
+// Its sessions work nowhere else.
 package fakests
 
 import (
@@ -30,6 +31,8 @@ type Role struct {
 	Tags, SourceIdentity bool
 	MaxDuration          time.Duration // an hour if zero
 	WebIdentityToken     string
+	// EditsPolicies lets the role's sessions put and delete inline policies.
+	EditsPolicies bool
 }
 
 // A Key signs requests. One with a Token is a role session.
@@ -37,8 +40,9 @@ type Key struct{ ID, Secret, Token string }
 
 type principal struct {
 	Key
-	arn, userID string
-	expires     time.Time
+	arn, userID     string
+	role            string
+	issued, expires time.Time
 }
 
 // A Call is one request, as it arrived.
@@ -62,6 +66,7 @@ type STS struct {
 	mu         sync.Mutex
 	principals map[string]principal
 	roles      map[string]Role
+	policies   map[[2]string]string // by the names of the role and the policy
 	calls      []Call
 	faults     Faults
 }
@@ -164,7 +169,7 @@ func (req request) authenticate(r *http.Request, body []byte, signature sigv4.Si
 		return refuse(http.StatusForbidden, "MissingAuthenticationToken", "The request is not signed.")
 	case p.ID == "" || p.Token != r.Header.Get("X-Amz-Security-Token"):
 		return refuse(http.StatusForbidden, "InvalidClientTokenId", "The stand-in does not know this key or token.")
-	case signature.Service != "sts" || !signature.Matches(r, body, secret.New(p.Secret)):
+	case (signature.Service == "iam") != isIAM(req.Form.Get("Action")) || !signature.Matches(r, body, secret.New(p.Secret)):
 		return refuse(http.StatusForbidden, "SignatureDoesNotMatch", "The signature is wrong.")
 	case req.now.Sub(signature.Time).Abs() > maxSkew:
 		return refuse(http.StatusForbidden, "SignatureDoesNotMatch", "Signature expired, or not yet current.")
@@ -178,6 +183,8 @@ func (s *STS) act(action string, req request) (any, *refusal) {
 	switch action {
 	case "AssumeRole", "AssumeRoleWithWebIdentity":
 		return s.assume(req)
+	case "PutRolePolicy", "DeleteRolePolicy":
+		return struct{}{}, s.editPolicy(req)
 	case "GetCallerIdentity":
 		return struct {
 			ARN    string `xml:"Arn"`

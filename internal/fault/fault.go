@@ -23,6 +23,9 @@ const (
 	NotAllowed          Reason = "NOT_ALLOWED"
 	EndpointNotPaired   Reason = "ENDPOINT_NOT_PAIRED"
 	AmbiguousReference  Reason = "AMBIGUOUS_REFERENCE"
+	Suspended           Reason = "SUSPENDED"
+	Revoked             Reason = "REVOKED"
+	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
 	RateLimited         Reason = "RATE_LIMITED"
 	SourceUnavailable   Reason = "SOURCE_UNAVAILABLE"
 	UpstreamRefused     Reason = "UPSTREAM_REFUSED"
@@ -38,7 +41,7 @@ const (
 // opposed to a failure to serve it.
 func (r Reason) Denial() bool {
 	switch r {
-	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RateLimited:
+	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, Suspended, Revoked, RateLimited:
 		return true
 	default:
 		return false

@@ -50,8 +50,7 @@ type cloud struct {
 // New returns the provider. It reads the environment only for a Credential
 // whose source is ambient.
 func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
-	c := &cloud{dial: dial, client: outbound.Client(nil, dial), ambient: ambient{getenv: getenv, dial: dial}}
-	return c.prepare
+	return &cloud{dial: dial, client: outbound.Client(nil, dial), ambient: ambient{getenv: getenv, dial: dial}}
 }
 
 // A minter is a Credential, checked and ready to be sent to STS.
@@ -64,12 +63,13 @@ type minter struct {
 	homeRegion  string // for an endpoint that names none
 	stsRegion   string
 	stsEndpoint *string
+	iamEndpoint *string
 	policy      string
 	policyARNs  []types.PolicyDescriptorType
 	tags        []types.Tag
 }
 
-func (c *cloud) prepare(doc *config.Credential, report *config.Report) provider.Minter {
+func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
 	spec := doc.Spec.AWS
 	m := &minter{doc: doc, ambient: &c.ambient, client: func() *http.Client { return c.client }}
 	if pool, err := pemfile.Pool([]byte(doc.Spec.CABundle)); err == nil {
@@ -93,6 +93,7 @@ func (c *cloud) prepare(doc *config.Credential, report *config.Report) provider.
 	m.policy = check.sessionPolicy(m.role, reach)
 	m.policyARNs = check.policyARNs(m.role)
 	m.tags = check.tags()
+	m.iamEndpoint = check.revoker(m.role, m.stsEndpoint)
 	return m
 }
 

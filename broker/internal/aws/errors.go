@@ -32,15 +32,7 @@ var passing = []string{"Throttling", "ThrottlingException", "RequestLimitExceede
 
 // explain turns the SDK's error into ours, with every one of secrets masked.
 func (m *minter) explain(err error, secrets ...string) error {
-	clean := func(text string) string {
-		for _, s := range secrets {
-			if s != "" {
-				text = strings.NewReplacer(s, secret.Mask, url.QueryEscape(s), secret.Mask).Replace(text)
-			}
-		}
-		text, _, _ = strings.Cut(text, "\n") // AWS goes on to quote the request.
-		return printable.Clip(text, 500)
-	}
+	clean := func(text string) string { return mask(text, secrets...) }
 	if errors.Is(err, outbound.ErrRedirect) {
 		return refused.Because("%v; set spec.aws.stsEndpoint to the final URL", outbound.ErrRedirect)
 	}
@@ -66,6 +58,17 @@ func (m *minter) explain(err error, secrets ...string) error {
 		return skewed.Because("clock skew: %s; check NTP", said)
 	}
 	return refused.Because("%s; %s", said, m.hint(code))
+}
+
+// mask makes AWS's text fit to be recorded.
+func mask(text string, secrets ...string) string {
+	for _, s := range secrets {
+		if s != "" {
+			text = strings.NewReplacer(s, secret.Mask, url.QueryEscape(s), secret.Mask).Replace(text)
+		}
+	}
+	text, _, _ = strings.Cut(text, "\n") // AWS goes on to quote the request.
+	return printable.Clip(text, 500)
 }
 
 func checkClock(theirs time.Time) error {

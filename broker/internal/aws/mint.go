@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 
@@ -27,6 +28,8 @@ var (
 	secretAccessKey = root.Field{Name: "SECRET_ACCESS_KEY", Aliases: []string{"AWS_SECRET_ACCESS_KEY", "providerSecretAccessKey"}}
 	sessionToken    = root.Field{Name: "SESSION_TOKEN", Aliases: []string{"AWS_SESSION_TOKEN"}, Optional: true}
 )
+
+var roleIDForm = regexp.MustCompile(`^\w{1,64}$`)
 
 func (*minter) Fields() []root.Field { return []root.Field{accessKeyID, secretAccessKey, sessionToken} }
 
@@ -62,7 +65,10 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	if err != nil {
 		return nil, err
 	}
-	session.Name, session.Warning = name, warning
+	session.Name, session.Warning, session.Principal = name, warning, "*:"+name
+	if roleID, ok := strings.CutSuffix(session.AWS.UserID, ":"+name); ok && roleIDForm.MatchString(roleID) {
+		session.Principal = session.AWS.UserID
+	}
 	return session, nil
 }
 
@@ -87,10 +93,12 @@ func (m *minter) sts(keys sdk.CredentialsProvider) *sts.Client {
 
 // session checks STS's reply.
 func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl time.Duration) (*provider.Session, error) {
-	if theirs, ok := middleware.GetServerTime(out.ResultMetadata); ok {
-		if err := checkClock(theirs); err != nil {
-			return nil, err
-		}
+	theirs, ok := middleware.GetServerTime(out.ResultMetadata)
+	if !ok {
+		theirs = time.Now()
+	}
+	if err := checkClock(theirs); err != nil {
+		return nil, err
 	}
 	c := out.Credentials
 	if c == nil || c.Expiration == nil {
@@ -102,6 +110,7 @@ func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl ti
 		aws.ARN, aws.UserID = sdk.ToString(user.Arn), sdk.ToString(user.AssumedRoleId)
 	}
 	all := strings.Join([]string{id, key, token, aws.ARN, aws.UserID}, " ")
+	s := &provider.Session{KeyID: id, MintedBefore: theirs.Truncate(time.Second).Add(time.Second), Expires: *c.Expiration, AWS: aws}
 	switch now := time.Now(); {
 	case id == "" || key == "" || token == "" || !printable.Is(all):
 		return nil, unavailable.Because("STS's reply lacks a field of the credentials, or has a control character in one")
@@ -111,9 +120,9 @@ func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl ti
 		return nil, skewed.Because("clock skew: STS returned a session that has expired by the broker's clock; check NTP")
 	case c.Expiration.After(now.Add(ttl + time.Second)):
 		// STS's clock is ahead, and the session will end sooner by ours.
-		return &provider.Session{KeyID: id, Expires: now.Add(ttl).Truncate(time.Second), AWS: aws}, nil
+		s.Expires = now.Add(ttl).Truncate(time.Second)
 	}
-	return &provider.Session{KeyID: id, Expires: *c.Expiration, AWS: aws}, nil
+	return s, nil
 }
 
 // quotes reports whether text holds a key that is too long to be there by chance.
@@ -126,6 +135,9 @@ func (m *minter) regions() map[endpoint.URL]string {
 	}
 	return regions
 }
+
+// hashTail is the length of the dash and the hash that end a session's name.
+const hashTail = 17
 
 // sessionName returns TENANT@SUBJECT-HASH in 64 characters. The hash keeps
 // callers and Credentials apart where shortening makes the rest equal.
@@ -142,7 +154,7 @@ func sessionName(grant authz.Grant) string {
 		}
 		return '.'
 	}, subject)
-	const room = 64 - len("@-") - 16
+	const room = 64 - len("@") - hashTail
 	tenant := doc.Tenant[:min(len(doc.Tenant), max(room-len(subject), 24))]
 	subject = subject[max(0, len(tenant)+len(subject)-room):]
 	return fmt.Sprintf("%s@%s-%x", tenant, subject, hash[:8])

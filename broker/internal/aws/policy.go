@@ -32,6 +32,11 @@ var (
 	vpcEndpointForm = regexp.MustCompile(`^vpce-[0-9a-f]+$`)
 )
 
+type document struct {
+	Version   string
+	Statement []any
+}
+
 // A statement has no Sid, since every character counts towards the limit.
 type statement struct {
 	Effect      string
@@ -58,10 +63,7 @@ func (c checker) sessionPolicy(role awsname.ARN, r reach) string {
 	var text bytes.Buffer
 	encoder := json.NewEncoder(&text)
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(struct {
-		Version   string
-		Statement []any
-	}{policyVersion, statements}); err != nil {
+	if err := encoder.Encode(document{policyVersion, statements}); err != nil {
 		c.errorf("policy", "cannot be written as JSON: %v", err)
 	}
 	policy := strings.TrimSpace(text.String())

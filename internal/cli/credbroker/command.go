@@ -30,6 +30,7 @@ func defaults() settings {
 	var s settings
 	s.broker.EnvPrefix, s.broker.TenantRate = cli.DefaultEnvPrefix, 20
 	s.server.CallerRate, s.server.ConnectionAge = 200, 5*time.Minute
+	s.broker.StorePoll, s.broker.StoreGrace, s.broker.Retention = 250*time.Millisecond, 5*time.Minute, 7*24*time.Hour
 	return s
 }
 
@@ -53,6 +54,10 @@ the calls under way finish.`,
 	f.StringVar(&s.auditLog, "audit-log", "-", "the `FILE` to append audit lines to, or - for stdout")
 	f.StringVar(&s.metricsListen, "metrics-listen", "", "the `ADDR` of /metrics, /healthz and /readyz (default: off)")
 	f.StringVar(&s.broker.SecretsDir, "secrets-dir", "", "the `DIR` where secretRefs are mounted, as NAMESPACE/NAME/KEY")
+	f.StringVar(&s.dataDir, "data-dir", "", "the `DIR` of the SQLite database (default: $STATE_DIRECTORY, or else ~/.local/state/credbroker)")
+	f.StringVar(&s.databaseURL, "database-url", "", "the `URL` of a PostgreSQL database, for several replicas; with a password, use the variable")
+	f.DurationVar(&s.broker.StoreGrace, "database-grace", s.broker.StoreGrace, "how long cached sessions are served while the database is away")
+	f.DurationVar(&s.broker.Retention, "lease-retention", s.broker.Retention, "how long a lease is kept after it has expired")
 	f.StringVar(&s.broker.EnvPrefix, "env-prefix", s.broker.EnvPrefix, "the `PREFIX` of the variables that can be a source")
 	f.Float64Var(&s.server.CallerRate, "caller-rate", s.server.CallerRate, "`N` requests a second for each caller (0: no limit)")
 	f.Float64Var(&s.broker.TenantRate, "tenant-rate", s.broker.TenantRate, "`N` calls a second to the cloud for each tenant (0: no limit)")
@@ -88,10 +93,12 @@ func (s settings) check() error {
 		return cli.Usagef("--tls-cert and --tls-key are required: the broker serves only TLS")
 	case s.broker.EnvPrefix == "":
 		return cli.Usagef("--env-prefix is empty, which would let any variable be a source; give a prefix such as %s", cli.DefaultEnvPrefix)
+	case s.dataDir != "" && s.databaseURL != "":
+		return cli.Usagef("--data-dir is for SQLite, and --database-url for PostgreSQL; keep one")
 	case s.auditLog == "":
 		return cli.Usagef("--audit-log is empty; give a file, or - for stdout")
-	case !isRate(s.server.CallerRate) || !isRate(s.broker.TenantRate) || s.server.ConnectionAge < 0:
-		return cli.Usagef("--caller-rate, --tenant-rate and --connection-age must be 0 or more")
+	case !isRate(s.server.CallerRate) || !isRate(s.broker.TenantRate) || min(s.server.ConnectionAge, s.server.DrainDelay, s.broker.StoreGrace, s.broker.Retention) < 0:
+		return cli.Usagef("rates and durations must be 0 or more")
 	}
 	return nil
 }

@@ -127,6 +127,8 @@ func (s settings) welcome(out io.Writer, variables [][2]string) {
 %[2]s get secret:cluster-acme/cloud --endpoint https://ec2.eu-west-1.amazonaws.com -o env
 %[2]s get env:MACHINE_ACME --endpoint https://tenant.example   # refused
 %[2]s status
+%[2]s leases
+%[2]s revoke --tenant acme
 cat %[3]s
 
 # The documents are in %[4]q, and reload as you edit them.

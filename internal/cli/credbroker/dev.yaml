@@ -22,6 +22,7 @@ spec:
   aws:
     roleARN: arn:aws:iam::111122223333:role/machines
     passRoles: ["arn:aws:iam::111122223333:role/nodes"]
+    revokerRoleARN: arn:aws:iam::111122223333:role/credbroker-revoker
     stsEndpoint: STAND_IN
 ---
 apiVersion: credbroker.io/v1

@@ -30,6 +30,7 @@ func (s *settings) furnish(dir, stsURL string) (*fakests.STS, error) {
 	}
 	sts := &fakests.STS{}
 	sts.AddRole("arn:aws:iam::111122223333:role/machines", fakests.Role{})
+	sts.AddRole("arn:aws:iam::111122223333:role/credbroker-revoker", fakests.Role{EditsPolicies: true})
 	newKey := func() fakests.Key {
 		key := fakests.Key{ID: "STANDIN" + rand.Text()[:13], Secret: rand.Text()}
 		sts.AddKey(key)
@@ -41,7 +42,7 @@ func (s *settings) furnish(dir, stsURL string) (*fakests.STS, error) {
 	}
 	s.broker.Config, s.broker.SecretsDir = filepath.Join(dir, "config"), filepath.Join(dir, "secrets")
 	s.server.CertFile, s.server.KeyFile = filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")
-	s.auditLog = filepath.Join(dir, "audit.log")
+	s.auditLog, s.dataDir = filepath.Join(dir, "audit.log"), filepath.Join(dir, "data")
 
 	ca, issuer := throwaway.NewCA(), throwaway.NewIssuer("https://issuer.dev.invalid")
 	host, _, _ := net.SplitHostPort(s.listen)

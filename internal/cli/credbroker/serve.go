@@ -2,6 +2,7 @@ package credbroker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -14,6 +15,7 @@ import (
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/version"
 	"github.com/credbroker/credbroker/server"
@@ -25,6 +27,7 @@ type settings struct {
 
 	listen, metricsListen  string
 	auditLog, otlpEndpoint string
+	dataDir, databaseURL   string
 }
 
 // serve runs the broker until ctx ends. It calls listening once it can be dialled.
@@ -50,9 +53,16 @@ func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func
 
 	registry := monitor.NewRegistry()
 	s.broker.Audit, s.broker.Logger, s.broker.Metrics = log, logger, registry
-	b, err := broker.New(s.broker)
-	if err != nil {
+	var err error
+	if s.broker.Store, err = s.openStore(ctx, logger); err != nil {
+		return err
+	}
+	defer s.broker.Store.Close()
+	b, err := broker.New(ctx, s.broker)
+	if _, invalid := errors.AsType[config.Invalid](err); invalid {
 		return cli.Exit{Status: cli.Invalid, Err: err}
+	} else if err != nil {
+		return err
 	}
 	defer b.Close()
 
@@ -94,8 +104,8 @@ func (s settings) listenAndServe(ctx context.Context, b *broker.Broker, listenin
 		return cli.Exit{Status: cli.Invalid, Err: err}
 	}
 
-	var config net.ListenConfig
-	api, err := config.Listen(ctx, "tcp", s.listen)
+	var network net.ListenConfig
+	api, err := network.Listen(ctx, "tcp", s.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
@@ -103,7 +113,7 @@ func (s settings) listenAndServe(ctx context.Context, b *broker.Broker, listenin
 	fields := []any{"version", version.String(), "addr", api.Addr().String()}
 	var probes net.Listener
 	if s.metricsListen != "" {
-		if probes, err = config.Listen(ctx, "tcp", s.metricsListen); err != nil {
+		if probes, err = network.Listen(ctx, "tcp", s.metricsListen); err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
 		fields = append(fields, "metrics", probes.Addr().String())

@@ -66,6 +66,7 @@ func credentialTable(reply *pb.IssueResponse) (t table) {
 	t.field("Access key id", c.GetAws().GetAccessKeyId())
 	t.field("Secret", "hidden; use -o env, json or credential-process")
 	t.field("Expires", when(c.GetExpiresAt()))
+	t.field("Lease", c.GetLeaseId())
 	t.field("Request id", reply.GetRequestId())
 	return t
 }

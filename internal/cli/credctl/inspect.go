@@ -89,6 +89,12 @@ func statusTable(reply *pb.StatusResponse) table {
 	for _, problem := range reply.GetConfigErrors() {
 		t.row("reload refused: " + problem)
 	}
+	if problem := reply.GetStoreError(); problem != "" {
+		t.row("database away: " + problem)
+	}
+	for _, s := range reply.GetSuspensions() {
+		t.row("suspended: " + describeSuspension(s))
+	}
 	t.row("NAME", "TENANT", "SOURCE", "ROOT", "LAST MINT", "MINTED WITH", "STATE")
 	var below table
 	for _, c := range reply.GetCredentials() {
@@ -96,6 +102,9 @@ func statusTable(reply *pb.StatusResponse) table {
 		if problem := cmp.Or(c.GetSourceError(), c.GetLastError()); problem != "" {
 			state = "failing"
 			below.row("error: " + c.GetName() + ": " + problem)
+		}
+		if c.GetSuspended() {
+			state = "suspended"
 		}
 		for _, warning := range c.GetWarnings() {
 			below.row("warning: " + c.GetName() + ": " + warning)

@@ -500,6 +500,10 @@ type StatusResponse struct {
 	Credentials []*CredentialStatus `protobuf:"bytes,4,rep,name=credentials,proto3" json:"credentials,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,5,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// Why the database cannot be reached. Empty if it can.
+	StoreError string `protobuf:"bytes,6,opt,name=store_error,json=storeError,proto3" json:"store_error,omitempty"`
+	// The suspensions in force, on the first page.
+	Suspensions   []*Suspension `protobuf:"bytes,7,rep,name=suspensions,proto3" json:"suspensions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -569,6 +573,20 @@ func (x *StatusResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *StatusResponse) GetStoreError() string {
+	if x != nil {
+		return x.StoreError
+	}
+	return ""
+}
+
+func (x *StatusResponse) GetSuspensions() []*Suspension {
+	if x != nil {
+		return x.Suspensions
+	}
+	return nil
+}
+
 type CredentialStatus struct {
 	state    protoimpl.MessageState `protogen:"open.v1"`
 	Name     string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -584,8 +602,10 @@ type CredentialStatus struct {
 	// The root that it used.
 	LastMintRootVersion string `protobuf:"bytes,8,opt,name=last_mint_root_version,json=lastMintRootVersion,proto3" json:"last_mint_root_version,omitempty"`
 	// Why the latest mint failed. Empty if it succeeded.
-	LastError     string   `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
-	Warnings      []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	LastError string   `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	Warnings  []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Whether all its callers are refused, by spec.suspended or a Suspend.
+	Suspended     bool `protobuf:"varint,11,opt,name=suspended,proto3" json:"suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -690,11 +710,473 @@ func (x *CredentialStatus) GetWarnings() []string {
 	return nil
 }
 
+func (x *CredentialStatus) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
+type ListLeasesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If empty, all leases match.
+	Selector    *Selector `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	AccessKeyId string    `protobuf:"bytes,2,opt,name=access_key_id,json=accessKeyId,proto3" json:"access_key_id,omitempty"`
+	// Leaves out the leases that have expired.
+	LiveOnly bool `protobuf:"varint,3,opt,name=live_only,json=liveOnly,proto3" json:"live_only,omitempty"`
+	// At most 1,000, which is also the default.
+	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesRequest) Reset() {
+	*x = ListLeasesRequest{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesRequest) ProtoMessage() {}
+
+func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
+func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *ListLeasesRequest) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *ListLeasesRequest) GetAccessKeyId() string {
+	if x != nil {
+		return x.AccessKeyId
+	}
+	return ""
+}
+
+func (x *ListLeasesRequest) GetLiveOnly() bool {
+	if x != nil {
+		return x.LiveOnly
+	}
+	return false
+}
+
+func (x *ListLeasesRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListLeasesRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListLeasesResponse struct {
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Leases []*Lease               `protobuf:"bytes,1,rep,name=leases,proto3" json:"leases,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListLeasesResponse) Reset() {
+	*x = ListLeasesResponse{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListLeasesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListLeasesResponse) ProtoMessage() {}
+
+func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
+func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ListLeasesResponse) GetLeases() []*Lease {
+	if x != nil {
+		return x.Leases
+	}
+	return nil
+}
+
+func (x *ListLeasesResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type RevokeRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It must not be empty. A lease stands for all sessions of its caller and
+	// Credential, since they share a session name.
+	Selector *Selector `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// For the audit log. At most 500 bytes, on one line.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Reports what would be revoked, and changes nothing.
+	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeRequest) Reset() {
+	*x = RevokeRequest{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeRequest) ProtoMessage() {}
+
+func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
+func (*RevokeRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RevokeRequest) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *RevokeRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *RevokeRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type RevokeResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revocation    *Revocation            `protobuf:"bytes,1,opt,name=revocation,proto3" json:"revocation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeResponse) Reset() {
+	*x = RevokeResponse{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeResponse) ProtoMessage() {}
+
+func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
+func (*RevokeResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RevokeResponse) GetRevocation() *Revocation {
+	if x != nil {
+		return x.Revocation
+	}
+	return nil
+}
+
+type SuspendRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It must not be empty, and cannot name a lease.
+	Selector *Selector `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// For the audit log and Status. At most 500 bytes, on one line.
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Reports what would be revoked, and changes nothing.
+	DryRun        bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SuspendRequest) Reset() {
+	*x = SuspendRequest{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SuspendRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SuspendRequest) ProtoMessage() {}
+
+func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
+func (*SuspendRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *SuspendRequest) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *SuspendRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *SuspendRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+type SuspendResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Revocation    *Revocation            `protobuf:"bytes,1,opt,name=revocation,proto3" json:"revocation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SuspendResponse) Reset() {
+	*x = SuspendResponse{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SuspendResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SuspendResponse) ProtoMessage() {}
+
+func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
+func (*SuspendResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *SuspendResponse) GetRevocation() *Revocation {
+	if x != nil {
+		return x.Revocation
+	}
+	return nil
+}
+
+type ResumeRequest struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Selector *Selector              `protobuf:"bytes,1,opt,name=selector,proto3" json:"selector,omitempty"`
+	// For the audit log. At most 500 bytes, on one line.
+	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeRequest) Reset() {
+	*x = ResumeRequest{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeRequest) ProtoMessage() {}
+
+func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
+func (*ResumeRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ResumeRequest) GetSelector() *Selector {
+	if x != nil {
+		return x.Selector
+	}
+	return nil
+}
+
+func (x *ResumeRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type ResumeResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty if no suspension has this selector.
+	Lifted []*Suspension `protobuf:"bytes,1,rep,name=lifted,proto3" json:"lifted,omitempty"`
+	// What is still in force.
+	Remaining     []*Suspension `protobuf:"bytes,2,rep,name=remaining,proto3" json:"remaining,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResumeResponse) Reset() {
+	*x = ResumeResponse{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResumeResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResumeResponse) ProtoMessage() {}
+
+func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
+func (*ResumeResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ResumeResponse) GetLifted() []*Suspension {
+	if x != nil {
+		return x.Lifted
+	}
+	return nil
+}
+
+func (x *ResumeResponse) GetRemaining() []*Suspension {
+	if x != nil {
+		return x.Remaining
+	}
+	return nil
+}
+
 var File_credbroker_v1_admin_proto protoreflect.FileDescriptor
 
 const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\n" +
-	"\x19credbroker/v1/admin.proto\x12\rcredbroker.v1\x1a\x1ecredbroker/v1/credential.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
+	"\x19credbroker/v1/admin.proto\x12\rcredbroker.v1\x1a\x1ecredbroker/v1/credential.proto\x1a\x19credbroker/v1/lease.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x0f\n" +
 	"\rWhoAmIRequest\"\x93\x01\n" +
 	"\x0eWhoAmIResponse\x12\x16\n" +
 	"\x06issuer\x18\x01 \x01(\tR\x06issuer\x12\x18\n" +
@@ -733,13 +1215,16 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\rStatusRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"\x80\x02\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"\xde\x02\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12D\n" +
 	"\x10config_loaded_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x0econfigLoadedAt\x12#\n" +
 	"\rconfig_errors\x18\x03 \x03(\tR\fconfigErrors\x12A\n" +
 	"\vcredentials\x18\x04 \x03(\v2\x1f.credbroker.v1.CredentialStatusR\vcredentials\x12&\n" +
-	"\x0fnext_page_token\x18\x05 \x01(\tR\rnextPageToken\"\xe6\x02\n" +
+	"\x0fnext_page_token\x18\x05 \x01(\tR\rnextPageToken\x12\x1f\n" +
+	"\vstore_error\x18\x06 \x01(\tR\n" +
+	"storeError\x12;\n" +
+	"\vsuspensions\x18\a \x03(\v2\x19.credbroker.v1.SuspensionR\vsuspensions\"\x84\x03\n" +
 	"\x10CredentialStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +
@@ -753,12 +1238,50 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"last_error\x18\t \x01(\tR\tlastError\x12\x1a\n" +
 	"\bwarnings\x18\n" +
-	" \x03(\tR\bwarnings2\xaa\x02\n" +
+	" \x03(\tR\bwarnings\x12\x1c\n" +
+	"\tsuspended\x18\v \x01(\bR\tsuspended\"\xc5\x01\n" +
+	"\x11ListLeasesRequest\x123\n" +
+	"\bselector\x18\x01 \x01(\v2\x17.credbroker.v1.SelectorR\bselector\x12\"\n" +
+	"\raccess_key_id\x18\x02 \x01(\tR\vaccessKeyId\x12\x1b\n" +
+	"\tlive_only\x18\x03 \x01(\bR\bliveOnly\x12\x1b\n" +
+	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\"j\n" +
+	"\x12ListLeasesResponse\x12,\n" +
+	"\x06leases\x18\x01 \x03(\v2\x14.credbroker.v1.LeaseR\x06leases\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"u\n" +
+	"\rRevokeRequest\x123\n" +
+	"\bselector\x18\x01 \x01(\v2\x17.credbroker.v1.SelectorR\bselector\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"K\n" +
+	"\x0eRevokeResponse\x129\n" +
+	"\n" +
+	"revocation\x18\x01 \x01(\v2\x19.credbroker.v1.RevocationR\n" +
+	"revocation\"v\n" +
+	"\x0eSuspendRequest\x123\n" +
+	"\bselector\x18\x01 \x01(\v2\x17.credbroker.v1.SelectorR\bselector\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\"L\n" +
+	"\x0fSuspendResponse\x129\n" +
+	"\n" +
+	"revocation\x18\x01 \x01(\v2\x19.credbroker.v1.RevocationR\n" +
+	"revocation\"\\\n" +
+	"\rResumeRequest\x123\n" +
+	"\bselector\x18\x01 \x01(\v2\x17.credbroker.v1.SelectorR\bselector\x12\x16\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"|\n" +
+	"\x0eResumeResponse\x121\n" +
+	"\x06lifted\x18\x01 \x03(\v2\x19.credbroker.v1.SuspensionR\x06lifted\x127\n" +
+	"\tremaining\x18\x02 \x03(\v2\x19.credbroker.v1.SuspensionR\tremaining2\xd5\x04\n" +
 	"\fAdminService\x12E\n" +
 	"\x06WhoAmI\x12\x1c.credbroker.v1.WhoAmIRequest\x1a\x1d.credbroker.v1.WhoAmIResponse\x12H\n" +
 	"\aExplain\x12\x1d.credbroker.v1.ExplainRequest\x1a\x1e.credbroker.v1.ExplainResponse\x12B\n" +
 	"\x05Probe\x12\x1b.credbroker.v1.ProbeRequest\x1a\x1c.credbroker.v1.ProbeResponse\x12E\n" +
-	"\x06Status\x12\x1c.credbroker.v1.StatusRequest\x1a\x1d.credbroker.v1.StatusResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
+	"\x06Status\x12\x1c.credbroker.v1.StatusRequest\x1a\x1d.credbroker.v1.StatusResponse\x12Q\n" +
+	"\n" +
+	"ListLeases\x12 .credbroker.v1.ListLeasesRequest\x1a!.credbroker.v1.ListLeasesResponse\x12E\n" +
+	"\x06Revoke\x12\x1c.credbroker.v1.RevokeRequest\x1a\x1d.credbroker.v1.RevokeResponse\x12H\n" +
+	"\aSuspend\x12\x1d.credbroker.v1.SuspendRequest\x1a\x1e.credbroker.v1.SuspendResponse\x12E\n" +
+	"\x06Resume\x12\x1c.credbroker.v1.ResumeRequest\x1a\x1d.credbroker.v1.ResumeResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
 
 var (
 	file_credbroker_v1_admin_proto_rawDescOnce sync.Once
@@ -772,7 +1295,7 @@ func file_credbroker_v1_admin_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_admin_proto_rawDescData
 }
 
-var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*WhoAmIRequest)(nil),         // 0: credbroker.v1.WhoAmIRequest
 	(*WhoAmIResponse)(nil),        // 1: credbroker.v1.WhoAmIResponse
@@ -783,30 +1306,60 @@ var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*StatusRequest)(nil),         // 6: credbroker.v1.StatusRequest
 	(*StatusResponse)(nil),        // 7: credbroker.v1.StatusResponse
 	(*CredentialStatus)(nil),      // 8: credbroker.v1.CredentialStatus
-	(*timestamppb.Timestamp)(nil), // 9: google.protobuf.Timestamp
-	(*Ref)(nil),                   // 10: credbroker.v1.Ref
+	(*ListLeasesRequest)(nil),     // 9: credbroker.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),    // 10: credbroker.v1.ListLeasesResponse
+	(*RevokeRequest)(nil),         // 11: credbroker.v1.RevokeRequest
+	(*RevokeResponse)(nil),        // 12: credbroker.v1.RevokeResponse
+	(*SuspendRequest)(nil),        // 13: credbroker.v1.SuspendRequest
+	(*SuspendResponse)(nil),       // 14: credbroker.v1.SuspendResponse
+	(*ResumeRequest)(nil),         // 15: credbroker.v1.ResumeRequest
+	(*ResumeResponse)(nil),        // 16: credbroker.v1.ResumeResponse
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*Ref)(nil),                   // 18: credbroker.v1.Ref
+	(*Suspension)(nil),            // 19: credbroker.v1.Suspension
+	(*Selector)(nil),              // 20: credbroker.v1.Selector
+	(*Lease)(nil),                 // 21: credbroker.v1.Lease
+	(*Revocation)(nil),            // 22: credbroker.v1.Revocation
 }
 var file_credbroker_v1_admin_proto_depIdxs = []int32{
-	9,  // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
-	10, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
-	10, // 2: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
-	9,  // 3: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
-	9,  // 4: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
+	17, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
+	18, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
+	18, // 2: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
+	17, // 3: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
+	17, // 4: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
 	8,  // 5: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
-	9,  // 6: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
-	0,  // 7: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
-	2,  // 8: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
-	4,  // 9: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
-	6,  // 10: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
-	1,  // 11: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
-	3,  // 12: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
-	5,  // 13: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
-	7,  // 14: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
-	11, // [11:15] is the sub-list for method output_type
-	7,  // [7:11] is the sub-list for method input_type
-	7,  // [7:7] is the sub-list for extension type_name
-	7,  // [7:7] is the sub-list for extension extendee
-	0,  // [0:7] is the sub-list for field type_name
+	19, // 6: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
+	17, // 7: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
+	20, // 8: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
+	21, // 9: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
+	20, // 10: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
+	22, // 11: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
+	20, // 12: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
+	22, // 13: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
+	20, // 14: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
+	19, // 15: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
+	19, // 16: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
+	0,  // 17: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
+	2,  // 18: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
+	4,  // 19: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
+	6,  // 20: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
+	9,  // 21: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
+	11, // 22: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
+	13, // 23: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
+	15, // 24: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
+	1,  // 25: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
+	3,  // 26: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
+	5,  // 27: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
+	7,  // 28: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
+	10, // 29: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
+	12, // 30: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
+	14, // 31: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
+	16, // 32: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
+	25, // [25:33] is the sub-list for method output_type
+	17, // [17:25] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_admin_proto_init() }
@@ -815,13 +1368,14 @@ func file_credbroker_v1_admin_proto_init() {
 		return
 	}
 	file_credbroker_v1_credential_proto_init()
+	file_credbroker_v1_lease_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_admin_proto_rawDesc), len(file_credbroker_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

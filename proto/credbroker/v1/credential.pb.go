@@ -468,7 +468,9 @@ type Credential struct {
 	// Types that are valid to be assigned to Value:
 	//
 	//	*Credential_Aws
-	Value         isCredential_Value `protobuf_oneof:"value"`
+	Value isCredential_Value `protobuf_oneof:"value"`
+	// Finds the mint with ListLeases.
+	LeaseId       string `protobuf:"bytes,7,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -552,6 +554,13 @@ func (x *Credential) GetAws() *AwsCredential {
 		}
 	}
 	return nil
+}
+
+func (x *Credential) GetLeaseId() string {
+	if x != nil {
+		return x.LeaseId
+	}
+	return ""
 }
 
 type isCredential_Value interface {
@@ -883,7 +892,7 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"credential\x18\x01 \x01(\v2\x19.credbroker.v1.CredentialR\n" +
 	"credential\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"\x81\x02\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\x9c\x02\n" +
 	"\n" +
 	"Credential\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
@@ -892,7 +901,8 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x125\n" +
 	"\brenew_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\arenewAt\x120\n" +
-	"\x03aws\x18\x06 \x01(\v2\x1c.credbroker.v1.AwsCredentialH\x00R\x03awsB\a\n" +
+	"\x03aws\x18\x06 \x01(\v2\x1c.credbroker.v1.AwsCredentialH\x00R\x03aws\x12\x19\n" +
+	"\blease_id\x18\a \x01(\tR\aleaseIdB\a\n" +
 	"\x05value\"\xf8\x01\n" +
 	"\rAwsCredential\x12\"\n" +
 	"\raccess_key_id\x18\x01 \x01(\tR\vaccessKeyId\x12/\n" +

@@ -42,6 +42,10 @@ type CredentialServiceClient interface {
 	// authorized again for each, and whenever the documents change. The stream
 	// ends with an error when the caller's token expires, its right is removed,
 	// no valid credential can be had, or the replica stops.
+	//
+	// A revoked credential is followed at once by its replacement. If there is
+	// none yet, the stream ends with the reason REVOKED: drop the credential, and
+	// call again.
 	Watch(ctx context.Context, in *WatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchResponse], error)
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.
@@ -113,6 +117,10 @@ type CredentialServiceServer interface {
 	// authorized again for each, and whenever the documents change. The stream
 	// ends with an error when the caller's token expires, its right is removed,
 	// no valid credential can be had, or the replica stops.
+	//
+	// A revoked credential is followed at once by its replacement. If there is
+	// none yet, the stream ends with the reason REVOKED: drop the credential, and
+	// call again.
 	Watch(*WatchRequest, grpc.ServerStreamingServer[WatchResponse]) error
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.

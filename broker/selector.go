@@ -1,0 +1,79 @@
+package broker
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/store"
+)
+
+// A Selector is what an operator means to list, revoke or suspend.
+type Selector struct {
+	store.Selector
+	LeaseID string
+}
+
+func (s Selector) fields() [][2]string {
+	return [][2]string{
+		{"tenant", s.Tenant}, {"credential", s.Credential}, {"issuer", s.Issuer}, {"source", s.Source}, {"subject", s.Subject}, {"lease", s.LeaseID},
+	}
+}
+
+// String returns the selector as credctl's flags.
+func (s Selector) String() string {
+	var words []string
+	for _, f := range s.fields() {
+		if f[1] != "" {
+			words = append(words, fmt.Sprintf("--%s %s", f[0], f[1]))
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// check refuses what could never match, since a revoke that is misspelt must not look done.
+func (s Selector) check() error {
+	for _, f := range s.fields()[:3] {
+		if f[1] != "" && !ref.IsName(f[1]) {
+			return fault.New(fault.InvalidRequest, "the %s must be a name of %s", f[0], ref.NameRule)
+		}
+	}
+	source, err := ref.Parse(s.Source)
+	switch {
+	case s.Source != "" && s.Source != "ambient" && (err != nil || source.String() != s.Source || source.Kind != ref.Env && source.Kind != ref.Secret):
+		return fault.New(fault.InvalidRequest, "the source must be env:NAME, secret:NAMESPACE/NAME or ambient")
+	case s.Issuer != "" && s.Subject == "":
+		return fault.New(fault.InvalidRequest, "an issuer only narrows a subject; give one")
+	case strings.Contains(s.Subject, "*"):
+		return fault.New(fault.InvalidRequest, "a selector has no wildcards; give one subject in full, or select by Credential or tenant")
+	}
+	return errors.Join(checkText("subject", s.Subject, config.MaxSubject), checkText("lease id", s.LeaseID, 256))
+}
+
+func checkText(what, text string, limit int) error {
+	if len(text) > limit || !printable.Is(text) || strings.TrimSpace(text) != text {
+		return fault.New(fault.InvalidRequest, "the %s must be at most %d bytes on one line, with no space around it", what, limit)
+	}
+	return nil
+}
+
+// matches reports whether the selector fits any caller of a Credential.
+func (s Selector) matches(doc *config.Credential) bool {
+	return (s.Tenant == "" || s.Tenant == doc.Tenant) && (s.Credential == "" || s.Credential == doc.Name) &&
+		(s.Source == "" || s.Source == doc.SourceName()) && (s.Subject == "" || authz.Lists(doc, s.Issuer, s.Subject))
+}
+
+// countMatches returns how many of a scope's Credentials the selector fits.
+func (s Selector) countMatches(st *state, scope authz.Scope) (n int) {
+	for _, doc := range st.set.Credentials {
+		if scope.Has(doc.Tenant) && s.matches(doc) {
+			n++
+		}
+	}
+	return n
+}

@@ -1,0 +1,119 @@
+package credctl
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credbroker/credbroker/internal/cli"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+type selectorField struct {
+	flag, usage string
+	value       *string
+}
+
+func selectorFields(s *pb.Selector) []selectorField {
+	return []selectorField{
+		{"tenant", "select a `TENANT`", &s.Tenant},
+		{"credential", "select a Credential by `NAME`", &s.Credential},
+		{"source", "select a root by `REF`: env:NAME, secret:NAMESPACE/NAME or ambient", &s.Source},
+		{"subject", "select a caller by its `SUBJECT`, in full", &s.Subject},
+		{"issuer", "narrow --subject to the Issuer of this `NAME`", &s.Issuer},
+		{"lease", "select a lease by `ID`", &s.LeaseId},
+	}
+}
+
+// selectorFlags returns a function to call once they are parsed.
+func selectorFlags(cmd *cobra.Command, withLease bool) func() (*pb.Selector, error) {
+	s := &pb.Selector{}
+	for _, f := range selectorFields(s) {
+		if f.flag != "lease" || withLease {
+			cmd.Flags().StringVar(f.value, f.flag, "", f.usage)
+		}
+	}
+	return func() (*pb.Selector, error) {
+		for _, f := range selectorFields(s) {
+			// An unset shell variable must not widen the selection.
+			if *f.value = strings.TrimSpace(utf8(*f.value)); *f.value == "" && cmd.Flags().Changed(f.flag) {
+				return nil, cli.Usagef("--%s is empty; give a value, or leave the flag out", f.flag)
+			}
+		}
+		return s, nil
+	}
+}
+
+// asFlags returns a selector as it is typed.
+func asFlags(s *pb.Selector) string {
+	var words []string
+	for _, f := range selectorFields(s) {
+		if *f.value != "" {
+			words = append(words, "--"+f.flag, cli.ShellQuote(*f.value))
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+func leasesCommand(r *remote) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "leases", Short: "List who was given which session, newest first", Args: cobra.NoArgs,
+		Long: `List who was given which session, newest first. It needs the verb read.
+
+A session that is "revoked" is no longer served, but a copy of it still works.
+One that is "denied" is refused by the cloud too.`,
+		Example: `  credctl leases --tenant acme --live
+  credctl leases --access-key-id ASIAEXAMPLE -o json    # from a CloudTrail event to its caller`,
+	}
+	selector, request := selectorFlags(cmd, true), &pb.ListLeasesRequest{}
+	cmd.Flags().StringVar(&request.AccessKeyId, "access-key-id", "", "select the session with this `ID`")
+	cmd.Flags().BoolVar(&request.LiveOnly, "live", false, "leave out what has expired")
+	cmd.Flags().StringVar(&request.PageToken, "page-token", "", "go on from where a list that was cut short ended")
+	limit := cmd.Flags().Int("limit", 1000, "show at most `N` leases (0: all)")
+
+	return r.query(cmd, func(ctx context.Context, c connection, out output, _ []string) (err error) {
+		if request.Selector, err = selector(); err != nil {
+			return err
+		} else if *limit < 0 {
+			return cli.Usagef("--limit must be 0 or more")
+		}
+		request.AccessKeyId, request.PageToken = strings.TrimSpace(utf8(request.GetAccessKeyId())), utf8(request.GetPageToken())
+		all := &pb.ListLeasesResponse{}
+		for more := true; more; {
+			request.PageSize = int32(min(max(*limit-len(all.GetLeases()), 0), 1000)) //nolint:gosec // It is from 0 to 1000.
+			page, err := c.ListLeases(ctx, request)
+			if err != nil {
+				return err
+			}
+			all.Leases, all.NextPageToken = append(all.Leases, page.GetLeases()...), page.GetNextPageToken()
+			request.PageToken = page.GetNextPageToken()
+			more = page.GetNextPageToken() != "" && len(all.GetLeases()) != *limit
+		}
+		if token := all.GetNextPageToken(); token != "" {
+			defer note(cmd, "There are more; add --page-token %s, or --limit 0.", token)
+		} else if len(all.GetLeases()) == 0 {
+			defer note(cmd, "No lease matches.")
+		}
+		return out.print(cmd, all, leaseTable(all.GetLeases()))
+	})
+}
+
+func leaseTable(leases []*pb.Lease) table {
+	t := table{{"LEASE", "TENANT", "CREDENTIAL", "SUBJECT", "ACCESS KEY ID", "ROOT", "ISSUED", "EXPIRES", "STATE"}}
+	for _, l := range leases {
+		state := "live"
+		switch {
+		case l.GetExpiresAt().AsTime().Before(time.Now()):
+			state = "expired"
+		case l.GetDeniedAt() != nil:
+			state = "denied"
+		case l.GetRevokedAt() != nil:
+			state = "revoked"
+		}
+		t.row(l.GetId(), l.GetTenant(), l.GetCredential(), l.GetSubject(), l.GetAccessKeyId(), l.GetRootVersion(),
+			when(l.GetIssuedAt()), when(l.GetExpiresAt()), state)
+	}
+	return t
+}

@@ -1,0 +1,53 @@
+package store
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// contents is all that a database holds.
+type contents struct {
+	Installation string
+	Generation   int64
+	Leases       []Lease
+	Suspensions  []Suspension
+	DueRoles     []string
+}
+
+func contentsOf(t *testing.T, s *Store) (c contents) {
+	t.Helper()
+	var errs [4]error
+	c.Installation = s.Installation()
+	c.Generation, errs[0] = s.Generation(t.Context())
+	c.Leases, errs[1] = s.Leases(t.Context(), Filter{}, "", 1000)
+	c.Suspensions, errs[2] = s.Suspensions(t.Context())
+	c.DueRoles, errs[3] = s.DueRoles(t.Context())
+	for _, err := range errs {
+		must(t, err)
+	}
+	return c
+}
+
+// Each fixture was written by the release of its schema, and is never written
+// again. The file beside it says what it holds. Add one for each new schema.
+func testFixtures(t *testing.T, pattern string, create func(testing.TB, string) database) {
+	fixtures, err := filepath.Glob(filepath.Join("testdata", pattern))
+	if err != nil || len(fixtures) != schema {
+		t.Fatalf("schema %d has the fixtures %q (%v)", schema, fixtures, err)
+	}
+	for _, fixture := range fixtures {
+		text, err := os.ReadFile(fixture + ".json")
+		must(t, err)
+		var want contents
+		must(t, json.Unmarshal(text, &want))
+		s := create(t, fixture).open(t)
+		if diff := cmp.Diff(want, contentsOf(t, s)); diff != "" {
+			t.Errorf("%s: %s", fixture, diff)
+		}
+		must(t, s.Add(t.Context(), lease(0, 0), want.Generation))
+	}
+}

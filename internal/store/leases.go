@@ -1,0 +1,156 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// longestLife is more than any session lasts. With it, a search for live leases
+// can pass over the old ones by their ids.
+const longestLife = 13 * time.Hour
+
+// ErrOutOfDate says that something was revoked, suspended or resumed since the caller last looked.
+var ErrOutOfDate = errors.New("the generation has moved on")
+
+// A Lease records one mint.
+type Lease struct {
+	ID                                   string
+	Tenant, Credential, Provider, Source string
+	Issuer, Subject, Endpoint            string
+	KeyID, SessionName, RootVersion      string
+	// Role is where the cloud can deny the session, and Principal what it knows it by.
+	Role, Principal  string
+	Created, Expires time.Time
+	// MintedBefore is a time just after the mint, by the cloud's clock.
+	MintedBefore time.Time
+
+	// The rest is zero until a revoke.
+	Revoked time.Time
+	// RevokedIn is the generation of the lease's latest revoke.
+	RevokedIn int64
+	// DenyBefore is the latest MintedBefore of all that were revoked with it.
+	DenyBefore time.Time
+	// Denied is when the cloud took the denial.
+	Denied time.Time
+}
+
+const (
+	mintColumns = `id, tenant, credential, provider, source, issuer, subject, endpoint, key_id, session_name, root_version,
+		role, principal, created_at, expires_at, minted_before`
+	selectLeases = `SELECT ` + mintColumns + `, revoked_at, revoked_in, deny_before, denied_at FROM leases`
+)
+
+func (l *Lease) fields() []any {
+	return []any{
+		&l.ID, &l.Tenant, &l.Credential, &l.Provider, &l.Source, &l.Issuer, &l.Subject, &l.Endpoint, &l.KeyID, &l.SessionName, &l.RootVersion,
+		&l.Role, &l.Principal,
+		millis{&l.Created},
+		millis{&l.Expires},
+		millis{&l.MintedBefore},
+		millis{&l.Revoked},
+		&l.RevokedIn,
+		millis{&l.DenyBefore},
+		millis{&l.Denied},
+	}
+}
+
+// NewLeaseID returns an id that sorts by the time of the lease's creation.
+func NewLeaseID(created time.Time) string {
+	var random [8]byte
+	rand.Read(random[:])
+	return fmt.Sprintf("%s%x", idPrefix(created), random)
+}
+
+func idPrefix(t time.Time) string { return fmt.Sprintf("%012x", t.UnixMilli()) }
+
+// Add records a lease durably, if the generation is still the one given. So a
+// revoke either finds the lease, or is known to whoever adds it.
+func (s *Store) Add(ctx context.Context, l *Lease, generation int64) error {
+	result, err := s.write.ExecContext(ctx, `INSERT INTO leases (`+mintColumns+`)
+		SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16 FROM control WHERE generation = $17`+s.dialect.shareLock,
+		l.ID, l.Tenant, l.Credential, l.Provider, l.Source, l.Issuer, l.Subject, l.Endpoint, l.KeyID, l.SessionName, l.RootVersion,
+		l.Role, l.Principal, l.Created.UnixMilli(), l.Expires.UnixMilli(), l.MintedBefore.UnixMilli(), generation)
+	if err != nil {
+		return err
+	}
+	added, err := result.RowsAffected()
+	if err == nil && added == 0 {
+		return ErrOutOfDate
+	}
+	return err
+}
+
+// A Selector matches what has all of its fields that are set.
+type Selector struct{ Tenant, Credential, Source, Issuer, Subject string }
+
+// A Filter chooses leases.
+type Filter struct {
+	Selector
+	ID, KeyID string
+	// Tenants, unless nil, are the only ones that may match.
+	Tenants []string
+	// Live leaves out what has expired.
+	Live bool
+}
+
+func (f Filter) where(w *where) *where {
+	indexed := false
+	equal := func(column, value string) {
+		if value == "" {
+			return
+		}
+		// With no statistics, a planner may take the index of a wide field. The
+		// fields come narrowest first, and an expression hides the others' indexes.
+		if indexed {
+			column += " || ''"
+		}
+		w.add(column+" =", value)
+		indexed = true
+	}
+	equal("id", f.ID)
+	equal("key_id", f.KeyID)
+	equal("subject", f.Subject)
+	equal("credential", f.Credential)
+	equal("tenant", f.Tenant)
+	equal("source", f.Source)
+	equal("issuer", f.Issuer)
+	if f.Tenants != nil && indexed {
+		w.in("tenant || ''", f.Tenants)
+	} else if f.Tenants != nil {
+		w.in("tenant", f.Tenants)
+	}
+	if now := time.Now(); f.Live {
+		w.add("id >", idPrefix(now.Add(-longestLife)))
+		w.add("expires_at >", now.UnixMilli())
+	}
+	return w
+}
+
+// Leases returns up to limit leases, newest first, from after the given id.
+func (s *Store) Leases(ctx context.Context, f Filter, after string, limit int) ([]Lease, error) {
+	w := f.where(&where{})
+	if after != "" {
+		w.add("id <", after)
+	}
+	query := selectLeases + w.String() + ` ORDER BY id DESC LIMIT ` + w.arg(limit)
+	return collect(ctx, s.read, (*Lease).fields, query, w.args...)
+}
+
+// Prune deletes the leases that expired before a time, a few at once so that mints go on.
+func (s *Store) Prune(ctx context.Context, before time.Time) error {
+	const batch = 1000
+	for {
+		result, err := s.write.ExecContext(ctx,
+			`DELETE FROM leases WHERE id IN (SELECT id FROM leases WHERE id < $1 AND expires_at < $2 ORDER BY id LIMIT $3)`,
+			idPrefix(before), before.UnixMilli(), batch)
+		if err != nil {
+			return err
+		}
+		if deleted, err := result.RowsAffected(); err != nil || deleted < batch {
+			return err
+		}
+	}
+}

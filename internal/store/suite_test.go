@@ -1,0 +1,282 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// A database opens one more Store on the same data at each call.
+type database func() (*Store, error)
+
+// A backend makes databases, empty or from one of its fixtures in testdata.
+type backend struct {
+	name, fixtures string
+	start          func(testing.TB) func(tb testing.TB, fixture string) database
+}
+
+// 'make e2e' adds PostgreSQL.
+var backends = []backend{sqliteBackend}
+
+func must(tb testing.TB, err error) {
+	tb.Helper()
+	if err != nil {
+		tb.Fatal(err)
+	}
+}
+
+func (db database) open(tb testing.TB) *Store {
+	tb.Helper()
+	s, err := db()
+	must(tb, err)
+	tb.Cleanup(func() { _ = s.Close() })
+	return s
+}
+
+func TestStore(t *testing.T) {
+	for _, b := range backends {
+		t.Run(b.name, func(t *testing.T) {
+			create := b.start(t)
+			for name, test := range map[string]func(*testing.T, database){
+				"filters and pages": testFilters, "prune": testPrune, "revoke": testRevoke, "suspend": testSuspend, "claims": testClaims,
+				"revoke among adds": testRevokeAmongAdds, "start together": testStartTogether, "newer releases": testNewerReleases,
+			} {
+				t.Run(name, func(t *testing.T) { test(t, create(t, "")) })
+			}
+			t.Run("fixtures", func(t *testing.T) { testFixtures(t, b.fixtures, create) })
+		})
+	}
+}
+
+// lease returns the nth of a series, created age ago, that lasts an hour.
+func lease(n int, age time.Duration) *Lease {
+	created := time.Now().Add(-age).Truncate(time.Millisecond).UTC()
+	return &Lease{
+		ID: NewLeaseID(created), Tenant: fmt.Sprint("t", n%2), Credential: fmt.Sprint("c", n%4), Provider: "aws", Source: fmt.Sprint("env:S", n%3),
+		Issuer: "i", Subject: fmt.Sprint("ü'; --", n%5), Endpoint: "https://e.example", KeyID: fmt.Sprint("KEY", n), SessionName: "name", RootVersion: "root",
+		Role: fmt.Sprint("role", n%2), Principal: "principal", Created: created, Expires: created.Add(time.Hour), MintedBefore: created.Add(time.Second),
+	}
+}
+
+// fill adds leases that are 0, 11, 22, ... minutes old, so the first six are live.
+func fill(t *testing.T, s *Store, n int) (all []Lease) {
+	t.Helper()
+	for i := range n {
+		all = append(all, *lease(i, time.Duration(i)*11*time.Minute))
+		must(t, s.Add(t.Context(), &all[i], 0))
+	}
+	return all
+}
+
+func keys(leases []Lease) string {
+	var out []string
+	for _, l := range leases {
+		out = append(out, strings.TrimPrefix(l.KeyID, "KEY"))
+	}
+	return strings.Join(out, " ")
+}
+
+func testFilters(t *testing.T, db database) {
+	s := db.open(t)
+	all := fill(t, s, 12)
+	got, err := db.open(t).Leases(t.Context(), Filter{}, "", 100)
+	if diff := cmp.Diff(all, got); err != nil || diff != "" {
+		t.Fatal(err, diff)
+	}
+	for _, c := range []struct {
+		Filter
+		want string
+	}{
+		{Filter{Selector: Selector{Tenant: "t1"}}, "1 3 5 7 9 11"},
+		{Filter{Selector: Selector{Credential: "c2", Source: "env:S0"}}, "6"},
+		{Filter{Selector: Selector{Subject: all[1].Subject, Issuer: "i"}}, "1 6 11"},
+		{Filter{Selector: Selector{Subject: all[1].Subject}, Tenants: []string{"t0", "t9"}}, "6"},
+		{Filter{Tenants: []string{"t0"}, Live: true}, "0 2 4"},
+		{Filter{Tenants: []string{}}, ""},
+		{Filter{KeyID: "KEY7"}, "7"},
+		{Filter{ID: all[8].ID}, "8"},
+	} {
+		var got []Lease
+		for after := ""; ; after = got[len(got)-1].ID {
+			page, err := s.Leases(t.Context(), c.Filter, after, 2)
+			must(t, err)
+			if got = append(got, page...); len(page) != 2 {
+				break
+			}
+		}
+		if keys(got) != c.want {
+			t.Errorf("%+v: got %q", c, keys(got))
+		}
+	}
+}
+
+func testPrune(t *testing.T, db database) {
+	s := db.open(t)
+	fill(t, s, 9)
+	must(t, s.Prune(t.Context(), time.Now().Add(-10*time.Minute)))
+	if left, err := s.Leases(t.Context(), Filter{}, "", 100); err != nil || keys(left) != "0 1 2 3 4 5 6" {
+		t.Error(keys(left), err)
+	}
+}
+
+func always(string) bool { return true }
+
+func testRevoke(t *testing.T, db database) {
+	s, other := db.open(t), db.open(t)
+	all := fill(t, s, 12)
+	got, err := s.Revoke(t.Context(), Revocation{Filter: Filter{Selector: Selector{Source: "env:S1"}}, CanDeny: func(role string) bool { return role == "role0" }})
+	must(t, err)
+	seen, err := other.Revoked(t.Context(), "role0", time.Now())
+	must(t, err)
+	if keys(got) != "1 4" || keys(seen) != "4" || !seen[0].DenyBefore.Equal(all[1].MintedBefore) || seen[0].RevokedIn != 1 || seen[0].Revoked.IsZero() {
+		t.Errorf("revoked %s, and the other replica sees %+v", keys(got), seen)
+	}
+	if due, err := other.DueRoles(t.Context()); err != nil || !slices.Equal(due, []string{"role0"}) {
+		t.Error(due, err)
+	}
+	if err := other.Add(t.Context(), lease(20, 0), 0); !errors.Is(err, ErrOutOfDate) {
+		t.Errorf("a lease from before the revoke: %v", err)
+	}
+	must(t, other.Add(t.Context(), lease(20, 0), 1))
+}
+
+func testSuspend(t *testing.T, db database) {
+	s := db.open(t)
+	platform := Suspension{Selector: Selector{Credential: "c"}, Operator: "o", Reason: "r", Created: time.UnixMilli(1).UTC()}
+	tenant := Suspension{Selector: platform.Selector, OnlyFor: "t", Operator: "admin", Created: time.UnixMilli(2).UTC()}
+	for range 2 {
+		_, err := s.Revoke(t.Context(), Revocation{Filter: Filter{Selector: platform.Selector}, Suspensions: []Suspension{platform, tenant}})
+		must(t, err)
+	}
+	want := func(got []Suspension, err error, want ...Suspension) {
+		t.Helper()
+		if diff := cmp.Diff(want, got); err != nil || diff != "" {
+			t.Error(err, diff)
+		}
+	}
+	got, err := db.open(t).Suspensions(t.Context())
+	want(got, err, platform, tenant)
+	got, err = s.Resume(t.Context(), Selector{Credential: "c", Tenant: "t"}, nil)
+	want(got, err)
+	got, err = s.Resume(t.Context(), platform.Selector, []string{"t"})
+	want(got, err, tenant)
+	got, err = s.Resume(t.Context(), platform.Selector, nil)
+	want(got, err, platform)
+	if generation, err := s.Generation(t.Context()); err != nil || generation != 5 {
+		t.Error(generation, err)
+	}
+}
+
+func testClaims(t *testing.T, db database) {
+	s, ctx := db.open(t), t.Context()
+	l := fill(t, s, 1)[0]
+	revoke := func() {
+		_, err := s.Revoke(ctx, Revocation{CanDeny: always})
+		must(t, err)
+	}
+	claim := func(d time.Duration, want bool) *Claim {
+		t.Helper()
+		c, err := s.ClaimRole(ctx, l.Role, d)
+		if err != nil || (c != nil) != want {
+			t.Fatalf("got %v, %v", c, err)
+		}
+		return c
+	}
+	later := time.Now().Add(time.Hour)
+	revoke()
+	first := claim(time.Hour, true)
+	claim(time.Hour, false)
+	revoke()
+	must(t, s.Finish(ctx, first, Attempt{Next: later})) // It has not seen the second revoke.
+	lapsed := claim(-time.Second, true)
+	must(t, s.Finish(ctx, claim(time.Hour, true), Attempt{Denied: []string{l.ID}, Failure: "partly", Next: later}))
+	claim(time.Hour, false)
+	revoked, _ := s.Revoked(ctx, "", time.Now())
+	if tried, failure, err := s.LastAttempt(ctx, l.Role); err != nil || tried != 2 || failure != "partly" || revoked[0].Denied.IsZero() {
+		t.Error(tried, failure, err, revoked)
+	}
+	must(t, s.Finish(ctx, lapsed, Attempt{})) // A late write makes the work due again.
+	must(t, s.Finish(ctx, claim(time.Hour, true), Attempt{}))
+	claim(time.Hour, false)
+}
+
+// No lease of an old generation may escape a revoke that runs at the same time.
+func testRevokeAmongAdds(t *testing.T, db database) {
+	adding, revoking := db.open(t), db.open(t)
+	for generation := range int64(10) {
+		var adders sync.WaitGroup
+		var added atomic.Int32
+		busy := make(chan struct{}, 1)
+		for range 4 {
+			adders.Go(func() {
+				for range 50 {
+					if err := adding.Add(t.Context(), lease(0, 0), generation); err != nil {
+						break
+					}
+					if added.Add(1) == 4 {
+						busy <- struct{}{}
+					}
+				}
+			})
+		}
+		<-busy
+		_, err := revoking.Revoke(t.Context(), Revocation{CanDeny: always})
+		adders.Wait()
+		must(t, err)
+		all, err := adding.Leases(t.Context(), Filter{}, "", 10_000)
+		if err != nil || slices.ContainsFunc(all, func(l Lease) bool { return l.Revoked.IsZero() }) {
+			t.Fatalf("round %d: a lease has escaped (%v)", generation, err)
+		}
+	}
+}
+
+func testStartTogether(t *testing.T, db database) {
+	var all sync.WaitGroup
+	names := make([]string, 6)
+	for i := range names {
+		all.Go(func() {
+			s, err := db()
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			names[i] = s.Installation()
+			_ = s.Close()
+		})
+	}
+	if all.Wait(); len(slices.Compact(names)) != 1 || names[0] == "" {
+		t.Errorf("the installation is %q", names)
+	}
+}
+
+func testNewerReleases(t *testing.T, db database) {
+	s := db.open(t)
+	exec := func(statement string) {
+		_, err := s.write.ExecContext(context.WithoutCancel(t.Context()), statement)
+		must(t, err)
+	}
+	exec(`ALTER TABLE leases ADD COLUMN novelty TEXT NOT NULL DEFAULT ''`)
+	exec(fmt.Sprintf(`INSERT INTO goose_db_version (version_id, is_applied) VALUES (%d, TRUE)`, schema+1))
+	rolledBack := db.open(t)
+	fill(t, rolledBack, 1)
+	if got, err := rolledBack.Revoke(t.Context(), Revocation{CanDeny: always}); err != nil || len(got) != 1 {
+		t.Errorf("after an additive migration: %v, %v", got, err)
+	}
+
+	exec(fmt.Sprintf(`UPDATE control SET needs_schema = %d, installation = ''`, schema+1))
+	if _, err := db(); !strings.Contains(fmt.Sprint(err), "needs a release of credbroker with schema") {
+		t.Errorf("got %v", err)
+	}
+	var installation string
+	if must(t, s.read.QueryRowContext(t.Context(), `SELECT installation FROM control`).Scan(&installation)); installation != "" {
+		t.Error("the database that was refused has been written to")
+	}
+}

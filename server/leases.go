@@ -1,0 +1,96 @@
+package server
+
+import (
+	"context"
+	"math"
+
+	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/store"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+// leasesShown is how many of a revocation's leases its reply lists.
+const leasesShown = 100
+
+func (s adminService) ListLeases(ctx context.Context, req *pb.ListLeasesRequest) (*pb.ListLeasesResponse, error) {
+	page, err := s.broker.Leases(ctx, callOf(ctx), broker.LeaseQuery{
+		Selector: selector(req.GetSelector()), KeyID: req.GetAccessKeyId(), LiveOnly: req.GetLiveOnly(),
+		Page: broker.Page{Size: int(req.GetPageSize()), Token: req.GetPageToken()},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ListLeasesResponse{Leases: leases(page.Leases), NextPageToken: page.Next}, nil
+}
+
+func (s adminService) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.RevokeResponse, error) {
+	r, err := s.broker.Revoke(ctx, callOf(ctx), broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.RevokeResponse{Revocation: revocation(r)}, nil
+}
+
+func (s adminService) Suspend(ctx context.Context, req *pb.SuspendRequest) (*pb.SuspendResponse, error) {
+	r, err := s.broker.Suspend(ctx, callOf(ctx), broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.SuspendResponse{Revocation: revocation(r)}, nil
+}
+
+func (s adminService) Resume(ctx context.Context, req *pb.ResumeRequest) (*pb.ResumeResponse, error) {
+	lifted, remaining, err := s.broker.Resume(ctx, callOf(ctx), broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason()})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ResumeResponse{Lifted: suspensions(lifted), Remaining: suspensions(remaining)}, nil
+}
+
+func selector(m *pb.Selector) broker.Selector {
+	return broker.Selector{LeaseID: m.GetLeaseId(), Selector: store.Selector{
+		Tenant: m.GetTenant(), Credential: m.GetCredential(), Source: m.GetSource(), Issuer: m.GetIssuer(), Subject: m.GetSubject(),
+	}}
+}
+
+func leases(all []store.Lease) (out []*pb.Lease) {
+	for _, l := range all {
+		out = append(out, &pb.Lease{
+			Id: l.ID, Tenant: l.Tenant, Credential: l.Credential, Source: l.Source, Issuer: l.Issuer, Subject: l.Subject, Endpoint: l.Endpoint,
+			AccessKeyId: l.KeyID, SessionName: l.SessionName, RootVersion: l.RootVersion,
+			IssuedAt: timestamp(l.Created), ExpiresAt: timestamp(l.Expires), RevokedAt: timestamp(l.Revoked), DeniedAt: timestamp(l.Denied),
+		})
+	}
+	return out
+}
+
+func revocation(r broker.Revocation) *pb.Revocation {
+	out := &pb.Revocation{
+		LeaseCount: count(len(r.Leases)), Leases: leases(r.Leases[:min(len(r.Leases), leasesShown)]), CredentialCount: count(r.Credentials),
+	}
+	for _, o := range r.Roles {
+		state := pb.RoleOutcome_STATE_CANNOT_DENY
+		if o.ValidUntil.IsZero() {
+			state = pb.RoleOutcome_STATE_DENIED
+		} else if o.CanDeny {
+			state = pb.RoleOutcome_STATE_PENDING
+		}
+		out.Roles = append(out.Roles, &pb.RoleOutcome{
+			Role: o.Role, LeaseCount: count(o.Leases), State: state, ValidUntil: timestamp(o.ValidUntil),
+			Detail: text(o.Detail), Policy: o.Policy, PolicyName: o.PolicyName,
+		})
+	}
+	return out
+}
+
+func count(n int) int32 { return int32(min(n, math.MaxInt32)) } //nolint:gosec // It is a length, and capped.
+
+func suspensions(all []store.Suspension) (out []*pb.Suspension) {
+	for _, s := range all {
+		out = append(out, &pb.Suspension{
+			Selector:      &pb.Selector{Tenant: s.Tenant, Credential: s.Credential, Source: s.Source, Issuer: s.Issuer, Subject: s.Subject},
+			OnlyForTenant: s.OnlyFor, Operator: s.Operator, Reason: s.Reason, CreatedAt: timestamp(s.Created),
+		})
+	}
+	return out
+}
