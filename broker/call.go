@@ -59,7 +59,7 @@ func (b *Broker) login(ctx context.Context, call *Call) error {
 func (b *Broker) Refuse(call *Call, err error) error {
 	line := call.line()
 	b.judge(&line, err)
-	_ = b.audit.WriteOrSum(line) // A stranger is not told how the broker is doing.
+	b.audit.WriteOrSum(line)
 	b.metrics.decided(&line)
 	return err
 }
@@ -78,11 +78,10 @@ func recorded[T any](b *Broker, call *Call, serve func(line *audit.Entry) (T, er
 // record writes the line of an outcome. Only if it returns nil may anything be released.
 func (b *Broker) record(line *audit.Entry, outcome error) error {
 	b.judge(line, outcome)
-	write := b.audit.Write
 	if line.Verdict == audit.Deny {
-		write = b.audit.WriteOrSum
-	}
-	if write(*line) != nil {
+		// A denial stands whether or not it is written: told to retry, an agent would keep its credential.
+		b.audit.WriteOrSum(*line)
+	} else if b.audit.Write(*line) != nil {
 		outcome = auditDown
 		b.judge(line, outcome)
 	}

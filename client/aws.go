@@ -13,13 +13,15 @@ import (
 const (
 	// recheck is how long a provider goes without asking whether it still may.
 	recheck = time.Minute
+	// failureMemory lets the calls that were waiting share one failure.
+	failureMemory = time.Second
 	// outagePatience bounds the wait for a broker while there is a credential to fall back on.
 	outagePatience = 2 * time.Second
 )
 
 // AWS returns a provider for the AWS SDK. It answers from memory, and asks the
-// broker at most once a minute. While the broker is away it returns what is
-// still valid, and never anything expired.
+// broker once a minute, or once a second after a failure. While the broker is
+// away it returns what is still valid, and never anything expired.
 func (c *Client) AWS(reference, endpoint string) aws.CredentialsProvider {
 	return &awsProvider{client: c, reference: reference, endpoint: endpoint, turn: make(chan struct{}, 1)}
 }
@@ -32,20 +34,26 @@ type awsProvider struct {
 	held atomic.Pointer[held]
 }
 
+// held is the last answer: a credential, or else why there is none.
 type held struct {
 	credential *Credential
+	err        error
 	until      time.Time
 }
 
-func (h *held) fresh() bool { return h != nil && time.Now().Before(h.until) && h.credential.Valid() }
+func (h *held) valid() bool { return h != nil && h.credential.Valid() }
+
+func (h *held) fresh() bool {
+	return h != nil && time.Now().Before(h.until) && (h.err != nil || h.valid())
+}
 
 func (p *awsProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	h := p.held.Load()
-	if !h.fresh() {
-		var err error
-		if h, err = p.renew(ctx); err != nil {
-			return aws.Credentials{}, err
-		}
+	if busy := len(p.turn) > 0; !h.fresh() && (!busy || !h.valid()) {
+		h = p.renew(ctx)
+	}
+	if h.err != nil {
+		return aws.Credentials{}, h.err
 	}
 	session := h.credential.AWS
 	return aws.Credentials{
@@ -54,36 +62,38 @@ func (p *awsProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	}, nil
 }
 
-func (p *awsProvider) renew(ctx context.Context) (*held, error) {
+func (p *awsProvider) renew(ctx context.Context) *held {
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
 	case <-ctx.Done():
-		return nil, newError(ctx.Err())
+		return &held{err: newError(ctx.Err())}
 	}
 	old := p.held.Load()
 	if old.fresh() {
-		return old, nil
+		return old
 	}
-	if old != nil && old.credential.Valid() {
+	limited := ctx
+	if old.valid() {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, outagePatience)
+		limited, cancel = context.WithTimeout(ctx, outagePatience)
 		defer cancel()
 	}
 
-	credential, err := p.client.Issue(ctx, p.reference, p.endpoint)
-	switch {
-	case err == nil && credential.AWS == nil:
-		return nil, invalid(fmt.Errorf("the Credential %q is not for AWS", credential.Name))
-	case errors.Is(err, ErrTemporary) && old != nil && old.credential.Valid():
-		credential = old.credential
-	case errors.Is(err, context.Canceled):
-		return nil, err
-	case err != nil:
-		p.held.Store(nil)
-		return nil, err
+	credential, err := p.client.Issue(limited, p.reference, p.endpoint)
+	if err == nil && credential.AWS == nil {
+		err = invalid(fmt.Errorf("the Credential %q is not for AWS", credential.Name))
 	}
-	h := &held{credential, time.Now().Add(recheck)}
+	h := &held{credential: credential, until: time.Now().Add(recheck)}
+	switch {
+	case err == nil:
+	case errors.Is(err, ErrTemporary) && old.valid():
+		h.credential = old.credential
+	case ctx.Err() != nil && !errors.Is(err, ErrDenied): // That was this call's own trouble.
+		return &held{err: err}
+	default:
+		h = &held{err: err, until: time.Now().Add(failureMemory)}
+	}
 	p.held.Store(h)
-	return h, nil
+	return h
 }

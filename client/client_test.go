@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os/exec"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -191,7 +192,7 @@ func TestAWSProvider(t *testing.T) {
 			t.Helper()
 			keys, err := provider.Retrieve(t.Context())
 			if !errors.Is(err, kind) || err == nil && (keys.Expired() || keys.SessionToken == "" || time.Until(keys.Expires) > 22*time.Minute) {
-				t.Fatalf("got %v, until %v; want %v", err, keys.Expires, kind)
+				t.Errorf("got %v, until %v; want %v", err, keys.Expires, kind)
 			}
 		}
 		for range 100 {
@@ -205,7 +206,14 @@ func TestAWSProvider(t *testing.T) {
 		time.Sleep(59 * time.Minute)
 		want(nil)
 		time.Sleep(time.Minute)
-		want(client.ErrTemporary)
+		start := time.Now()
+		var all sync.WaitGroup
+		for range 10 {
+			all.Go(func() { want(client.ErrTemporary) })
+		}
+		if all.Wait(); time.Since(start) > 3*time.Second {
+			t.Errorf("the calls failed one after another, in %v", time.Since(start))
+		}
 
 		r.Write("token", r.Issuer.Token(Subject("acme"), time.Hour))
 		r.Start()
@@ -215,6 +223,7 @@ func TestAWSProvider(t *testing.T) {
 		time.Sleep(time.Minute)
 		want(client.ErrDenied)
 		r.Stop()
+		time.Sleep(time.Second)
 		want(client.ErrTemporary) // What was denied does not come back in an outage.
 	})
 }

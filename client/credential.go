@@ -46,7 +46,8 @@ type AWSSession struct {
 	AccessKeyID                   string
 	SecretAccessKey, SessionToken Secret
 	// Region is the endpoint's, or the Credential's first if the endpoint names none.
-	Region string
+	Region  string
+	RoleARN string
 	// AssumedRoleARN and AssumedRoleID name the session as CloudTrail does.
 	AssumedRoleARN, AssumedRoleID string
 }
@@ -59,7 +60,7 @@ func newCredential(m *pb.Credential, requestID string) *Credential {
 	if aws := m.GetAws(); aws != nil {
 		c.AWS = &AWSSession{
 			AccessKeyID: aws.GetAccessKeyId(), SecretAccessKey: secret.New(aws.GetSecretAccessKey()), SessionToken: secret.New(aws.GetSessionToken()),
-			Region: aws.GetRegion(), AssumedRoleARN: aws.GetAssumedRoleArn(), AssumedRoleID: aws.GetAssumedRoleId(),
+			Region: aws.GetRegion(), RoleARN: aws.GetRoleArn(), AssumedRoleARN: aws.GetAssumedRoleArn(), AssumedRoleID: aws.GetAssumedRoleId(),
 		}
 	}
 	return c

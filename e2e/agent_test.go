@@ -48,7 +48,7 @@ func TestControllersHoldOnlyPlaceholders(t *testing.T) {
 		"NOT_ALLOWED":         m.controller("machine-controller", "once", home, motoRole("globex")),
 	} {
 		out := w.fails(command...)
-		lines := ParseAudit(t, w.read("audit.log"))
+		lines := ParseAudit(t, w.auditLog())
 		if last := lines[len(lines)-1]; last.Reason != reason || last.Verdict != "deny" || !strings.Contains(out, "(request id "+last.RequestID+")") {
 			t.Errorf("%s\nwas audited as %+v", out, last)
 		}
@@ -95,7 +95,7 @@ func TestCommandAsAnotherUser(t *testing.T) {
 		// Only root can change users. Anyone else must get an error, and no command.
 		w := newWorld(t)
 		w.serve()
-		Contains(t, w.fails(w.as("someone"), "credbroker-agent", "--user", "65534", "--", "id"), "operation not permitted")
+		Contains(t, w.fails(w.as("someone"), "credbroker-agent", "--user", "65534", "--", "id"), "needs an agent that runs as root")
 		return
 	}
 	w := newWorld(t)

@@ -37,11 +37,11 @@ credential_process = credctl get env:MACHINE_ACME --endpoint https://tenant.exam
 	reply := w.run("TOKEN="+w.Issuer.Token(Subject("acme"), time.Hour), "grpcurl", "-cacert", "ca.crt",
 		"-expand-headers", "-H", "authorization: Bearer ${TOKEN}",
 		"-d", `{"ref": {"env_ref": {"name": "MACHINE_ACME"}}, "endpoint": "`+Endpoint+`"}`, addr, "credbroker.v1.CredentialService/Issue")
-	first := ParseAudit(t, w.read("audit.log"))[0]
+	first := ParseAudit(t, w.auditLog())[0]
 	Contains(t, reply, `"accessKeyId": "`+first.AccessKeyID+`"`, `"sessionToken"`)
 
 	w.Must(broker.stop(syscall.SIGTERM))
-	if strings.Contains(reply+broker.out.String()+w.read("audit.log"), m.root.SecretAccessKey) {
+	if strings.Contains(reply+broker.out.String()+w.auditLog(), m.root.SecretAccessKey) {
 		t.Error("the root has leaked")
 	}
 }

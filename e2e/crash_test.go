@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -46,7 +45,8 @@ func killWhileMinting(t *testing.T, database string) {
 		conn, err := grpc.NewClient(addr, grpc.WithTransportCredentials(credentials.NewTLS(w.TLS())))
 		w.Must(err)
 		var workers sync.WaitGroup
-		minting, started := context.WithCancel(t.Context())
+		minting := make(chan struct{})
+		started := sync.OnceFunc(func() { close(minting) })
 		for worker := range 8 {
 			workers.Go(func() {
 				defer started()
@@ -62,7 +62,7 @@ func killWhileMinting(t *testing.T, database string) {
 				}
 			})
 		}
-		<-minting.Done()
+		<-minting
 		time.Sleep(time.Duration(random.Int64N(int64(100 * time.Millisecond))))
 		_ = broker.stop(syscall.SIGKILL)
 		workers.Wait()
@@ -78,7 +78,7 @@ func killWhileMinting(t *testing.T, database string) {
 	for _, l := range listed.Leases {
 		leased[l.AccessKeyID] = true
 	}
-	for text := range strings.Lines(w.read("audit.log")) {
+	for text := range strings.Lines(w.auditLog()) {
 		var line audit.Entry
 		if json.Unmarshal([]byte(text), &line) == nil && line.Verdict == audit.Allow { // A kill can tear a line that released nothing.
 			audited[line.AccessKeyID] = true

@@ -143,8 +143,8 @@ func (w *world) freeAddr() string {
 	return listener.Addr().String()
 }
 
-func (w *world) read(name string) string {
-	text, err := os.ReadFile(w.Path(name))
+func (w *world) auditLog() string {
+	text, err := os.ReadFile(w.Path("audit.log"))
 	w.Must(err)
 	return string(text)
 }

@@ -122,7 +122,7 @@ func TestThreeReplicasOnPostgreSQL(t *testing.T) {
 	everywhere("globex", "")
 
 	for _, log := range logs {
-		if strings.Contains(log.String()+w.read("audit.log"), pgtest.Password) {
+		if strings.Contains(log.String()+w.auditLog(), pgtest.Password) {
 			t.Error("the database's password is in a log")
 		}
 	}
@@ -153,7 +153,7 @@ func TestDenyPolicyAtMoto(t *testing.T) {
 	Contains(t, w.run(w.as(Operator), "credctl", "revoke", "--tenant", "acme"), "1 session denied at AWS")
 	later, _, laterAt := mint("acme")
 
-	name := regexp.MustCompile(`credbroker-revoked-\w+`).FindString(w.read("audit.log"))
+	name := regexp.MustCompile(`credbroker-revoked-\w+`).FindString(w.auditLog())
 	policy, err := url.QueryUnescape(html.UnescapeString(element(m.iam("GetRolePolicy", "RoleName", "acme", "PolicyName", name), "PolicyDocument")))
 	w.Must(err)
 	if later != revoked || Evaluate(t, policy, BySession(revoked, revokedAt)) != "Deny" ||

@@ -47,6 +47,7 @@ func TestNothingIsReleasedWithoutAnAuditLine(t *testing.T) {
 			if refusal.Code() != codes.Unavailable || time.Since(start) > time.Second || len(r.STS.Calls()) != 1 {
 				t.Errorf("%s: %v after %v and %d mints", failure, refusal, time.Since(start), len(r.STS.Calls()))
 			}
+			acme.Refused("globex", fault.NotAllowed)
 			wantReady(false)
 			Contains(t, r.Metrics(), "credbroker_audit_writable 0")
 

@@ -31,7 +31,7 @@ func credential(r broker.Release) *pb.Credential {
 		ExpiresAt: timestamppb.New(r.Expires), RenewAt: timestamppb.New(r.RenewAt), LeaseId: r.LeaseID,
 		Value: &pb.Credential_Aws{Aws: &pb.AwsCredential{
 			AccessKeyId: r.KeyID, SecretAccessKey: r.AWS.SecretAccessKey.Reveal(), SessionToken: r.AWS.SessionToken.Reveal(),
-			Region: r.AWS.Regions[r.Endpoint], AssumedRoleArn: r.AWS.ARN, AssumedRoleId: r.AWS.UserID,
+			Region: r.AWS.Regions[r.Endpoint], AssumedRoleArn: r.AWS.ARN, AssumedRoleId: r.AWS.UserID, RoleArn: r.Credential.Spec.AWS.RoleARN,
 		}},
 	}
 }

@@ -173,6 +173,7 @@ func TestChoosingAmongCredentials(t *testing.T) {
 		p.Start()
 		p.startAgent()
 		p.Configure(Credential("acme") + west) // The agent's list is out of date.
+		time.Sleep(time.Second)
 		if p.preset == "sdk" {
 			named(p, ask{path: "/west"}, "west")
 			p.refused(ask{}, "--credential")
@@ -186,9 +187,10 @@ func TestChoosingAmongCredentials(t *testing.T) {
 	eachPreset(t, func(t *testing.T, p *pod) {
 		p.Configure(Credential("acme") + west + Credential("globex", "cluster-globex", "cluster-acme"))
 		p.Start()
-		p.startAgent("west", "env:MACHINE_ACME")
+		p.startAgent("misspelt", "west", "env:MACHINE_ACME")
 		named(p, ask{region: "eu-west-1"}, "west")
-		p.refused(ask{path: "/globex", role: Role("globex")}, "NOT_ALLOWED", "--credential")
+		p.refused(ask{path: "/globex", role: Role("globex")}, "NOT_ALLOWED")
+		Contains(t, p.log.String(), "--credential leaves out", "has the reference misspelt")
 		if strings.Contains(p.Audit.String(), `"credential":"globex"`) {
 			t.Error("a Credential outside --credential was fetched")
 		}
@@ -201,14 +203,55 @@ func TestRightRemovedAndMoved(t *testing.T) {
 		p.startAgent()
 		p.get(ask{})
 		p.Configure(Credential("acme", "{name: acme}", "{name: renamed}"))
-		synctest.Wait()
+		time.Sleep(time.Second)
 		p.get(ask{})
 		p.Configure("")
-		synctest.Wait()
+		time.Sleep(time.Second)
 		p.refused(ask{}, "NOT_ALLOWED")
 		p.Configure(Credential("acme"))
+		time.Sleep(time.Second)
 		p.get(ask{})
 	})
+}
+
+func TestOldRoleDoesNotGetTheNewOne(t *testing.T) {
+	eachPreset(t, func(_ *testing.T, p *pod) {
+		p.Start()
+		p.startAgent()
+		p.Configure(Credential("acme", Role("acme"), Role("globex")))
+		synctest.Wait()
+		p.refused(ask{role: Role("acme")}, "NOT_ALLOWED")
+		p.get(ask{role: Role("globex")})
+	}, "machine-controller", "gardener")
+}
+
+func TestFetchingAheadResumes(t *testing.T) {
+	eachPreset(t, func(t *testing.T, p *pod) {
+		p.Start()
+		p.startAgent()
+		p.Setenv("MACHINE_ACME_ACCESS_KEY_ID", "")
+		time.Sleep(time.Minute)
+		p.refused(ask{}, "ServiceUnavailable", "SOURCE_UNAVAILABLE")
+		_, metrics := p.do(p.request(http.MethodGet, "/metrics", ""))
+		Contains(t, metrics, "credbroker_agent_failing_watches 1", "credbroker_agent_credentials 0")
+		p.SetRoot("acme", Root("acme"))
+		time.Sleep(15 * time.Second)
+		p.Stop()
+		p.get(ask{})
+	}, "sdk")
+}
+
+func TestRefusalsDoNotEachFetchTheList(t *testing.T) {
+	eachPreset(t, func(t *testing.T, p *pod) {
+		p.Start()
+		p.startAgent()
+		for range 20 {
+			p.refused(ask{region: "eu-west-1"})
+		}
+		if n := strings.Count(p.Audit.String(), "ListCredentials"); n > 2 {
+			t.Errorf("%d fetches", n)
+		}
+	}, "machine-controller")
 }
 
 func TestRevokedCredentialIsDropped(t *testing.T) {

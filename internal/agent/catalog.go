@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -32,6 +33,14 @@ type catalog struct {
 	served, others []*pb.CredentialInfo
 }
 
+func refers(reference string, info *pb.CredentialInfo) bool {
+	return reference == info.GetName() || reference == info.GetSource() || reference == info.GetAwsRoleArn()
+}
+
+func (c *catalog) lacks(reference string) bool {
+	return !slices.ContainsFunc(c.served, func(info *pb.CredentialInfo) bool { return refers(reference, info) })
+}
+
 // A target is what one stream from the broker is for.
 type target struct{ name, endpoint string }
 
@@ -39,26 +48,33 @@ func (a *Agent) followCatalog() {
 	said, retry := "", firstRetry
 	for {
 		problem, pause := "", catalogEvery
-		if c, err := a.fetchCatalog(a.ctx, time.Now()); err != nil {
+		c, err := a.fetchCatalog(a.ctx, time.Now())
+		if err != nil {
 			problem = err.Error()
+		} else if i := slices.IndexFunc(a.References, c.lacks); i >= 0 {
+			problem = "no Credential of this caller has the reference " + a.References[i] + "; 'credctl list' shows those there are"
 		} else if len(a.ahead(c)) == 0 {
-			problem = "nothing fits --credential and --preset; 'credctl list' shows what this caller may use"
+			problem = "no Credential of this caller has an endpoint that fits --preset; 'credctl list' shows those there are"
 		}
 		if a.ctx.Err() != nil {
 			return
 		}
-		if problem != "" || a.readiness() != nil {
+		if err != nil || a.readiness() != nil {
 			pause, retry = retry, min(2*retry, lastRetry)
 		}
 		if problem, _, _ = strings.Cut(problem, " (request id"); problem != "" && problem != said {
-			a.Logger.Warn("no list of credentials to serve; trying again", "error", problem)
+			a.Logger.Warn("the list of credentials to serve is not as it should be", "error", problem)
 		}
 		said = problem
-		select {
-		case <-a.ctx.Done():
-			return
-		case <-time.After(pause/2 + rand.N(pause)): //nolint:gosec // Jitter.
-		}
+		a.rest(pause)
+	}
+}
+
+// rest sleeps for about d, or until the agent stops.
+func (a *Agent) rest(d time.Duration) {
+	select {
+	case <-a.ctx.Done():
+	case <-time.After(d/2 + rand.N(d)): //nolint:gosec // Jitter.
 	}
 }
 
@@ -70,7 +86,7 @@ func (a *Agent) fetchCatalog(ctx context.Context, since time.Time) (*catalog, er
 	case a.listing <- struct{}{}:
 		defer func() { <-a.listing }()
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return nil, fmt.Errorf("%w; see the warnings before this one", errNotYet)
 	}
 	if c := a.catalog.Load(); c != nil && c.asked.After(since) {
 		return c, nil
@@ -81,9 +97,7 @@ func (a *Agent) fetchCatalog(ctx context.Context, since time.Time) (*catalog, er
 		return nil, err
 	}
 	rank := func(info *pb.CredentialInfo) int {
-		return slices.IndexFunc(a.References, func(r string) bool {
-			return r == info.GetName() || r == info.GetSource() || r == info.GetAwsRoleArn()
-		})
+		return slices.IndexFunc(a.References, func(r string) bool { return refers(r, info) })
 	}
 	for _, info := range infos {
 		if info.GetProvider() == "aws" && len(info.GetEndpoints()) > 0 && (len(a.References) == 0 || rank(info) >= 0) {

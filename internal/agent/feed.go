@@ -15,6 +15,8 @@ type feed struct{ latest atomic.Pointer[supply] }
 type supply struct {
 	credential *client.Credential
 	err        error
+	// refused says that there is no point in waiting for a credential.
+	refused bool
 	// replaced is closed when there is a newer supply. It is nil in the last one.
 	replaced chan struct{}
 }
@@ -34,9 +36,24 @@ func (a *Agent) feed(t target) *feed {
 	return a.feeds[t]
 }
 
+// follow keeps a feed going for as long as the caller has the right to it.
 func (a *Agent) follow(t target, f *feed) {
+	err := a.watch(t, f)
+	for pause := firstRetry; a.ctx.Err() == nil && classify(err).class == passing; pause = min(2*pause, lastRetry) {
+		f.set(&supply{err: err, refused: true, replaced: make(chan struct{})})
+		a.rest(pause)
+		err = a.watch(t, f)
+	}
+	// The next request starts a new feed, and so gets a new decision.
+	a.mu.Lock()
+	delete(a.feeds, t)
+	a.mu.Unlock()
+	f.set(&supply{err: err, refused: true})
+}
+
+// watch passes credentials on until the broker refuses, and returns why.
+func (a *Agent) watch(t target, f *feed) error {
 	logger := a.Logger.With("credential", t.name, "endpoint", t.endpoint)
-	end := errNotYet
 	for credential, err := range a.broker.Watch(a.ctx, t.name, t.endpoint) {
 		last := f.latest.Load()
 		switch {
@@ -55,15 +72,13 @@ func (a *Agent) follow(t target, f *feed) {
 			logger.Warn("the credential is revoked, and dropped")
 			f.set(&supply{err: err, replaced: make(chan struct{})})
 		default:
-			logger.Warn("the broker refuses; the credential is dropped", "error", err)
-			end = err
+			if !last.refused {
+				logger.Warn("the broker refuses; the credential is dropped", "error", err)
+			}
+			return err
 		}
 	}
-	// The next request starts a new feed, and so gets a new decision.
-	a.mu.Lock()
-	delete(a.feeds, t)
-	a.mu.Unlock()
-	f.set(&supply{err: end})
+	return errNotYet
 }
 
 // get returns a valid credential, or waits for one.
@@ -72,7 +87,7 @@ func (f *feed) get(ctx context.Context) (*client.Credential, error) {
 		s := f.latest.Load()
 		if s.credential.Valid() {
 			return s.credential, nil
-		} else if s.replaced == nil {
+		} else if s.refused {
 			return nil, s.err
 		}
 		select {

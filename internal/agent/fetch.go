@@ -8,68 +8,78 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/client"
-	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/wire"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
 var errNotYet = errors.New("the agent has no valid credential from the broker yet")
 
+// catalogCooldown bounds the fetches of the catalog that refused requests can cause.
+const catalogCooldown = time.Second
+
 // credential answers a wish, from memory if it can.
 func (a *Agent) credential(ctx context.Context, w wish) (*client.Credential, error) {
 	ctx, cancel := context.WithTimeout(ctx, a.Preset.patience)
 	defer cancel()
-	c, arrived := a.catalog.Load(), time.Now()
-	var t target
-	err := errNoMatch
-	if c != nil {
-		t, err = a.resolve(c, w)
+	if c := a.catalog.Load(); c != nil {
+		if credential, outdated, err := a.lookUp(ctx, c, w); !outdated {
+			return credential, err
+		}
 	}
-	if err != nil { // The operator may have changed something since.
-		if c, err = a.fetchCatalog(ctx, arrived); err != nil {
+	for since := time.Now().Add(-catalogCooldown); ctx.Err() == nil; since = time.Now() {
+		c, err := a.fetchCatalog(ctx, since)
+		if err != nil {
 			return nil, err
 		}
-		t, err = a.resolve(c, w)
-	}
-	if errors.Is(err, errNoMatch) {
-		return nil, a.denial(ctx, c, w)
-	} else if err != nil {
-		return nil, err
-	}
-	credential, err := a.feed(t).get(ctx)
-	if errors.Is(err, client.ErrDenied) {
-		// The catalog is out of date, and may have a successor by now.
-		if c, listErr := a.fetchCatalog(ctx, arrived); listErr == nil {
-			if next, resolveErr := a.resolve(c, w); resolveErr == nil && next != t {
-				return a.feed(next).get(ctx)
-			}
+		credential, outdated, err := a.lookUp(ctx, c, w)
+		if errors.Is(err, errNoMatch) {
+			err = a.denial(ctx, c, w)
 		}
+		if !outdated || err != nil {
+			return credential, err
+		}
+		time.Sleep(time.Millisecond) // The broker allows what the catalog does not have, so fetch a newer one.
 	}
-	return credential, err
+	return nil, errNotYet
 }
 
-// denial puts a wish that will not be served to the broker, so that the refusal
-// is the broker's own, and is in its audit log.
+// lookUp serves a wish by one catalog, and says if a newer one could change the answer.
+func (a *Agent) lookUp(ctx context.Context, c *catalog, w wish) (_ *client.Credential, outdated bool, _ error) {
+	t, err := a.resolve(c, w)
+	if err != nil {
+		return nil, true, err
+	}
+	credential, err := a.feed(t).get(ctx)
+	if err == nil && w.role != "" && credential.AWS.RoleARN != w.role { // The operator has given the Credential another role.
+		return nil, true, nil
+	}
+	return credential, errors.Is(err, client.ErrDenied), err
+}
+
+// denial puts a wish that the catalog does not have to the broker, so that the
+// refusal is the broker's own, and is in its audit log. It returns nil if the
+// broker allows it.
 func (a *Agent) denial(ctx context.Context, c *catalog, w wish) error {
-	reference := cmp.Or(w.name, w.role)
+	// With nothing to go by, the request is for the role that stands for any.
+	r := ref.Ref{Kind: ref.Role, Name: cmp.Or(w.role, defaultRole)}
 	if i := slices.IndexFunc(c.served, w.selects); i >= 0 {
-		reference = c.served[i].GetName()
-	} else if reference == "" || slices.ContainsFunc(c.others, w.selects) {
-		return refusal{forbidden, string(fault.NotAllowed), "no Credential that lists this caller fits the request and the agent's --credential flags", ""}
+		r = ref.Ref{Name: c.served[i].GetName()}
+	} else if slices.ContainsFunc(c.others, w.selects) {
+		a.Logger.Warn("a request is for a Credential that --credential leaves out", "name", w.name, "role", w.role)
+		r.Name = defaultRole
+	} else if w.name != "" {
+		r = ref.Ref{Name: w.name}
 	}
-	request := &pb.IssueRequest{Ref: &pb.Ref{Ref: &pb.Ref_Name{Name: reference}}, Endpoint: cmp.Or(w.endpoint, unnamedEndpoint)}
-	if reference == w.role {
-		request.Ref.Ref = &pb.Ref_AwsRoleArn{AwsRoleArn: reference}
-	}
-	if _, err := pb.NewCredentialServiceClient(a.broker.Conn()).Issue(ctx, request); err != nil {
-		return err
-	}
-	return errNotYet // It has been allowed in this very moment.
+	request := &pb.IssueRequest{Ref: wire.Message(r), Endpoint: cmp.Or(w.endpoint, unnamedEndpoint)}
+	_, err := pb.NewCredentialServiceClient(a.broker.Conn()).Issue(ctx, request)
+	return err
 }
 
 // unnamedEndpoint stands in where neither the protocol nor a Credential names one.
 const unnamedEndpoint = "https://unnamed.invalid"
 
-// Region returns the default Credential's region, if the Agent can tell it by now.
+// Region returns the default Credential's region, if there is one default and it is at hand.
 func (a *Agent) Region(ctx context.Context) string {
 	if credential, err := a.credential(ctx, wish{}); err == nil {
 		return credential.AWS.Region

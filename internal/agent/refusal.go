@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -46,14 +47,16 @@ func classify(err error) refusal {
 	}
 	failure, ok := errors.AsType[*client.Error](err)
 	if !ok || failure.Reason == "" { // gRPC's text would show the tenant the platform's addresses.
-		return refusal{passing, "BROKER_UNAVAILABLE", "the agent has no valid credential, and the broker has not answered; try again", ""}
+		return refusal{passing, "BROKER_UNAVAILABLE", "the agent has no valid credential for this request, and the broker has not answered; try again", ""}
 	}
 	r := refusal{passing, failure.Reason, failure.Message, failure.RequestID}
 	switch fault.Reason(failure.Reason) {
 	case fault.NotAllowed, fault.EndpointNotPaired, fault.Suspended:
 		r.class = forbidden
+		r.message, _, _ = strings.Cut(r.message, "; 'credctl") // A tenant has no credctl.
+		r.message += "; ask the platform's operator"
 	case fault.InvalidRequest:
-		r.class, r.message = invalid, "the region or the role is malformed: "+r.message
+		r.class, r.message = invalid, "the region or the role is malformed; a region has only a-z, 0-9 and dashes, and a role is an ARN"
 	case fault.AmbiguousReference:
 		r.class = invalid
 	default: // Nothing about the Machine is at fault, and the platform can mend it.

@@ -37,11 +37,10 @@ func newFlood() flood {
 
 // WriteOrSum records a refusal. Past a rate it only counts, and a later line
 // gives the sum, so that nobody can fill the disk by being refused.
-func (l *Log) WriteOrSum(e Entry) error {
+func (l *Log) WriteOrSum(e Entry) {
 	if l.flood.admit(e) {
-		return l.Write(e)
+		_ = l.Write(e) // A refusal stands either way, and the log counts its gaps.
 	}
-	return l.Err()
 }
 
 func (f *flood) admit(e Entry) bool {

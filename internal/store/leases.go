@@ -69,6 +69,7 @@ func idPrefix(t time.Time) string { return fmt.Sprintf("%012x", t.UnixMilli()) }
 // Add records a lease durably, if the generation is still the one given. So a
 // revoke either finds the lease, or is known to whoever adds it.
 func (s *Store) Add(ctx context.Context, l *Lease, generation int64) error {
+	//nolint:gosec // The text is made of constants.
 	result, err := s.write.ExecContext(ctx, `INSERT INTO leases (`+mintColumns+`)
 		SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16 FROM control WHERE generation = $17`+s.dialect.shareLock,
 		l.ID, l.Tenant, l.Credential, l.Provider, l.Source, l.Issuer, l.Subject, l.Endpoint, l.KeyID, l.SessionName, l.RootVersion,

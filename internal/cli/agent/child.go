@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"os/user"
 	"path/filepath"
 	"regexp"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/agent"
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/cli/child"
 )
 
 // startPatience is how long a command is held back for the first credential.
@@ -33,11 +35,14 @@ var withheld = regexp.MustCompile(`^(CREDBROKER_\w+` +
 	`|AZURE_CLIENT_(SECRET|CERTIFICATE_\w+)|AZURE_FEDERATED_TOKEN_FILE|GOOGLE_(SERVICE_ACCOUNT|APPLICATION_CREDENTIALS)|VULTR_API_KEY|SCW_SECRET_KEY)=`)
 
 func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, command []string) error {
-	child := exec.CommandContext(ctx, command[0], command[1:]...) //nolint:gosec // The user's own command.
-	child.Env = append(slices.DeleteFunc(os.Environ(), withheld.MatchString),
+	signals := make(chan os.Signal, 8)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	defer signal.Stop(signals)
+	cmd := exec.CommandContext(ctx, command[0], command[1:]...) //nolint:gosec // The user's own command.
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), withheld.MatchString),
 		// A profile's keys would come before the agent, and the node's role after it.
 		"AWS_SHARED_CREDENTIALS_FILE="+os.DevNull, "AWS_CONFIG_FILE="+os.DevNull, "AWS_EC2_METADATA_DISABLED=true")
-	if err := s.dropPrivileges(child); err != nil {
+	if err := s.dropPrivileges(cmd); err != nil {
 		return cli.Usagef("--user: %w", err)
 	}
 	file := ""
@@ -48,32 +53,42 @@ func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, c
 		}
 		defer os.RemoveAll(dir)
 		file = filepath.Join(dir, "placeholder")
-		if err := errors.Join(share(file, s.Placeholder), handOver(dir, child)); err != nil {
+		if err := errors.Join(share(file, s.Placeholder), handOver(dir, cmd)); err != nil {
 			return err
 		}
 	}
-	child.Env = append(child.Env, s.Preset.Variables(url, s.Placeholder, file)...)
+	cmd.Env = append(cmd.Env, s.Preset.Variables(url, s.Placeholder, file)...)
 
+	region := cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"))
 	select {
 	case <-a.Ready():
-		if region := cmp.Or(os.Getenv("AWS_REGION"), os.Getenv("AWS_DEFAULT_REGION"), a.Region(ctx)); region != "" {
-			child.Env = append(child.Env, "AWS_REGION="+region, "AWS_DEFAULT_REGION="+cmp.Or(os.Getenv("AWS_DEFAULT_REGION"), region))
+		if region == "" {
+			region = a.Region(ctx)
 		}
+	case received := <-signals:
+		return fmt.Errorf("stopped before the command was started: %v", received)
 	case <-time.After(startPatience):
 		s.Logger.Warn("starting the command with no credential yet")
 	}
-	return cli.RunChild(child, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
+	if region != "" {
+		cmd.Env = append(cmd.Env, "AWS_REGION="+region, "AWS_DEFAULT_REGION="+cmp.Or(os.Getenv("AWS_DEFAULT_REGION"), region))
+	}
+	err := child.Run(cmd, signals)
+	if s.user != "" && errors.Is(err, syscall.EPERM) {
+		return fmt.Errorf("%w; --user needs an agent that runs as root", err)
+	}
+	return err
 }
 
-func handOver(dir string, child *exec.Cmd) error {
-	if child.SysProcAttr == nil {
+func handOver(dir string, cmd *exec.Cmd) error {
+	if cmd.SysProcAttr == nil {
 		return nil
 	}
-	return os.Chown(dir, int(child.SysProcAttr.Credential.Uid), -1)
+	return os.Chown(dir, int(cmd.SysProcAttr.Credential.Uid), -1)
 }
 
 // dropPrivileges sets the child's user, and warns if it could read the agent's identity all the same.
-func (s *settings) dropPrivileges(child *exec.Cmd) error {
+func (s *settings) dropPrivileges(cmd *exec.Cmd) error {
 	const exposed = "the command can read the agent's identity token or key, and a Machine can make a controller read files"
 	if s.user == "" {
 		s.Logger.Warn(exposed + "; use --user")
@@ -83,8 +98,8 @@ func (s *settings) dropPrivileges(child *exec.Cmd) error {
 	if err != nil {
 		return err
 	}
-	child.SysProcAttr = &syscall.SysProcAttr{Credential: id} // With no further groups.
-	child.Env = append(child.Env, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: id} // With no further groups.
+	cmd.Env = append(cmd.Env, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
 	for _, path := range []string{s.broker.TokenFile, s.broker.KeyFile} {
 		if path != "" && canRead(id, path) {
 			s.Logger.Warn(exposed+"; make the file the agent's own, with mode 0600, and choose a --user other than root", "file", path)

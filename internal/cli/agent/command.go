@@ -134,6 +134,7 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	}
 	signalled, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer release()
+	signal.Ignore(syscall.SIGHUP) // There is nothing to reload.
 	s.Logger.Info("serving", fields...)
 	<-signalled.Done()
 	return nil

@@ -55,7 +55,7 @@ func share(path string, value secret.Value) error {
 		err = errors.Join(os.Chmod(next, 0o644), os.Rename(next, path)) //nolint:gosec // See above.
 	}
 	if err != nil {
-		return fmt.Errorf("making the placeholder file: %w", err)
+		return fmt.Errorf("making the placeholder file: %w; create or mount %s, writable", err, filepath.Dir(path))
 	}
 	return nil
 }

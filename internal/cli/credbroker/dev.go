@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/cli/child"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/monitor"
 )
@@ -90,15 +91,18 @@ func (s settings) dev(ctx context.Context, dir string, command []string, out io.
 
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	defer signal.Stop(signals)
 	ran := make(chan error, 1)
 	if err := s.serve(ctx, logger, func(addr string) {
-		child := exec.CommandContext(ctx, command[0], command[1:]...) //nolint:gosec // The user's own command.
-		child.Env = os.Environ()
+		cmd := exec.CommandContext(ctx, command[0], command[1:]...) //nolint:gosec // The user's own command.
+		cmd.Env = os.Environ()
 		for _, v := range variables(addr) {
-			child.Env = append(child.Env, v[0]+"="+v[1])
+			cmd.Env = append(cmd.Env, v[0]+"="+v[1])
 		}
 		go func() {
-			ran <- cli.RunChild(child, os.Interrupt, syscall.SIGTERM)
+			ran <- child.Run(cmd, signals)
 			stop()
 		}()
 	}); err != nil {

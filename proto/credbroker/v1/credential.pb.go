@@ -585,6 +585,8 @@ type AwsCredential struct {
 	AssumedRoleArn string `protobuf:"bytes,5,opt,name=assumed_role_arn,json=assumedRoleArn,proto3" json:"assumed_role_arn,omitempty"`
 	// The session's aws:userid: ROLE_ID:SESSION.
 	AssumedRoleId string `protobuf:"bytes,6,opt,name=assumed_role_id,json=assumedRoleId,proto3" json:"assumed_role_id,omitempty"`
+	// The role that was assumed.
+	RoleArn       string `protobuf:"bytes,7,opt,name=role_arn,json=roleArn,proto3" json:"role_arn,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -657,6 +659,13 @@ func (x *AwsCredential) GetAssumedRoleArn() string {
 func (x *AwsCredential) GetAssumedRoleId() string {
 	if x != nil {
 		return x.AssumedRoleId
+	}
+	return ""
+}
+
+func (x *AwsCredential) GetRoleArn() string {
+	if x != nil {
+		return x.RoleArn
 	}
 	return ""
 }
@@ -903,14 +912,15 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\brenew_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\arenewAt\x120\n" +
 	"\x03aws\x18\x06 \x01(\v2\x1c.credbroker.v1.AwsCredentialH\x00R\x03aws\x12\x19\n" +
 	"\blease_id\x18\a \x01(\tR\aleaseIdB\a\n" +
-	"\x05value\"\xf8\x01\n" +
+	"\x05value\"\x93\x02\n" +
 	"\rAwsCredential\x12\"\n" +
 	"\raccess_key_id\x18\x01 \x01(\tR\vaccessKeyId\x12/\n" +
 	"\x11secret_access_key\x18\x02 \x01(\tB\x03\x80\x01\x01R\x0fsecretAccessKey\x12(\n" +
 	"\rsession_token\x18\x03 \x01(\tB\x03\x80\x01\x01R\fsessionToken\x12\x16\n" +
 	"\x06region\x18\x04 \x01(\tR\x06region\x12(\n" +
 	"\x10assumed_role_arn\x18\x05 \x01(\tR\x0eassumedRoleArn\x12&\n" +
-	"\x0fassumed_role_id\x18\x06 \x01(\tR\rassumedRoleId\"T\n" +
+	"\x0fassumed_role_id\x18\x06 \x01(\tR\rassumedRoleId\x12\x19\n" +
+	"\brole_arn\x18\a \x01(\tR\aroleArn\"T\n" +
 	"\x16ListCredentialsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
