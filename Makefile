@@ -6,7 +6,8 @@ TOOLS := $(CURDIR)/.tools
 BUF_VERSION := 1.66.0
 GOLANGCI_LINT_VERSION := 2.12.2
 # The real programs that the e2e tests run against.
-PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3
+PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3 \
+	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 prometheus=2.34.0
 
 POSTGRES_VERSION := 18.6
 # PostgreSQL refuses to run as root, and another user may not be able to enter root's checkout.
