@@ -7,7 +7,7 @@ BUF_VERSION := 1.66.0
 GOLANGCI_LINT_VERSION := 2.12.2
 # The real programs that the e2e tests run against.
 PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3 \
-	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 prometheus=2.34.0
+	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0
 
 POSTGRES_VERSION := 18.6
 # PostgreSQL refuses to run as root, and another user may not be able to enter root's checkout.
@@ -42,6 +42,7 @@ lint: $(BUF) $(GOLANGCI_LINT)
 # go.mod pins the plugins.
 generate: $(BUF)
 	$(BUF) generate
+	go run ./internal/crd deploy/helm/credbroker/crds
 
 e2e: build peers
 	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 9m $(E2E_FLAGS) ./e2e/ ./internal/store/
@@ -49,6 +50,7 @@ e2e: build peers
 peers:
 	@sh scripts/install-peers.sh "$(TOOLS)/peers" $(PEERS)
 	@sh scripts/install-peers.sh "$(POSTGRES)" postgresql=$(POSTGRES_VERSION)
+	@sh scripts/install-promtool.sh "$(TOOLS)/peers/bin"
 
 bench: build
 	go test -run '^$$' -bench . -benchtime 3s -count 3 -timeout 20m ./bench/ ./internal/store/

@@ -57,10 +57,21 @@ func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
 	}
 
 	var selected []*config.Credential
+	unmet := ""
 	for pat := range p.patterns.matching(c.issuer, c.subject) {
-		if docs := p.paired[pairing{pat, r}]; len(docs) > 0 {
+		docs := p.paired[pairing{pat, r}]
+		if len(docs) == 0 {
+			continue
+		}
+		if why := c.unmet(pat.Caller); why != "" {
+			unmet = why
+		} else {
 			selected, d.pattern = append(selected, docs...), pat
 		}
+	}
+	if len(selected) == 0 && unmet != "" {
+		d.Denial = notAllowed.Because("the Credential lists the caller on a condition that is not met: %s", unmet)
+		return d
 	}
 	if d.Credential, d.Denial = p.only(selected, r); d.Denial != nil {
 		return d

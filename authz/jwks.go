@@ -8,17 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/MicahParks/jwkset"
-
-	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/textfile"
 )
 
 const (
@@ -34,7 +28,7 @@ const (
 	refreshPatience = time.Second
 )
 
-var errNoKeys = errors.New("fetching keys")
+var errIssuerAway = errors.New("asking the issuer")
 
 type publicKey struct {
 	id, algorithm string
@@ -79,8 +73,7 @@ func canSign(key any) bool {
 
 // remoteKeys fetches an issuer's keys when a login needs them.
 type remoteKeys struct {
-	spec   config.JWTIssuer
-	client *http.Client
+	fetch func(context.Context) ([]publicKey, error)
 
 	mu       sync.Mutex
 	keys     []publicKey
@@ -88,6 +81,12 @@ type remoteKeys struct {
 	next     time.Time     // no fetch starts before this
 	fetching chan struct{} // closed when the running fetch ends
 	err      error         // of the last fetch
+}
+
+func (r *remoteKeys) has(id string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return id != "" && slices.ContainsFunc(r.keys, func(k publicKey) bool { return k.id == id })
 }
 
 // get returns the keys. Old ones that have the id will do while the issuer is slow or down.
@@ -117,13 +116,13 @@ func (r *remoteKeys) get(ctx context.Context, id string) ([]publicKey, error) {
 		case <-fetching:
 		case <-impatient:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %w", errNoKeys, ctx.Err())
+			return nil, fmt.Errorf("%w: %w", errIssuerAway, ctx.Err())
 		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.err != nil && !known {
-		return nil, fmt.Errorf("%w: %w", errNoKeys, r.err)
+		return nil, fmt.Errorf("%w: %w", errIssuerAway, r.err)
 	}
 	return r.keys, nil
 }
@@ -132,7 +131,6 @@ func (r *remoteKeys) refresh(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	keys, err := r.fetch(ctx)
-	r.client.CloseIdleConnections()
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -147,83 +145,4 @@ func (r *remoteKeys) refresh(ctx context.Context) {
 	}
 	close(r.fetching)
 	r.fetching = nil
-}
-
-func (r *remoteKeys) fetch(ctx context.Context) ([]publicKey, error) {
-	url, err := r.keySetURL(ctx)
-	if err != nil {
-		return nil, err
-	}
-	body, err := r.download(ctx, url)
-	if err != nil {
-		return nil, err
-	}
-	keys, err := parseKeySet(body)
-	if err != nil {
-		return nil, fmt.Errorf("%s %w", url, err)
-	}
-	return keys, nil
-}
-
-// keySetURL takes a discovered URL only on the issuer's own origin, since the
-// broker dials nothing that the operator did not write.
-func (r *remoteKeys) keySetURL(ctx context.Context) (string, error) {
-	if r.spec.JWKSURL != "" {
-		url, err := endpoint.Parse(r.spec.JWKSURL)
-		return withLastSlash(url, r.spec.JWKSURL), err
-	}
-	issuer, err := endpoint.Parse(r.spec.Issuer)
-	if err != nil {
-		return "", err
-	}
-	body, err := r.download(ctx, issuer.String()+"/.well-known/openid-configuration")
-	if err != nil {
-		return "", err
-	}
-	var discovered struct {
-		Issuer  string `json:"issuer"`
-		JWKSURI string `json:"jwks_uri"`
-	}
-	if json.Unmarshal(body, &discovered) != nil || discovered.Issuer != r.spec.Issuer {
-		return "", errors.New("the discovery document is not JSON, or names another issuer")
-	}
-	url, err := endpoint.Parse(discovered.JWKSURI)
-	if err != nil {
-		return "", fmt.Errorf("the discovered jwks_uri %w", err)
-	}
-	if url.Origin() != issuer.Origin() {
-		return "", fmt.Errorf("the discovered jwks_uri, %s, is on another host; if you trust it, set it as spec.jwt.jwksURL", url)
-	}
-	return withLastSlash(url, discovered.JWKSURI), nil
-}
-
-// withLastSlash puts back a slash that normalising dropped: servers redirect without it.
-func withLastSlash(url endpoint.URL, written string) string {
-	if written != "" && written[len(written)-1] == '/' {
-		return url.String() + "/"
-	}
-	return url.String()
-}
-
-func (r *remoteKeys) download(ctx context.Context, url string) ([]byte, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, http.NoBody)
-	if err != nil {
-		return nil, err
-	}
-	if r.spec.TokenFile != "" {
-		token, err := textfile.ReadKey(r.spec.TokenFile)
-		if err != nil {
-			return nil, err
-		}
-		req.Header.Set("Authorization", "Bearer "+token.Reveal())
-	}
-	resp, err := r.client.Do(req)
-	if err != nil {
-		return nil, err
-	}
-	defer resp.Body.Close()
-	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered with HTTP %d; if it needs a login, set spec.jwt.tokenFile", url, resp.StatusCode)
-	}
-	return io.ReadAll(resp.Body)
 }

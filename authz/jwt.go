@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -23,7 +24,17 @@ var algorithms = []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512", 
 type jwtIssuer struct {
 	doc    *config.Issuer
 	parser *jwt.Parser
-	keys   func(ctx context.Context, id string) ([]publicKey, error)
+	// The keys are fixed, or else remote.
+	fixed   []publicKey
+	remote  *remoteKeys
+	cluster Cluster // of a kubernetes Issuer
+}
+
+func (i *jwtIssuer) keys(ctx context.Context, id string) ([]publicKey, error) {
+	if i.remote == nil {
+		return i.fixed, nil
+	}
+	return i.remote.get(ctx, id)
 }
 
 func newJWTIssuer(doc *config.Issuer, previous *Policy, dial outbound.DialFunc, report *config.Report) *jwtIssuer {
@@ -32,39 +43,45 @@ func newJWTIssuer(doc *config.Issuer, previous *Policy, dial outbound.DialFunc, 
 		jwt.WithValidMethods(algorithms), jwt.WithIssuer(spec.Issuer), jwt.WithAudience(spec.Audience),
 		jwt.WithExpirationRequired(), jwt.WithLeeway(clockLeeway),
 	)}
-	if spec.JWKSFile != "" {
-		keys, err := parseKeySet(doc.JWKS)
-		if err != nil {
+	if spec.JWKSFile != "" || spec.JWKS != "" {
+		var err error
+		if i.fixed, err = parseKeySet(doc.JWKS); err != nil && spec.JWKS != "" {
+			report.Errorf(doc.Origin, "spec.jwt.jwks", "%v", err)
+		} else if err != nil {
 			report.Errorf(doc.Origin, "spec.jwt.jwksFile", "%s %v", spec.JWKSFile, err)
 		}
-		i.keys = func(context.Context, string) ([]publicKey, error) { return keys, nil }
 		return i
 	}
 	if previous != nil {
 		for _, old := range previous.jwtIssuers[spec.Issuer] {
 			if *old.doc.Spec.JWT == *spec && bytes.Equal(old.doc.CA, doc.CA) {
-				i.keys = old.keys
+				i.remote = old.remote
 				return i
 			}
 		}
 	}
 	roots := issuerCA(doc, "spec.jwt", spec.Trust, report)
-	i.keys = (&remoteKeys{spec: *spec, client: outbound.Client(roots, dial)}).get
+	i.remote = &remoteKeys{fetch: discovery{*spec, outbound.Client(roots, dial)}.fetch}
 	return i
 }
 
 func (p *Policy) verifyToken(ctx context.Context, token string) (Caller, error) {
 	var unverified jwt.RegisteredClaims
-	if _, _, err := jwt.NewParser().ParseUnverified(token, &unverified); err != nil {
+	parsed, _, err := jwt.NewParser().ParseUnverified(token, &unverified)
+	if err != nil {
 		// The parser's own message can quote the token.
 		return Caller{}, loginFailed.Because("the token is not a JWT with a known algorithm")
 	}
-	issuers := p.jwtIssuers[unverified.Issuer]
+	keyID, _ := parsed.Header["kid"].(string)
+	issuers := slices.Concat(p.jwtIssuers[unverified.Issuer], p.clustersFor(unverified.Subject, keyID))
 	if len(issuers) == 0 {
 		return Caller{}, loginFailed.Because("no Issuer has the token's iss, %q", printable.Clip(unverified.Issuer, 200))
 	}
 	return soleVoucher(issuers, func(i *jwtIssuer) (Caller, error) {
 		caller, err := i.verify(ctx, token)
+		if err == nil && i.cluster != nil {
+			caller, err = p.review(ctx, i, token, caller)
+		}
 		if err != nil {
 			return Caller{}, fmt.Errorf("at Issuer %s: %w", i.doc.Name, err)
 		}

@@ -29,6 +29,8 @@ var loginFailed = fault.New(fault.Unauthenticated,
 type Caller struct {
 	issuer, subject string
 	expires         time.Time
+	pod             *pod // only from a kubernetes Issuer
+	supposed        bool // in a Question, and taken to meet every condition
 }
 
 // Issuer returns the name of the Issuer document that vouched for the caller.
@@ -52,6 +54,8 @@ type Proof struct {
 type login struct {
 	caller Caller
 	until  time.Time
+	// err is a cluster's refusal, which is remembered so that it is not asked over and over.
+	err error
 }
 
 // Authenticate returns the caller that a proof stands for.
@@ -73,8 +77,8 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 	}
 
 	now := time.Now()
-	if known, ok := p.logins.GetIfPresent(key); ok && now.Before(known.until) && now.Before(known.caller.expires) {
-		return known.caller, nil
+	if known, ok := p.logins.GetIfPresent(key); ok && now.Before(known.until) && (known.err != nil || now.Before(known.caller.expires)) {
+		return known.caller, known.err
 	}
 	var caller Caller
 	var err error
@@ -83,11 +87,13 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 	} else {
 		caller, err = p.verifyCertificates(proof.Certificates)
 	}
-	if err != nil {
-		return Caller{}, err
+	switch {
+	case errors.Is(err, errReviewed), caller.pod != nil:
+		p.logins.Set(key, login{caller, now.Add(reviewLife), err})
+	case err == nil:
+		p.logins.Set(key, login{caller, now.Add(loginLife), nil})
 	}
-	p.logins.Set(key, login{caller, now.Add(loginLife)})
-	return caller, nil
+	return caller, err
 }
 
 // soleVoucher asks each issuer in turn. If two vouch for a caller, the operator
@@ -108,8 +114,10 @@ func soleVoucher[I any](issuers []I, verify func(I) (Caller, error)) (Caller, er
 	}
 	err := errors.Join(errs...)
 	switch {
-	case caller == Caller{} && errors.Is(err, errNoKeys):
-		return Caller{}, fault.New(fault.IssuerUnavailable, "the broker cannot fetch the issuer's keys at present").
+	case caller == Caller{} && errors.Is(err, errReviewed):
+		return Caller{}, errors.Join(loginFailed.Because("%v", err), errReviewed)
+	case caller == Caller{} && errors.Is(err, errIssuerAway):
+		return Caller{}, fault.New(fault.IssuerUnavailable, "the broker cannot reach the caller's issuer at present").
 			Because("%v", err).Retry(time.Second)
 	case caller == Caller{}:
 		return Caller{}, loginFailed.Because("%v", err)

@@ -34,7 +34,7 @@ func (s Scope) Has(tenant string) bool { return s.all || slices.Contains(s.tenan
 // Scope returns where Operator documents give a caller a verb, or a denial if nowhere.
 func (p *Policy) Scope(c Caller, verb string) (Scope, error) {
 	s := Scope{caller: c}
-	for pat := range p.patterns.matching(c.issuer, c.subject) {
+	for pat := range p.admitting(c) {
 		for _, doc := range pat.operators {
 			if slices.Contains(doc.Spec.Verbs, verb) {
 				s.all = s.all || doc.Spec.Tenants == nil
@@ -69,6 +69,12 @@ func (p *Policy) DecideProbe(s Scope, r ref.Ref) Decision {
 	return Decision{Credential: doc, Grant: Grant{caller: s.caller, credential: doc, endpoint: doc.Endpoints[0]}}
 }
 
+// SelfCheck grants a trial mint in the broker's own name, which no Issuer can
+// vouch for. Whoever uses the grant must discard the secret.
+func (*Policy) SelfCheck(doc *config.Credential) Grant {
+	return Grant{caller: Caller{subject: "credbroker-verify"}, credential: doc, endpoint: doc.Endpoints[0]}
+}
+
 // A Question is a request that some caller might make.
 type Question struct {
 	Issuer, Subject string
@@ -94,7 +100,7 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 	if q.Issuer == "" || !validSubject(q.Subject) {
 		return Explanation{}, fault.New(fault.InvalidRequest, "give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)
 	}
-	d := p.Decide(Caller{issuer: q.Issuer, subject: q.Subject}, q.Ref, q.Endpoint)
+	d := p.Decide(Caller{issuer: q.Issuer, subject: q.Subject, supposed: true}, q.Ref, q.Endpoint)
 	if d.Denial != nil && d.Denial.Reason == fault.InvalidRequest {
 		return Explanation{}, d.Denial
 	}
@@ -147,6 +153,9 @@ func explainEndpoint(d Decision) Explanation {
 	e := Explanation{
 		Credential: doc.Name,
 		Rule:       fmt.Sprintf("Credential %q (%s) lists the caller as %s", doc.Name, doc.Place(), d.pattern.Subject),
+	}
+	if d.pattern.HasConditions() {
+		e.Rule += " if its pod meets that entry's conditions"
 	}
 	if d.Denial == nil {
 		e.Rule += fmt.Sprintf(", and pairs %s", d.Grant.endpoint)

@@ -24,6 +24,7 @@ type pattern struct {
 // lookup cuts the subject at each pair of lengths and tries what is filed there.
 type patternIndex struct {
 	all     map[config.Caller]*pattern
+	exact   map[[2]string][]*pattern // by issuer and subject; they differ in their conditions
 	byEnds  map[ends][]*pattern
 	lengths [][2]int
 }
@@ -35,11 +36,14 @@ func (x *patternIndex) add(c config.Caller) *pattern {
 		return pat
 	}
 	if x.all == nil {
-		x.all, x.byEnds = map[config.Caller]*pattern{}, map[ends][]*pattern{}
+		x.all, x.exact, x.byEnds = map[config.Caller]*pattern{}, map[[2]string][]*pattern{}, map[ends][]*pattern{}
 	}
 	pat := &pattern{Caller: c}
 	x.all[c] = pat
-	if prefix, _, wild := strings.Cut(c.Subject, "*"); wild {
+	if prefix, _, wild := strings.Cut(c.Subject, "*"); !wild {
+		key := [2]string{c.Issuer, c.Subject}
+		x.exact[key] = append(x.exact[key], pat)
+	} else {
 		key := ends{c.Issuer, prefix, c.Subject[strings.LastIndexByte(c.Subject, '*')+1:]}
 		x.byEnds[key] = append(x.byEnds[key], pat)
 		if n := [2]int{len(key.prefix), len(key.suffix)}; !slices.Contains(x.lengths, n) {
@@ -51,16 +55,17 @@ func (x *patternIndex) add(c config.Caller) *pattern {
 
 func (x *patternIndex) matching(issuer, subject string) iter.Seq[*pattern] {
 	return func(yield func(*pattern) bool) {
-		exact := x.all[config.Caller{Issuer: issuer, Subject: subject}]
-		if exact != nil && !yield(exact) {
-			return
+		for _, pat := range x.exact[[2]string{issuer, subject}] {
+			if !yield(pat) {
+				return
+			}
 		}
 		for _, n := range x.lengths {
 			if n[0]+n[1] > len(subject) {
 				continue
 			}
 			for _, pat := range x.byEnds[ends{issuer, subject[:n[0]], subject[len(subject)-n[1]:]}] {
-				if pat != exact && matchSubject(pat.Subject, subject) && !yield(pat) {
+				if matchSubject(pat.Subject, subject) && !yield(pat) {
 					return
 				}
 			}

@@ -22,10 +22,11 @@ import (
 // A Policy is one set of documents, indexed. It is safe for concurrent use, and
 // never changes: a reload makes a new one.
 type Policy struct {
-	jwtIssuers  map[string][]*jwtIssuer // by their iss claim
-	certIssuers []certIssuer
-	issuerNames map[string]bool
-	logins      *otter.Cache[[sha256.Size]byte, login]
+	jwtIssuers     map[string][]*jwtIssuer // by their iss claim
+	clusterIssuers []*jwtIssuer
+	certIssuers    []certIssuer
+	issuerNames    map[string]bool
+	logins         *otter.Cache[[sha256.Size]byte, login]
 
 	patterns patternIndex
 	// paired is the allowlist: what a reference selects for those who match a pattern.
@@ -39,9 +40,17 @@ type pairing struct {
 	ref     ref.Ref
 }
 
+// Outside is how a Policy reaches its issuers.
+type Outside struct {
+	Dial outbound.DialFunc
+	// Cluster returns the same Cluster for the same kubeconfig, which is empty for
+	// the broker's own. If it is nil, the Policy is for decisions and not for logins.
+	Cluster func(kubeconfig string) (Cluster, error)
+}
+
 // NewPolicy indexes a set of documents, and reports their problems. Keys that
 // previous has fetched carry over; it may be nil.
-func NewPolicy(set *config.Set, previous *Policy, dial outbound.DialFunc, report *config.Report) *Policy {
+func NewPolicy(set *config.Set, previous *Policy, outside Outside, report *config.Report) *Policy {
 	p := &Policy{
 		jwtIssuers:  map[string][]*jwtIssuer{},
 		issuerNames: map[string]bool{},
@@ -52,7 +61,9 @@ func NewPolicy(set *config.Set, previous *Policy, dial outbound.DialFunc, report
 	for _, doc := range set.Issuers {
 		p.issuerNames[doc.Name] = true
 		if jwt := doc.Spec.JWT; jwt != nil {
-			p.jwtIssuers[jwt.Issuer] = append(p.jwtIssuers[jwt.Issuer], newJWTIssuer(doc, previous, dial, report))
+			p.jwtIssuers[jwt.Issuer] = append(p.jwtIssuers[jwt.Issuer], newJWTIssuer(doc, previous, outside.Dial, report))
+		} else if doc.Spec.Kubernetes != nil {
+			p.clusterIssuers = append(p.clusterIssuers, newClusterIssuer(doc, previous, outside, report))
 		} else if doc.Spec.X509 != nil {
 			p.certIssuers = append(p.certIssuers, newCertIssuer(doc, report))
 		}
@@ -122,7 +133,7 @@ func (p *Policy) foreignCredential(caller config.Caller, tenant string) *config.
 // order of name, beginning after the given name.
 func (p *Policy) Credentials(c Caller, after string, limit int) []*config.Credential {
 	var out []*config.Credential
-	for pat := range p.patterns.matching(c.issuer, c.subject) {
+	for pat := range p.admitting(c) {
 		start, found := slices.BinarySearchFunc(pat.credentials, after, func(doc *config.Credential, name string) int {
 			return strings.Compare(doc.Name, name)
 		})

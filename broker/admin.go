@@ -104,12 +104,13 @@ func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error
 
 // Status is the state of one replica.
 type Status struct {
-	Loaded       time.Time
-	ConfigErrors []string
-	Credentials  []CredentialStatus
-	NextPage     string
-	StoreError   string
-	Suspensions  []store.Suspension
+	Loaded           time.Time
+	ConfigErrors     []string
+	Credentials      []CredentialStatus
+	NextPage         string
+	InvalidResources []string
+	StoreError       string
+	Suspensions      []store.Suspension
 }
 
 // CredentialStatus is what one replica has seen of a Credential.
@@ -134,6 +135,9 @@ func (b *Broker) Status(call *Call, page Page) (Status, error) {
 			status.ConfigErrors = firstProblems(*errs)
 		} else if errs != nil {
 			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
+		}
+		if scope.All() {
+			status.InvalidResources = firstProblems(call.state.invalid)
 		}
 		if err := b.news.latest.Load().err; err != nil && scope.All() {
 			status.StoreError = err.Error()
@@ -176,6 +180,9 @@ func (b *Broker) credentialStatus(s *state, e *entry, scope authz.Scope) Credent
 			p.Message = "a caller also serves another tenant; give each tenant its own caller"
 		}
 		status.Warnings = append(status.Warnings, p.Field+": "+p.Message)
+	}
+	if h.wrongType != nil && h.sourceErr == nil {
+		status.Warnings = append(status.Warnings, h.wrongType.Error())
 	}
 	if h.warning != "" {
 		status.Warnings = append(status.Warnings, h.warning)

@@ -18,10 +18,12 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/aws"
 	"github.com/credbroker/credbroker/broker/internal/dirsource"
 	"github.com/credbroker/credbroker/broker/internal/envsource"
+	"github.com/credbroker/credbroker/broker/internal/kubesource"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/kube"
 	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/ref"
@@ -37,13 +39,18 @@ func providers(opts Options) map[string]provider.Provider {
 
 // A source reads the root that a Credential names.
 type source interface {
-	Read(ref.Ref, []root.Field) (root.Root, error)
+	Read(*config.Credential, []root.Field) (root.Root, error)
 }
 
 // Options configure a Broker.
 type Options struct {
-	// Config is the directory of documents.
-	Config string
+	// Config is the directory of documents, and CRDNamespace where they are as
+	// custom resources. Either may be empty.
+	Config, CRDNamespace string
+	// Cluster is the broker's own, or nil. Secrets are read from it unless there is a SecretsDir.
+	Cluster *kube.Client
+	// AnySecretType serves a Secret of the wrong type, with a warning.
+	AnySecretType bool
 	// EnvPrefix is what every envRef must begin with.
 	EnvPrefix  string
 	SecretsDir string
@@ -88,6 +95,11 @@ type Broker struct {
 	refused atomic.Pointer[config.Invalid] // the errors of the last reload
 	loading sync.Mutex
 	loader  *loader
+
+	resources *resources         // nil with no CRDNamespace
+	secrets   *kubesource.Source // nil unless Secrets come from the API
+	// secretsChanged is closed and replaced when one of those has changed.
+	secretsChanged atomic.Pointer[chan struct{}]
 }
 
 // New loads the documents and what the store says is revoked. If a document is
@@ -104,8 +116,19 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 		},
 		tenants: limit.NewTable[string](opts.TenantRate, tenantBurst),
 	}
+	b.secretsChanged.Store(new(make(chan struct{})))
+	if opts.Cluster != nil && opts.SecretsDir == "" {
+		b.secrets = kubesource.New(opts.Cluster, !opts.AnySecretType, func() { close(*b.secretsChanged.Swap(new(make(chan struct{})))) })
+		b.sources[ref.Secret] = b.secrets
+	}
+	if opts.CRDNamespace != "" {
+		var err error
+		if b.resources, err = listResources(ctx, opts.Cluster, opts.CRDNamespace); err != nil {
+			return nil, err
+		}
+	}
 	var report config.Report
-	first := b.loader.load(nil, true, &report)
+	first := b.loader.load(&state{}, b.resources.snapshot(), true, &report)
 	if err := report.Err(); err != nil {
 		return nil, err
 	}
@@ -121,6 +144,9 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	b.every(opts.StorePoll, func() { _ = b.sync(b.life) }) // It logs for itself.
 	b.every(8*opts.StorePoll, b.enforceDue)
 	b.every(min(240*opts.StorePoll, max(opts.Retention, 8*opts.StorePoll)), func() { b.prune(opts.Retention) })
+	if b.resources != nil {
+		b.followResources()
+	}
 	return b, nil
 }
 
@@ -136,6 +162,9 @@ func (b *Broker) Ready() error {
 func (b *Broker) Close() {
 	b.end()
 	b.background.Wait()
+	if b.secrets != nil {
+		b.secrets.Close()
+	}
 	b.sessions.StopAllGoroutines()
 }
 

@@ -33,7 +33,8 @@ func (c *Call) ID() string { return c.id }
 func (c *Call) Caller() authz.Caller { return c.caller }
 
 func (c *Call) line() audit.Entry {
-	return audit.Entry{RequestID: c.id, Action: c.action, Peer: c.peer, Issuer: c.caller.Issuer(), Caller: c.caller.Subject()}
+	pod, node := c.caller.Pod()
+	return audit.Entry{RequestID: c.id, Action: c.action, Peer: c.peer, Issuer: c.caller.Issuer(), Caller: c.caller.Subject(), Pod: pod, Node: node}
 }
 
 // Login authenticates a call, and records a failure.

@@ -25,8 +25,9 @@ var storeAway = fault.New(fault.StoreUnavailable, "the broker cannot reach its d
 // controls is what operators have revoked and suspended, as of one generation of
 // the store. It never changes, so a cache hit needs no lock and no query.
 type controls struct {
-	generation int64
-	revoked    map[string]bool // by lease id
+	generation   int64
+	revoked      map[string]bool      // by lease id
+	deniedBefore map[string]time.Time // by principal
 	// tenants has, for each that has a revoked lease, the latest revoke.
 	tenants map[string]tenantRevoke
 
@@ -123,7 +124,7 @@ func (b *Broker) readControls(ctx context.Context, old *contact) (*controls, err
 
 func newControls(generation int64, revoked []store.Lease, suspensions []store.Suspension) *controls {
 	c := &controls{
-		generation: generation, revoked: make(map[string]bool, len(revoked)), tenants: map[string]tenantRevoke{},
+		generation: generation, revoked: make(map[string]bool, len(revoked)), tenants: map[string]tenantRevoke{}, deniedBefore: map[string]time.Time{},
 		suspensions: suspensions, suspended: map[target]*store.Suspension{}, replaced: make(chan struct{}),
 	}
 	lastMint := map[int64]time.Time{} // of each revoke, whose leases share one time to deny before
@@ -133,6 +134,9 @@ func newControls(generation int64, revoked []store.Lease, suspensions []store.Su
 		}
 	}
 	for _, l := range revoked {
+		if l.DenyBefore.After(c.deniedBefore[l.Principal]) {
+			c.deniedBefore[l.Principal] = l.DenyBefore
+		}
 		t := c.tenants[l.Tenant]
 		if settled := lastMint[l.RevokedIn].Add(settleAfterMint); settled.After(t.settled) {
 			t.settled = settled

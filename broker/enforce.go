@@ -108,6 +108,8 @@ func (b *Broker) byHand(o RoleOutcome, leases []*store.Lease) RoleOutcome {
 	if len(working) == 0 {
 		o.Detail = ""
 		return o
+	} else if len(working) < len(leases) {
+		o.Detail += fmt.Sprintf("; %d of them are denied", len(leases)-len(working))
 	}
 	if cloud := b.loader.providers[working[0].Provider]; cloud != nil { // A newer replica may know more clouds.
 		var covered int
@@ -199,15 +201,17 @@ func (b *Broker) callRevoker(ctx context.Context, role, name string, revoked []s
 			covered, err = nil, panicked(debug.Stack())
 		}
 	}()
-	e := b.state.Load().revokers[role]
-	if e == nil {
-		return nil, errNoRevoker
-	}
-	keys, err := b.readRoot(e)
-	if err != nil {
-		return nil, fmt.Errorf("the root of Credential %q: %s", e.doc.Name, fault.From(err).Cause())
-	}
 	ctx, cancel := context.WithTimeout(ctx, denyTimeout)
 	defer cancel()
-	return e.minter.Deny(ctx, keys, name, revoked)
+	// The root that has leaked may be switched off by now, so each Credential of the role is tried.
+	err = errNoRevoker
+	for _, e := range b.state.Load().revokers[role] {
+		keys, sourceErr := b.readRoot(e)
+		if sourceErr != nil {
+			err = fmt.Errorf("the root of Credential %q: %s", e.doc.Name, fault.From(sourceErr).Cause())
+		} else if covered, err = e.minter.Deny(ctx, keys, name, revoked); err == nil || len(covered) > 0 || ctx.Err() != nil {
+			break
+		}
+	}
+	return covered, err
 }

@@ -130,6 +130,20 @@ func TestConcurrentRevokesFromTwoInstallations(t *testing.T) {
 	})
 }
 
+func TestAnyCredentialOfTheRoleCanDeny(t *testing.T) {
+	bubble(t, func(t *testing.T, r *Rig) {
+		r.Configure(sharedRole + Revoker + TenantOperator("globex"))
+		revoked, admin := r.Start().As(Subject("globex")).KeyID("globex"), r.As("admin-globex")
+		r.Setenv("MACHINE_ACME_ACCESS_KEY_ID", "DEACTIVATED")
+		wantState(t, revoke(r, admin, &pb.Selector{Tenant: "globex"}), pb.RoleOutcome_STATE_DENIED)
+		wantDenied(t, r, true, revoked)
+
+		r.As(Subject("globex")).Get("globex")
+		r.Setenv("MACHINE_GLOBEX_ACCESS_KEY_ID", "")
+		Contains(t, wantState(t, revoke(r, admin, &pb.Selector{Tenant: "globex"}), pb.RoleOutcome_STATE_PENDING).GetDetail(), "an operator of all tenants")
+	})
+}
+
 func TestRepeatedRevokesDoNotGrowThePolicy(t *testing.T) {
 	bubble(t, func(t *testing.T, r *Rig) {
 		r.Configure(sharedRole)

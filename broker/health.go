@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"errors"
 	"sync"
 	"time"
 
@@ -16,6 +17,9 @@ type health struct {
 	mu sync.Mutex
 
 	checked     time.Time
+	secrets     *chan struct{} // the Broker's secretsChanged, as it was then
+	wrongType   error
+	verified    time.Time
 	rootVersion string
 	sourceErr   error
 
@@ -30,7 +34,7 @@ func (b *Broker) rootVersion(e *entry) (string, error) {
 	h := e.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.sourceErr != nil || time.Since(h.checked) >= rootRecheck {
+	if h.sourceErr != nil || time.Since(h.checked) >= rootRecheck || h.secrets != b.secretsChanged.Load() {
 		b.checkSource(e)
 	}
 	return h.rootVersion, h.sourceErr
@@ -67,19 +71,54 @@ func (b *Broker) readRoot(e *entry) (root.Root, error) {
 // checkSource needs the lock of the entry's health.
 func (b *Broker) checkSource(e *entry) root.Root {
 	keys, h := root.Ambient, e.health
+	h.secrets = b.secretsChanged.Load()
 	var err error
 	if e.doc.Spec.From.Ambient == nil {
-		keys, err = b.sources[e.doc.Source.Kind].Read(e.doc.Source, e.minter.Fields())
+		keys, err = b.sources[e.doc.Source.Kind].Read(e.doc, e.minter.Fields())
+	}
+	if keys.Warning != nil && h.wrongType == nil {
+		b.logger.Warn("a Secret of the wrong type is served", "credential", e.doc.Name, "warning", keys.Warning)
+	}
+	if h.wrongType = keys.Warning; errors.Is(err, root.ErrWrongType) {
+		h.wrongType = err
 	}
 	if err != nil {
 		if h.sourceErr == nil {
 			b.logger.Warn("a Credential's source cannot be read", "credential", e.doc.Name, "error", err)
 		}
-		err = fault.New(fault.SourceUnavailable,
+		failure := fault.New(fault.SourceUnavailable,
 			"the source of Credential %q cannot be read; an operator can see why with 'credctl status'", e.doc.Name).Because("%v", err)
+		if errors.Is(err, root.ErrPassing) {
+			failure = failure.Retry(time.Second)
+		}
+		err = failure
 	}
 	h.checked, h.rootVersion, h.sourceErr = time.Now(), keys.Version, err
 	return keys
+}
+
+func (h *health) noteVerify() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.verified = time.Now()
+}
+
+func (h *health) verifyDue() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return time.Since(h.verified) > verifyAgain
+}
+
+// wrongTypes counts the Credentials whose Secret had the wrong type when it was last read.
+func (s *state) wrongTypes() (n float64) {
+	for _, e := range s.entries {
+		e.health.mu.Lock()
+		if e.health.wrongType != nil {
+			n++
+		}
+		e.health.mu.Unlock()
+	}
+	return n
 }
 
 // noteMint keeps a mint's outcome for Status, and logs what is news.

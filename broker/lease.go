@@ -36,6 +36,11 @@ func (b *Broker) lease(e *entry, grant authz.Grant) (*session, *fault.Error) {
 		if failure != nil {
 			return nil, failure
 		}
+		// The wait goes by another replica's clock. This goes by the cloud's alone.
+		if !minted.MintedBefore.After(known.deniedBefore[minted.Principal]) {
+			sleep(ctx, settleAfterMint)
+			continue
+		}
 		err := b.addLease(ctx, newLease(e, grant, minted), grant, known.controls)
 		if err == nil {
 			return minted, nil
@@ -104,8 +109,10 @@ type LeasePage struct {
 func (b *Broker) Leases(ctx context.Context, call *Call, q LeaseQuery) (LeasePage, error) {
 	return operated(b, call, config.VerbRead, func(scope authz.Scope, line *audit.Entry) (LeasePage, error) {
 		size, err := q.size()
-		if err := errors.Join(err, q.check(), checkText("access key id", q.KeyID, 256), checkText("page token", q.Token, 256)); err != nil {
+		if err := errors.Join(err, q.check(), checkText("access key id", q.KeyID, 256)); err != nil {
 			return LeasePage{}, err
+		} else if q.Token != "" && !store.IsLeaseID(q.Token) {
+			return LeasePage{}, fault.New(fault.InvalidRequest, "the page token is not one that a list has given")
 		}
 		line.Selector = q.String()
 		ctx, cancel := context.WithTimeout(ctx, storeTimeout)

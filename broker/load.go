@@ -1,31 +1,35 @@
 package broker
 
 import (
-	"context"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
-	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/outbound"
+	"github.com/credbroker/credbroker/internal/kube"
 	"github.com/credbroker/credbroker/internal/ref"
 )
-
-// maxLogged is how many problems of one load go to the log.
-const maxLogged = 20
 
 // A state is one good set of documents. It never changes: a reload makes a new one.
 type state struct {
 	set      *config.Set
 	policy   *authz.Policy
-	entries  map[string]*entry // by the Credential's name
-	revokers map[string]*entry // by the role whose sessions they can deny
+	entries  map[string]*entry   // by the Credential's name
+	revokers map[string][]*entry // by the role whose sessions they can deny
 	warnings map[string][]config.Problem
 	loaded   time.Time
+
+	// The set is the files' documents, and the resources that were found valid.
+	files        *config.Set
+	fileProblems []config.Problem
+	resources    map[*resource]*config.Report
+	invalid      []config.Problem // the first error of each resource that is left out
+
 	replaced chan struct{} // closed when a newer state is in force
 }
 
@@ -40,50 +44,76 @@ type entry struct {
 }
 
 type loader struct {
-	files     *config.Loader
+	files     *config.Loader // nil if there are only resources
 	providers map[string]provider.Provider
 	envPrefix string
-	dial      outbound.DialFunc
+	outside   authz.Outside
 }
 
 func newLoader(opts Options) *loader {
-	return &loader{files: config.NewLoader(opts.Config), providers: providers(opts), envPrefix: opts.EnvPrefix, dial: opts.Dial}
+	l := &loader{providers: providers(opts), envPrefix: opts.EnvPrefix, outside: authz.Outside{Dial: opts.Dial}}
+	if opts.Config != "" {
+		l.files = config.NewLoader(opts.Config)
+	}
+	clusters := map[string]*kube.Client{"": opts.Cluster}
+	l.outside.Cluster = func(kubeconfig string) (_ authz.Cluster, err error) {
+		if clusters[kubeconfig] == nil {
+			clusters[kubeconfig], err = kube.Connect(kubeconfig)
+		}
+		return clusters[kubeconfig], err
+	}
+	return l
 }
 
 // Check reads the documents as the server would, and touches no root and no
 // network. If it reports an error, the Policy is good for nothing.
 func Check(dir, envPrefix string, report *config.Report) (*config.Set, *authz.Policy) {
-	s := newLoader(Options{Config: dir, EnvPrefix: envPrefix}).load(nil, true, report)
+	l := newLoader(Options{Config: dir, EnvPrefix: envPrefix})
+	l.outside.Cluster = nil
+	s := l.load(&state{}, nil, true, report)
 	return s.set, s.policy
 }
 
-// load returns nil if no file has changed since the last call.
-func (l *loader) load(previous *state, reread bool, report *config.Report) *state {
-	set, changed := l.files.Load(reread, report)
+// load returns nil if no file has changed since the last call. Only files cause errors in the report.
+func (l *loader) load(previous *state, resources []*resource, reread bool, report *config.Report) *state {
+	files, changed := &config.Set{}, previous.set == nil
+	if l.files != nil {
+		files, changed = l.files.Load(reread, report)
+	}
 	if !changed {
 		return nil
 	}
-	if previous == nil {
-		previous = &state{}
-	}
+	return l.build(files, resources, previous, report)
+}
+
+// build needs a report that holds what was found in the files.
+func (l *loader) build(files *config.Set, resources []*resource, previous *state, report *config.Report) *state {
 	s := &state{
-		set: set, entries: make(map[string]*entry, len(set.Credentials)), warnings: map[string][]config.Problem{},
-		revokers: map[string]*entry{}, loaded: time.Now(), replaced: make(chan struct{}),
+		files: files, fileProblems: slices.Clone(report.All()), entries: map[string]*entry{}, warnings: map[string][]config.Problem{},
+		revokers: map[string][]*entry{}, loaded: time.Now(), replaced: make(chan struct{}),
 	}
-	for _, doc := range set.Credentials {
-		e := previous.entries[doc.Name]
+	s.set, s.resources = l.admit(files, resources, previous, report)
+	for r, found := range s.resources {
+		if found.Err() != nil {
+			s.invalid = append(s.invalid, found.Errors()[0])
+		} else if r.entry != nil {
+			s.entries[r.name] = r.entry
+		}
+	}
+	for _, doc := range s.set.Credentials {
+		e := cmp.Or(s.entries[doc.Name], previous.entries[doc.Name])
 		if e == nil || e.doc != doc {
 			e = l.prepare(doc, e)
 		}
 		s.entries[doc.Name] = e
 		report.Add(e.problems...)
 		if e.minter != nil {
-			if role, canDeny := e.minter.Role(); canDeny && s.revokers[role] == nil {
-				s.revokers[role] = e
+			if role, canDeny := e.minter.Role(); canDeny {
+				s.revokers[role] = append(s.revokers[role], e)
 			}
 		}
 	}
-	s.policy = authz.NewPolicy(set, previous.policy, l.dial, report)
+	s.policy = authz.NewPolicy(s.set, previous.policy, l.outside, report)
 	for _, p := range report.All() {
 		if p.Warning && p.Kind == "Credential" {
 			s.warnings[p.Name] = append(s.warnings[p.Name], p)
@@ -112,62 +142,4 @@ func (l *loader) prepare(doc *config.Credential, old *entry) *entry {
 	}
 	e.problems = report.All()
 	return e
-}
-
-// Follow reloads the documents whenever they change, until ctx ends.
-func (b *Broker) Follow(ctx context.Context) {
-	var surveyed *state
-	config.Watch(ctx, b.logger, func() []string {
-		dirs := b.reload(false)
-		if s := b.state.Load(); s != surveyed {
-			surveyed = s
-			b.surveySources(s)
-		}
-		return dirs
-	})
-}
-
-// Reload reads every document again. If any is invalid, the last good set stays in force.
-func (b *Broker) Reload() { b.reload(true) }
-
-func (b *Broker) reload(reread bool) (dirs []string) {
-	b.loading.Lock()
-	defer b.loading.Unlock()
-	var report config.Report
-	if next := b.loader.load(b.state.Load(), reread, &report); next != nil {
-		if errs := config.Invalid(report.Errors()); len(errs) > 0 {
-			b.refused.Store(&errs)
-			b.metrics.reloads.WithLabelValues("refused").Inc()
-			b.logger.Error("the reload was refused; the last good configuration stays in force", "errors", firstProblems(errs))
-		} else {
-			b.metrics.reloads.WithLabelValues("loaded").Inc()
-			b.adopt(next, &report)
-		}
-	}
-	return b.loader.files.Directories()
-}
-
-func (b *Broker) adopt(s *state, report *config.Report) {
-	if old := b.state.Swap(s); old != nil {
-		close(old.replaced)
-	}
-	b.refused.Store(nil)
-	b.logger.Info("configuration loaded",
-		"issuers", len(s.set.Issuers), "credentials", len(s.set.Credentials), "operators", len(s.set.Operators))
-	if len(s.set.Credentials) == 0 {
-		b.logger.Warn("there is no Credential, so every request is refused; documents go in .yaml, .yml or .json files")
-	}
-	for _, warning := range firstProblems(report.Warnings()) {
-		b.logger.Warn("configuration warning", "warning", warning)
-	}
-}
-
-func firstProblems(problems []config.Problem) (out []string) {
-	for _, p := range problems[:min(len(problems), maxLogged)] {
-		out = append(out, p.String())
-	}
-	if more := len(problems) - maxLogged; more > 0 {
-		out = append(out, fmt.Sprintf("and %d more; 'credctl validate' shows all", more))
-	}
-	return out
 }

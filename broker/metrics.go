@@ -37,6 +37,8 @@ func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
 	flag("audit_writable", "0 if the audit log cannot be written, and nothing is served.",
 		func() bool { return b.audit.Err() == nil })
 	flag("store_reachable", "0 if the database is away, and nothing new is minted.", func() bool { return b.news.latest.Load().err == nil })
+	gauge("secrets_of_wrong_type", "Credentials whose Secret has the wrong type.", func() float64 { return b.state.Load().wrongTypes() })
+	gauge("invalid_resources", "Custom resources that are invalid, and grant nothing.", func() float64 { return float64(len(b.state.Load().invalid)) })
 	gauge("suspensions", "Suspensions in force.", func() float64 { return float64(len(b.news.latest.Load().suspensions)) })
 	gauge("credentials", "Credentials in force.", func() float64 { return float64(len(b.state.Load().entries)) })
 	gauge("cached_sessions", "Pairs of caller and Credential in the cache.", func() float64 { return float64(b.sessions.EstimatedSize()) })

@@ -42,8 +42,9 @@ func (b *Broker) Suspend(ctx context.Context, call *Call, o Order) (Revocation, 
 }
 
 func (b *Broker) revoke(ctx context.Context, call *Call, o Order, suspend bool) (Revocation, error) {
+	var own authz.Scope
 	r, err := ordered(ctx, b, call, o, func(ctx context.Context, scope authz.Scope, line *audit.Entry) (Revocation, error) {
-		if suspend && o.LeaseID != "" {
+		if own = scope; suspend && o.LeaseID != "" {
 			return Revocation{}, fault.New(fault.InvalidRequest, "a lease cannot be suspended; select its subject and Credential")
 		}
 		selector, err := b.widen(ctx, o.Selector, scope)
@@ -61,7 +62,9 @@ func (b *Broker) revoke(ctx context.Context, call *Call, o Order, suspend bool) 
 		if o.DryRun {
 			line.Detail = "dry run"
 			r.Leases, err = b.store.Leases(ctx, change.Filter, "", math.MaxInt32)
-			store.Mark(r.Leases, 0)
+			for i, l := range r.Leases {
+				r.Leases[i].DenyBefore = l.MintedBefore
+			}
 		} else {
 			r.Leases, err = b.store.Revoke(ctx, change)
 		}
@@ -73,12 +76,18 @@ func (b *Broker) revoke(ctx context.Context, call *Call, o Order, suspend bool) 
 	}
 	// The audit line comes before the cloud, which may be slow. What is owed there is in the store.
 	r.Roles = b.outcomes(ctx, call.state, r.Leases, o.DryRun)
+	for i, outcome := range r.Roles {
+		if outcome.Detail != "" && slices.ContainsFunc(call.state.revokers[outcome.Role], func(e *entry) bool { return !own.Has(e.doc.Tenant) }) {
+			r.Roles[i].Detail = "the deny policy is not written yet; an operator of all tenants can see why"
+		}
+	}
 	return r, nil
 }
 
 // ordered checks an order, carries it out whether or not its sender waits, and records it.
 func ordered[T any](ctx context.Context, b *Broker, call *Call, o Order, do func(context.Context, authz.Scope, *audit.Entry) (T, error)) (T, error) {
-	return operated(b, call, config.VerbRevoke, func(scope authz.Scope, line *audit.Entry) (result T, err error) {
+	done := false
+	result, err := operated(b, call, config.VerbRevoke, func(scope authz.Scope, line *audit.Entry) (result T, err error) {
 		if o.Selector == (Selector{}) {
 			return result, fault.New(fault.InvalidRequest, "the selector is empty; give a tenant, Credential, subject, source or lease")
 		}
@@ -99,8 +108,14 @@ func ordered[T any](ctx context.Context, b *Broker, call *Call, o Order, do func
 			return result, storeAway.Because("%v", err)
 		}
 		_ = b.sync(ctx) // This replica need not wait for its poll, but can.
+		done = err == nil && !o.DryRun
 		return result, err
 	})
+	if done && err != nil {
+		b.logger.Error("an order took effect with no audit line", "request_id", call.id, "action", call.action, "caller", call.caller.Subject(), "selector", o.String())
+		err = fault.New(fault.AuditUnavailable, "the order has taken effect, but the audit log could not record it; the broker's own log has it")
+	}
+	return result, err
 }
 
 // widen turns a lease into its caller and Credential. It returns nil if there is no such lease.

@@ -108,7 +108,7 @@ func TestRevokeBySelector(t *testing.T) {
 		"tenant":       {&pb.Selector{Tenant: "globex"}, []int{3}},
 		"source":       {&pb.Selector{Source: "env:MACHINE_ACME"}, []int{0, 1, 2}},
 		"two fields":   {&pb.Selector{Credential: "acme", Subject: other}, []int{1}},
-		"no lease":     {&pb.Selector{LeaseId: "absent"}, nil},
+		"no lease":     {&pb.Selector{LeaseId: strings.Repeat("0", 28)}, nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(t *testing.T, r *Rig) {
@@ -161,7 +161,7 @@ func TestBadOrders(t *testing.T) {
 		{Tenant: "' OR ''='"},
 		{Source: "MACHINE_ACME"},
 		{Source: "acme"},
-		{Subject: "system:*"},
+		{LeaseId: "ASIA1"}, {Subject: "system:*"},
 		{Subject: "a\x00"},
 		{Subject: " " + Subject("acme")},
 	} {

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -47,12 +46,14 @@ func (s Selector) check() error {
 	switch {
 	case s.Source != "" && s.Source != "ambient" && (err != nil || source.String() != s.Source || source.Kind != ref.Env && source.Kind != ref.Secret):
 		return fault.New(fault.InvalidRequest, "the source must be env:NAME, secret:NAMESPACE/NAME or ambient")
+	case s.LeaseID != "" && !store.IsLeaseID(s.LeaseID):
+		return fault.New(fault.InvalidRequest, "a lease id is 28 hex digits; 'credctl leases --access-key-id KEY_ID' finds that of a session")
 	case s.Issuer != "" && s.Subject == "":
 		return fault.New(fault.InvalidRequest, "an issuer only narrows a subject; give one")
 	case strings.Contains(s.Subject, "*"):
 		return fault.New(fault.InvalidRequest, "a selector has no wildcards; give one subject in full, or select by Credential or tenant")
 	}
-	return errors.Join(checkText("subject", s.Subject, config.MaxSubject), checkText("lease id", s.LeaseID, 256))
+	return checkText("subject", s.Subject, config.MaxSubject)
 }
 
 func checkText(what, text string, limit int) error {

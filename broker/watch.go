@@ -22,10 +22,10 @@ const (
 // Watch sends what Issue would return, and then each renewal, until the caller
 // may no longer have it. Each round takes the same path as Issue. A round that
 // finds nothing new releases nothing, and so has no audit line.
-func (b *Broker) Watch(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, send func(Release) error) error {
-	var last Release
+func (b *Broker) Watch(ctx context.Context, call *Call, r ref.Ref, rawEndpoint, heldLease string, send func(Release) error) error {
+	last := Release{LeaseID: heldLease}
 	for {
-		line := call.line()
+		line, secretsChanged := call.line(), *b.secretsChanged.Load()
 		release, err := b.round(ctx, call, r, rawEndpoint, last, &line)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -44,6 +44,7 @@ func (b *Broker) Watch(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-call.state.replaced:
+		case <-secretsChanged:
 		case <-release.controls.replaced:
 		case <-time.After(min(nextRound(release), time.Until(call.caller.Expires()))):
 		}

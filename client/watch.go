@@ -38,6 +38,9 @@ func (c *Client) Watch(ctx context.Context, reference, endpoint string) iter.Seq
 			if failure == nil || ctx.Err() != nil {
 				return
 			}
+			if failure.Is(ErrRevoked) {
+				request.HeldLeaseId = ""
+			}
 			if served {
 				pause = firstPause
 			}
@@ -61,7 +64,8 @@ func (c *Client) stream(ctx context.Context, request *pb.WatchRequest, yield fun
 	for err == nil {
 		var reply *pb.WatchResponse
 		if reply, err = stream.Recv(); err == nil {
-			if served = true; !yield(newCredential(reply.GetCredential(), reply.GetRequestId()), nil) {
+			served, request.HeldLeaseId = true, reply.GetCredential().GetLeaseId()
+			if !yield(newCredential(reply.GetCredential(), reply.GetRequestId()), nil) {
 				return served, nil
 			}
 		}

@@ -61,7 +61,7 @@ func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.St
 	}
 	reply := &pb.StatusResponse{
 		Version: version.String(), ConfigLoadedAt: timestamp(status.Loaded), ConfigErrors: status.ConfigErrors, NextPageToken: status.NextPage,
-		StoreError: text(status.StoreError), Suspensions: suspensions(status.Suspensions),
+		InvalidResources: status.InvalidResources, StoreError: text(status.StoreError), Suspensions: suspensions(status.Suspensions),
 	}
 	for _, c := range status.Credentials {
 		doc := c.Credential

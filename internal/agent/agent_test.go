@@ -288,6 +288,25 @@ func TestRevokedCredentialIsDropped(t *testing.T) {
 	})
 }
 
+func TestRevokeReachesAnAgentThatHasReconnected(t *testing.T) {
+	eachPreset(t, func(t *testing.T, p *pod) {
+		p.Start()
+		p.startAgent()
+		p.STS.Set(fakests.Faults{Before: func(w http.ResponseWriter, _ *http.Request, _ fakests.Call) bool {
+			w.WriteHeader(http.StatusServiceUnavailable)
+			return true
+		}})
+		p.Stop()
+		p.Start()
+		time.Sleep(time.Minute)
+		p.get(ask{})
+		_, err := p.As(Operator).Revoke(t.Context(), &pb.RevokeRequest{Selector: &pb.Selector{Tenant: "acme"}})
+		p.Must(err)
+		time.Sleep(10 * time.Second)
+		p.refused(ask{}, "ServiceUnavailable")
+	}, "sdk")
+}
+
 func TestBrokerAway(t *testing.T) {
 	eachPreset(t, func(t *testing.T, p *pod) {
 		p.startAgent()

@@ -24,6 +24,8 @@ type Entry struct {
 	Reason      string    `json:"reason,omitempty"`
 	Issuer      string    `json:"issuer,omitempty"`
 	Caller      string    `json:"caller,omitempty"`
+	Pod         string    `json:"pod,omitempty"`
+	Node        string    `json:"node,omitempty"`
 	Peer        string    `json:"peer,omitempty"`
 	Tenant      string    `json:"tenant,omitempty"`
 	Credential  string    `json:"credential,omitempty"`
@@ -47,7 +49,7 @@ type Entry struct {
 // escaped beyond what JSON asks, so they are harmless after jq -r too.
 func (e Entry) line() []byte {
 	e.Time, e.Expiry = time.Now().UTC(), e.Expiry.UTC()
-	for _, field := range []*string{&e.Caller, &e.Reference, &e.Endpoint, &e.AccessKeyID, &e.Detail} {
+	for _, field := range []*string{&e.Caller, &e.Pod, &e.Node, &e.Reference, &e.Endpoint, &e.AccessKeyID, &e.Detail} {
 		*field = printable.Clip(*field, 2048)
 	}
 	line, err := json.Marshal(e)

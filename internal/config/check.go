@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -19,56 +18,6 @@ const (
 	// MaxSubject is the longest subject, in bytes.
 	MaxSubject = 1024
 )
-
-func (i *Issuer) check(r *Report) {
-	jwt, x509 := i.Spec.JWT, i.Spec.X509
-	switch {
-	case (jwt == nil) == (x509 == nil):
-		r.Errorf(i.Origin, "spec", "needs exactly one of jwt and x509")
-	case x509 != nil:
-		if (x509.CAFile == "") == (x509.CABundle == "") {
-			r.Errorf(i.Origin, "spec.x509", "needs exactly one of caFile and caBundle")
-		}
-		i.resolvePaths(&x509.CAFile)
-	default:
-		i.checkJWT(jwt, r)
-		i.resolvePaths(&jwt.JWKSFile, &jwt.CAFile, &jwt.TokenFile)
-	}
-}
-
-func (i *Issuer) checkJWT(jwt *JWTIssuer, r *Report) {
-	if jwt.Issuer == "" || !printable.Is(jwt.Issuer) {
-		r.Errorf(i.Origin, "spec.jwt.issuer", "is required, on one line: the iss claim of the tokens")
-	}
-	if jwt.Audience == "" || !printable.Is(jwt.Audience) {
-		r.Errorf(i.Origin, "spec.jwt.audience", "is required, on one line: an aud claim that only this broker accepts, such as credbroker")
-	}
-	if jwt.CAFile != "" && jwt.CABundle != "" {
-		r.Errorf(i.Origin, "spec.jwt.caBundle", "cannot be used with caFile; keep one")
-	}
-	switch {
-	case jwt.JWKSFile != "":
-		if jwt.JWKSURL != "" || jwt.TokenFile != "" || jwt.Trust != (Trust{}) {
-			r.Errorf(i.Origin, "spec.jwt.jwksFile", "cannot be used with jwksURL, tokenFile, caFile or caBundle, which are for fetching keys")
-		}
-	case jwt.JWKSURL != "":
-		if _, err := endpoint.Parse(jwt.JWKSURL); err != nil {
-			r.Errorf(i.Origin, "spec.jwt.jwksURL", "%v", err)
-		}
-	default:
-		if _, err := endpoint.Parse(jwt.Issuer); err != nil || !strings.Contains(jwt.Issuer, "://") {
-			r.Errorf(i.Origin, "spec.jwt.issuer", "is not an https URL, so its keys cannot be discovered; set jwksFile or jwksURL")
-		}
-	}
-}
-
-func (i *Issuer) resolvePaths(paths ...*string) {
-	for _, path := range paths {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(filepath.Dir(i.File), *path)
-		}
-	}
-}
 
 func (c *Credential) check(r *Report) {
 	if c.Tenant = cmp.Or(c.Spec.Tenant, c.Name); c.Spec.Tenant != "" {
@@ -164,6 +113,21 @@ func checkCallers(at Origin, callers []Caller, r *Report) {
 		case strings.Contains(c.Subject, "**"):
 			r.Errorf(at, field, "has **, but a * never crosses : or /; write one * for each segment")
 		}
+		checkNodeLabel(at, index("spec.callers", i)+".nodeLabel", c.NodeLabel, r)
+	}
+}
+
+func checkNodeLabel(at Origin, field, label string, r *Report) {
+	key, _, ok := strings.Cut(label, "=")
+	prefix, _, _ := strings.Cut(key, "/")
+	switch {
+	case label == "":
+	case !ok || key == "" || strings.ContainsAny(label, " ,!"):
+		r.Errorf(at, field, "must be one KEY=VALUE, such as node-restriction.kubernetes.io/pool=controllers")
+	case prefix == "node-role.kubernetes.io" || key == "kubernetes.io/role":
+		r.Errorf(at, field, "is a node's role, which the broker never consults; give the nodes a label of your own")
+	case !strings.HasSuffix("."+prefix, ".node-restriction.kubernetes.io"):
+		r.Warnf(at, field, "is a label that a kubelet can give its own node; use a key under node-restriction.kubernetes.io/")
 	}
 }
 
@@ -179,27 +143,36 @@ func (s *Set) check(dir string, r *Report) {
 		r.Errorf(Origin{File: dir}, "", "holds more Credentials than the limit of %d", maxCredentials)
 		s.Credentials = nil
 	}
+	s.sort(r)
+	for _, c := range s.Credentials {
+		s.checkIssuers(c.Origin, c.Spec.Callers, r)
+	}
+	for _, o := range s.Operators {
+		s.checkIssuers(o.Origin, o.Spec.Callers, r)
+	}
+}
+
+func (s *Set) sort(r *Report) {
 	sortUnique(s.Issuers, func(d *Issuer) *Origin { return &d.Origin }, r)
 	sortUnique(s.Credentials, func(d *Credential) *Origin { return &d.Origin }, r)
 	sortUnique(s.Operators, func(d *Operator) *Origin { return &d.Origin }, r)
+}
 
-	issuers := make(map[string]bool, len(s.Issuers))
-	for _, i := range s.Issuers {
-		issuers[i.Name] = true
+func (s *Set) issuer(name string) *Issuer {
+	if at, found := slices.BinarySearchFunc(s.Issuers, name, func(i *Issuer, name string) int { return strings.Compare(i.Name, name) }); found {
+		return s.Issuers[at]
 	}
-	checkIssuers := func(at Origin, callers []Caller) {
-		for i, c := range callers {
-			if !issuers[c.Issuer] {
-				r.Errorf(at, index("spec.callers", i)+".issuer",
-					"no Issuer is named %q; add one, or use an Issuer's metadata.name", printable.Clip(c.Issuer, 253))
-			}
+	return nil
+}
+
+func (s *Set) checkIssuers(at Origin, callers []Caller, r *Report) {
+	for i, c := range callers {
+		if issuer := s.issuer(c.Issuer); issuer == nil {
+			r.Errorf(at, index("spec.callers", i)+".issuer",
+				"no Issuer is named %q; add one, or use an Issuer's metadata.name", printable.Clip(c.Issuer, 253))
+		} else if c.HasConditions() && issuer.Spec.Kubernetes == nil {
+			r.Errorf(at, index("spec.callers", i), "has podBound, noHostNetwork or nodeLabel, which need a kubernetes Issuer")
 		}
-	}
-	for _, c := range s.Credentials {
-		checkIssuers(c.Origin, c.Spec.Callers)
-	}
-	for _, o := range s.Operators {
-		checkIssuers(o.Origin, o.Spec.Callers)
 	}
 }
 

@@ -9,8 +9,11 @@ import (
 	"github.com/credbroker/credbroker/internal/ref"
 )
 
-// APIVersion is the apiVersion of every document.
-const APIVersion = "credbroker.io/v1"
+// Group and APIVersion are those of every document.
+const (
+	Group      = "credbroker.io"
+	APIVersion = Group + "/v1"
+)
 
 // A Set is all the documents of a configuration, each kind in order of name.
 // Documents are shared between sets, so nobody may change one.
@@ -32,15 +35,24 @@ type Issuer struct {
 
 // IssuerSpec has exactly one of its fields set.
 type IssuerSpec struct {
-	JWT  *JWTIssuer `json:"jwt,omitempty"`
-	X509 *Trust     `json:"x509,omitempty"`
+	JWT        *JWTIssuer        `json:"jwt,omitempty"`
+	X509       *Trust            `json:"x509,omitempty"`
+	Kubernetes *KubernetesIssuer `json:"kubernetes,omitempty"`
 }
 
-// JWTIssuer accepts signed tokens. With neither JWKSFile nor JWKSURL, it finds
+// KubernetesIssuer asks a cluster about its service accounts' tokens.
+type KubernetesIssuer struct {
+	Audience string `json:"audience,omitempty"`
+	// Kubeconfig is a file that leads to another cluster than the broker's own.
+	Kubeconfig string `json:"kubeconfig,omitempty"`
+}
+
+// JWTIssuer accepts signed tokens. With no JWKS, JWKSFile or JWKSURL, it finds
 // its keys by OIDC discovery.
 type JWTIssuer struct {
 	Issuer   string `json:"issuer"`
 	Audience string `json:"audience"`
+	JWKS     string `json:"jwks,omitempty"`
 	JWKSFile string `json:"jwksFile,omitempty"`
 	JWKSURL  string `json:"jwksURL,omitempty"`
 	// TokenFile holds a bearer token for fetching keys.
@@ -123,13 +135,23 @@ type EnvRef struct {
 type SecretRef struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
+	// Type is one that the Secret may have besides credbroker's own.
+	Type string `json:"type,omitempty"`
 }
 
 // A Caller is a subject of one Issuer. A * in it matches within one segment.
 type Caller struct {
 	Issuer  string `json:"issuer"`
 	Subject string `json:"subject"`
+
+	// These are conditions, for a kubernetes Issuer. Each needs a pod-bound token.
+	PodBound      bool   `json:"podBound,omitempty"`
+	NoHostNetwork bool   `json:"noHostNetwork,omitempty"`
+	NodeLabel     string `json:"nodeLabel,omitempty"` // KEY=VALUE
 }
+
+// HasConditions reports whether the subject alone is not enough.
+func (c Caller) HasConditions() bool { return c.PodBound || c.NoHostNetwork || c.NodeLabel != "" }
 
 // AWS describes the sessions of an AWS Credential. The provider checks it.
 type AWS struct {

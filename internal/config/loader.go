@@ -151,9 +151,10 @@ func (s *scan) unreadable(path string, err error) {
 
 // withKeys returns a copy of an Issuer with the files that it names read in.
 func (s *scan) withKeys(i Issuer) *Issuer {
-	read := func(field, path, inline string) []byte {
+	i.inline()
+	read := func(field, path string, inline []byte) []byte {
 		if path == "" {
-			return []byte(inline)
+			return inline
 		}
 		s.dirs[filepath.Dir(path)] = true
 		text, err := textfile.Read(path, textfile.KeyLimit)
@@ -166,10 +167,10 @@ func (s *scan) withKeys(i Issuer) *Issuer {
 		return text
 	}
 	if jwt := i.Spec.JWT; jwt != nil {
-		i.JWKS = read("spec.jwt.jwksFile", jwt.JWKSFile, "")
-		i.CA = read("spec.jwt.caFile", jwt.CAFile, jwt.CABundle)
+		i.JWKS = read("spec.jwt.jwksFile", jwt.JWKSFile, i.JWKS)
+		i.CA = read("spec.jwt.caFile", jwt.CAFile, i.CA)
 	} else if x509 := i.Spec.X509; x509 != nil {
-		i.CA = read("spec.x509.caFile", x509.CAFile, x509.CABundle)
+		i.CA = read("spec.x509.caFile", x509.CAFile, i.CA)
 	}
 	return &i
 }

@@ -100,6 +100,8 @@ func TestErrors(t *testing.T) {
 		{change("  aws", "\taws"), "has tabs"},
 		{change("    envRef", "    ambient: {}\n    envRef"), "exactly one of envRef, secretRef and ambient"},
 		{change("acme:mc", "**"), "never crosses"},
+		{change("acme:mc", "acme:mc\n      podBound: true"), "need a kubernetes Issuer"},
+		{change("acme:mc", "acme:mc\n      nodeLabel: node-role.kubernetes.io/control-plane="), "never consults"},
 		{sample + "    passRoles:\n    # - a\n", "passRoles: has no value"},
 		{sample + "  ttl: 3600\n", "a duration with a unit"},
 		{sample + "  caBundle: text\n", "holds no certificate"},
@@ -152,4 +154,20 @@ func FuzzParse(f *testing.F) {
 			}
 		}
 	})
+}
+
+// The schema refuses these too, but a cluster may have other definitions than ours.
+func TestResourceCannotNameAFile(t *testing.T) {
+	for _, spec := range []map[string]map[string]string{
+		{"jwt": {"issuer": "i", "audience": "a", "jwksFile": "f"}},
+		{"jwt": {"issuer": "https://i.test", "audience": "a", "tokenFile": "/f"}},
+		{"jwt": {"issuer": "https://i.test", "audience": "a", "caFile": "/f"}},
+		{"x509": {"caFile": "/f"}},
+		{"kubernetes": {"kubeconfig": "/f"}},
+	} {
+		var report Report
+		if ParseResource("ns", "Issuer", "x", spec, &report); !strings.Contains(fmt.Sprint(report.Err()), "names a file") {
+			t.Errorf("%v: %v", spec, report.Err())
+		}
+	}
 }

@@ -103,7 +103,7 @@ func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*
 	if text(top["apiVersion"]) != APIVersion {
 		d.report.Errorf(d.at, "apiVersion", "must be %s", APIVersion)
 	}
-	known := []string{"apiVersion", "kind", "metadata", "spec"}
+	known := []string{"apiVersion", "kind", "metadata", "spec", "status"} // kubectl adds the last.
 	for _, f := range fields {
 		if !slices.Contains(known, f.name) {
 			d.unknown(f, "", known)
@@ -137,7 +137,7 @@ func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*
 
 // metadata sets the document's name. Fields that Kubernetes tools add are let through unread.
 func (d *decoder) metadata(n *yaml.Node) {
-	known := []string{"name", "namespace", "labels", "annotations", "creationTimestamp"}
+	known := []string{"name", "namespace", "labels", "annotations", "creationTimestamp", "uid", "resourceVersion", "generation"}
 	var fields []field
 	if n != nil {
 		fields = d.fields(n, "metadata")

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -63,6 +64,9 @@ func NewLeaseID(created time.Time) string {
 	rand.Read(random[:])
 	return fmt.Sprintf("%s%x", idPrefix(created), random)
 }
+
+// IsLeaseID reports whether s has the form of one.
+func IsLeaseID(s string) bool { return len(s) == 28 && strings.Trim(s, "0123456789abcdef") == "" }
 
 func idPrefix(t time.Time) string { return fmt.Sprintf("%012x", t.UnixMilli()) }
 

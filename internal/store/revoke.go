@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -54,15 +55,7 @@ func (s *Store) Revoke(ctx context.Context, r Revocation) (leases []Lease, err e
 				return err
 			}
 		}
-		w := r.Filter.where(&where{})
-		if leases, err = collect(ctx, tx, (*Lease).fields, selectLeases+w.String()+` ORDER BY id DESC`, w.args...); err != nil || len(leases) == 0 {
-			return err
-		}
-		Mark(leases, generation)
-		//nolint:gosec // The text is made of constants and placeholders.
-		update := `UPDATE leases SET revoked_at = CASE revoked_at WHEN 0 THEN ` + w.arg(time.Now().UnixMilli()) + ` ELSE revoked_at END, revoked_in = ` +
-			w.arg(generation) + `, deny_before = ` + w.arg(leases[0].DenyBefore.UnixMilli()) + w.String()
-		if _, err := tx.ExecContext(ctx, update, w.args...); err != nil {
+		if leases, err = markRevoked(ctx, tx, r.Filter, generation); err != nil {
 			return err
 		}
 		for _, role := range Roles(leases) {
@@ -79,21 +72,42 @@ func (s *Store) Revoke(ctx context.Context, r Revocation) (leases []Lease, err e
 	return leases, err
 }
 
-// Mark sets in memory what a revoke stores, or with generation 0 would. Leases that share one time to deny
-// before also share one statement of a policy, in which room is scarce.
-func Mark(leases []Lease, generation int64) {
-	var latest time.Time
-	for _, l := range leases {
-		if l.MintedBefore.After(latest) {
-			latest = l.MintedBefore
+// markRevoked gives the leases one time to deny before, so that they share one
+// statement of a policy, in which room is scarce.
+func markRevoked(ctx context.Context, tx *sql.Tx, f Filter, generation int64) ([]Lease, error) {
+	w := f.where(&where{})
+	var latest int64
+	//nolint:gosec // The text is made of constants and placeholders.
+	if err := tx.QueryRowContext(ctx, `SELECT coalesce(max(minted_before), 0) FROM leases`+w.String(), w.args...).Scan(&latest); err != nil || latest == 0 {
+		return nil, err
+	}
+	mark := func(w *where) error {
+		before := w.arg(latest)
+		//nolint:gosec // As above.
+		_, err := tx.ExecContext(ctx, `UPDATE leases SET revoked_at = CASE revoked_at WHEN 0 THEN `+w.arg(time.Now().UnixMilli())+` ELSE revoked_at END,
+			deny_before = CASE WHEN deny_before < `+before+` THEN `+before+` ELSE deny_before END, revoked_in = `+w.arg(generation)+w.String(), w.args...)
+		return err
+	}
+	marked := func(w *where) string {
+		return ` WHERE revoked_at > 0 AND expires_at > ` + w.arg(time.Now().Add(-time.Minute).UnixMilli()) + ` AND revoked_in = ` + w.arg(generation)
+	}
+	if err := mark(w); err != nil {
+		return nil, err
+	}
+	if f.Source != "" {
+		// A session of the same name from another root will be denied too, so it must not be served.
+		w = Filter{Live: true}.where(&where{})
+		w.add("minted_before <=", latest)
+		w.conditions = append(w.conditions, `(role, principal) IN (SELECT role, principal FROM leases`+marked(w)+`)`)
+		if err := mark(w); err != nil {
+			return nil, err
 		}
 	}
-	for i := range leases {
-		leases[i].RevokedIn, leases[i].DenyBefore = generation, latest
-		if leases[i].Revoked.IsZero() && generation > 0 {
-			leases[i].Revoked = time.Now()
-		}
-	}
+	w = &where{}
+	query := selectLeases + marked(w)
+	leases, err := collect(ctx, tx, (*Lease).fields, query, w.args...)
+	slices.SortFunc(leases, func(a, b Lease) int { return strings.Compare(b.ID, a.ID) })
+	return leases, err
 }
 
 // Roles returns the roles of some leases, in order.

@@ -62,7 +62,7 @@ func lease(n int, age time.Duration) *Lease {
 	return &Lease{
 		ID: NewLeaseID(created), Tenant: fmt.Sprint("t", n%2), Credential: fmt.Sprint("c", n%4), Provider: "aws", Source: fmt.Sprint("env:S", n%3),
 		Issuer: "i", Subject: fmt.Sprint("ü'; --", n%5), Endpoint: "https://e.example", KeyID: fmt.Sprint("KEY", n), SessionName: "name", RootVersion: "root",
-		Role: fmt.Sprint("role", n%2), Principal: "principal", Created: created, Expires: created.Add(time.Hour), MintedBefore: created.Add(time.Second),
+		Role: fmt.Sprint("role", n%2), Principal: fmt.Sprint("principal", n%6), Created: created, Expires: created.Add(time.Hour), MintedBefore: created.Add(time.Second),
 	}
 }
 
@@ -145,7 +145,14 @@ func testRevoke(t *testing.T, db database) {
 	if err := other.Add(t.Context(), lease(20, 0), 0); !errors.Is(err, ErrOutOfDate) {
 		t.Errorf("a lease from before the revoke: %v", err)
 	}
-	must(t, other.Add(t.Context(), lease(20, 0), 1))
+
+	// The same caller has a session from another root, minted before the latest of those revoked.
+	moved := lease(3, 5*time.Minute)
+	moved.Source, moved.KeyID = "env:NEW", "KEYmoved"
+	must(t, other.Add(t.Context(), moved, 1))
+	if got, err := s.Revoke(t.Context(), Revocation{Filter: Filter{Selector: Selector{Source: "env:S0"}}, CanDeny: always}); err != nil || keys(got) != "0 moved 3" {
+		t.Error(keys(got), err)
+	}
 }
 
 func testSuspend(t *testing.T, db database) {

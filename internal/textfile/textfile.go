@@ -68,6 +68,15 @@ func ReadKey(path string) (secret.Value, error) {
 	return key, nil
 }
 
+// DecodeKey is ReadKey for the bytes of a file. Its errors read on from the name of the source.
+func DecodeKey(raw []byte) (secret.Value, error) {
+	text, err := decode(raw)
+	if err != nil {
+		return secret.Value{}, err
+	}
+	return Key(string(text))
+}
+
 // Key drops the space around a key or token, and refuses one that is empty or
 // holds an invisible character. Its errors read on from the name of the source.
 func Key(text string) (secret.Value, error) {

@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/credbroker/credbroker/broker/internal/root"
-	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/textfile"
 )
@@ -18,11 +17,11 @@ import (
 type Source string
 
 // Read returns the keys of a secret-ref.
-func (s Source) Read(r ref.Ref, fields []root.Field) (root.Root, error) {
+func (s Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
 	if s == "" {
-		return root.Root{}, errors.New("the broker has nowhere to read Secrets from; start it with --secrets-dir")
+		return root.Root{}, errors.New("the broker has nowhere to read Secrets from; start it with --secrets-dir or --kubeconfig")
 	}
-	mount := filepath.Join(string(s), r.Namespace, r.Name)
+	mount := filepath.Join(string(s), doc.Source.Namespace, doc.Source.Name)
 	for {
 		dir := generation(mount)
 		keys, err := read(dir, fields)
@@ -51,26 +50,9 @@ func read(dir string, fields []root.Field) (root.Root, error) {
 	if err != nil {
 		return root.Root{}, fmt.Errorf("%w; mount the Secret there", err)
 	}
-	return root.Assemble(fields, func(f root.Field) (secret.Value, error) {
-		var found secret.Value
-		var foundIn string
-		for _, entry := range entries {
-			if strings.HasPrefix(entry.Name(), ".") || !f.Matches(entry.Name()) {
-				continue
-			}
-			value, err := textfile.ReadKey(filepath.Join(dir, entry.Name()))
-			switch {
-			case errors.Is(err, textfile.ErrEmpty):
-			case err != nil:
-				return secret.Value{}, err
-			case !found.Empty() && found.Reveal() != value.Reveal():
-				return secret.Value{}, fmt.Errorf("the keys %s and %s in %s differ; keep one", foundIn, entry.Name(), dir)
-			default:
-				found, foundIn = value, entry.Name()
-			}
-		}
-		return found, nil
-	}, func(f root.Field) string {
-		return fmt.Sprintf("%s needs a key %s that is not empty (case and separators do not matter)", dir, f.Name)
-	})
+	var keys []string
+	for _, entry := range entries {
+		keys = append(keys, entry.Name())
+	}
+	return root.FromSecret(dir, keys, fields, func(key string) (secret.Value, error) { return textfile.ReadKey(filepath.Join(dir, key)) })
 }

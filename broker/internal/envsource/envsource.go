@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/credbroker/credbroker/broker/internal/root"
-	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/textfile"
 )
@@ -15,15 +15,15 @@ import (
 type Source func(name string) string
 
 // Read returns the variables NAME_FIELD of an env-ref.
-func (getenv Source) Read(r ref.Ref, fields []root.Field) (root.Root, error) {
+func (getenv Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
 	return root.Assemble(fields, func(f root.Field) (secret.Value, error) {
-		name := r.Name + "_" + f.Name
+		name := doc.Source.Name + "_" + f.Name
 		value, err := textfile.Key(getenv(name))
 		if err != nil && !errors.Is(err, textfile.ErrEmpty) {
 			return secret.Value{}, fmt.Errorf("the variable %s %w", name, err)
 		}
 		return value, nil
 	}, func(f root.Field) string {
-		return fmt.Sprintf("set the variable %s_%s in the broker's environment", r.Name, f.Name)
+		return fmt.Sprintf("set the variable %s_%s in the broker's environment", doc.Source.Name, f.Name)
 	})
 }

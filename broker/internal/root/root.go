@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/textfile"
 )
 
 // A Field is one part of a root, as a provider asks for it.
@@ -21,8 +22,8 @@ type Field struct {
 	Optional bool
 }
 
-// Matches reports whether a Secret's key names the field, whatever its case and separators.
-func (f Field) Matches(key string) bool {
+// matches reports whether a Secret's key names the field, whatever its case and separators.
+func (f Field) matches(key string) bool {
 	key = fold(key)
 	return key == fold(f.Name) || slices.ContainsFunc(f.Aliases, func(alias string) bool { return key == fold(alias) })
 }
@@ -35,8 +36,16 @@ func fold(key string) string { return strings.ToLower(separators.Replace(key)) }
 type Root struct {
 	// Version identifies the values without revealing them.
 	Version string
+	// Warning is an ErrWrongType that the operator has chosen to let pass, or nil.
+	Warning error
 	values  map[string]secret.Value
 }
+
+// Errors of sources. They read on from the name of one.
+var (
+	ErrWrongType = errors.New("has the wrong type")
+	ErrPassing   = errors.New("cannot be fetched at present")
+)
 
 // Ambient stands for the broker's own cloud identity, which the provider fetches.
 var Ambient = Root{Version: "ambient"}
@@ -62,6 +71,32 @@ func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing 
 	}
 	r.Version = hex.EncodeToString(hash.Sum(nil)[:6])
 	return r, nil
+}
+
+// FromSecret assembles a Root from the keys of a Secret. read returns one key's value.
+func FromSecret(name string, keys []string, fields []Field, read func(key string) (secret.Value, error)) (Root, error) {
+	return Assemble(fields, func(f Field) (secret.Value, error) {
+		var found secret.Value
+		var foundIn string
+		for _, key := range keys {
+			if strings.HasPrefix(key, ".") || !f.matches(key) {
+				continue
+			}
+			value, err := read(key)
+			switch {
+			case errors.Is(err, textfile.ErrEmpty):
+			case err != nil:
+				return secret.Value{}, err
+			case !found.Empty() && found.Reveal() != value.Reveal():
+				return secret.Value{}, fmt.Errorf("the keys %s and %s in %s differ; keep one", foundIn, key, name)
+			default:
+				found, foundIn = value, key
+			}
+		}
+		return found, nil
+	}, func(f Field) string {
+		return fmt.Sprintf("%s needs a key %s that is not empty (case and separators do not matter)", name, f.Name)
+	})
 }
 
 // Get returns a field's value. It is empty if an optional field is absent.

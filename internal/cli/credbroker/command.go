@@ -13,6 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/kube"
+	"github.com/credbroker/credbroker/internal/ref"
 )
 
 // Command returns the program.
@@ -47,13 +49,16 @@ the calls under way finish.`,
 		Args: cobra.NoArgs,
 	}
 	f := cmd.Flags()
-	f.StringVar(&s.broker.Config, "config", "", "the `DIR` of Issuer, Credential and Operator documents (required)")
+	f.StringVar(&s.broker.Config, "config", "", "the `DIR` of Issuer, Credential and Operator documents")
+	f.StringVar(&s.broker.CRDNamespace, "crd-namespace", "", "the `NAMESPACE` to read documents from as custom resources")
+	f.StringVar(&s.kubeconfig, "kubeconfig", "", "the `FILE` that leads to the broker's cluster (default: the pod's own token, if in a pod)")
+	secretTypes := cli.Choice(cmd, "secret-types", "", "what to do about a Secret of the wrong type", "enforce", "warn")
 	f.StringVar(&s.listen, "listen", ":8443", "the `ADDR` of the gRPC API")
 	f.StringVar(&s.server.CertFile, "tls-cert", "", "the server's certificate `FILE` (required)")
 	f.StringVar(&s.server.KeyFile, "tls-key", "", "the `FILE` with its key (required)")
 	f.StringVar(&s.auditLog, "audit-log", "-", "the `FILE` to append audit lines to, or - for stdout")
 	f.StringVar(&s.metricsListen, "metrics-listen", "", "the `ADDR` of /metrics, /healthz and /readyz (default: off)")
-	f.StringVar(&s.broker.SecretsDir, "secrets-dir", "", "the `DIR` where secretRefs are mounted, as NAMESPACE/NAME/KEY")
+	f.StringVar(&s.broker.SecretsDir, "secrets-dir", "", "the `DIR` where secretRefs are mounted, as NAMESPACE/NAME/KEY (default: read them from the cluster)")
 	f.StringVar(&s.dataDir, "data-dir", "", "the `DIR` of the SQLite database (default: $STATE_DIRECTORY, or else ~/.local/state/credbroker)")
 	f.StringVar(&s.databaseURL, "database-url", "", "the `URL` of a PostgreSQL database, for several replicas; with a password, use the variable")
 	f.DurationVar(&s.broker.StoreGrace, "database-grace", s.broker.StoreGrace, "how long cached sessions are served while the database is away")
@@ -67,8 +72,15 @@ the calls under way finish.`,
 	logger := cli.Logger(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		s.broker.AnySecretType = *secretTypes == "warn"
 		if err := s.check(); err != nil {
 			return err
+		}
+		if s.kubeconfig != "" || s.broker.CRDNamespace != "" || kube.InCluster() {
+			var err error
+			if s.broker.Cluster, err = kube.Connect(s.kubeconfig); err != nil {
+				return cli.Exit{Status: cli.Invalid, Err: err}
+			}
 		}
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
@@ -87,8 +99,10 @@ func (s settings) check() error {
 	switch {
 	case !isAddr(s.listen) || s.metricsListen != "" && !isAddr(s.metricsListen):
 		return cli.Usagef("--listen and --metrics-listen take HOST:PORT, or :PORT for every interface")
-	case s.broker.Config == "":
-		return cli.Usagef("--config is required: the directory of documents; to try the broker with none, run 'credbroker dev'")
+	case s.broker.CRDNamespace != "" && !ref.IsName(s.broker.CRDNamespace):
+		return cli.Usagef("--crd-namespace must be the name of one namespace")
+	case s.broker.Config == "" && s.broker.CRDNamespace == "":
+		return cli.Usagef("--config or --crd-namespace is required: where the documents are; to try the broker with none, run 'credbroker dev'")
 	case s.server.CertFile == "" || s.server.KeyFile == "":
 		return cli.Usagef("--tls-cert and --tls-key are required: the broker serves only TLS")
 	case s.broker.EnvPrefix == "":

@@ -28,6 +28,7 @@ type settings struct {
 	listen, metricsListen  string
 	auditLog, otlpEndpoint string
 	dataDir, databaseURL   string
+	kubeconfig             string
 }
 
 // serve runs the broker until ctx ends. It calls listening once it can be dialled.

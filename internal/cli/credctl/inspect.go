@@ -89,6 +89,9 @@ func statusTable(reply *pb.StatusResponse) table {
 	for _, problem := range reply.GetConfigErrors() {
 		t.row("reload refused: " + problem)
 	}
+	for _, problem := range reply.GetInvalidResources() {
+		t.row("invalid: " + problem)
+	}
 	if problem := reply.GetStoreError(); problem != "" {
 		t.row("database away: " + problem)
 	}

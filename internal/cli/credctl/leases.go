@@ -2,6 +2,8 @@ package credctl
 
 import (
 	"context"
+	"errors"
+	"os"
 	"strings"
 	"time"
 
@@ -32,7 +34,7 @@ func selectorFlags(cmd *cobra.Command, withLease bool) func() (*pb.Selector, err
 	s := &pb.Selector{}
 	for _, f := range selectorFields(s) {
 		if f.flag != "lease" || withLease {
-			cmd.Flags().StringVar(f.value, f.flag, "", f.usage)
+			cmd.Flags().Var(&once{value: f.value}, f.flag, f.usage)
 		}
 	}
 	return func() (*pb.Selector, error) {
@@ -41,9 +43,30 @@ func selectorFlags(cmd *cobra.Command, withLease bool) func() (*pb.Selector, err
 			if *f.value = strings.TrimSpace(utf8(*f.value)); *f.value == "" && cmd.Flags().Changed(f.flag) {
 				return nil, cli.Usagef("--%s is empty; give a value, or leave the flag out", f.flag)
 			}
+			if name := "CREDBROKER_" + strings.ToUpper(f.flag); *f.value != "" && os.Getenv(name) == *f.value {
+				note(cmd, "warning: %s is set, and selects --%s %s", name, f.flag, *f.value)
+			}
 		}
 		return s, nil
 	}
+}
+
+// once is a flag that may not be repeated, since the last would win in silence.
+type once struct {
+	value *string
+	set   bool
+}
+
+func (o *once) String() string { return *o.value }
+
+func (o *once) Type() string { return "string" }
+
+func (o *once) Set(value string) error {
+	if o.set {
+		return errors.New("it is given twice; run the command once for each")
+	}
+	*o.value, o.set = value, true
+	return nil
 }
 
 // asFlags returns a selector as it is typed.
@@ -76,6 +99,8 @@ One that is "denied" is refused by the cloud too.`,
 	return r.query(cmd, func(ctx context.Context, c connection, out output, _ []string) (err error) {
 		if request.Selector, err = selector(); err != nil {
 			return err
+		} else if cmd.Flags().Changed("access-key-id") && strings.TrimSpace(request.GetAccessKeyId()) == "" {
+			return cli.Usagef("--access-key-id is empty; give a value, or leave the flag out")
 		} else if *limit < 0 {
 			return cli.Usagef("--limit must be 0 or more")
 		}

@@ -76,6 +76,9 @@ func suspendCommand(r *remote) *cobra.Command {
 			return err
 		}
 		heading := fmt.Sprintf("Suspended. To lift it: credctl resume %s", asFlags(o.selector))
+		if reply.GetRevocation().GetCredentialCount() == 0 {
+			heading = "NO CREDENTIAL MATCHES, so this stops nobody today. " + heading
+		}
 		if o.dryRun {
 			heading = "Would suspend " + asFlags(o.selector) + "."
 		}

@@ -503,9 +503,12 @@ type StatusResponse struct {
 	// Why the database cannot be reached. Empty if it can.
 	StoreError string `protobuf:"bytes,6,opt,name=store_error,json=storeError,proto3" json:"store_error,omitempty"`
 	// The suspensions in force, on the first page.
-	Suspensions   []*Suspension `protobuf:"bytes,7,rep,name=suspensions,proto3" json:"suspensions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Suspensions []*Suspension `protobuf:"bytes,7,rep,name=suspensions,proto3" json:"suspensions,omitempty"`
+	// Some custom resources that grant nothing, and why. Only an operator of all
+	// tenants gets them.
+	InvalidResources []string `protobuf:"bytes,8,rep,name=invalid_resources,json=invalidResources,proto3" json:"invalid_resources,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -583,6 +586,13 @@ func (x *StatusResponse) GetStoreError() string {
 func (x *StatusResponse) GetSuspensions() []*Suspension {
 	if x != nil {
 		return x.Suspensions
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetInvalidResources() []string {
+	if x != nil {
+		return x.InvalidResources
 	}
 	return nil
 }
@@ -1215,7 +1225,7 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\rStatusRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"\xde\x02\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\"\x8b\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12D\n" +
 	"\x10config_loaded_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x0econfigLoadedAt\x12#\n" +
@@ -1224,7 +1234,8 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x0fnext_page_token\x18\x05 \x01(\tR\rnextPageToken\x12\x1f\n" +
 	"\vstore_error\x18\x06 \x01(\tR\n" +
 	"storeError\x12;\n" +
-	"\vsuspensions\x18\a \x03(\v2\x19.credbroker.v1.SuspensionR\vsuspensions\"\x84\x03\n" +
+	"\vsuspensions\x18\a \x03(\v2\x19.credbroker.v1.SuspensionR\vsuspensions\x12+\n" +
+	"\x11invalid_resources\x18\b \x03(\tR\x10invalidResources\"\x84\x03\n" +
 	"\x10CredentialStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +

@@ -351,7 +351,10 @@ type WatchRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Ref   *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
 	// The URL that the caller will send the credential to. At most 2,048 bytes.
-	Endpoint      string `protobuf:"bytes,2,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	Endpoint string `protobuf:"bytes,2,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	// The lease_id of what the caller holds from an earlier stream. If that is
+	// revoked, the caller is told even when there is no replacement.
+	HeldLeaseId   string `protobuf:"bytes,3,opt,name=held_lease_id,json=heldLeaseId,proto3" json:"held_lease_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -396,6 +399,13 @@ func (x *WatchRequest) GetRef() *Ref {
 func (x *WatchRequest) GetEndpoint() string {
 	if x != nil {
 		return x.Endpoint
+	}
+	return ""
+}
+
+func (x *WatchRequest) GetHeldLeaseId() string {
+	if x != nil {
+		return x.HeldLeaseId
 	}
 	return ""
 }
@@ -892,10 +902,11 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"credential\x18\x01 \x01(\v2\x19.credbroker.v1.CredentialR\n" +
 	"credential\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"P\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"t\n" +
 	"\fWatchRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x1a\n" +
-	"\bendpoint\x18\x02 \x01(\tR\bendpoint\"i\n" +
+	"\bendpoint\x18\x02 \x01(\tR\bendpoint\x12\"\n" +
+	"\rheld_lease_id\x18\x03 \x01(\tR\vheldLeaseId\"i\n" +
 	"\rWatchResponse\x129\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\v2\x19.credbroker.v1.CredentialR\n" +

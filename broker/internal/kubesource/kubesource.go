@@ -1,0 +1,212 @@
+// Package kubesource reads roots from the Kubernetes API. It watches each Secret
+// by its name, so it holds no other, and needs rights only where those are.
+package kubesource
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/kube"
+	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/textfile"
+)
+
+const (
+	// Type is what a root's Secret must have, unless its Credential names another.
+	Type = "credbroker.io/credential"
+
+	patience = 2 * time.Second
+	// hurryEvery bounds the lists that requests for a forbidden Secret can cause.
+	hurryEvery = 500 * time.Millisecond
+)
+
+var errMissing = errors.New("does not exist; create it")
+
+// A Source is safe for concurrent use.
+type Source struct {
+	client  *kube.Client
+	enforce bool
+	changed func()
+
+	running sync.WaitGroup
+	mu      sync.Mutex
+	secrets map[ref.Ref]*watched
+	slow    time.Time // when the API server last let a Read wait in vain
+}
+
+type watched struct {
+	stop    context.CancelFunc
+	hurry   chan struct{}
+	hurried time.Time
+	news    chan struct{} // closed and replaced at each answer
+	value   *value        // nil if err says why
+	err     error
+}
+
+type value struct {
+	kind string
+	data map[string]secret.Value // in base64
+}
+
+// New returns a Source that calls changed when a Secret that was read has changed.
+// Unless enforce is set, a Secret of the wrong type is served with a warning.
+func New(client *kube.Client, enforce bool, changed func()) *Source {
+	return &Source{client: client, enforce: enforce, changed: changed, secrets: map[ref.Ref]*watched{}}
+}
+
+// Retain forgets the Secrets that none of docs names.
+func (s *Source) Retain(docs []*config.Credential) {
+	named := make(map[ref.Ref]bool, len(docs))
+	for _, doc := range docs {
+		named[doc.Source] = true
+	}
+	s.mu.Lock()
+	for r, w := range s.secrets {
+		if !named[r] {
+			w.stop()
+			delete(s.secrets, r)
+		}
+	}
+	s.mu.Unlock()
+}
+
+// Close ends the watches.
+func (s *Source) Close() {
+	s.Retain(nil)
+	s.running.Wait()
+}
+
+// Read returns the root of a Credential. While the API server is away, that is the last one seen.
+func (s *Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
+	name := "the Secret " + doc.Source.Namespace + "/" + doc.Source.Name
+	v, err := s.get(doc.Source)
+	switch {
+	case errors.Is(err, errMissing):
+		return root.Root{}, fmt.Errorf("%s %w", name, err)
+	case apierrors.IsForbidden(err):
+		return root.Root{}, fmt.Errorf("the broker may not list and watch %s; add a RoleBinding in its namespace", name)
+	case err != nil:
+		return root.Root{}, fmt.Errorf("%s %w: %w", name, root.ErrPassing, err)
+	}
+	var wrongType error
+	if v.kind != Type && v.kind != doc.Spec.From.SecretRef.Type {
+		wrongType = fmt.Errorf("%s %w: %.100q, not %s; run 'credctl secrets migrate', or name the type in spec.from.secretRef.type",
+			name, root.ErrWrongType, v.kind, cmp.Or(doc.Spec.From.SecretRef.Type, Type))
+		if s.enforce {
+			return root.Root{}, wrongType
+		}
+	}
+	keys, err := root.FromSecret(name, slices.Sorted(maps.Keys(v.data)), fields, func(key string) (secret.Value, error) {
+		raw, _ := base64.StdEncoding.DecodeString(v.data[key].Reveal()) // The API server wrote it.
+		text, err := textfile.DecodeKey(raw)
+		if err != nil {
+			err = fmt.Errorf("the key %s of %s %w", key, name, err)
+		}
+		return text, err
+	})
+	keys.Warning = wrongType
+	return keys, err
+}
+
+// get waits briefly for a Secret that is new, or that was forbidden and may be no longer.
+func (s *Source) get(r ref.Ref) (*value, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	w, known := s.secrets[r]
+	if !known {
+		w = s.watch(r)
+	} else if w.value != nil || errors.Is(w.err, errMissing) || time.Since(w.hurried) < hurryEvery && w.err != nil {
+		return w.value, w.err
+	} else if w.err != nil {
+		w.hurried = time.Now()
+		select {
+		case w.hurry <- struct{}{}:
+		default:
+		}
+	}
+	if news := w.news; time.Since(s.slow) > 5*patience {
+		s.mu.Unlock()
+		select {
+		case <-news:
+		case <-time.After(patience):
+		}
+		if s.mu.Lock(); news == w.news {
+			s.slow = time.Now()
+		}
+	}
+	if w.value == nil && w.err == nil {
+		return nil, errors.New("the API server has not answered")
+	}
+	return w.value, w.err
+}
+
+// watch needs s.mu.
+func (s *Source) watch(r ref.Ref) *watched {
+	ctx, stop := context.WithCancel(context.Background())
+	w := &watched{stop: stop, hurry: make(chan struct{}, 1), hurried: time.Now(), news: make(chan struct{})}
+	s.secrets[r] = w
+	follower := kube.Follower{
+		Resource: s.client.Secrets(r.Namespace), FieldSelector: "metadata.name=" + r.Name, Hurry: w.hurry,
+		Listed: func(found []kube.Object, err error) {
+			if len(found) == 0 {
+				s.set(w, nil, cmp.Or(err, errMissing))
+			} else {
+				s.set(w, valueOf(&found[0]), nil)
+			}
+		},
+		Changed: func(o *kube.Object, deleted bool) {
+			if deleted {
+				s.set(w, nil, errMissing)
+			} else {
+				s.set(w, valueOf(o), nil)
+			}
+		},
+	}
+	s.running.Go(func() { follower.Run(ctx) })
+	return w
+}
+
+func valueOf(o *kube.Object) *value {
+	v := &value{kind: kube.Text(o, "type"), data: map[string]secret.Value{}}
+	data, _, _ := unstructured.NestedStringMap(o.Object, "data")
+	for key, text := range data {
+		v.data[key] = secret.New(text)
+	}
+	return v
+}
+
+func (s *Source) set(w *watched, v *value, err error) {
+	s.mu.Lock()
+	old, first := w.value, w.value == nil && w.err == nil
+	// Only an answer takes a Secret away. An outage does not.
+	if old == nil || err == nil || errors.Is(err, errMissing) || apierrors.IsForbidden(err) {
+		w.value, w.err = v, err
+	}
+	changed := !first && !old.equal(w.value)
+	close(w.news)
+	w.news = make(chan struct{})
+	s.mu.Unlock()
+	if changed {
+		s.changed()
+	}
+}
+
+func (v *value) equal(other *value) bool {
+	if v == nil || other == nil {
+		return v == other
+	}
+	return v.kind == other.kind && maps.EqualFunc(v.data, other.data, func(a, b secret.Value) bool { return a.Reveal() == b.Reveal() })
+}
