@@ -1,0 +1,100 @@
+# docs/deploying.md explains the choices.
+
+image:
+  # Build deploy/Dockerfile, and push it to a registry of your own.
+  repository: registry.example/credbroker
+  tag: "" # default: the chart's appVersion
+  digest: "" # sha256:..., which takes the place of the tag
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# More than one needs PostgreSQL.
+replicas: 1
+
+database:
+  type: sqlite # or postgres
+  sqlite:
+    existingClaim: ""
+    storageClass: "" # default: the cluster's. It must not be a network file system.
+    size: 1Gi
+  postgres:
+    # The Secret, and its key, that hold the URL.
+    secretName: ""
+    secretKey: url
+
+tls:
+  # A Secret with tls.crt and tls.key: your own, or the one that cert-manager is to write.
+  secretName: "" # default: NAME-tls
+  certManager:
+    enabled: false
+    issuerRef: {} # such as {kind: ClusterIssuer, name: platform-ca}
+    extraDNSNames: []
+
+# warn serves a root whose Secret has the wrong type, for the time of a migration.
+secretTypes: enforce
+
+# The namespaces whose Secrets and pods the broker may read. Each must exist.
+tenantNamespaces: []
+
+rbac:
+  # Read the Secrets and pods of every namespace.
+  allNamespaces: false
+  # For an Issuer with a condition on node labels.
+  readNodes: false
+
+serviceAccount:
+  annotations: {} # such as eks.amazonaws.com/role-arn, for a Credential with `ambient`
+
+# How long a stopping pod goes on serving, so that the Service can drop it first.
+drainDelaySeconds: 5
+extraArgs: [] # such as --caller-rate=500
+
+# MACHINE_* roots, HTTPS_PROXY and the like.
+env: []
+envFrom: []
+extraVolumes: []
+extraVolumeMounts: []
+
+service:
+  type: ClusterIP
+  port: 8443
+  annotations: {}
+
+# Applies with more than one replica.
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+networkPolicy:
+  enabled: true
+  # Open the address of the EKS Pod Identity agent.
+  allowEKSPodIdentity: false
+  # The metadata services of the clouds.
+  blockedIPv4: [169.254.0.0/16, 100.100.100.200/32, 168.63.129.16/32]
+  blockedIPv6: ["fe80::/10", "fd00:ec2::/32", "fd20:ce::254/128"]
+  # Who may reach each port, as NetworkPolicy peers. Empty means anyone.
+  apiFrom: []
+  metricsFrom: []
+  extraEgress: []
+
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+resources:
+  requests: {cpu: 100m, memory: 128Mi}
+  limits: {memory: 512Mi}
+
+# Set these to null where the platform assigns the ids, as OpenShift does.
+podSecurityContext:
+  runAsUser: 65532
+  runAsGroup: 65532
+  fsGroup: 65532
+
+podLabels: {}
+podAnnotations: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
