@@ -98,3 +98,43 @@ priorityClassName: ""
 nodeSelector: {}
 tolerations: []
 affinity: {}
+
+# docs/admission.md explains the rest.
+
+# Adds the agent to controllers' pods, in namespaces with the label credbroker.io/inject=enabled.
+injection:
+  enabled: false
+  # A ConfigMap in each such namespace, whose ca.crt vouches for the broker.
+  caConfigMap: credbroker-ca
+  # A Secret there, whose key `value` is the placeholder. Only the preset machine-controller needs it.
+  placeholderSecret: credbroker-placeholder
+  audience: credbroker
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+  # A pod is a target if it has all the labels and one of the containers. Set a target to null to drop it.
+  targets:
+    machine-controller:
+      preset: machine-controller
+      podLabels: {app: machine-controller}
+      containers: [machine-controller]
+    machine-controller-webhook:
+      preset: machine-controller
+      podLabels: {app: machine-controller-webhook}
+      containers: [machine-controller, webhook]
+    gardener:
+      preset: gardener
+      podLabels: {role: machine-controller-manager}
+      containers: [machine-controller-manager-provider-aws]
+    cluster-api:
+      preset: sdk
+      podLabels: {cluster.x-k8s.io/provider: infrastructure-aws}
+      containers: [manager]
+      removeVolumes: [credentials]
+
+# Lets only permitted service accounts tolerate the control-plane taint, or name a node.
+placementPolicy:
+  enabled: false
+  actions: [Deny] # [Warn, Audit] shows what it would refuse
+  exemptNamespaces: [kube-system]
+  taints: [node-role.kubernetes.io/control-plane, node-role.kubernetes.io/master]
