@@ -35,7 +35,7 @@ func admissionPlacement(t *testing.T, c deployCluster) {
 	c.run(t, "", "-n", "kube-system", "create", "serviceaccount", "default")
 	c.run(t, admissionPod("apps", blanket+"\n  nodeName: one"), "create", "-f", "-") // It is older than the policy.
 
-	c.run(t, deployRender(t, "placementPolicy.enabled=true"), "apply", "-f", "-")
+	c.install(t, "placementPolicy.enabled=true")
 	c.run(t, "", "create", "clusterrolebinding", "tolerant", "--clusterrole=credbroker-control-plane", "--serviceaccount=apps:tolerant")
 	c.run(t, "", "create", "clusterrolebinding", "pinned", "--clusterrole=credbroker-node-name", "--serviceaccount=apps:pinned")
 	c.run(t, "", "-n", "apps", "create", "rolebinding", "self-made", "--clusterrole=cluster-admin", "--serviceaccount=apps:self-made")
@@ -121,7 +121,7 @@ func admissionInjection(t *testing.T, c deployCluster) {
 	c.namespace(t, "cluster-acme", "credbroker.io/inject: enabled", "default")
 	c.namespace(t, "unlabelled", "", "default")
 	c.namespace(t, "strict", "credbroker.io/inject: enabled, pod-security.kubernetes.io/enforce: restricted", "default")
-	c.run(t, deployRender(t, "injection.enabled=true"), "apply", "-f", "-")
+	c.install(t, "injection.enabled=true")
 	admit := func(namespace, labels, spec string) string {
 		t.Helper()
 		pod := fmt.Sprintf("apiVersion: v1\nkind: Pod\nmetadata: {name: controller, labels: %s}\nspec: %s", labels, strings.ReplaceAll(spec, "\t", " "))
