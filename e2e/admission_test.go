@@ -146,6 +146,7 @@ func admissionInjection(t *testing.T, c deployCluster) {
 		// The plain patch gives the same pod, and the policy leaves that one alone.
 		deployment := fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {template: {spec: %s}}", strings.ReplaceAll(controller.spec, "\t", " "))
 		patched := c.run(t, deployment, "patch", "--local", "-f", "-", "--patch-file", deployPath(t, "agent/"+controller.patch+".yaml"), "-o", "jsonpath={.spec.template.spec}")
+		admissionCheckToken(t, patched)
 		if diff := gocmp.Diff(admissionNormal(t, injected), admissionNormal(t, admit("cluster-acme", controller.labels, patched))); diff != "" {
 			t.Errorf("%s: the policy (-) and the patch (+) differ:\n%s", controller.name, diff)
 		}
