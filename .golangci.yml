@@ -48,6 +48,7 @@ linters:
             - {pkg: github.com/credbroker/credbroker/broker, desc: authz comes last}
             - {pkg: github.com/credbroker/credbroker/server, desc: authz comes last}
             - {pkg: github.com/aws, desc: authz knows nothing of clouds}
+            - {pkg: k8s.io, desc: a Cluster is all that authz knows of Kubernetes}
             - {pkg: google.golang.org/grpc, desc: authz knows nothing of gRPC}
         broker:
           files: ["**/broker/*.go", "**/broker/internal/**", "!$test"]
@@ -62,6 +63,9 @@ linters:
             - {pkg: github.com/credbroker/credbroker/broker, desc: this runs beside controllers}
             - {pkg: github.com/credbroker/credbroker/server, desc: this runs beside controllers}
             - {pkg: github.com/credbroker/credbroker/internal/config, desc: this runs beside controllers}
+            - {pkg: github.com/credbroker/credbroker/internal/store, desc: this runs beside controllers}
+            - {pkg: github.com/credbroker/credbroker/internal/kube, desc: this runs beside controllers}
+            - {pkg: k8s.io, desc: this runs beside controllers}
             - {pkg: github.com/aws/aws-sdk-go-v2/service, desc: this runs beside controllers}
         tests-only:
           files: ["!$test"]

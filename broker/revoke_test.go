@@ -161,7 +161,8 @@ func TestBadOrders(t *testing.T) {
 		{Tenant: "' OR ''='"},
 		{Source: "MACHINE_ACME"},
 		{Source: "acme"},
-		{LeaseId: "ASIA1"}, {Subject: "system:*"},
+		{LeaseId: "ASIA1"},
+		{Subject: "system:*"},
 		{Subject: "a\x00"},
 		{Subject: " " + Subject("acme")},
 	} {

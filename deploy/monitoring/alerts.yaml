@@ -26,6 +26,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The documents are invalid, and older ones are in force. Run credctl status.
+      - alert: CredbrokerResourceInvalid
+        expr: credbroker_invalid_resources > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A custom resource is invalid, and grants nothing. Run credctl status.
+      - alert: CredbrokerSecretOfWrongType
+        expr: credbroker_secrets_of_wrong_type > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A root's Secret has the wrong type. Run credctl secrets migrate.
       # This counter does not exist before its first refusal, which increase() would miss.
       - alert: CredbrokerEndpointNotPaired
         expr: |

@@ -145,3 +145,27 @@ tests:
           - exp_labels: {severity: warning, job: credbroker, instance: a}
             exp_annotations:
               summary: An agent's credential is not being renewed. Its log says why.
+  - interval: 1m
+    input_series:
+      - series: 'credbroker_invalid_resources{job="credbroker", instance="a"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: CredbrokerResourceInvalid, eval_time: 12m}
+      - alertname: CredbrokerResourceInvalid
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker, instance: a}
+            exp_annotations:
+              summary: A custom resource is invalid, and grants nothing. Run credctl status.
+  - interval: 1m
+    input_series:
+      - series: 'credbroker_secrets_of_wrong_type{job="credbroker", instance="a"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: CredbrokerSecretOfWrongType, eval_time: 12m}
+      - alertname: CredbrokerSecretOfWrongType
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker, instance: a}
+            exp_annotations:
+              summary: A root's Secret has the wrong type. Run credctl secrets migrate.

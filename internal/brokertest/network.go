@@ -3,6 +3,7 @@ package brokertest
 import (
 	"context"
 	"fmt"
+	"io"
 	"net"
 	"slices"
 	"sync"
@@ -46,4 +47,23 @@ func (n *Network) Dialled() []string {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return slices.Compact(slices.Sorted(slices.Values(n.dialled)))
+}
+
+// exactDeadlines is for net/http, which interrupts its own reads by deadline. A
+// bufconn deadline can fire after it was lifted, and would cancel the next request.
+type exactDeadlines struct{ net.Listener }
+
+func (l exactDeadlines) Accept() (net.Conn, error) {
+	buffered, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	outer, inner := net.Pipe()
+	pass := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from) // It ends when either side closes.
+		_ = to.Close()
+	}
+	go pass(outer, buffered)
+	go pass(buffered, outer)
+	return inner, nil
 }

@@ -158,7 +158,7 @@ func (r *Rig) SetRoot(tenant string, key fakests.Key) {
 
 // Serve runs an HTTP server on the Network. On port 443 it speaks TLS, under the Rig's CA.
 func (r *Rig) Serve(addr string, handler http.Handler) {
-	listener := r.Net.Listen(addr)
+	var listener net.Listener = exactDeadlines{r.Net.Listen(addr)}
 	if host, ok := strings.CutSuffix(addr, ":443"); ok {
 		pair, err := tls.X509KeyPair(r.CA.Issue(x509.ExtKeyUsageServerAuth, host))
 		r.Must(err)
