@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -24,6 +25,7 @@ const (
 	// statusesAtOnce and statusRound keep a great import from starving a newer object.
 	statusesAtOnce = 4
 	statusRound    = 64
+	maxMessage     = 4000
 	verifyAgain    = 30 * time.Second
 )
 
@@ -84,10 +86,10 @@ func (b *Broker) reportStatuses() {
 	}
 }
 
-// assess updates a status, and reports whether there is anything to do. It mints only if told to.
-func (b *Broker) assess(s *state, r *resource, status *resourceStatus, mint bool) (due bool) {
+// assess updates a status, and reports whether there is anything to do. It mints only if told to act.
+func (b *Broker) assess(s *state, r *resource, status *resourceStatus, act bool) (due bool) {
 	set := func(kind string, ok bool, reason, message string) {
-		c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: printable.Clip(message, 4000), ObservedGeneration: r.generation}
+		c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: printable.Clip(message, maxMessage), ObservedGeneration: r.generation}
 		if ok {
 			c.Status = metav1.ConditionTrue
 		}
@@ -105,25 +107,31 @@ func (b *Broker) assess(s *state, r *resource, status *resourceStatus, mint bool
 
 	e := s.entries[r.name]
 	version, err := b.rootVersion(e)
+	if err != nil && fault.From(err).RetryAfter > 0 { // The API server is away.
+		return due
+	}
 	old := meta.FindStatusCondition(status.Conditions, "Verified")
 	current := old != nil && old.ObservedGeneration == r.generation && status.RootVersion == version && old.Reason != "Invalid"
-	switch {
-	case err != nil && fault.From(err).RetryAfter > 0: // The API server is away.
-	case err != nil:
-		status.RootVersion = ""
-		set("Verified", false, string(fault.SourceUnavailable), fault.From(err).Cause())
-	case current && (old.Status == metav1.ConditionTrue || !e.health.verifyDue()):
-	case !mint:
-		return true
-	default:
-		status.RootVersion = version
-		if failure := b.verify(s, e); failure != nil {
-			set("Verified", false, string(failure.Reason), failure.Cause())
-		} else {
-			set("Verified", true, "Minted", "the cloud granted a session")
-		}
+	// Replicas that see different roots, as in a rollout, must not correct each other without pause.
+	view := fmt.Sprint(r.uid, r.generation, version)
+	if err != nil {
+		view += fault.From(err).Cause()
+		current = current && old.Message == printable.Clip(fault.From(err).Cause(), maxMessage)
 	}
-	return due
+	if current && (err != nil || old.Status == metav1.ConditionTrue) || !e.health.verifyDue(view, act) {
+		return due
+	} else if !act {
+		return true
+	}
+	if status.RootVersion = version; err == nil {
+		err = b.verify(s, e)
+	}
+	if err != nil {
+		set("Verified", false, string(fault.From(err).Reason), fault.From(err).Cause())
+	} else {
+		set("Verified", true, "Minted", "the cloud granted a session")
+	}
+	return true
 }
 
 func inWords(problems []config.Problem) string {
@@ -135,19 +143,14 @@ func inWords(problems []config.Problem) string {
 }
 
 // verify mints a session in the broker's own name, and discards it.
-func (b *Broker) verify(s *state, e *entry) *fault.Error {
-	e.health.noteVerify()
+func (b *Broker) verify(s *state, e *entry) error {
 	line := audit.Entry{Action: "Verify", Tenant: e.doc.Tenant, Credential: e.doc.Name}
 	minted, failure := b.mint(b.life, e, s.policy.SelfCheck(e.doc))
 	if failure != nil {
-		_ = b.record(&line, failure) // That error is this one.
-		return failure
+		return b.record(&line, failure)
 	}
 	minted.describe(&line)
-	if err := b.record(&line, nil); err != nil {
-		return fault.From(err)
-	}
-	return nil
+	return b.record(&line, nil)
 }
 
 func (b *Broker) writeStatus(r *resource, status resourceStatus) error {

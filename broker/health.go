@@ -16,12 +16,14 @@ const rootRecheck = time.Second
 type health struct {
 	mu sync.Mutex
 
-	checked     time.Time
-	secrets     *chan struct{} // the Broker's secretsChanged, as it was then
-	wrongType   error
-	verified    time.Time
-	rootVersion string
-	sourceErr   error
+	checked   time.Time
+	secrets   *chan struct{} // the Broker's secretsChanged, as it was then
+	wrongType error
+
+	verified     time.Time
+	verifiedView string
+	rootVersion  string
+	sourceErr    error
 
 	mintedAt   time.Time
 	mintedWith string
@@ -97,16 +99,16 @@ func (b *Broker) checkSource(e *entry) root.Root {
 	return keys
 }
 
-func (h *health) noteVerify() {
+// verifyDue reports whether this replica has not lately given its verdict on this
+// view of the Credential. With take, it is about to.
+func (h *health) verifyDue(view string, take bool) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.verified = time.Now()
-}
-
-func (h *health) verifyDue() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return time.Since(h.verified) > verifyAgain
+	due := view != h.verifiedView || time.Since(h.verified) > verifyAgain
+	if due && take {
+		h.verified, h.verifiedView = time.Now(), view
+	}
+	return due
 }
 
 // wrongTypes counts the Credentials whose Secret had the wrong type when it was last read.

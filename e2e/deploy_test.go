@@ -216,7 +216,7 @@ func TestDeployMonitoring(t *testing.T) {
 // deployMetrics returns what a broker and an agent export after some work, once promtool has checked it.
 func deployMetrics(w *world) (metrics string) {
 	get := func(url string) string {
-		response, err := http.Get(url) //nolint:gosec,noctx // The test's own process.
+		response, err := http.Get(url)
 		w.Must(err)
 		defer response.Body.Close()
 		body, err := io.ReadAll(response.Body)

@@ -293,10 +293,11 @@ func apiServerAway(p *platform, token string) {
 	p.serveAsPod("--config", "files")
 	p.gets(token, "acme", "")
 
-	p.Cluster.Stop()
+	cluster := p.Cluster
+	cluster.Stop()
 	p.gets(token, "acme", fault.IssuerUnavailable)
 	p.gets(p.Issuer.Token("system:serviceaccount:cluster-acme:new", time.Hour), "by-jwt", "", `"cache":"miss"`)
-	p.Restart()
+	cluster.Restart()
 	p.gets(token, "acme", "")
 	p.Kubectl("", "-n", "credbroker", "delete", "credentials", "acme")
 	p.gets(token, "acme", fault.NotAllowed)

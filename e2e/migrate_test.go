@@ -77,7 +77,7 @@ func secretsMigrate(p *platform) {
 	p.Must(err)
 	m := &migration{platform: p, secrets: admin.Secrets("migrating")}
 	target, _ := url.Parse(p.URL)
-	pool, _ := pemfile.Pool(p.Cluster.CA)
+	pool, _ := pemfile.Pool(p.ServerCA)
 	proxy := httptest.NewServer(&httputil.ReverseProxy{
 		Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: pool, MinVersion: tls.VersionTLS12}},
 		Rewrite: func(r *httputil.ProxyRequest) {

@@ -21,9 +21,9 @@ import (
 type Cluster struct {
 	// URL is the API server's, and Admin the path of a kubeconfig that may do anything.
 	URL, Admin string
-	// AdminToken is the bearer token in Admin, and CA what vouches for URL.
+	// AdminToken is the bearer token in Admin, and ServerCA what vouches for URL.
 	AdminToken string
-	CA         []byte
+	ServerCA   []byte
 
 	tb        testing.TB
 	dir, etcd string
@@ -37,7 +37,7 @@ func Start(tb testing.TB) *Cluster {
 		tb.Fatal("run this test with 'make e2e', which installs kube-apiserver")
 	}
 	ca := throwaway.NewCA()
-	c := &Cluster{tb: tb, dir: tb.TempDir(), AdminToken: rand.Text(), CA: ca.PEM}
+	c := &Cluster{tb: tb, dir: tb.TempDir(), AdminToken: rand.Text(), ServerCA: ca.PEM}
 	c.URL, c.etcd = "https://"+c.freeAddr(), "http://"+c.freeAddr()
 	cert, key := ca.Issue(x509.ExtKeyUsageServerAuth, "127.0.0.1")
 	signerCert, signerKey := ca.Issue(x509.ExtKeyUsageServerAuth)

@@ -77,13 +77,12 @@ func (s *Store) Revoke(ctx context.Context, r Revocation) (leases []Lease, err e
 func markRevoked(ctx context.Context, tx *sql.Tx, f Filter, generation int64) ([]Lease, error) {
 	w := f.where(&where{})
 	var latest int64
-	//nolint:gosec // The text is made of constants and placeholders.
 	if err := tx.QueryRowContext(ctx, `SELECT coalesce(max(minted_before), 0) FROM leases`+w.String(), w.args...).Scan(&latest); err != nil || latest == 0 {
 		return nil, err
 	}
 	mark := func(w *where) error {
 		before := w.arg(latest)
-		//nolint:gosec // As above.
+		//nolint:gosec // The text is made of constants and placeholders.
 		_, err := tx.ExecContext(ctx, `UPDATE leases SET revoked_at = CASE revoked_at WHEN 0 THEN `+w.arg(time.Now().UnixMilli())+` ELSE revoked_at END,
 			deny_before = CASE WHEN deny_before < `+before+` THEN `+before+` ELSE deny_before END, revoked_in = `+w.arg(generation)+w.String(), w.args...)
 		return err

@@ -126,11 +126,12 @@ func (s *Source) get(r ref.Ref) (*value, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w, known := s.secrets[r]
-	if !known {
+	switch {
+	case !known:
 		w = s.watch(r)
-	} else if w.value != nil || errors.Is(w.err, errMissing) || time.Since(w.hurried) < hurryEvery && w.err != nil {
+	case w.value != nil, errors.Is(w.err, errMissing), w.err != nil && time.Since(w.hurried) < hurryEvery:
 		return w.value, w.err
-	} else if w.err != nil {
+	case w.err != nil:
 		w.hurried = time.Now()
 		select {
 		case w.hurry <- struct{}{}:
