@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/kube"
@@ -33,8 +32,6 @@ type resourceStatus struct {
 	Conditions []metav1.Condition `json:"conditions"`
 	// RootVersion is the root that Verified speaks of.
 	RootVersion string `json:"rootVersion"`
-
-	created time.Time
 }
 
 func statusOf(o *kube.Object) resourceStatus {
@@ -43,41 +40,27 @@ func statusOf(o *kube.Object) resourceStatus {
 		text, _ := json.Marshal(status) // It came from JSON.
 		_ = json.Unmarshal(text, &s)    // What cannot be read is written anew.
 	}
-	s.created = o.GetCreationTimestamp().Time
 	return s
 }
 
 // reportStatuses brings some resources' conditions up to date, the newest first.
-// Replicas take each other's word, so a Credential is minted for about once.
+// It waits for no mint. Replicas take each other's word, so a Credential is
+// minted for about once.
 func (b *Broker) reportStatuses() {
 	s, rs := b.state.Load(), b.resources
-	type job struct {
-		*resource
-		status resourceStatus
-	}
-	var jobs []job
-	rs.mu.Lock()
-	for r := range s.resources {
-		if rs.current[r.resourceKey] == r {
-			jobs = append(jobs, job{r, rs.statuses[r.resourceKey]})
-		}
-	}
-	rs.mu.Unlock()
-	slices.SortFunc(jobs, func(x, y job) int { return y.status.created.Compare(x.status.created) })
-
 	var group errgroup.Group
 	group.SetLimit(statusesAtOnce)
 	started := 0
-	for _, j := range jobs {
+	for _, r := range slices.Backward(rs.snapshot()) {
 		if started == statusRound || b.life.Err() != nil {
 			break
 		}
-		if j.status.Conditions = slices.Clone(j.status.Conditions); b.assess(s, j.resource, &j.status, false) {
+		rs.mu.Lock()
+		status := rs.statuses[r.resourceKey]
+		rs.mu.Unlock()
+		if status.Conditions = slices.Clone(status.Conditions); s.resources[r] != nil && b.assess(s, r, &status) {
 			started++
-			group.Go(func() error {
-				b.assess(s, j.resource, &j.status, true)
-				return b.writeStatus(j.resource, j.status)
-			})
+			group.Go(func() error { return b.writeStatus(r, status) })
 		}
 	}
 	if err := group.Wait(); err != nil && b.life.Err() == nil {
@@ -86,52 +69,49 @@ func (b *Broker) reportStatuses() {
 	}
 }
 
-// assess updates a status, and reports whether there is anything to do. It mints only if told to act.
-func (b *Broker) assess(s *state, r *resource, status *resourceStatus, act bool) (due bool) {
+// assess updates a status, and reports whether that changed it.
+func (b *Broker) assess(s *state, r *resource, status *resourceStatus) (changed bool) {
 	set := func(kind string, ok bool, reason, message string) {
 		c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: printable.Clip(message, maxMessage), ObservedGeneration: r.generation}
 		if ok {
 			c.Status = metav1.ConditionTrue
 		}
-		due = meta.SetStatusCondition(&status.Conditions, c) || due
+		changed = meta.SetStatusCondition(&status.Conditions, c) || changed
 	}
 	if errs := s.resources[r].Errors(); len(errs) > 0 {
 		if set("Accepted", false, "Invalid", inWords(errs)); r.kind == "Credential" {
 			set("Verified", false, "Invalid", "")
 		}
-		return due
+		return changed
 	}
 	if set("Accepted", true, "Valid", inWords(s.resources[r].Warnings())); r.kind != "Credential" {
-		return due
+		return changed
 	}
 
-	e := s.entries[r.name]
-	version, err := b.rootVersion(e)
-	if err != nil && fault.From(err).RetryAfter > 0 { // The API server is away.
-		return due
-	}
+	version, err := b.rootVersion(r.entry)
 	old := meta.FindStatusCondition(status.Conditions, "Verified")
-	current := old != nil && old.ObservedGeneration == r.generation && status.RootVersion == version && old.Reason != "Invalid"
+	current := old != nil && old.ObservedGeneration == r.generation && old.Reason != "Invalid"
+	if err != nil && fault.From(err).RetryAfter > 0 || // The API server is away.
+		err == nil && current && old.Status == metav1.ConditionTrue && status.RootVersion == version {
+		return changed
+	}
+	if err == nil {
+		var done bool
+		if done, err = b.verified(s, r, version); !done {
+			return changed
+		}
+	}
 	// Replicas that see different roots, as in a rollout, must not correct each other without pause.
-	view := fmt.Sprint(r.uid, r.generation, version)
-	if err != nil {
-		view += fault.From(err).Cause()
-		current = current && old.Message == printable.Clip(fault.From(err).Cause(), maxMessage)
+	if !r.verification.maySay(fmt.Sprint(version, err)) && current {
+		return changed
 	}
-	if current && (err != nil || old.Status == metav1.ConditionTrue) || !e.health.verifyDue(view, act) {
-		return due
-	} else if !act {
-		return true
-	}
-	if status.RootVersion = version; err == nil {
-		err = b.verify(s, e)
-	}
+	changed, status.RootVersion = changed || status.RootVersion != version, version
 	if err != nil {
 		set("Verified", false, string(fault.From(err).Reason), fault.From(err).Cause())
 	} else {
 		set("Verified", true, "Minted", "the cloud granted a session")
 	}
-	return true
+	return changed
 }
 
 func inWords(problems []config.Problem) string {
@@ -140,17 +120,6 @@ func inWords(problems []config.Problem) string {
 		all = append(all, p.Field+": "+p.Message)
 	}
 	return strings.Join(all, "; ")
-}
-
-// verify mints a session in the broker's own name, and discards it.
-func (b *Broker) verify(s *state, e *entry) error {
-	line := audit.Entry{Action: "Verify", Tenant: e.doc.Tenant, Credential: e.doc.Name}
-	minted, failure := b.mint(b.life, e, s.policy.SelfCheck(e.doc))
-	if failure != nil {
-		return b.record(&line, failure)
-	}
-	minted.describe(&line)
-	return b.record(&line, nil)
 }
 
 func (b *Broker) writeStatus(r *resource, status resourceStatus) error {

@@ -16,14 +16,11 @@ const rootRecheck = time.Second
 type health struct {
 	mu sync.Mutex
 
-	checked   time.Time
-	secrets   *chan struct{} // the Broker's secretsChanged, as it was then
-	wrongType error
-
-	verified     time.Time
-	verifiedView string
-	rootVersion  string
-	sourceErr    error
+	checked     time.Time
+	secrets     *chan struct{} // the Broker's secretsChanged, as it was then
+	wrongType   error
+	rootVersion string
+	sourceErr   error
 
 	mintedAt   time.Time
 	mintedWith string
@@ -97,18 +94,6 @@ func (b *Broker) checkSource(e *entry) root.Root {
 	}
 	h.checked, h.rootVersion, h.sourceErr = time.Now(), keys.Version, err
 	return keys
-}
-
-// verifyDue reports whether this replica has not lately given its verdict on this
-// view of the Credential. With take, it is about to.
-func (h *health) verifyDue(view string, take bool) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	due := view != h.verifiedView || time.Since(h.verified) > verifyAgain
-	if due && take {
-		h.verified, h.verifiedView = time.Now(), view
-	}
-	return due
 }
 
 // wrongTypes counts the Credentials whose Secret had the wrong type when it was last read.

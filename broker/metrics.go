@@ -39,6 +39,15 @@ func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
 	flag("store_reachable", "0 if the database is away, and nothing new is minted.", func() bool { return b.news.latest.Load().err == nil })
 	gauge("secrets_of_wrong_type", "Credentials whose Secret has the wrong type.", func() float64 { return b.state.Load().wrongTypes() })
 	gauge("invalid_resources", "Custom resources that are invalid, and grant nothing.", func() float64 { return float64(len(b.state.Load().invalid)) })
+	gauge("failing_kubernetes_watches", "Secrets and kinds of resource that stay in force as they were last seen.", func() (n float64) {
+		if b.resources != nil {
+			n += float64(b.resources.failing.Load())
+		}
+		if b.secrets != nil {
+			n += float64(b.secrets.Stale())
+		}
+		return n
+	})
 	gauge("suspensions", "Suspensions in force.", func() float64 { return float64(len(b.news.latest.Load().suspensions)) })
 	gauge("credentials", "Credentials in force.", func() float64 { return float64(len(b.state.Load().entries)) })
 	gauge("cached_sessions", "Pairs of caller and Credential in the cache.", func() float64 { return float64(b.sessions.EstimatedSize()) })

@@ -1,12 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -29,11 +31,13 @@ type resourceKey struct{ kind, name string }
 // A resource is one generation of a custom resource, parsed.
 type resource struct {
 	resourceKey
-	uid        string
-	generation int64
-	set        config.Set
-	problems   []config.Problem
-	entry      *entry // of a Credential; only the loader touches it
+	uid          string
+	generation   int64
+	created      time.Time
+	set          config.Set
+	problems     []config.Problem
+	entry        *entry // of a Credential; only the loader touches it
+	verification verification
 }
 
 // resources mirrors the custom resources of one namespace.
@@ -41,6 +45,8 @@ type resources struct {
 	client    *kube.Client
 	namespace string
 	changed   chan struct{}
+	failing   atomic.Int32  // kinds that cannot be watched at present
+	verifying chan struct{} // a place for each trial mint under way
 
 	mu       sync.Mutex
 	current  map[resourceKey]*resource
@@ -56,7 +62,7 @@ func listResources(ctx context.Context, client *kube.Client, namespace string) (
 	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
 	defer cancel()
 	rs := &resources{
-		client: client, namespace: namespace, changed: make(chan struct{}, 1),
+		client: client, namespace: namespace, changed: make(chan struct{}, 1), verifying: make(chan struct{}, verifiesAtOnce),
 		current: map[resourceKey]*resource{}, statuses: map[resourceKey]resourceStatus{},
 	}
 	for _, kind := range resourceKinds {
@@ -78,7 +84,12 @@ func (b *Broker) followResources() {
 			Listed: func(all []kube.Object, err error) {
 				if err == nil {
 					rs.replace(kind, all)
-				} else if !failing {
+				}
+				if err == nil && failing {
+					rs.failing.Add(-1)
+					b.logger.Info("the custom resources are watched again", "kind", kind)
+				} else if err != nil && !failing {
+					rs.failing.Add(1)
 					b.logger.Error("the custom resources cannot be watched; the last ones seen stay in force", "kind", kind, "error", err)
 				}
 				failing = err != nil
@@ -126,7 +137,10 @@ func (rs *resources) update(key resourceKey, o *kube.Object, deleted bool) {
 		}
 		var report config.Report
 		set := config.ParseResource(rs.namespace, key.kind, key.name, o.Object["spec"], &report)
-		rs.current[key] = &resource{resourceKey: key, uid: string(o.GetUID()), generation: o.GetGeneration(), set: set, problems: report.All()}
+		rs.current[key] = &resource{
+			resourceKey: key, uid: string(o.GetUID()), generation: o.GetGeneration(), created: o.GetCreationTimestamp().Time,
+			set: set, problems: report.All(),
+		}
 	}
 	select {
 	case rs.changed <- struct{}{}:
@@ -134,14 +148,16 @@ func (rs *resources) update(key resourceKey, o *kube.Object, deleted bool) {
 	}
 }
 
-// snapshot may be called on nil, for a broker that reads no resources.
+// snapshot returns the oldest first. It may be called on nil, for a broker that reads no resources.
 func (rs *resources) snapshot() []*resource {
 	if rs == nil {
 		return nil
 	}
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	return slices.Collect(maps.Values(rs.current))
+	return slices.SortedFunc(maps.Values(rs.current), func(a, b *resource) int {
+		return cmp.Or(a.created.Compare(b.created), strings.Compare(a.name, b.name))
+	})
 }
 
 // admit adds to the files' documents each resource that is valid. It returns
@@ -168,6 +184,10 @@ func (l *loader) admit(files *config.Set, all []*resource, previous *state, repo
 			if found[r] = own; own.Err() == nil {
 				sets = append(sets, &r.set)
 				report.Add(r.problems...) // They are only warnings.
+			}
+			if kind == "Issuer" && len(sets) > 1 { // The next one is checked against this one too.
+				merged = config.Merge(sets...)
+				sets = []*config.Set{merged}
 			}
 		}
 		if len(sets) > 1 {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -256,6 +257,23 @@ func customResources(p *platform, token string) {
 	p.gets(token, "outside", fault.NotAllowed)
 	Contains(p.t, p.metrics(), "credbroker_invalid_resources 1")
 
+	p.resource("{apiVersion: credbroker.io/v1, kind: Issuer, metadata: {name: copy}, spec: {kubernetes: {audience: credbroker}}}")
+	p.Kubectl("", "-n", "credbroker", "wait", "--for=condition=Accepted=false", "issuers/copy")
+	p.gets(token, "acme", "")
+
+	// A cloud that hangs holds up nobody's conditions.
+	hanging, err := net.Listen("tcp", "127.0.0.1:0")
+	p.Must(err)
+	defer hanging.Close()
+	var manifests string
+	for i := range 12 {
+		name := fmt.Sprint("hanging-", i)
+		manifests += p.credential(name, "name: "+name+"}}", "name: acme}}", p.sts, "http://"+hanging.Addr().String())
+	}
+	p.resource(manifests)
+	p.Kubectl("", "-n", "credbroker", "wait", "--for=condition=Accepted", "--timeout=18s", "credentials/hanging-0", "credentials/hanging-11")
+	p.Kubectl(manifests, "-n", "credbroker", "delete", "--wait=false", "-f", "-")
+
 	p.resource(p.credential("refused", "name: refused}}", "name: acme}}", Role("acme"), Role("absent")))
 	p.condition("refused", "Verified", "False UPSTREAM_REFUSED .*AccessDenied")
 	Contains(p.t, p.Kubectl("", "-n", "credbroker", "get", "credentials"), "ACCEPTED", "VERIFIED", "UPSTREAM_REFUSED")
@@ -297,6 +315,7 @@ func apiServerAway(p *platform, token string) {
 	cluster.Stop()
 	p.gets(token, "acme", fault.IssuerUnavailable)
 	p.gets(p.Issuer.Token("system:serviceaccount:cluster-acme:new", time.Hour), "by-jwt", "", `"cache":"miss"`)
+	p.eventually("the metric of failing watches", func() bool { return !strings.Contains(p.metrics(), "credbroker_failing_kubernetes_watches 0") })
 	cluster.Restart()
 	p.gets(token, "acme", "")
 	p.Kubectl("", "-n", "credbroker", "delete", "credentials", "acme")

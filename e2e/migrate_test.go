@@ -10,7 +10,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"strings"
 	"sync/atomic"
 
 	"github.com/google/go-cmp/cmp"
@@ -132,22 +131,33 @@ func (m *migration) killAfterEachCall() {
 }
 
 func (m *migration) changedInBetween() {
-	once := func(method string, do func()) {
-		var done atomic.Bool
+	// once acts after the nth call with a method. The first DELETE is a dry run.
+	once := func(method string, n int32, do func()) {
+		var calls atomic.Int32
 		m.after.Store(new(func(r *http.Request) {
-			if r.Method == method && strings.Contains(r.URL.Path, "/secrets") && !done.Swap(true) {
+			if r.Method == method && calls.Add(1) == n {
 				do()
 			}
 		}))
 	}
 	want := m.create("edited")
 	want["metadata"].(map[string]any)["labels"] = map[string]any{"case": "edited", "added": "meanwhile"}
-	once(http.MethodPut, func() { m.Kubectl("", "-n", "migrating", "label", "secret", "edited", "added=meanwhile") })
+	once(http.MethodPut, 1, func() { m.Kubectl("", "-n", "migrating", "label", "secret", "edited", "added=meanwhile") })
 	m.run(migrateCommand("edited")...)
 	m.want("edited", want, capiType)
 
+	want = m.create("unbacked")
+	once(http.MethodDelete, 2, func() { m.Kubectl("", "-n", "migrating", "delete", "secret", "unbacked.credbroker-backup") })
+	m.run(migrateCommand("unbacked")...)
+	m.want("unbacked", want, capiType)
+
+	want = m.create("raced")
+	once(http.MethodPut, 1, func() { m.run(migrateCommand("raced", "--type", "Opaque", "--kubeconfig", m.Admin)...) })
+	m.run(migrateCommand("raced")...)
+	m.want("raced", want, capiType)
+
 	original := m.create("remade")
-	once(http.MethodDelete, func() {
+	once(http.MethodDelete, 2, func() {
 		m.Kubectl("", "-n", "migrating", "create", "secret", "generic", "remade", "--from-literal=theirs=x")
 	})
 	Contains(m.t, m.fails(migrateCommand("remade")...), "someone else has made it anew", "remade.credbroker-backup")

@@ -32,6 +32,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A custom resource is invalid, and grants nothing. Run credctl status.
+      - alert: CredbrokerKubernetesWatchFailing
+        expr: credbroker_failing_kubernetes_watches > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The API server cannot be watched, so a deleted resource or Secret may still be in force.
       - alert: CredbrokerSecretOfWrongType
         expr: credbroker_secrets_of_wrong_type > 0
         for: 5m

@@ -169,3 +169,15 @@ tests:
           - exp_labels: {severity: warning, job: credbroker, instance: a}
             exp_annotations:
               summary: A root's Secret has the wrong type. Run credctl secrets migrate.
+  - interval: 1m
+    input_series:
+      - series: 'credbroker_failing_kubernetes_watches{job="credbroker", instance="a"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: CredbrokerKubernetesWatchFailing, eval_time: 12m}
+      - alertname: CredbrokerKubernetesWatchFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker, instance: a}
+            exp_annotations:
+              summary: The API server cannot be watched, so a deleted resource or Secret may still be in force.

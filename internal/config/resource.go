@@ -2,6 +2,7 @@ package config
 
 import (
 	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 )
@@ -58,6 +59,10 @@ func (s *Set) Admit(resource *Set, report *Report) {
 	}
 	for _, d := range resource.Issuers {
 		taken(d.Origin, s.issuer(d.Name) != nil)
+		// A caller that two Issuers vouch for is refused, so the newer would lock out the older one's.
+		if i := slices.IndexFunc(s.Issuers, func(other *Issuer) bool { return reflect.DeepEqual(other.Spec, d.Spec) }); i >= 0 {
+			report.Errorf(d.Origin, "spec", "accepts the same callers as Issuer %q, which stays in force; remove one", s.Issuers[i].Name)
+		}
 	}
 	for _, d := range resource.Credentials {
 		_, found := slices.BinarySearchFunc(s.Credentials, d.Name, func(c *Credential, name string) int { return strings.Compare(c.Name, name) })

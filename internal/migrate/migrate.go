@@ -87,6 +87,7 @@ func (m Migration) mayEach(ctx context.Context, verb string, names []string) (bo
 // is chosen from what the cluster holds, which verifies the step before it, and
 // lets a second run take over from one that died at any point.
 func (m Migration) Run(ctx context.Context, name string) (changed bool, err error) {
+	var kept *kube.Object // the backup, as it was when the original was last seen
 	for range maxSteps {
 		current, err := m.get(ctx, name)
 		if err != nil {
@@ -98,6 +99,11 @@ func (m Migration) Run(ctx context.Context, name string) (changed bool, err erro
 		}
 		if backup == nil && current != nil && kube.Text(current, "type") == m.Type {
 			return changed, nil
+		}
+		if current != nil {
+			kept = backup
+		} else if backup == nil && kept != nil { // Something has deleted the backup at the worst moment.
+			backup = kept
 		}
 		step, err := m.step(ctx, current, backup)
 		switch {
@@ -146,9 +152,15 @@ func (m Migration) step(ctx context.Context, current, backup *kube.Object) (stri
 		return "verified; removed the backup", m.delete(ctx, backup)
 	case now.UID != original.UID:
 		return "", errors.New("someone else has made it anew, and it was left alone; compare the two, and delete the backup")
-	case original.backs(now) && kube.Text(current, "type") != m.Type && len(now.Finalizers) == 0:
-		return "verified the backup; deleted the original", m.delete(ctx, current)
-	case original.backs(now) && kube.Text(current, "type") != m.Type:
+	case original.backs(now) && len(now.Finalizers) == 0:
+		// This holds even if the type is right already. Removing the backup instead
+		// could meet the delete of another run, and leave nothing.
+		err := m.delete(ctx, current)
+		if (apierrors.IsForbidden(err) || apierrors.IsInvalid(err)) && len(original.Finalizers) > 0 {
+			err = errors.Join(err, m.setFinalizers(ctx, current, original.Finalizers))
+		}
+		return "verified the backup; deleted the original", err
+	case original.backs(now):
 		// Deleting first would set the finalizers' controllers to work.
 		return "lifted the finalizers", m.setFinalizers(ctx, current, nil)
 	case len(original.Finalizers) > 0 && !slices.ContainsFunc(now.Finalizers, func(f string) bool { return slices.Contains(original.Finalizers, f) }):
@@ -158,20 +170,27 @@ func (m Migration) step(ctx context.Context, current, backup *kube.Object) (stri
 	}
 }
 
-// backUp first makes sure that the API server would take the Secret with its new type.
+// backUp first makes sure that the API server would delete the Secret, and take it with its new type.
 func (m Migration) backUp(ctx context.Context, current *kube.Object) error {
-	if kind := kube.Text(current, "type"); kind == backupType || kind == "kubernetes.io/service-account-token" {
-		return fmt.Errorf("a Secret of type %s cannot be migrated", kind)
+	for _, kind := range []string{kube.Text(current, "type"), m.Type} {
+		if kind == backupType || kind == "kubernetes.io/service-account-token" {
+			return fmt.Errorf("nothing was changed: there is no migrating from or to the type %s", kind)
+		}
 	}
 	s, trial := snapshotOf(current), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
 	if _, err := m.api().Create(ctx, s.restore(m.Type), trial); err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("nothing was changed, since the new Secret would be refused: %w", err)
 	}
+	if err := m.api().Delete(ctx, s.Name, metav1.DeleteOptions{DryRun: trial.DryRun}); err != nil {
+		return fmt.Errorf("nothing was changed, since its deletion would be refused: %w", err)
+	}
 	if !m.DryRun {
 		trial.DryRun = nil
 	}
-	_, err := m.api().Create(ctx, s.backup(), trial)
-	return err
+	if _, err := m.api().Create(ctx, s.backup(), trial); err != nil {
+		return fmt.Errorf("nothing was changed, since no backup could be made (it holds the Secret's annotations in one of its own): %w", err)
+	}
+	return nil
 }
 
 func (m Migration) setFinalizers(ctx context.Context, o *kube.Object, finalizers []string) error {

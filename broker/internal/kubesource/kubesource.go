@@ -54,6 +54,7 @@ type watched struct {
 	news    chan struct{} // closed and replaced at each answer
 	value   *value        // nil if err says why
 	err     error
+	stale   bool // the value could not be fetched again
 }
 
 type value struct {
@@ -81,6 +82,18 @@ func (s *Source) Retain(docs []*config.Credential) {
 		}
 	}
 	s.mu.Unlock()
+}
+
+// Stale counts the Secrets that are served as they were last seen, and cannot be watched.
+func (s *Source) Stale() (n int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.secrets {
+		if w.stale {
+			n++
+		}
+	}
+	return n
 }
 
 // Close ends the watches.
@@ -193,7 +206,7 @@ func (s *Source) set(w *watched, v *value, err error) {
 	s.mu.Lock()
 	old, first := w.value, w.value == nil && w.err == nil
 	// Only an answer takes a Secret away. An outage does not.
-	if old == nil || err == nil || errors.Is(err, errMissing) || apierrors.IsForbidden(err) {
+	if w.stale = old != nil && err != nil && !errors.Is(err, errMissing) && !apierrors.IsForbidden(err); !w.stale {
 		w.value, w.err = v, err
 	}
 	changed := !first && !old.equal(w.value)

@@ -39,7 +39,7 @@ tenantNamespaces: []
 rbac:
   # Read the Secrets and pods of every namespace.
   allNamespaces: false
-  # For an Issuer with a condition on node labels.
+  # For callers with a nodeLabel condition.
   readNodes: false
 
 serviceAccount:
