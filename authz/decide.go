@@ -19,6 +19,9 @@ type Grant struct {
 	caller     Caller
 	credential *config.Credential
 	endpoint   endpoint.URL
+
+	method string
+	target endpoint.Target
 }
 
 // Caller returns whom the grant is for.
@@ -44,12 +47,30 @@ type Decision struct {
 	pattern   *pattern
 }
 
-// Decide says whether the operator has paired a caller, a reference and an endpoint.
+func (d Decision) deny(denial *fault.Error) Decision {
+	d.Denial, d.Grant = denial, Grant{}
+	return d
+}
+
+// Decide says whether a caller may be handed a credential for an endpoint.
 func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
+	d := p.parseAndPair(c, r, rawEndpoint)
+	if d.Denial == nil && d.Credential.OnlyRelayed() {
+		return d.deny(fault.New(fault.RelayOnly, "Credential %q is never handed out; make the call through credbroker-agent or Relay", d.Credential.Name))
+	}
+	return d
+}
+
+func (p *Policy) parseAndPair(c Caller, r ref.Ref, rawEndpoint string) Decision {
 	url, err := endpoint.Parse(rawEndpoint)
 	if err != nil {
 		return Decision{Endpoint: endpoint.Redact(rawEndpoint), Denial: fault.New(fault.InvalidRequest, "the endpoint %v", err)}
 	}
+	return p.pair(c, r, url)
+}
+
+// pair says whether the operator has paired a caller, a reference and an endpoint. Every decision goes through it.
+func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL) Decision {
 	d := Decision{Endpoint: url.String(), requested: url}
 	if err := r.Check(); err != nil {
 		d.Denial = fault.New(fault.InvalidRequest, "%v", err)

@@ -80,6 +80,8 @@ type Question struct {
 	Issuer, Subject string
 	Ref             ref.Ref
 	Endpoint        string
+	// Method, if set, asks about a relayed request to the endpoint.
+	Method string
 }
 
 // An Explanation is a decision in words.
@@ -100,7 +102,11 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 	if q.Issuer == "" || !validSubject(q.Subject) {
 		return Explanation{}, fault.New(fault.InvalidRequest, "give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)
 	}
-	d := p.Decide(Caller{issuer: q.Issuer, subject: q.Subject, supposed: true}, q.Ref, q.Endpoint)
+	caller := Caller{issuer: q.Issuer, subject: q.Subject, supposed: true}
+	d := p.Decide(caller, q.Ref, q.Endpoint)
+	if q.Method != "" {
+		d = p.DecideRelay(caller, q.Ref, q.Method, q.Endpoint)
+	}
 	if d.Denial != nil && d.Denial.Reason == fault.InvalidRequest {
 		return Explanation{}, d.Denial
 	}
@@ -161,11 +167,18 @@ func explainEndpoint(d Decision) Explanation {
 		e.Rule += fmt.Sprintf(", and pairs %s", d.Grant.endpoint)
 		return e
 	}
-	if e.Reason = d.Denial.Reason; e.Reason == fault.Suspended {
+	switch e.Reason = d.Denial.Reason; {
+	case e.Reason == fault.Suspended:
 		e.Rule, e.Fix = e.Rule+", but is suspended", "remove spec.suspended"
-		return e
+	case e.Reason == fault.RelayOnly:
+		e.Rule, e.Fix = e.Rule+", but is only relayed", "to ask about a relayed call, give its method"
+	case e.Reason == fault.RequestNotAllowed && doc.Relayed():
+		e.Rule, e.Fix = e.Rule+", but "+d.Denial.Message, "add the method and the path to spec.rules"
+	case e.Reason == fault.RequestNotAllowed:
+		e.Rule, e.Fix = e.Rule+", but is not relayed", "leave the method out"
+	default:
+		e.Rule += fmt.Sprintf(", but pairs only %v", doc.Endpoints)
+		e.Fix = fmt.Sprintf("if you trust %s with this credential, add it to spec.endpoints", d.Endpoint)
 	}
-	e.Rule += fmt.Sprintf(", but pairs only %v", doc.Endpoints)
-	e.Fix = fmt.Sprintf("if you trust %s with this credential, add it to spec.endpoints", d.Endpoint)
 	return e
 }

@@ -97,7 +97,7 @@ func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error
 			return p, nil
 		}
 		minted.describe(line)
-		p.RootVersion, p.KeyID, p.SessionName, p.Expires = minted.rootVersion, minted.KeyID, minted.Name, minted.Expires
+		p.RootVersion, p.KeyID, p.SessionName, p.Expires = minted.rootVersion.String(), minted.KeyID, minted.Name, minted.Expires
 		return p, nil
 	})
 }
@@ -167,7 +167,7 @@ func (b *Broker) credentialStatus(s *state, e *entry, scope authz.Scope) Credent
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	b.checkSource(e)
-	status := CredentialStatus{Credential: e.doc, RootVersion: h.rootVersion, MintedAt: h.mintedAt, MintedWith: h.mintedWith}
+	status := CredentialStatus{Credential: e.doc, RootVersion: h.rootVersion.String(), MintedAt: h.mintedAt, MintedWith: h.mintedWith}
 	status.Suspended = e.doc.Spec.Suspended || b.news.latest.Load().suspension(e.doc, "", "") != nil
 	if h.sourceErr != nil {
 		status.SourceError = fault.From(h.sourceErr).Cause()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/credbroker/credbroker/broker/internal/apitoken"
 	"github.com/credbroker/credbroker/broker/internal/aws"
 	"github.com/credbroker/credbroker/broker/internal/dirsource"
 	"github.com/credbroker/credbroker/broker/internal/envsource"
@@ -33,7 +34,8 @@ import (
 // providers lists the clouds, by the name of their field in a Credential.
 func providers(opts Options) map[string]provider.Provider {
 	return map[string]provider.Provider{
-		"aws": aws.New(opts.Dial, opts.Getenv),
+		"aws":  aws.New(opts.Dial, opts.Getenv),
+		"http": apitoken.New(opts.Dial),
 	}
 }
 
@@ -86,6 +88,7 @@ type Broker struct {
 	store *store.Store
 	grace time.Duration
 	news  news
+	poll  time.Duration
 
 	life       context.Context //nolint:containedctx // Mints outlive the requests that start them.
 	end        context.CancelFunc
@@ -109,7 +112,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 		opts.Getenv = os.Getenv
 	}
 	b := &Broker{
-		audit: opts.Audit, logger: opts.Logger, loader: newLoader(opts), store: opts.Store, grace: opts.StoreGrace,
+		audit: opts.Audit, logger: opts.Logger, loader: newLoader(opts), store: opts.Store, grace: opts.StoreGrace, poll: opts.StorePoll,
 		sources: map[ref.Kind]source{
 			ref.Env:    envsource.Source(opts.Getenv),
 			ref.Secret: dirsource.Source(opts.SecretsDir),
@@ -143,6 +146,8 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	b.life, b.end = context.WithCancel(context.WithoutCancel(ctx))
 	b.every(opts.StorePoll, func() { _ = b.sync(b.life) }) // It logs for itself.
 	b.every(8*opts.StorePoll, b.enforceDue)
+	b.every(8*opts.StorePoll, b.sweepDue)
+	b.background.Go(b.endRevoked)
 	b.every(min(240*opts.StorePoll, max(opts.Retention, 8*opts.StorePoll)), func() { b.prune(opts.Retention) })
 	if b.resources != nil {
 		b.followResources()

@@ -8,6 +8,8 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/fault"
 )
 
@@ -19,6 +21,7 @@ const (
 	renewalPatience = time.Second
 	// lastMoments is the end of a session's life, in which it is of no use to anyone.
 	lastMoments = 30 * time.Second
+	doubtAfter  = 10 * time.Second
 )
 
 // How a request was served, as the audit log and the metrics say it.
@@ -38,6 +41,10 @@ type slotKey struct {
 	issuer, subject string
 }
 
+func keyOf(e *entry, grant authz.Grant) slotKey {
+	return slotKey{e.health, grant.Caller().Issuer(), grant.Caller().Subject()}
+}
+
 type slot struct {
 	mu     sync.Mutex
 	held   *session
@@ -47,7 +54,7 @@ type slot struct {
 // A flight is one mint. All requests that need it wait for the same one.
 type flight struct {
 	started     time.Time
-	rootVersion string
+	rootVersion root.Version
 	done        chan struct{}
 
 	// These are set under the slot's lock, before done is closed.
@@ -68,7 +75,7 @@ func (b *Broker) session(ctx context.Context, e *entry, grant authz.Grant, c *co
 	if err != nil {
 		return nil, "", err
 	}
-	key := slotKey{e.health, grant.Caller().Issuer(), grant.Caller().Subject()}
+	key := keyOf(e, grant)
 	s, _ := b.sessions.ComputeIfAbsent(key, func() (*slot, bool) { return &slot{}, false })
 
 	s.mu.Lock()
@@ -90,7 +97,7 @@ func (b *Broker) session(ctx context.Context, e *entry, grant authz.Grant, c *co
 }
 
 // answers reports whether a new request can take this flight's result. It needs the slot's lock.
-func (f *flight) answers(rootVersion string) bool {
+func (f *flight) answers(rootVersion root.Version) bool {
 	if f.ended.IsZero() {
 		return true
 	}
@@ -113,6 +120,18 @@ func (b *Broker) fly(key slotKey, s *slot, f *flight, e *entry, grant authz.Gran
 		s.held = nil // The cloud said no, and a later outage must not bring the old session back.
 	}
 	close(f.done)
+}
+
+// doubt drops a session that the cloud has rejected, so that the next request
+// mints another. A new one stays, or a service that rejects all would cause a loop of mints.
+func (c cache) doubt(key slotKey, rejected *provider.Session) {
+	if s, ok := c.GetIfPresent(key); ok {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.held != nil && s.held.Session == rejected && time.Since(s.held.minted) > doubtAfter {
+			s.held = nil
+		}
+	}
 }
 
 // keep makes a slot last until a time, at least.

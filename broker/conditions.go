@@ -92,7 +92,7 @@ func (b *Broker) assess(s *state, r *resource, status *resourceStatus) (changed 
 	old := meta.FindStatusCondition(status.Conditions, "Verified")
 	current := old != nil && old.ObservedGeneration == r.generation && old.Reason != "Invalid"
 	if err != nil && fault.From(err).RetryAfter > 0 || // The API server is away.
-		err == nil && current && old.Status == metav1.ConditionTrue && status.RootVersion == version {
+		err == nil && current && old.Status == metav1.ConditionTrue && status.RootVersion == version.String() {
 		return changed
 	}
 	if err == nil {
@@ -105,7 +105,7 @@ func (b *Broker) assess(s *state, r *resource, status *resourceStatus) (changed 
 	if !r.verification.maySay(fmt.Sprint(version, err)) && current {
 		return changed
 	}
-	changed, status.RootVersion = changed || status.RootVersion != version, version
+	changed, status.RootVersion = changed || status.RootVersion != version.String(), version.String()
 	if err != nil {
 		set("Verified", false, string(fault.From(err).Reason), fault.From(err).Cause())
 	} else {

@@ -28,6 +28,8 @@ type controls struct {
 	generation   int64
 	revoked      map[string]bool      // by lease id
 	deniedBefore map[string]time.Time // by principal
+	// unended says that some of them are not a role's to deny, and may need ending.
+	unended bool
 	// tenants has, for each that has a revoked lease, the latest revoke.
 	tenants map[string]tenantRevoke
 
@@ -137,6 +139,7 @@ func newControls(generation int64, revoked []store.Lease, suspensions []store.Su
 		if l.DenyBefore.After(c.deniedBefore[l.Principal]) {
 			c.deniedBefore[l.Principal] = l.DenyBefore
 		}
+		c.unended = c.unended || l.Principal == "" && l.Denied.IsZero()
 		t := c.tenants[l.Tenant]
 		if settled := lastMint[l.RevokedIn].Add(settleAfterMint); settled.After(t.settled) {
 			t.settled = settled

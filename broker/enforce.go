@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/store"
@@ -19,9 +19,7 @@ const (
 	// A claim on a role outlasts the calls that are made under it.
 	claimLife   = 12 * time.Second
 	denyTimeout = 8 * time.Second
-	// replyPatience is how long a revoke's reply waits for the cloud.
-	replyPatience = 15 * time.Second
-	retryDenial   = 10 * time.Second
+	retryDenial = 10 * time.Second
 	// rewriteEvery mends a policy that somebody removed, or that a late write replaced.
 	rewriteEvery = 5 * time.Minute
 	// clockAllowance is the most that the cloud's clock can be behind ours, with mints still working.
@@ -30,45 +28,6 @@ const (
 )
 
 var errNoRevoker = errors.New("no Credential of this role has spec.aws.revokerRoleARN")
-
-// A RoleOutcome says whether one role's revoked sessions still work.
-type RoleOutcome struct {
-	Role    string
-	Leases  int
-	CanDeny bool
-	// ValidUntil is zero if the cloud denies them all. Otherwise the rest says
-	// why not, and what to apply by hand.
-	ValidUntil                 time.Time
-	Detail, Policy, PolicyName string
-}
-
-// outcomes tries to deny leases that have just been revoked. It updates them, and says how it went.
-func (b *Broker) outcomes(ctx context.Context, s *state, leases []store.Lease, dryRun bool) []RoleOutcome {
-	ctx, cancel := context.WithTimeout(ctx, replyPatience)
-	defer cancel()
-	byRole := map[string][]*store.Lease{}
-	for i, l := range leases {
-		byRole[l.Role] = append(byRole[l.Role], &leases[i])
-	}
-	out := make([]RoleOutcome, len(byRole))
-	var group errgroup.Group
-	group.SetLimit(rolesAtOnce)
-	for i, role := range store.Roles(leases) {
-		group.Go(func() error {
-			o := RoleOutcome{Role: role, Leases: len(byRole[role]), CanDeny: s.revokers[role] != nil}
-			switch {
-			case !o.CanDeny:
-				o.Detail = errNoRevoker.Error()
-			case !dryRun:
-				o.Detail = b.awaitDenial(ctx, role, byRole[role])
-			}
-			out[i] = b.byHand(o, byRole[role])
-			return nil
-		})
-	}
-	_ = group.Wait() // None fails.
-	return out
-}
 
 // awaitDenial waits until this replica or another has tried the cloud, and returns what went wrong.
 func (b *Broker) awaitDenial(ctx context.Context, role string, leases []*store.Lease) string {
@@ -79,47 +38,12 @@ func (b *Broker) awaitDenial(ctx context.Context, role string, leases []*store.L
 			sleep(ctx, 100*time.Millisecond)
 			continue
 		}
-		current, err := b.store.Revoked(ctx, role, time.Now().Add(-clockAllowance))
-		if err != nil {
+		if b.refresh(ctx, leases) != nil {
 			break
-		}
-		denied := make(map[string]time.Time, len(current))
-		for _, l := range current {
-			denied[l.ID] = l.Denied
-		}
-		for _, l := range leases {
-			l.Denied = denied[l.ID]
 		}
 		return failure
 	}
 	return "the cloud has not confirmed the policy yet; 'credctl leases' shows when it has"
-}
-
-// byHand completes an outcome with what is left for the operator to do.
-func (b *Broker) byHand(o RoleOutcome, leases []*store.Lease) RoleOutcome {
-	var working []store.Lease
-	for _, l := range leases {
-		if l.Denied.IsZero() {
-			if working = append(working, *l); l.Expires.After(o.ValidUntil) {
-				o.ValidUntil = l.Expires
-			}
-		}
-	}
-	if len(working) == 0 {
-		o.Detail = ""
-		return o
-	} else if len(working) < len(leases) {
-		o.Detail += fmt.Sprintf("; %d of them are denied", len(leases)-len(working))
-	}
-	if cloud := b.loader.providers[working[0].Provider]; cloud != nil { // A newer replica may know more clouds.
-		var covered int
-		if o.Policy, covered = cloud.DenyPolicy(working); covered < len(working) {
-			o.Detail += fmt.Sprintf("; a policy has room for only %d of the %d sessions", covered, len(working))
-		}
-		// Each has a name of its own, so that applying it undoes no earlier one.
-		o.PolicyName = "credbroker-by-hand-" + store.NewLeaseID(time.Now())[:16]
-	}
-	return o
 }
 
 // enforceDue does the work that is owed at the cloud, whichever replica took it on.
@@ -164,7 +88,11 @@ func surelyOver(l store.Lease) time.Time {
 
 func (b *Broker) deny(ctx context.Context, role string, revoked []store.Lease) (attempt store.Attempt) {
 	name := "credbroker-revoked-" + b.store.Installation()
-	covered, err := b.callRevoker(ctx, role, name, revoked)
+	var covered []store.Lease
+	err := shielded(func() (err error) {
+		covered, err = b.callRevoker(ctx, role, name, revoked)
+		return err
+	})
 	for _, l := range covered {
 		if l.Denied.IsZero() {
 			attempt.Denied = append(attempt.Denied, l.ID)
@@ -196,11 +124,6 @@ func (b *Broker) deny(ctx context.Context, role string, revoked []store.Lease) (
 }
 
 func (b *Broker) callRevoker(ctx context.Context, role, name string, revoked []store.Lease) (covered []store.Lease, err error) {
-	defer func() {
-		if recover() != nil { // The panic's value may hold a root.
-			covered, err = nil, panicked(debug.Stack())
-		}
-	}()
 	ctx, cancel := context.WithTimeout(ctx, denyTimeout)
 	defer cancel()
 	// The root that has leaked may be switched off by now, so each Credential of the role is tried.
@@ -209,7 +132,7 @@ func (b *Broker) callRevoker(ctx context.Context, role, name string, revoked []s
 		keys, sourceErr := b.readRoot(e)
 		if sourceErr != nil {
 			err = fmt.Errorf("the root of Credential %q: %s", e.doc.Name, fault.From(sourceErr).Cause())
-		} else if covered, err = e.minter.Deny(ctx, keys, name, revoked); err == nil || len(covered) > 0 || ctx.Err() != nil {
+		} else if covered, err = e.minter.(provider.Denier).Deny(ctx, keys, name, revoked); err == nil || len(covered) > 0 || ctx.Err() != nil {
 			break
 		}
 	}

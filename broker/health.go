@@ -2,9 +2,11 @@ package broker
 
 import (
 	"errors"
+	"fmt"
 	"sync"
 	"time"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/fault"
 )
@@ -19,17 +21,19 @@ type health struct {
 	checked     time.Time
 	secrets     *chan struct{} // the Broker's secretsChanged, as it was then
 	wrongType   error
-	rootVersion string
+	rootVersion root.Version
 	sourceErr   error
 
 	mintedAt   time.Time
 	mintedWith string
 	mintErr    *fault.Error
 	warning    string
+
+	sweepAt time.Time
 }
 
 // rootVersion returns the version of the root that the source held a moment ago.
-func (b *Broker) rootVersion(e *entry) (string, error) {
+func (b *Broker) rootVersion(e *entry) (root.Version, error) {
 	h := e.health
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -74,6 +78,11 @@ func (b *Broker) checkSource(e *entry) root.Root {
 	var err error
 	if e.doc.Spec.From.Ambient == nil {
 		keys, err = b.sources[e.doc.Source.Kind].Read(e.doc, e.minter.Fields())
+	}
+	if checker, ok := e.minter.(provider.Checker); ok && err == nil {
+		if err = checker.Check(keys); err != nil {
+			keys, err = root.Root{}, fmt.Errorf("%s: %w", e.doc.SourceName(), err)
+		}
 	}
 	if keys.Warning != nil && h.wrongType == nil {
 		b.logger.Warn("a Secret of the wrong type is served", "credential", e.doc.Name, "warning", keys.Warning)
@@ -123,5 +132,8 @@ func (b *Broker) noteMint(e *entry, minted *session, failure *fault.Error) {
 	if minted.Warning != "" && minted.Warning != h.warning {
 		b.logger.Warn("a session differs from its document", "credential", e.doc.Name, "warning", minted.Warning)
 	}
-	h.mintedAt, h.mintedWith, h.mintErr, h.warning = time.Now(), minted.rootVersion, nil, minted.Warning
+	if minted.Expires.Before(h.sweepAt) {
+		h.sweepAt = minted.Expires
+	}
+	h.mintedAt, h.mintedWith, h.mintErr, h.warning = time.Now(), minted.rootVersion.String(), nil, minted.Warning
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
@@ -20,6 +21,7 @@ type Release struct {
 	RenewAt  time.Time
 	LeaseID  string
 
+	grant    authz.Grant
 	controls *controls // what the release was checked against
 }
 
@@ -27,14 +29,17 @@ type Release struct {
 // and the endpoint.
 func (b *Broker) Issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string) (Release, error) {
 	return recorded(b, call, func(line *audit.Entry) (Release, error) {
-		return b.issue(ctx, call, r, rawEndpoint, line)
+		return b.issue(ctx, call, r, rawEndpoint, (*authz.Policy).Decide, line)
 	})
 }
 
-// issue is the only way by which a secret leaves this package. Its callers must record the line.
-func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, line *audit.Entry) (Release, error) {
+// A decider is one of the policy's decisions about a caller, a reference and a URL.
+type decider func(*authz.Policy, authz.Caller, ref.Ref, string) authz.Decision
+
+// issue is the only way to a caller's session. Its callers must record the line.
+func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, decide decider, line *audit.Entry) (Release, error) {
 	for {
-		decision := call.state.policy.Decide(call.caller, r, rawEndpoint)
+		decision := decide(call.state.policy, call.caller, r, rawEndpoint)
 		describe(line, r, decision.Credential)
 		line.Endpoint = decision.Endpoint
 		if decision.Denial != nil {
@@ -65,7 +70,7 @@ func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 		line.Cache = how
 		return Release{
 			Session: held.Session, Credential: grant.Credential(), Endpoint: grant.Endpoint(),
-			RenewAt: held.renewAt, LeaseID: held.leaseID, controls: controls,
+			RenewAt: held.renewAt, LeaseID: held.leaseID, grant: grant, controls: controls,
 		}, nil
 	}
 }

@@ -1,11 +1,13 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -37,7 +39,7 @@ func (b *Broker) lease(e *entry, grant authz.Grant) (*session, *fault.Error) {
 			return nil, failure
 		}
 		// The wait goes by another replica's clock. This goes by the cloud's alone.
-		if !minted.MintedBefore.After(known.deniedBefore[minted.Principal]) {
+		if minted.Principal != "" && !minted.MintedBefore.After(known.deniedBefore[minted.Principal]) {
 			sleep(ctx, settleAfterMint)
 			continue
 		}
@@ -52,14 +54,17 @@ func (b *Broker) lease(e *entry, grant authz.Grant) (*session, *fault.Error) {
 }
 
 func newLease(e *entry, grant authz.Grant, s *session) *store.Lease {
-	role, _ := e.minter.Role()
+	role := e.doc.Provider() + ":" + e.doc.Name
+	if denier, ok := e.minter.(provider.Denier); ok {
+		role, _ = denier.Role()
+	}
 	now := time.Now()
 	s.leaseID = store.NewLeaseID(now)
 	return &store.Lease{
 		ID: s.leaseID, Tenant: e.doc.Tenant, Credential: e.doc.Name, Provider: e.doc.Provider(), Source: e.doc.SourceName(),
 		Issuer: grant.Caller().Issuer(), Subject: grant.Caller().Subject(), Endpoint: grant.Endpoint().String(),
-		KeyID: s.KeyID, SessionName: s.Name, RootVersion: s.rootVersion, Role: role, Principal: s.Principal,
-		Created: now, Expires: s.Expires, MintedBefore: s.MintedBefore,
+		KeyID: s.KeyID, SessionName: s.Name, RootVersion: s.rootVersion.String(), Role: role, Principal: s.Principal,
+		Created: now, Expires: s.Expires, MintedBefore: cmp.Or(s.MintedBefore, now),
 	}
 }
 

@@ -21,6 +21,7 @@ type state struct {
 	policy   *authz.Policy
 	entries  map[string]*entry   // by the Credential's name
 	revokers map[string][]*entry // by the role whose sessions they can deny
+	sweepers []*entry
 	warnings map[string][]config.Problem
 	loaded   time.Time
 
@@ -107,10 +108,13 @@ func (l *loader) build(files *config.Set, resources []*resource, previous *state
 		}
 		s.entries[doc.Name] = e
 		report.Add(e.problems...)
-		if e.minter != nil {
-			if role, canDeny := e.minter.Role(); canDeny {
+		if denier, ok := e.minter.(provider.Denier); ok {
+			if role, canDeny := denier.Role(); canDeny {
 				s.revokers[role] = append(s.revokers[role], e)
 			}
+		}
+		if _, ok := e.minter.(provider.Sweeper); ok {
+			s.sweepers = append(s.sweepers, e)
 		}
 	}
 	s.policy = authz.NewPolicy(s.set, previous.policy, l.outside, report)

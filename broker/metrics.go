@@ -1,19 +1,21 @@
 package broker
 
 import (
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/credbroker/credbroker/broker/internal/relay"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/fault"
 )
 
 // No label's value comes from a caller or a document.
 type metrics struct {
-	decisions, cache, reloads, denials *prometheus.CounterVec
-	upstream                           *prometheus.HistogramVec
+	decisions, cache, reloads, denials, relays *prometheus.CounterVec
+	upstream                                   *prometheus.HistogramVec
 }
 
 func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
@@ -55,7 +57,8 @@ func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
 		decisions: counter("decisions_total", "Decisions, as the audit log has them.", "action", "verdict", "reason"),
 		cache:     counter("cache_requests_total", "Credentials released, by hit, miss or stale.", "result"),
 		reloads:   counter("config_reloads_total", "Changes of the documents, by loaded or refused.", "result"),
-		denials:   counter("deny_policy_writes_total", "Attempts to write or remove a deny policy at the cloud, by ok or failed.", "result"),
+		denials:   counter("deny_policy_writes_total", "Attempts to end sessions or change a deny policy at the cloud, by ok or failed.", "result"),
+		relays:    counter("relayed_requests_total", "Requests that the broker made for callers, by the class of their status, echoed or failed.", "provider", "result"),
 		upstream: with.NewHistogramVec(prometheus.HistogramOpts{
 			Name: "upstream_call_duration_seconds", Help: "Calls to a cloud, by OK or the reason of their failure.",
 		}, []string{"provider", "result"}),
@@ -72,6 +75,16 @@ func (m *metrics) decided(line *audit.Entry) {
 	if line.Cache != "" && line.Verdict == audit.Allow {
 		m.cache.WithLabelValues(line.Cache).Inc()
 	}
+}
+
+func (m *metrics) relayed(provider string, result relay.Result, err error) {
+	class := strconv.Itoa(min(result.Status/100, 5)) + "xx"
+	if result.Echoed {
+		class = "echoed"
+	} else if err != nil {
+		class = "failed"
+	}
+	m.relays.WithLabelValues(provider, class).Inc()
 }
 
 func (m *metrics) called(provider string, took time.Duration, err error) {

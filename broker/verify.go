@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/audit"
 )
 
@@ -13,7 +14,7 @@ const verifiesAtOnce = 32
 type verification struct {
 	mu          sync.Mutex
 	running     bool
-	rootVersion string
+	rootVersion root.Version
 	ended       time.Time
 	err         error
 
@@ -23,7 +24,7 @@ type verification struct {
 
 // verified returns how the trial mint with a root went. It starts one if there
 // has been none, or the last failed a while ago.
-func (b *Broker) verified(s *state, r *resource, rootVersion string) (done bool, err error) {
+func (b *Broker) verified(s *state, r *resource, rootVersion root.Version) (done bool, err error) {
 	v := &r.verification
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/ref"
@@ -62,7 +63,7 @@ func (b *Broker) round(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 	var release Release
 	err := b.login(ctx, call)
 	if err == nil {
-		release, err = b.issue(ctx, call, r, rawEndpoint, line)
+		release, err = b.issue(ctx, call, r, rawEndpoint, (*authz.Policy).Decide, line)
 	}
 	if err == nil || !b.news.latest.Load().revoked[last.LeaseID] {
 		return release, err

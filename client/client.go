@@ -2,7 +2,7 @@
 //
 // Make one [Client] with [New], and keep it. [Client.AWS] plugs it into the AWS
 // SDK. [Client.Issue] returns one short-lived credential, and [Client.Watch]
-// follows its renewals.
+// follows its renewals. [Client.Relay] has the broker make HTTP calls.
 //
 // A reference is "env:NAME", "secret:NAMESPACE/NAME", an AWS role's ARN or a
 // Credential's name. Every failure of a call is an [*Error].

@@ -24,8 +24,9 @@ type Credential struct {
 	// LeaseID finds the mint with 'credctl leases'.
 	LeaseID string
 
-	// AWS is nil for a Credential of another cloud.
-	AWS *AWSSession
+	// One of these is set.
+	AWS       *AWSSession
+	OpenStack *OpenStackSession
 }
 
 // SDKExpiry returns the expiry to tell an SDK now. It is at most 22 minutes away,
@@ -52,6 +53,19 @@ type AWSSession struct {
 	AssumedRoleARN, AssumedRoleID string
 }
 
+// An OpenStackSession is a Keystone token that cannot be exchanged for another.
+type OpenStackSession struct {
+	Token                      Secret
+	AuthURL, ProjectID, UserID string
+	// Catalog is the part of Keystone's that is paired.
+	Catalog []CatalogEndpoint
+	// PairedEndpoints are the only URLs that the token may be sent to or under.
+	PairedEndpoints []string
+}
+
+// A CatalogEndpoint is one URL of one OpenStack service.
+type CatalogEndpoint struct{ Type, Name, Interface, Region, URL string }
+
 func newCredential(m *pb.Credential, requestID string) *Credential {
 	c := &Credential{
 		Name: m.GetName(), Tenant: m.GetTenant(), Endpoint: m.GetEndpoint(),
@@ -61,6 +75,14 @@ func newCredential(m *pb.Credential, requestID string) *Credential {
 		c.AWS = &AWSSession{
 			AccessKeyID: aws.GetAccessKeyId(), SecretAccessKey: secret.New(aws.GetSecretAccessKey()), SessionToken: secret.New(aws.GetSessionToken()),
 			Region: aws.GetRegion(), RoleARN: aws.GetRoleArn(), AssumedRoleARN: aws.GetAssumedRoleArn(), AssumedRoleID: aws.GetAssumedRoleId(),
+		}
+	}
+	if s := m.GetOpenstack(); s != nil {
+		c.OpenStack = &OpenStackSession{
+			Token: secret.New(s.GetToken()), AuthURL: s.GetAuthUrl(), ProjectID: s.GetProjectId(), UserID: s.GetUserId(), PairedEndpoints: s.GetPairedEndpoints(),
+		}
+		for _, e := range s.GetCatalog() {
+			c.OpenStack.Catalog = append(c.OpenStack.Catalog, CatalogEndpoint{e.GetType(), e.GetName(), e.GetInterface(), e.GetRegion(), e.GetUrl()})
 		}
 	}
 	return c

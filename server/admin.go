@@ -31,7 +31,7 @@ func (s adminService) WhoAmI(ctx context.Context, _ *pb.WhoAmIRequest) (*pb.WhoA
 
 func (s adminService) Explain(ctx context.Context, req *pb.ExplainRequest) (*pb.ExplainResponse, error) {
 	e, err := s.broker.Explain(callOf(ctx), authz.Question{
-		Issuer: req.GetIssuer(), Subject: req.GetSubject(), Ref: wire.Ref(req.GetRef()), Endpoint: req.GetEndpoint(),
+		Issuer: req.GetIssuer(), Subject: req.GetSubject(), Ref: wire.Ref(req.GetRef()), Endpoint: req.GetEndpoint(), Method: req.GetMethod(),
 	})
 	if err != nil {
 		return nil, err

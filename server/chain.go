@@ -46,6 +46,8 @@ var methods = map[string]access{
 	pb.CredentialService_Issue_FullMethodName:           loggedIn,
 	pb.CredentialService_Watch_FullMethodName:           loggedIn,
 	pb.CredentialService_ListCredentials_FullMethodName: loggedIn,
+	pb.CredentialService_Relay_FullMethodName:           loggedIn,
+	pb.CredentialService_DescribeSession_FullMethodName: loggedIn,
 	pb.AdminService_WhoAmI_FullMethodName:               loggedIn,
 	pb.AdminService_Explain_FullMethodName:              loggedIn,
 	pb.AdminService_Probe_FullMethodName:                loggedIn,
@@ -135,11 +137,14 @@ func beginUnary(ctx context.Context, request any, info *grpc.UnaryServerInfo, ne
 
 var shuttingDown = fault.New(fault.ShuttingDown, "this replica is stopping; call again to reach another").Retry(50 * time.Millisecond)
 
-// beginStream also ends the stream when the server stops, which it would otherwise hold up.
+// beginStream also ends the stream when the server stops, which it would otherwise
+// hold up. A relayed request may be having its effect, so it gets the grace of a unary call.
 func (c *chain) beginStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
 	ctx, cancel := context.WithCancelCause(stream.Context())
 	defer cancel(nil)
-	defer context.AfterFunc(c.stopping, func() { cancel(shuttingDown) })()
+	if info.FullMethod != pb.CredentialService_Relay_FullMethodName {
+		defer context.AfterFunc(c.stopping, func() { cancel(shuttingDown) })()
+	}
 	ctx, call := begin(ctx, info.FullMethod)
 	return toStatus(next(service, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx}), call.ID())
 }

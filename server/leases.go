@@ -56,7 +56,7 @@ func selector(m *pb.Selector) broker.Selector {
 func leases(all []store.Lease) (out []*pb.Lease) {
 	for _, l := range all {
 		out = append(out, &pb.Lease{
-			Id: l.ID, Tenant: l.Tenant, Credential: l.Credential, Source: l.Source, Issuer: l.Issuer, Subject: l.Subject, Endpoint: l.Endpoint,
+			Id: l.ID, Provider: l.Provider, Tenant: l.Tenant, Credential: l.Credential, Source: l.Source, Issuer: l.Issuer, Subject: l.Subject, Endpoint: l.Endpoint,
 			AccessKeyId: l.KeyID, SessionName: l.SessionName, RootVersion: l.RootVersion,
 			IssuedAt: timestamp(l.Created), ExpiresAt: timestamp(l.Expires), RevokedAt: timestamp(l.Revoked), DeniedAt: timestamp(l.Denied),
 		})
@@ -76,7 +76,7 @@ func revocation(r broker.Revocation) *pb.Revocation {
 			state = pb.RoleOutcome_STATE_PENDING
 		}
 		out.Roles = append(out.Roles, &pb.RoleOutcome{
-			Role: o.Role, LeaseCount: count(o.Leases), State: state, ValidUntil: timestamp(o.ValidUntil),
+			Role: o.Role, Provider: o.Provider, LeaseCount: count(o.Leases), State: state, ValidUntil: timestamp(o.ValidUntil),
 			Detail: text(o.Detail), Policy: o.Policy, PolicyName: o.PolicyName,
 		})
 	}

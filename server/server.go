@@ -93,7 +93,7 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 			otelgrpc.WithTracerProvider(opts.Traces), otelgrpc.WithPropagators(propagation.TraceContext{}))))
 	}
 	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer(), chain: chain, drain: opts.DrainDelay}
-	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b, watches: newWatches(opts.CallerRate > 0)})
+	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b, watches: newStreams(maxWatchesPerCaller, opts.CallerRate > 0), relays: newStreams(maxRelaysPerCaller, opts.CallerRate > 0)})
 	pb.RegisterAdminServiceServer(s.grpc, adminService{broker: b})
 	healthpb.RegisterHealthServer(s.grpc, s.health)
 	reflection.Register(s.grpc)

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -54,6 +55,9 @@ func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (prot
 	request, reply := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
 	fields := fmt.Sprintf(`{"ref": {"name": "acme"}, "endpoint": %q, "issuer": "platform", "subject": %q, "listServices": "*",
 		"selector": {"tenant": "acme"}}`, Endpoint, Subject("acme"))
+	if method.Name() == "Relay" {
+		fields = fmt.Sprintf(`{"ref": {"name": "acme-api"}, "head": {"method": "GET", "url": "%s/servers"}}`, API)
+	}
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(fields), request); err != nil {
 		t.Fatal(err)
 	}
@@ -89,7 +93,9 @@ func everyCaller(r *Rig) (strangers, known map[string]*Caller) {
 	r.Write("config/more.yaml", hostsIssuer+TenantOperator("acme")+TenantOperator("globex")+
 		strings.Replace(TenantOperator("reader"), "[read, revoke], tenants: [reader]", "[read]", 1)+
 		strings.Replace(TenantOperator("revoker"), "[read, revoke], tenants: [revoker]", "[revoke]", 1))
-	r.Configure(Credential("acme", "callers: [", "callers: [{issuer: hosts, subject: mc.example}, ") + Revoker + Credential("globex"))
+	const callers = "callers: [{issuer: hosts, subject: mc.example}, "
+	r.ServeAPI("acme", http.NotFoundHandler())
+	r.Configure(Credential("acme", "callers: [", callers) + Revoker + Credential("globex") + r.APICredential("acme", "callers: [", callers))
 	r.Start()
 	return map[string]*Caller{
 			"anonymous":           r.Connect(Addr, r.TLS()),
@@ -110,13 +116,15 @@ func everyCaller(r *Rig) (strangers, known map[string]*Caller) {
 }
 
 func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) {
-	const anyone, loggedIn = "anyone", "logged in"
+	const anyone, loggedIn, nobody = "anyone", "logged in", "nobody"
 	controllers := []string{"controller", "certificate"}
 	readers := []string{"operator", "reader", "acme operator", "globex operator"}
 	revokers := []string{"operator", "revoker", "acme operator"}
 	allowed := map[protoreflect.FullName][]string{
 		"credbroker.v1.CredentialService.Issue":           controllers,
 		"credbroker.v1.CredentialService.Watch":           controllers,
+		"credbroker.v1.CredentialService.Relay":           controllers,
+		"credbroker.v1.CredentialService.DescribeSession": {nobody}, // Neither Credential is for OpenStack.
 		"credbroker.v1.CredentialService.ListCredentials": {loggedIn},
 		"credbroker.v1.AdminService.WhoAmI":               {loggedIn},
 		"credbroker.v1.AdminService.Explain":              readers,

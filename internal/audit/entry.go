@@ -31,6 +31,7 @@ type Entry struct {
 	Credential  string    `json:"credential,omitempty"`
 	Reference   string    `json:"reference,omitempty"`
 	Endpoint    string    `json:"endpoint,omitempty"`
+	Method      string    `json:"method,omitempty"`
 	AccessKeyID string    `json:"access_key_id,omitempty"`
 	SessionName string    `json:"session_name,omitempty"`
 	Expiry      time.Time `json:"expiry,omitzero"`

@@ -56,7 +56,9 @@ func (c *Credential) check(r *Report) {
 		}
 	}
 	if c.Provider() == "" {
-		r.Errorf(c.Origin, "spec.aws", "is required, with the roleARN to assume")
+		r.Errorf(c.Origin, "spec", "needs exactly one of aws, openstack and http")
+	} else {
+		c.checkRules(r)
 	}
 }
 

@@ -2,7 +2,6 @@
 package config
 
 import (
-	"encoding/json"
 	"time"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -88,15 +87,28 @@ type CredentialSpec struct {
 	TTL       string   `json:"ttl,omitempty"`
 	CABundle  string   `json:"caBundle,omitempty"`
 	Suspended bool     `json:"suspended,omitempty"`
-	AWS       *AWS     `json:"aws,omitempty"`
+	// Rules, if nil, allow every relayed request to the endpoints.
+	Rules []Rule `json:"rules,omitzero"`
+
+	// Exactly one of these is set.
+	AWS       *AWS       `json:"aws,omitempty"`
+	OpenStack *OpenStack `json:"openstack,omitempty"`
+	HTTP      *HTTP      `json:"http,omitempty"`
 }
 
-// Provider returns the name of the spec's provider field, or "" if it has none.
-func (c *Credential) Provider() string {
-	if c.Spec.AWS != nil {
-		return "aws"
+// Provider returns the name of the spec's provider field, or "" unless it has exactly one.
+func (c *Credential) Provider() (name string) {
+	for _, p := range []struct {
+		name string
+		set  bool
+	}{{"aws", c.Spec.AWS != nil}, {"openstack", c.Spec.OpenStack != nil}, {"http", c.Spec.HTTP != nil}} {
+		if p.set && name != "" {
+			return ""
+		} else if p.set {
+			name = p.name
+		}
 	}
-	return ""
+	return name
 }
 
 // References returns every way in which a caller can select the Credential.
@@ -152,27 +164,6 @@ type Caller struct {
 
 // HasConditions reports whether the subject alone is not enough.
 func (c Caller) HasConditions() bool { return c.PodBound || c.NoHostNetwork || c.NodeLabel != "" }
-
-// AWS describes the sessions of an AWS Credential. The provider checks it.
-type AWS struct {
-	RoleARN        string            `json:"roleARN"`
-	STSEndpoint    string            `json:"stsEndpoint,omitempty"`
-	STSRegion      string            `json:"stsRegion,omitempty"`
-	Regions        []string          `json:"regions,omitempty"`
-	ExternalID     string            `json:"externalID,omitempty"`
-	SourceIdentity bool              `json:"sourceIdentity,omitempty"`
-	Tags           map[string]string `json:"tags,omitempty"`
-	Policy         json.RawMessage   `json:"policy,omitempty"`
-	PolicyARNs     []string          `json:"policyARNs,omitempty"`
-	// PassRoles, if nil, sets no limit. If empty, it lets no role be passed.
-	PassRoles          []string `json:"passRoles,omitzero"`
-	SourceIPs          []string `json:"sourceIPs,omitzero"`
-	SourceVPCEndpoints []string `json:"sourceVPCEndpoints,omitzero"`
-	RequireIMDSv2      bool     `json:"requireIMDSv2,omitempty"`
-	MaxHopLimit        *int     `json:"maxHopLimit,omitempty"`
-	RevokerRoleARN     string   `json:"revokerRoleARN,omitempty"`
-	IAMEndpoint        string   `json:"iamEndpoint,omitempty"`
-}
 
 // An Operator may use the admin API. The document gives no credential.
 type Operator struct {

@@ -71,6 +71,9 @@ func (u URL) Host() string { return u.host }
 // Origin returns the URL without its path.
 func (u URL) Origin() string { return u.text[:u.origin] }
 
+// Path returns the path. It is empty, or begins with a slash and does not end in one.
+func (u URL) Path() string { return u.text[u.origin:] }
+
 // Covers reports whether other has u's origin, and a path at or under u's.
 func (u URL) Covers(other URL) bool {
 	below, ok := strings.CutPrefix(other.text, u.text)

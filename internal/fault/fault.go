@@ -23,6 +23,9 @@ const (
 	NotAllowed          Reason = "NOT_ALLOWED"
 	EndpointNotPaired   Reason = "ENDPOINT_NOT_PAIRED"
 	AmbiguousReference  Reason = "AMBIGUOUS_REFERENCE"
+	RequestNotAllowed   Reason = "REQUEST_NOT_ALLOWED"
+	RelayOnly           Reason = "RELAY_ONLY"
+	RelayFailed         Reason = "RELAY_FAILED"
 	Suspended           Reason = "SUSPENDED"
 	Revoked             Reason = "REVOKED"
 	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
@@ -41,7 +44,7 @@ const (
 // opposed to a failure to serve it.
 func (r Reason) Denial() bool {
 	switch r {
-	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, Suspended, Revoked, RateLimited:
+	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, Suspended, Revoked, RateLimited:
 		return true
 	default:
 		return false

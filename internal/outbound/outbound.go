@@ -26,6 +26,18 @@ type DialFunc func(ctx context.Context, network, address string) (net.Conn, erro
 // Client returns a client that trusts roots, or the system's CAs if roots is
 // nil. Unless dial is set, it honours the operator's HTTPS_PROXY.
 func Client(roots *x509.CertPool, dial DialFunc) *http.Client {
+	return &http.Client{Transport: guard{transport(roots, dial)}}
+}
+
+// Relay is like a Client's transport, but returns replies as they come: redirects,
+// and bodies of any length and encoding.
+func Relay(roots *x509.CertPool, dial DialFunc) http.RoundTripper {
+	t := transport(roots, dial)
+	t.DisableCompression, t.MaxResponseHeaderBytes = true, 256<<10
+	return t
+}
+
+func transport(roots *x509.CertPool, dial DialFunc) *http.Transport {
 	t := &http.Transport{
 		DialContext:         dial,
 		TLSClientConfig:     &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
@@ -38,7 +50,7 @@ func Client(roots *x509.CertPool, dial DialFunc) *http.Client {
 		t.Proxy = http.ProxyFromEnvironment
 		t.DialContext = dialer.DialContext
 	}
-	return &http.Client{Transport: guard{t}}
+	return t
 }
 
 // Direct returns a client that uses no proxy, for a server on this host or node.

@@ -5,13 +5,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
 
 // longestLife is more than any session lasts. With it, a search for live leases
 // can pass over the old ones by their ids.
-const longestLife = 13 * time.Hour
+const longestLife = 25 * time.Hour
 
 // ErrOutOfDate says that something was revoked, suspended or resumed since the caller last looked.
 var ErrOutOfDate = errors.New("the generation has moved on")
@@ -142,6 +143,19 @@ func (s *Store) Leases(ctx context.Context, f Filter, after string, limit int) (
 	}
 	query := selectLeases + w.String() + ` ORDER BY id DESC LIMIT ` + w.arg(limit)
 	return collect(ctx, s.read, (*Lease).fields, query, w.args...)
+}
+
+// MarkEnded notes that the cloud has ended the sessions of some revoked leases.
+func (s *Store) MarkEnded(ctx context.Context, ids []string) error {
+	for batch := range slices.Chunk(ids, 500) {
+		w := &where{conditions: []string{"denied_at = 0"}}
+		w.in("id", batch)
+		//nolint:gosec // The text is made of constants and placeholders.
+		if _, err := s.write.ExecContext(ctx, `UPDATE leases SET denied_at = `+w.arg(time.Now().UnixMilli())+w.String(), w.args...); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Prune deletes the leases that expired before a time, a few at once so that mints go on.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/store"
 )
 
@@ -22,9 +23,9 @@ const (
 	nameCost      = len(`"*",`) + hashTail
 )
 
-func (*cloud) DenyPolicy(revoked []store.Lease) (string, int) {
+func (*cloud) Remedy(revoked []store.Lease) provider.Remedy {
 	policy, covered := denyPolicy(revoked, denyBudget)
-	return policy, len(covered)
+	return provider.Remedy{Why: "no Credential of this role has spec.aws.revokerRoleARN", Policy: policy, Covered: len(covered)}
 }
 
 // denyPolicy denies as many of a role's revoked sessions as fit a budget, and no

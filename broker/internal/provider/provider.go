@@ -1,16 +1,18 @@
-// Package provider is what the broker asks of a cloud.
+// Package provider is what the broker asks of a cloud. Every Credential has a
+// Minter, which may also be a Checker, Denier, Ender, Sweeper or Relayer.
+//
+// No error that any of them returns may hold any part of a root.
 package provider
 
 import (
 	"context"
 	"errors"
+	"net/http"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/store"
 )
 
@@ -22,19 +24,36 @@ type Provider interface {
 	// Prepare checks a Credential and reports its problems. The document may
 	// already have errors. If it has any, the Minter is not used.
 	Prepare(*config.Credential, *config.Report) Minter
-	// DenyPolicy returns what an operator can apply by hand to end one role's
-	// revoked sessions, and how many of them it covers.
-	DenyPolicy(revoked []store.Lease) (policy string, covered int)
+	// Remedy is asked about revoked sessions, all of one role, that were not ended.
+	Remedy(revoked []store.Lease) Remedy
+}
+
+// A Remedy is what an operator is told about sessions that the broker did not end.
+type Remedy struct {
+	// Why is what keeps the broker from trying. It is empty if no copy of a
+	// session can exist, so that there is nothing to end.
+	Why string
+	// Policy can be applied by hand, and ends Covered of the sessions.
+	Policy  string
+	Covered int
 }
 
 // A Minter makes the sessions of one Credential.
 type Minter interface {
 	// Fields lists what the root consists of.
 	Fields() []root.Field
-	// Mint tries once. It returns a *fault.Error, with RetryAfter set if the
-	// failure may pass. No error may hold any part of the root.
+	// Mint tries once. It returns a *fault.Error, with RetryAfter set if the failure may pass.
 	Mint(context.Context, authz.Grant, root.Root) (*Session, error)
+}
 
+// A Checker has a root whose optional fields depend on each other.
+type Checker interface {
+	// Check says what a root lacks, with no call to the cloud.
+	Check(root.Root) error
+}
+
+// A Denier's sessions cannot be ended, only denied by a policy on their role.
+type Denier interface {
 	// Role names where the Credential's sessions can be denied, and says whether Deny can do it.
 	Role() (role string, canDeny bool)
 	// Deny replaces the role's policy of that name with one that denies the revoked
@@ -43,25 +62,29 @@ type Minter interface {
 	Deny(ctx context.Context, r root.Root, name string, revoked []store.Lease) ([]store.Lease, error)
 }
 
-// A Session is a short-lived credential. It never changes once it is minted.
-type Session struct {
-	// KeyID and Name find the session in the cloud's own logs.
-	KeyID, Name string
-	// Principal is what a policy can deny the session by.
-	Principal string
-	// MintedBefore is a time at most a second after the reply, by the cloud's clock.
-	MintedBefore time.Time
-	Expires      time.Time
-	// Warning says how the session differs from what the document asks for.
-	Warning string
+// ErrNotHeld says that ending a session takes its secret, which only the replica that minted it has.
+var ErrNotHeld = errors.New("only the replica that minted a session can end it")
 
-	AWS *AWS
+// An Ender can end single sessions.
+type Ender interface {
+	// End returns the ids of the leases whose sessions are now over, and why any
+	// others are not. Every replica may call it for one lease, more than once. The
+	// leases may be from an older document or root. readRoot is for those that need it.
+	End(ctx context.Context, readRoot func() (root.Root, error), revoked []store.Lease) (ended []string, err error)
 }
 
-// AWS is the rest of an STS session.
-type AWS struct {
-	SecretAccessKey, SessionToken secret.Value
-	ARN, UserID                   string
-	// Regions has the region to use with each of the Credential's endpoints.
-	Regions map[endpoint.URL]string
+// A Sweeper's mints leave things behind at the cloud.
+type Sweeper interface {
+	// Sweep removes what this installation's mints left and has expired, whether or
+	// not a lease records it. next is when more will expire, or zero.
+	Sweep(context.Context, root.Root) (removed int, next time.Time, err error)
+}
+
+// A Relayer's sessions can be used by the broker, for a caller that never sees them.
+type Relayer interface {
+	// Transport makes the calls. It trusts the Credential's CAs.
+	Transport() http.RoundTripper
+	// Vet looks at the grant's request, which the operator's rules allow. It returns
+	// a *fault.Error to refuse it, JSON to answer it with, or neither to let it through.
+	Vet(authz.Grant, *Session) (answer []byte, err error)
 }

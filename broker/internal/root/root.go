@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -20,7 +21,22 @@ type Field struct {
 	// Aliases are other names for the field's key in a Secret.
 	Aliases  []string
 	Optional bool
+	// GuessableBelow is the length under which a person may have chosen the value.
+	// Such a value is left out of the version that others see, or they could test guesses against it.
+	GuessableBelow int
 }
+
+// Always is the GuessableBelow of a password.
+const Always = math.MaxInt
+
+// A Version identifies a root's values without revealing them. Versions can be compared with ==.
+type Version struct {
+	shown string
+	whole [sha256.Size]byte
+}
+
+// String returns the part that may be shown and stored.
+func (v Version) String() string { return v.shown }
 
 // matches reports whether a Secret's key names the field, whatever its case and separators.
 func (f Field) matches(key string) bool {
@@ -34,8 +50,7 @@ func fold(key string) string { return strings.ToLower(separators.Replace(key)) }
 
 // A Root is the fields that one source held at one moment.
 type Root struct {
-	// Version identifies the values without revealing them.
-	Version string
+	Version Version
 	// Warning is an ErrWrongType that the operator has chosen to let pass, or nil.
 	Warning error
 	values  map[string]secret.Value
@@ -48,13 +63,13 @@ var (
 )
 
 // Ambient stands for the broker's own cloud identity, which the provider fetches.
-var Ambient = Root{Version: "ambient"}
+var Ambient = Root{Version: Version{shown: "ambient"}}
 
 // Assemble makes a Root of what lookup returns for each field. For a field that
 // is absent, lookup returns an empty value, and missing says so in words.
 func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing func(Field) string) (Root, error) {
 	r := Root{values: make(map[string]secret.Value, len(fields))}
-	hash := sha256.New()
+	shown, whole := sha256.New(), sha256.New()
 	var problems []string
 	for _, f := range fields {
 		value, err := lookup(f)
@@ -64,12 +79,15 @@ func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing 
 			problems = append(problems, missing(f))
 		}
 		r.values[f.Name] = value
-		_, _ = fmt.Fprintf(hash, "%q", value.Reveal())
+		_, _ = fmt.Fprintf(whole, "%q", value.Reveal())
+		if len(value.Reveal()) >= f.GuessableBelow {
+			_, _ = fmt.Fprintf(shown, "%q", value.Reveal())
+		}
 	}
 	if problems != nil {
 		return Root{}, errors.New(strings.Join(problems, "; "))
 	}
-	r.Version = hex.EncodeToString(hash.Sum(nil)[:6])
+	r.Version = Version{hex.EncodeToString(shown.Sum(nil)[:6]), [sha256.Size]byte(whole.Sum(nil))}
 	return r, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -87,11 +88,12 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 	issuer := cmd.Flags().String("issuer", "", "the `NAME` of the caller's Issuer document (required)")
 	subject := cmd.Flags().String("subject", "", "the caller's `SUBJECT` (required)")
 	_, _ = cmd.MarkFlagRequired("issuer"), cmd.MarkFlagRequired("subject")
+	method := cmd.Flags().String("method", "", "ask about a relayed call with this HTTP `METHOD`, to the whole URL in --endpoint")
 	dir := cmd.Flags().String("config", "", "a `DIR` of documents to decide by, with no broker")
 	prefix, out := envPrefixFlag(cmd), outputFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		question := &pb.ExplainRequest{Ref: refOf(args), Endpoint: utf8(*endpoint), Issuer: utf8(*issuer), Subject: utf8(*subject)}
+		question := &pb.ExplainRequest{Ref: refOf(args), Endpoint: utf8(*endpoint), Issuer: utf8(*issuer), Subject: utf8(*subject), Method: strings.ToUpper(utf8(*method))}
 		var reply *pb.ExplainResponse
 		if *dir != "" {
 			if *dir == os.Getenv("CREDBROKER_CONFIG") {
@@ -131,7 +133,7 @@ func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainRespon
 	if err := notEmpty(set, dir); err != nil {
 		return nil, err
 	}
-	e, err := policy.Explain(nil, authz.Question{Issuer: q.GetIssuer(), Subject: q.GetSubject(), Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint()})
+	e, err := policy.Explain(nil, authz.Question{Issuer: q.GetIssuer(), Subject: q.GetSubject(), Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint(), Method: q.GetMethod()})
 	if err != nil {
 		return nil, cli.Exit{Status: cli.Invalid, Err: err}
 	}

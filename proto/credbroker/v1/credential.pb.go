@@ -478,6 +478,7 @@ type Credential struct {
 	// Types that are valid to be assigned to Value:
 	//
 	//	*Credential_Aws
+	//	*Credential_Openstack
 	Value isCredential_Value `protobuf_oneof:"value"`
 	// Finds the mint with ListLeases.
 	LeaseId       string `protobuf:"bytes,7,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
@@ -566,6 +567,15 @@ func (x *Credential) GetAws() *AwsCredential {
 	return nil
 }
 
+func (x *Credential) GetOpenstack() *OpenStackCredential {
+	if x != nil {
+		if x, ok := x.Value.(*Credential_Openstack); ok {
+			return x.Openstack
+		}
+	}
+	return nil
+}
+
 func (x *Credential) GetLeaseId() string {
 	if x != nil {
 		return x.LeaseId
@@ -581,7 +591,13 @@ type Credential_Aws struct {
 	Aws *AwsCredential `protobuf:"bytes,6,opt,name=aws,proto3,oneof"`
 }
 
+type Credential_Openstack struct {
+	Openstack *OpenStackCredential `protobuf:"bytes,8,opt,name=openstack,proto3,oneof"`
+}
+
 func (*Credential_Aws) isCredential_Value() {}
+
+func (*Credential_Openstack) isCredential_Value() {}
 
 // AwsCredential is an STS session.
 type AwsCredential struct {
@@ -680,6 +696,389 @@ func (x *AwsCredential) GetRoleArn() string {
 	return ""
 }
 
+// OpenStackCredential is a token of a restricted application credential. It
+// cannot be exchanged for another: send it as X-Auth-Token.
+type OpenStackCredential struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Token     string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
+	AuthUrl   string                 `protobuf:"bytes,2,opt,name=auth_url,json=authUrl,proto3" json:"auth_url,omitempty"`
+	ProjectId string                 `protobuf:"bytes,3,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
+	UserId    string                 `protobuf:"bytes,4,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// The part of Keystone's catalog that is paired.
+	Catalog []*CatalogEndpoint `protobuf:"bytes,5,rep,name=catalog,proto3" json:"catalog,omitempty"`
+	// The Credential's endpoints. Send the token to nothing outside them.
+	PairedEndpoints []string `protobuf:"bytes,6,rep,name=paired_endpoints,json=pairedEndpoints,proto3" json:"paired_endpoints,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
+}
+
+func (x *OpenStackCredential) Reset() {
+	*x = OpenStackCredential{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *OpenStackCredential) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*OpenStackCredential) ProtoMessage() {}
+
+func (x *OpenStackCredential) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use OpenStackCredential.ProtoReflect.Descriptor instead.
+func (*OpenStackCredential) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *OpenStackCredential) GetToken() string {
+	if x != nil {
+		return x.Token
+	}
+	return ""
+}
+
+func (x *OpenStackCredential) GetAuthUrl() string {
+	if x != nil {
+		return x.AuthUrl
+	}
+	return ""
+}
+
+func (x *OpenStackCredential) GetProjectId() string {
+	if x != nil {
+		return x.ProjectId
+	}
+	return ""
+}
+
+func (x *OpenStackCredential) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
+func (x *OpenStackCredential) GetCatalog() []*CatalogEndpoint {
+	if x != nil {
+		return x.Catalog
+	}
+	return nil
+}
+
+func (x *OpenStackCredential) GetPairedEndpoints() []string {
+	if x != nil {
+		return x.PairedEndpoints
+	}
+	return nil
+}
+
+// CatalogEndpoint is one URL of one OpenStack service.
+type CatalogEndpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as "compute".
+	Type string `protobuf:"bytes,1,opt,name=type,proto3" json:"type,omitempty"`
+	// Such as "nova".
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// "public", "internal" or "admin".
+	Interface     string `protobuf:"bytes,3,opt,name=interface,proto3" json:"interface,omitempty"`
+	Region        string `protobuf:"bytes,4,opt,name=region,proto3" json:"region,omitempty"`
+	Url           string `protobuf:"bytes,5,opt,name=url,proto3" json:"url,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CatalogEndpoint) Reset() {
+	*x = CatalogEndpoint{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CatalogEndpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CatalogEndpoint) ProtoMessage() {}
+
+func (x *CatalogEndpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CatalogEndpoint.ProtoReflect.Descriptor instead.
+func (*CatalogEndpoint) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *CatalogEndpoint) GetType() string {
+	if x != nil {
+		return x.Type
+	}
+	return ""
+}
+
+func (x *CatalogEndpoint) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *CatalogEndpoint) GetInterface() string {
+	if x != nil {
+		return x.Interface
+	}
+	return ""
+}
+
+func (x *CatalogEndpoint) GetRegion() string {
+	if x != nil {
+		return x.Region
+	}
+	return ""
+}
+
+func (x *CatalogEndpoint) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+type RelayRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message only.
+	Ref *Ref `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// In the first message only.
+	Head *HttpRequestHead `protobuf:"bytes,2,opt,name=head,proto3" json:"head,omitempty"`
+	// The next part of the body.
+	Body          []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayRequest) Reset() {
+	*x = RelayRequest{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayRequest) ProtoMessage() {}
+
+func (x *RelayRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
+func (*RelayRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *RelayRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *RelayRequest) GetHead() *HttpRequestHead {
+	if x != nil {
+		return x.Head
+	}
+	return nil
+}
+
+func (x *RelayRequest) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+type RelayResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// In the first message only.
+	Head *HttpResponseHead `protobuf:"bytes,1,opt,name=head,proto3" json:"head,omitempty"`
+	// The next part of the body.
+	Body          []byte `protobuf:"bytes,2,opt,name=body,proto3" json:"body,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RelayResponse) Reset() {
+	*x = RelayResponse{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RelayResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RelayResponse) ProtoMessage() {}
+
+func (x *RelayResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
+func (*RelayResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *RelayResponse) GetHead() *HttpResponseHead {
+	if x != nil {
+		return x.Head
+	}
+	return nil
+}
+
+func (x *RelayResponse) GetBody() []byte {
+	if x != nil {
+		return x.Body
+	}
+	return nil
+}
+
+type DescribeSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// Any of the Credential's endpoints.
+	Endpoint      string `protobuf:"bytes,2,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeSessionRequest) Reset() {
+	*x = DescribeSessionRequest{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeSessionRequest) ProtoMessage() {}
+
+func (x *DescribeSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeSessionRequest.ProtoReflect.Descriptor instead.
+func (*DescribeSessionRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *DescribeSessionRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+func (x *DescribeSessionRequest) GetEndpoint() string {
+	if x != nil {
+		return x.Endpoint
+	}
+	return ""
+}
+
+type DescribeSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The body of a reply to a login: {"token": {...}}.
+	Json          []byte `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DescribeSessionResponse) Reset() {
+	*x = DescribeSessionResponse{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DescribeSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DescribeSessionResponse) ProtoMessage() {}
+
+func (x *DescribeSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DescribeSessionResponse.ProtoReflect.Descriptor instead.
+func (*DescribeSessionResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *DescribeSessionResponse) GetJson() []byte {
+	if x != nil {
+		return x.Json
+	}
+	return nil
+}
+
 type ListCredentialsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 1,000, which is also the default.
@@ -692,7 +1091,7 @@ type ListCredentialsRequest struct {
 
 func (x *ListCredentialsRequest) Reset() {
 	*x = ListCredentialsRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -704,7 +1103,7 @@ func (x *ListCredentialsRequest) String() string {
 func (*ListCredentialsRequest) ProtoMessage() {}
 
 func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[9]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -717,7 +1116,7 @@ func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsRequest.ProtoReflect.Descriptor instead.
 func (*ListCredentialsRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{9}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListCredentialsRequest) GetPageSize() int32 {
@@ -745,7 +1144,7 @@ type ListCredentialsResponse struct {
 
 func (x *ListCredentialsResponse) Reset() {
 	*x = ListCredentialsResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -757,7 +1156,7 @@ func (x *ListCredentialsResponse) String() string {
 func (*ListCredentialsResponse) ProtoMessage() {}
 
 func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -770,7 +1169,7 @@ func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsResponse.ProtoReflect.Descriptor instead.
 func (*ListCredentialsResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{10}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListCredentialsResponse) GetCredentials() []*CredentialInfo {
@@ -792,21 +1191,25 @@ type CredentialInfo struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	// "aws".
+	// "aws", "openstack" or "http".
 	Provider string `protobuf:"bytes,3,opt,name=provider,proto3" json:"provider,omitempty"`
 	// "env:NAME", "secret:NAMESPACE/NAME" or "ambient".
 	Source string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
 	// The paired endpoints, normalised, in the operator's order.
 	Endpoints []string `protobuf:"bytes,5,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
 	// The role that an AWS Credential assumes.
-	AwsRoleArn    string `protobuf:"bytes,6,opt,name=aws_role_arn,json=awsRoleArn,proto3" json:"aws_role_arn,omitempty"`
+	AwsRoleArn string `protobuf:"bytes,6,opt,name=aws_role_arn,json=awsRoleArn,proto3" json:"aws_role_arn,omitempty"`
+	// The Keystone of an OpenStack Credential.
+	OpenstackAuthUrl string `protobuf:"bytes,7,opt,name=openstack_auth_url,json=openstackAuthUrl,proto3" json:"openstack_auth_url,omitempty"`
+	// How the clients of an http Credential send their token.
+	Http          *HttpTokenInfo `protobuf:"bytes,8,opt,name=http,proto3" json:"http,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CredentialInfo) Reset() {
 	*x = CredentialInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -818,7 +1221,7 @@ func (x *CredentialInfo) String() string {
 func (*CredentialInfo) ProtoMessage() {}
 
 func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -831,7 +1234,7 @@ func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialInfo.ProtoReflect.Descriptor instead.
 func (*CredentialInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{11}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *CredentialInfo) GetName() string {
@@ -876,11 +1279,89 @@ func (x *CredentialInfo) GetAwsRoleArn() string {
 	return ""
 }
 
+func (x *CredentialInfo) GetOpenstackAuthUrl() string {
+	if x != nil {
+		return x.OpenstackAuthUrl
+	}
+	return ""
+}
+
+func (x *CredentialInfo) GetHttp() *HttpTokenInfo {
+	if x != nil {
+		return x.Http
+	}
+	return nil
+}
+
+// HttpTokenInfo is what an agent needs to give a client a placeholder.
+type HttpTokenInfo struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The header that carries the token.
+	Header string `protobuf:"bytes,1,opt,name=header,proto3" json:"header,omitempty"`
+	// The variable that the client reads its token from. It may be empty.
+	Env string `protobuf:"bytes,2,opt,name=env,proto3" json:"env,omitempty"`
+	// The variable that the client reads its base URL from. It may be empty.
+	EndpointEnv   string `protobuf:"bytes,3,opt,name=endpoint_env,json=endpointEnv,proto3" json:"endpoint_env,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HttpTokenInfo) Reset() {
+	*x = HttpTokenInfo{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HttpTokenInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HttpTokenInfo) ProtoMessage() {}
+
+func (x *HttpTokenInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HttpTokenInfo.ProtoReflect.Descriptor instead.
+func (*HttpTokenInfo) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *HttpTokenInfo) GetHeader() string {
+	if x != nil {
+		return x.Header
+	}
+	return ""
+}
+
+func (x *HttpTokenInfo) GetEnv() string {
+	if x != nil {
+		return x.Env
+	}
+	return ""
+}
+
+func (x *HttpTokenInfo) GetEndpointEnv() string {
+	if x != nil {
+		return x.EndpointEnv
+	}
+	return ""
+}
+
 var File_credbroker_v1_credential_proto protoreflect.FileDescriptor
 
 const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\n" +
-	"\x1ecredbroker/v1/credential.proto\x12\rcredbroker.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x01\n" +
+	"\x1ecredbroker/v1/credential.proto\x12\rcredbroker.v1\x1a\x19credbroker/v1/relay.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x01\n" +
 	"\x03Ref\x120\n" +
 	"\aenv_ref\x18\x01 \x01(\v2\x15.credbroker.v1.EnvRefH\x00R\x06envRef\x129\n" +
 	"\n" +
@@ -912,7 +1393,7 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"credential\x18\x01 \x01(\v2\x19.credbroker.v1.CredentialR\n" +
 	"credential\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"\x9c\x02\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\xe0\x02\n" +
 	"\n" +
 	"Credential\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
@@ -921,7 +1402,8 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\n" +
 	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x125\n" +
 	"\brenew_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\arenewAt\x120\n" +
-	"\x03aws\x18\x06 \x01(\v2\x1c.credbroker.v1.AwsCredentialH\x00R\x03aws\x12\x19\n" +
+	"\x03aws\x18\x06 \x01(\v2\x1c.credbroker.v1.AwsCredentialH\x00R\x03aws\x12B\n" +
+	"\topenstack\x18\b \x01(\v2\".credbroker.v1.OpenStackCredentialH\x00R\topenstack\x12\x19\n" +
 	"\blease_id\x18\a \x01(\tR\aleaseIdB\a\n" +
 	"\x05value\"\x93\x02\n" +
 	"\rAwsCredential\x12\"\n" +
@@ -931,14 +1413,40 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x06region\x18\x04 \x01(\tR\x06region\x12(\n" +
 	"\x10assumed_role_arn\x18\x05 \x01(\tR\x0eassumedRoleArn\x12&\n" +
 	"\x0fassumed_role_id\x18\x06 \x01(\tR\rassumedRoleId\x12\x19\n" +
-	"\brole_arn\x18\a \x01(\tR\aroleArn\"T\n" +
+	"\brole_arn\x18\a \x01(\tR\aroleArn\"\xe8\x01\n" +
+	"\x13OpenStackCredential\x12\x19\n" +
+	"\x05token\x18\x01 \x01(\tB\x03\x80\x01\x01R\x05token\x12\x19\n" +
+	"\bauth_url\x18\x02 \x01(\tR\aauthUrl\x12\x1d\n" +
+	"\n" +
+	"project_id\x18\x03 \x01(\tR\tprojectId\x12\x17\n" +
+	"\auser_id\x18\x04 \x01(\tR\x06userId\x128\n" +
+	"\acatalog\x18\x05 \x03(\v2\x1e.credbroker.v1.CatalogEndpointR\acatalog\x12)\n" +
+	"\x10paired_endpoints\x18\x06 \x03(\tR\x0fpairedEndpoints\"\x81\x01\n" +
+	"\x0fCatalogEndpoint\x12\x12\n" +
+	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
+	"\tinterface\x18\x03 \x01(\tR\tinterface\x12\x16\n" +
+	"\x06region\x18\x04 \x01(\tR\x06region\x12\x10\n" +
+	"\x03url\x18\x05 \x01(\tR\x03url\"|\n" +
+	"\fRelayRequest\x12$\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x122\n" +
+	"\x04head\x18\x02 \x01(\v2\x1e.credbroker.v1.HttpRequestHeadR\x04head\x12\x12\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\"X\n" +
+	"\rRelayResponse\x123\n" +
+	"\x04head\x18\x01 \x01(\v2\x1f.credbroker.v1.HttpResponseHeadR\x04head\x12\x12\n" +
+	"\x04body\x18\x02 \x01(\fR\x04body\"Z\n" +
+	"\x16DescribeSessionRequest\x12$\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x1a\n" +
+	"\bendpoint\x18\x02 \x01(\tR\bendpoint\"-\n" +
+	"\x17DescribeSessionResponse\x12\x12\n" +
+	"\x04json\x18\x01 \x01(\fR\x04json\"T\n" +
 	"\x16ListCredentialsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"\x82\x01\n" +
 	"\x17ListCredentialsResponse\x12?\n" +
 	"\vcredentials\x18\x01 \x03(\v2\x1d.credbroker.v1.CredentialInfoR\vcredentials\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xb0\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x90\x02\n" +
 	"\x0eCredentialInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +
@@ -946,11 +1454,19 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x06source\x18\x04 \x01(\tR\x06source\x12\x1c\n" +
 	"\tendpoints\x18\x05 \x03(\tR\tendpoints\x12 \n" +
 	"\faws_role_arn\x18\x06 \x01(\tR\n" +
-	"awsRoleArn2\xff\x01\n" +
+	"awsRoleArn\x12,\n" +
+	"\x12openstack_auth_url\x18\a \x01(\tR\x10openstackAuthUrl\x120\n" +
+	"\x04http\x18\b \x01(\v2\x1c.credbroker.v1.HttpTokenInfoR\x04http\"\\\n" +
+	"\rHttpTokenInfo\x12\x16\n" +
+	"\x06header\x18\x01 \x01(\tR\x06header\x12\x10\n" +
+	"\x03env\x18\x02 \x01(\tR\x03env\x12!\n" +
+	"\fendpoint_env\x18\x03 \x01(\tR\vendpointEnv2\xa9\x03\n" +
 	"\x11CredentialService\x12B\n" +
 	"\x05Issue\x12\x1b.credbroker.v1.IssueRequest\x1a\x1c.credbroker.v1.IssueResponse\x12D\n" +
 	"\x05Watch\x12\x1b.credbroker.v1.WatchRequest\x1a\x1c.credbroker.v1.WatchResponse0\x01\x12`\n" +
-	"\x0fListCredentials\x12%.credbroker.v1.ListCredentialsRequest\x1a&.credbroker.v1.ListCredentialsResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
+	"\x0fListCredentials\x12%.credbroker.v1.ListCredentialsRequest\x1a&.credbroker.v1.ListCredentialsResponse\x12F\n" +
+	"\x05Relay\x12\x1b.credbroker.v1.RelayRequest\x1a\x1c.credbroker.v1.RelayResponse(\x010\x01\x12`\n" +
+	"\x0fDescribeSession\x12%.credbroker.v1.DescribeSessionRequest\x1a&.credbroker.v1.DescribeSessionResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
 
 var (
 	file_credbroker_v1_credential_proto_rawDescOnce sync.Once
@@ -964,7 +1480,7 @@ func file_credbroker_v1_credential_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_credential_proto_rawDescData
 }
 
-var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_credbroker_v1_credential_proto_goTypes = []any{
 	(*Ref)(nil),                     // 0: credbroker.v1.Ref
 	(*EnvRef)(nil),                  // 1: credbroker.v1.EnvRef
@@ -975,10 +1491,19 @@ var file_credbroker_v1_credential_proto_goTypes = []any{
 	(*WatchResponse)(nil),           // 6: credbroker.v1.WatchResponse
 	(*Credential)(nil),              // 7: credbroker.v1.Credential
 	(*AwsCredential)(nil),           // 8: credbroker.v1.AwsCredential
-	(*ListCredentialsRequest)(nil),  // 9: credbroker.v1.ListCredentialsRequest
-	(*ListCredentialsResponse)(nil), // 10: credbroker.v1.ListCredentialsResponse
-	(*CredentialInfo)(nil),          // 11: credbroker.v1.CredentialInfo
-	(*timestamppb.Timestamp)(nil),   // 12: google.protobuf.Timestamp
+	(*OpenStackCredential)(nil),     // 9: credbroker.v1.OpenStackCredential
+	(*CatalogEndpoint)(nil),         // 10: credbroker.v1.CatalogEndpoint
+	(*RelayRequest)(nil),            // 11: credbroker.v1.RelayRequest
+	(*RelayResponse)(nil),           // 12: credbroker.v1.RelayResponse
+	(*DescribeSessionRequest)(nil),  // 13: credbroker.v1.DescribeSessionRequest
+	(*DescribeSessionResponse)(nil), // 14: credbroker.v1.DescribeSessionResponse
+	(*ListCredentialsRequest)(nil),  // 15: credbroker.v1.ListCredentialsRequest
+	(*ListCredentialsResponse)(nil), // 16: credbroker.v1.ListCredentialsResponse
+	(*CredentialInfo)(nil),          // 17: credbroker.v1.CredentialInfo
+	(*HttpTokenInfo)(nil),           // 18: credbroker.v1.HttpTokenInfo
+	(*timestamppb.Timestamp)(nil),   // 19: google.protobuf.Timestamp
+	(*HttpRequestHead)(nil),         // 20: credbroker.v1.HttpRequestHead
+	(*HttpResponseHead)(nil),        // 21: credbroker.v1.HttpResponseHead
 }
 var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	1,  // 0: credbroker.v1.Ref.env_ref:type_name -> credbroker.v1.EnvRef
@@ -987,21 +1512,32 @@ var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	7,  // 3: credbroker.v1.IssueResponse.credential:type_name -> credbroker.v1.Credential
 	0,  // 4: credbroker.v1.WatchRequest.ref:type_name -> credbroker.v1.Ref
 	7,  // 5: credbroker.v1.WatchResponse.credential:type_name -> credbroker.v1.Credential
-	12, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
-	12, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
+	19, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
+	19, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
 	8,  // 8: credbroker.v1.Credential.aws:type_name -> credbroker.v1.AwsCredential
-	11, // 9: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
-	3,  // 10: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
-	5,  // 11: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
-	9,  // 12: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
-	4,  // 13: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
-	6,  // 14: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
-	10, // 15: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
-	13, // [13:16] is the sub-list for method output_type
-	10, // [10:13] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	9,  // 9: credbroker.v1.Credential.openstack:type_name -> credbroker.v1.OpenStackCredential
+	10, // 10: credbroker.v1.OpenStackCredential.catalog:type_name -> credbroker.v1.CatalogEndpoint
+	0,  // 11: credbroker.v1.RelayRequest.ref:type_name -> credbroker.v1.Ref
+	20, // 12: credbroker.v1.RelayRequest.head:type_name -> credbroker.v1.HttpRequestHead
+	21, // 13: credbroker.v1.RelayResponse.head:type_name -> credbroker.v1.HttpResponseHead
+	0,  // 14: credbroker.v1.DescribeSessionRequest.ref:type_name -> credbroker.v1.Ref
+	17, // 15: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
+	18, // 16: credbroker.v1.CredentialInfo.http:type_name -> credbroker.v1.HttpTokenInfo
+	3,  // 17: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
+	5,  // 18: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
+	15, // 19: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
+	11, // 20: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
+	13, // 21: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
+	4,  // 22: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
+	6,  // 23: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
+	16, // 24: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
+	12, // 25: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
+	14, // 26: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
+	22, // [22:27] is the sub-list for method output_type
+	17, // [17:22] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_credential_proto_init() }
@@ -1009,6 +1545,7 @@ func file_credbroker_v1_credential_proto_init() {
 	if File_credbroker_v1_credential_proto != nil {
 		return
 	}
+	file_credbroker_v1_relay_proto_init()
 	file_credbroker_v1_credential_proto_msgTypes[0].OneofWrappers = []any{
 		(*Ref_EnvRef)(nil),
 		(*Ref_SecretRef)(nil),
@@ -1017,6 +1554,7 @@ func file_credbroker_v1_credential_proto_init() {
 	}
 	file_credbroker_v1_credential_proto_msgTypes[7].OneofWrappers = []any{
 		(*Credential_Aws)(nil),
+		(*Credential_Openstack)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1024,7 +1562,7 @@ func file_credbroker_v1_credential_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_credential_proto_rawDesc), len(file_credbroker_v1_credential_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

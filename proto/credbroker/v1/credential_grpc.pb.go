@@ -22,6 +22,8 @@ const (
 	CredentialService_Issue_FullMethodName           = "/credbroker.v1.CredentialService/Issue"
 	CredentialService_Watch_FullMethodName           = "/credbroker.v1.CredentialService/Watch"
 	CredentialService_ListCredentials_FullMethodName = "/credbroker.v1.CredentialService/ListCredentials"
+	CredentialService_Relay_FullMethodName           = "/credbroker.v1.CredentialService/Relay"
+	CredentialService_DescribeSession_FullMethodName = "/credbroker.v1.CredentialService/DescribeSession"
 )
 
 // CredentialServiceClient is the client API for CredentialService service.
@@ -50,6 +52,17 @@ type CredentialServiceClient interface {
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.
 	ListCredentials(ctx context.Context, in *ListCredentialsRequest, opts ...grpc.CallOption) (*ListCredentialsResponse, error)
+	// Relay makes one HTTP request with a Credential that the caller never sees.
+	// The caller sends the head and the body, and closes its side. The broker
+	// sends the reply's head and body, with the credential masked. It follows no
+	// redirect. A stream that ends in an error has a reply that is not whole.
+	//
+	// After the reason RELAY_FAILED the request may have had its effect. After any
+	// other, it was not sent.
+	Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error)
+	// DescribeSession returns what Keystone said of the token that Relay uses for
+	// this caller, with the paired endpoints as its catalog. It holds no secret.
+	DescribeSession(ctx context.Context, in *DescribeSessionRequest, opts ...grpc.CallOption) (*DescribeSessionResponse, error)
 }
 
 type credentialServiceClient struct {
@@ -99,6 +112,29 @@ func (c *credentialServiceClient) ListCredentials(ctx context.Context, in *ListC
 	return out, nil
 }
 
+func (c *credentialServiceClient) Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &CredentialService_ServiceDesc.Streams[1], CredentialService_Relay_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RelayRequest, RelayResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CredentialService_RelayClient = grpc.BidiStreamingClient[RelayRequest, RelayResponse]
+
+func (c *credentialServiceClient) DescribeSession(ctx context.Context, in *DescribeSessionRequest, opts ...grpc.CallOption) (*DescribeSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DescribeSessionResponse)
+	err := c.cc.Invoke(ctx, CredentialService_DescribeSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // CredentialServiceServer is the server API for CredentialService service.
 // All implementations must embed UnimplementedCredentialServiceServer
 // for forward compatibility.
@@ -125,6 +161,17 @@ type CredentialServiceServer interface {
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.
 	ListCredentials(context.Context, *ListCredentialsRequest) (*ListCredentialsResponse, error)
+	// Relay makes one HTTP request with a Credential that the caller never sees.
+	// The caller sends the head and the body, and closes its side. The broker
+	// sends the reply's head and body, with the credential masked. It follows no
+	// redirect. A stream that ends in an error has a reply that is not whole.
+	//
+	// After the reason RELAY_FAILED the request may have had its effect. After any
+	// other, it was not sent.
+	Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error
+	// DescribeSession returns what Keystone said of the token that Relay uses for
+	// this caller, with the paired endpoints as its catalog. It holds no secret.
+	DescribeSession(context.Context, *DescribeSessionRequest) (*DescribeSessionResponse, error)
 	mustEmbedUnimplementedCredentialServiceServer()
 }
 
@@ -143,6 +190,12 @@ func (UnimplementedCredentialServiceServer) Watch(*WatchRequest, grpc.ServerStre
 }
 func (UnimplementedCredentialServiceServer) ListCredentials(context.Context, *ListCredentialsRequest) (*ListCredentialsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCredentials not implemented")
+}
+func (UnimplementedCredentialServiceServer) Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error {
+	return status.Error(codes.Unimplemented, "method Relay not implemented")
+}
+func (UnimplementedCredentialServiceServer) DescribeSession(context.Context, *DescribeSessionRequest) (*DescribeSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DescribeSession not implemented")
 }
 func (UnimplementedCredentialServiceServer) mustEmbedUnimplementedCredentialServiceServer() {}
 func (UnimplementedCredentialServiceServer) testEmbeddedByValue()                           {}
@@ -212,6 +265,31 @@ func _CredentialService_ListCredentials_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CredentialService_Relay_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(CredentialServiceServer).Relay(&grpc.GenericServerStream[RelayRequest, RelayResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CredentialService_RelayServer = grpc.BidiStreamingServer[RelayRequest, RelayResponse]
+
+func _CredentialService_DescribeSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DescribeSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CredentialServiceServer).DescribeSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CredentialService_DescribeSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CredentialServiceServer).DescribeSession(ctx, req.(*DescribeSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // CredentialService_ServiceDesc is the grpc.ServiceDesc for CredentialService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -227,12 +305,22 @@ var CredentialService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "ListCredentials",
 			Handler:    _CredentialService_ListCredentials_Handler,
 		},
+		{
+			MethodName: "DescribeSession",
+			Handler:    _CredentialService_DescribeSession_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
 			StreamName:    "Watch",
 			Handler:       _CredentialService_Watch_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "Relay",
+			Handler:       _CredentialService_Relay_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 	},
 	Metadata: "credbroker/v1/credential.proto",

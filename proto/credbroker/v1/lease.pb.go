@@ -26,13 +26,13 @@ type RoleOutcome_State int32
 
 const (
 	RoleOutcome_STATE_UNSPECIFIED RoleOutcome_State = 0
-	// The cloud has taken a policy that denies them all. It may need minutes to
-	// apply it everywhere.
+	// The cloud has ended them all, or they never left the broker. AWS has taken
+	// a policy that denies them, and may need minutes to apply it everywhere.
 	RoleOutcome_STATE_DENIED RoleOutcome_State = 1
-	// The policy is not written, or not for all of them. The broker keeps
-	// trying. In a dry run: it would be written.
+	// The cloud has not confirmed that, or not for all of them. The broker keeps
+	// trying. In a dry run: it would try.
 	RoleOutcome_STATE_PENDING RoleOutcome_State = 2
-	// No Credential of the role has a revokerRoleARN.
+	// The broker has no way to end them. The detail says why.
 	RoleOutcome_STATE_CANNOT_DENY RoleOutcome_State = 3
 )
 
@@ -98,9 +98,10 @@ type Lease struct {
 	ExpiresAt   *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
 	// When the broker stopped serving it. Unset if it was not revoked.
 	RevokedAt *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=revoked_at,json=revokedAt,proto3" json:"revoked_at,omitempty"`
-	// When the cloud took a policy that denies it. While this is unset, a copy of
-	// the session works until expires_at.
+	// When the cloud ended it, or took a policy that denies it. While this is
+	// unset, a copy of the session works until expires_at.
 	DeniedAt      *timestamppb.Timestamp `protobuf:"bytes,14,opt,name=denied_at,json=deniedAt,proto3" json:"denied_at,omitempty"`
+	Provider      string                 `protobuf:"bytes,15,opt,name=provider,proto3" json:"provider,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -231,6 +232,13 @@ func (x *Lease) GetDeniedAt() *timestamppb.Timestamp {
 		return x.DeniedAt
 	}
 	return nil
+}
+
+func (x *Lease) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
 }
 
 // Selector matches what has all of its fields that are set. There are no
@@ -395,7 +403,8 @@ func (x *Revocation) GetCredentialCount() int32 {
 	return 0
 }
 
-// RoleOutcome says whether the revoked sessions of one role still work.
+// RoleOutcome says whether the revoked sessions of one role still work. Outside
+// AWS, a role is "PROVIDER:CREDENTIAL".
 type RoleOutcome struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Role       string                 `protobuf:"bytes,1,opt,name=role,proto3" json:"role,omitempty"`
@@ -409,6 +418,7 @@ type RoleOutcome struct {
 	// for it.
 	Policy        string `protobuf:"bytes,6,opt,name=policy,proto3" json:"policy,omitempty"`
 	PolicyName    string `protobuf:"bytes,7,opt,name=policy_name,json=policyName,proto3" json:"policy_name,omitempty"`
+	Provider      string `protobuf:"bytes,8,opt,name=provider,proto3" json:"provider,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -488,6 +498,13 @@ func (x *RoleOutcome) GetPolicy() string {
 func (x *RoleOutcome) GetPolicyName() string {
 	if x != nil {
 		return x.PolicyName
+	}
+	return ""
+}
+
+func (x *RoleOutcome) GetProvider() string {
+	if x != nil {
+		return x.Provider
 	}
 	return ""
 }
@@ -575,7 +592,7 @@ var File_credbroker_v1_lease_proto protoreflect.FileDescriptor
 
 const file_credbroker_v1_lease_proto_rawDesc = "" +
 	"\n" +
-	"\x19credbroker/v1/lease.proto\x12\rcredbroker.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x87\x04\n" +
+	"\x19credbroker/v1/lease.proto\x12\rcredbroker.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa3\x04\n" +
 	"\x05Lease\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1e\n" +
@@ -595,7 +612,8 @@ const file_credbroker_v1_lease_proto_rawDesc = "" +
 	"expires_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x129\n" +
 	"\n" +
 	"revoked_at\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\trevokedAt\x127\n" +
-	"\tdenied_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bdeniedAt\"\xa7\x01\n" +
+	"\tdenied_at\x18\x0e \x01(\v2\x1a.google.protobuf.TimestampR\bdeniedAt\x12\x1a\n" +
+	"\bprovider\x18\x0f \x01(\tR\bprovider\"\xa7\x01\n" +
 	"\bSelector\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12\x1e\n" +
 	"\n" +
@@ -611,7 +629,7 @@ const file_credbroker_v1_lease_proto_rawDesc = "" +
 	"leaseCount\x12,\n" +
 	"\x06leases\x18\x02 \x03(\v2\x14.credbroker.v1.LeaseR\x06leases\x120\n" +
 	"\x05roles\x18\x03 \x03(\v2\x1a.credbroker.v1.RoleOutcomeR\x05roles\x12)\n" +
-	"\x10credential_count\x18\x04 \x01(\x05R\x0fcredentialCount\"\xe4\x02\n" +
+	"\x10credential_count\x18\x04 \x01(\x05R\x0fcredentialCount\"\x80\x03\n" +
 	"\vRoleOutcome\x12\x12\n" +
 	"\x04role\x18\x01 \x01(\tR\x04role\x12\x1f\n" +
 	"\vlease_count\x18\x02 \x01(\x05R\n" +
@@ -622,7 +640,8 @@ const file_credbroker_v1_lease_proto_rawDesc = "" +
 	"\x06detail\x18\x05 \x01(\tR\x06detail\x12\x16\n" +
 	"\x06policy\x18\x06 \x01(\tR\x06policy\x12\x1f\n" +
 	"\vpolicy_name\x18\a \x01(\tR\n" +
-	"policyName\"Z\n" +
+	"policyName\x12\x1a\n" +
+	"\bprovider\x18\b \x01(\tR\bprovider\"Z\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x10\n" +
 	"\fSTATE_DENIED\x10\x01\x12\x11\n" +

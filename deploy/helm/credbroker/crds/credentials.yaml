@@ -178,6 +178,94 @@ spec:
                 - message: needs exactly one of envRef, secretRef, ambient
                   rule: '[has(self.envRef), has(self.secretRef), has(self.ambient)].exists_one(set,
                     set)'
+              http:
+                nullable: true
+                properties:
+                  auth:
+                    nullable: true
+                    type: string
+                  endpointEnv:
+                    nullable: true
+                    type: string
+                  env:
+                    nullable: true
+                    type: string
+                  header:
+                    nullable: true
+                    type: string
+                  scheme:
+                    nullable: true
+                    type: string
+                required:
+                - auth
+                type: object
+              openstack:
+                nullable: true
+                properties:
+                  accessRules:
+                    items:
+                      properties:
+                        method:
+                          nullable: true
+                          type: string
+                        path:
+                          nullable: true
+                          type: string
+                        service:
+                          nullable: true
+                          type: string
+                      required:
+                      - service
+                      - method
+                      - path
+                      type: object
+                    nullable: true
+                    type: array
+                  authURL:
+                    nullable: true
+                    type: string
+                  domainName:
+                    nullable: true
+                    type: string
+                  projectDomainName:
+                    nullable: true
+                    type: string
+                  projectID:
+                    nullable: true
+                    type: string
+                  projectName:
+                    nullable: true
+                    type: string
+                  relayOnly:
+                    nullable: true
+                    type: boolean
+                  roles:
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                required:
+                - authURL
+                type: object
+              rules:
+                items:
+                  properties:
+                    methods:
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                    paths:
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
+                  required:
+                  - methods
+                  - paths
+                  type: object
+                nullable: true
+                type: array
               suspended:
                 nullable: true
                 type: boolean

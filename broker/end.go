@@ -1,0 +1,129 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/store"
+)
+
+// holderPatience, after the store's poll, is how long the replica that holds a session gets to end it.
+const holderPatience = 3 * time.Second
+
+// ender returns the Credential that can end a lease's session, or nil.
+func (s *state) ender(l store.Lease) *entry {
+	if e := s.entries[l.Credential]; e != nil && e.doc.Provider() == l.Provider {
+		if _, ok := e.minter.(provider.Ender); ok {
+			return e
+		}
+	}
+	return nil
+}
+
+// endRevoked ends the sessions that any replica has revoked. What is owed is in
+// the store, and doing it twice does no harm, so it needs no claim.
+func (b *Broker) endRevoked() {
+	for b.life.Err() == nil {
+		c := b.news.latest.Load().controls
+		var again <-chan time.Time
+		if c.unended && b.endAll() {
+			again = time.After(retryDenial)
+		}
+		select {
+		case <-b.life.Done():
+		case <-c.replaced:
+		case <-again:
+		}
+	}
+}
+
+// endAll reports whether another try could end more.
+func (b *Broker) endAll() (again bool) {
+	ctx, cancel := context.WithTimeout(b.life, storeTimeout)
+	defer cancel()
+	revoked, err := b.store.Revoked(ctx, "", time.Now())
+	s, owed := b.state.Load(), map[*entry][]store.Lease{}
+	for _, l := range revoked {
+		if e := s.ender(l); e != nil && l.Denied.IsZero() {
+			owed[e] = append(owed[e], l)
+		}
+	}
+	var group errgroup.Group
+	group.SetLimit(rolesAtOnce)
+	for e, leases := range owed {
+		group.Go(func() error {
+			if err := b.endSessions(b.life, e, leases); !errors.Is(err, provider.ErrNotHeld) {
+				return err
+			}
+			return nil
+		})
+	}
+	return errors.Join(group.Wait(), err) != nil
+}
+
+func (b *Broker) endSessions(ctx context.Context, e *entry, leases []store.Lease) error {
+	ctx, cancel := context.WithTimeout(ctx, claimLife)
+	defer cancel()
+	var ended []string
+	err := shielded(func() (err error) {
+		ctx, cancel := context.WithTimeout(ctx, denyTimeout)
+		defer cancel()
+		ended, err = e.minter.(provider.Ender).End(ctx, func() (root.Root, error) { return b.readRoot(e) }, leases)
+		return err
+	})
+	if errors.Is(err, provider.ErrNotHeld) && len(ended) == 0 {
+		return err
+	}
+	line, result := audit.Entry{Action: "EndSessions", Verdict: audit.Allow, Tenant: e.doc.Tenant, Credential: e.doc.Name, Count: len(ended)}, "ok"
+	if err != nil && !errors.Is(err, provider.ErrNotHeld) {
+		result, line.Verdict, line.Detail = "failed", audit.Error, fault.From(err).Cause()
+		b.logger.Warn("revoked sessions were not all ended; trying again", "credential", e.doc.Name, "error", line.Detail)
+	}
+	b.metrics.denials.WithLabelValues(result).Inc()
+	_ = b.audit.Write(line) // Ending sessions does not wait for the log.
+	if storeErr := b.store.MarkEnded(ctx, ended); storeErr != nil {
+		return storeErr
+	}
+	return err
+}
+
+// awaitEnd ends what this replica can, and gives the others a moment for the
+// rest. It says whether the broker goes on trying, and what went wrong.
+func (b *Broker) awaitEnd(ctx context.Context, e *entry, leases []*store.Lease) (trying bool, detail string) {
+	working := stillWorking(leases)
+	if len(working) == 0 {
+		return true, ""
+	}
+	err := b.endSessions(ctx, e, working)
+	notHeld := errors.Is(err, provider.ErrNotHeld)
+	for until := time.Now().Add(b.poll + holderPatience); b.refresh(ctx, leases) == nil; {
+		if !notHeld || stillWorking(leases) == nil || time.Now().After(until) || !sleep(ctx, 100*time.Millisecond) {
+			break
+		}
+	}
+	switch {
+	case err == nil:
+		return true, "the database has not recorded their end yet"
+	case notHeld:
+		return false, provider.ErrNotHeld.Error() + ", and none has; it may have been restarted"
+	}
+	return true, fault.From(err).Cause()
+}
+
+// shielded turns a provider's panic into an error, without its value, which may hold a root.
+func shielded(call func() error) (err error) {
+	defer func() {
+		if recover() != nil {
+			err = panicked(debug.Stack())
+		}
+	}()
+	return call()
+}

@@ -1,0 +1,139 @@
+// Package apitoken is the provider for APIs that have only long-lived tokens. Its
+// session is the root itself, which the broker relays with and never hands out.
+package apitoken
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"net/http"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/relay"
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/outbound"
+	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/store"
+)
+
+var (
+	token    = root.Field{Name: "TOKEN", Aliases: []string{"apiToken", "apiKey", "hcloudToken", "hcloud", "accessToken"}, GuessableBelow: 32}
+	username = root.Field{Name: "USERNAME", Optional: true}
+	password = root.Field{Name: "PASSWORD", Optional: true, GuessableBelow: root.Always}
+	// pair is USERNAME:PASSWORD in one value, or a key that stands alone as the user name.
+	pair = root.Field{Name: "TOKEN", Optional: true, GuessableBelow: root.Always}
+
+	variableForm = regexp.MustCompile(`^[A-Za-z_]\w*$`)
+	// taken are variables that the agent sets for itself, or that decide what a command runs.
+	taken = regexp.MustCompile(`(?i)^(PATH|HOME|LD_\w+|\w+_PROXY|SSL_CERT_\w+|CREDBROKER_\w+|AWS_\w+|OS_\w+)$`)
+)
+
+type cloud struct{ transports relay.Transports }
+
+// New returns the provider.
+func New(dial outbound.DialFunc) provider.Provider { return cloud{relay.NewTransports(dial)} }
+
+// Remedy has nothing to say: no copy of a session exists.
+func (cloud) Remedy([]store.Lease) provider.Remedy { return provider.Remedy{} }
+
+type minter struct {
+	doc       *config.Credential
+	transport func() http.RoundTripper
+}
+
+func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
+	spec := doc.Spec.HTTP
+	errorf := func(field, format string, args ...any) { report.Errorf(doc.Origin, field, format, args...) }
+	switch named := spec.Auth == "header"; {
+	case !named && spec.Auth != "bearer" && spec.Auth != "basic":
+		errorf("spec.http.auth", "must be bearer, basic or header")
+	case !named && spec.Header+spec.Scheme != "":
+		errorf("spec.http.auth", "must be header, since spec.http has a header or a scheme")
+	case named && !relay.CanCarry(spec.Header):
+		errorf("spec.http.header", "must name the header that the API reads its token from, such as X-Auth-Token")
+	case spec.Scheme != "" && !httpguts.ValidHeaderFieldName(spec.Scheme):
+		errorf("spec.http.scheme", "must be the one word that comes before the token, such as Token")
+	}
+	for field, name := range map[string]string{"spec.http.env": spec.Env, "spec.http.endpointEnv": spec.EndpointEnv} {
+		if name != "" && (!variableForm.MatchString(name) || taken.MatchString(name)) {
+			errorf(field, "must be the name of a variable that only the API's client reads, such as HZ_TOKEN")
+		}
+	}
+	if spec.Env != "" && spec.Env == spec.EndpointEnv {
+		errorf("spec.http.endpointEnv", "is the same variable as env; give each its own")
+	}
+	if doc.Spec.From.Ambient != nil {
+		errorf("spec.from", "cannot be ambient for http; name the token with envRef or secretRef")
+	}
+	if doc.TTL < time.Minute || doc.TTL > 12*time.Hour {
+		errorf("spec.ttl", "must be from 1m to 12h; for http it is how long one lease records a caller's use")
+	}
+	if doc.Spec.Rules == nil {
+		report.Warnf(doc.Origin, "spec.rules", "is not set, so a caller can do all that the token can at the endpoints; list the methods and paths that it needs")
+	}
+	return &minter{doc, c.transports.For(doc)}
+}
+
+func (m *minter) Fields() []root.Field {
+	if m.doc.Spec.HTTP.Auth == "basic" {
+		return []root.Field{username, password, pair}
+	}
+	return []root.Field{token}
+}
+
+func (m *minter) Check(r root.Root) error {
+	if m.doc.Spec.HTTP.Auth != "basic" {
+		return nil
+	}
+	if r.Get(password).Empty() == r.Get(pair).Empty() || r.Get(username).Empty() && !r.Get(password).Empty() {
+		return errors.New("basic authentication needs USERNAME and PASSWORD, or a TOKEN and no PASSWORD")
+	} else if strings.Contains(r.Get(username).Reveal(), ":") {
+		return errors.New("USERNAME has a colon, which basic authentication cannot carry")
+	}
+	return nil
+}
+
+func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
+	if grant.Credential() != m.doc {
+		return nil, provider.ErrNoGrant
+	}
+	spec, value := m.doc.Spec.HTTP, r.Get(token)
+	scheme, secrets := spec.Scheme, []secret.Value{value}
+	switch spec.Auth {
+	case "bearer":
+		scheme = "Bearer"
+	case "basic":
+		value, secrets = basic(r)
+		scheme = "Basic"
+	}
+	return &provider.Session{
+		Expires: time.Now().Add(m.doc.TTL),
+		Header:  &provider.Header{Name: spec.HeaderName(), Value: secret.New(strings.TrimSpace(scheme + " " + value.Reveal())), Secrets: secrets},
+	}, nil
+}
+
+func basic(r root.Root) (encoded secret.Value, secrets []secret.Value) {
+	user, pass := r.Get(username).Reveal(), r.Get(password).Reveal()+r.Get(pair).Reveal()
+	hidden := pass
+	if user == "" {
+		if user, pass, _ = strings.Cut(pass, ":"); pass != "" {
+			hidden = pass
+		} else {
+			hidden = user
+		}
+	}
+	encoded = secret.New(base64.StdEncoding.EncodeToString([]byte(user + ":" + pass)))
+	return encoded, []secret.Value{encoded, secret.New(hidden)}
+}
+
+func (m *minter) Transport() http.RoundTripper { return m.transport() }
+
+// Vet leaves it to the operator's rules.
+func (*minter) Vet(authz.Grant, *provider.Session) ([]byte, error) { return nil, nil }

@@ -1,0 +1,59 @@
+package provider
+
+import (
+	"time"
+
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/secret"
+)
+
+// A Session is a short-lived credential. It never changes once it is minted.
+type Session struct {
+	// KeyID and Name find the session in the cloud's own logs. Neither is secret.
+	KeyID, Name string
+	// Principal is what a policy can deny the session by. Only a Denier's have one.
+	Principal string
+	// MintedBefore is a time at most a second after the reply, by the cloud's
+	// clock. Only a Denier need set it.
+	MintedBefore time.Time
+	Expires      time.Time
+	// Warning says how the session differs from what the document asks for.
+	Warning string
+
+	// Header is set by a Relayer.
+	Header *Header
+	// Description is JSON that says what the session is, and holds no secret.
+	Description []byte
+
+	AWS       *AWS
+	OpenStack *OpenStack
+}
+
+// A Header is how a relayed request carries its session.
+type Header struct {
+	Name  string
+	Value secret.Value
+	// Secrets are masked in replies.
+	Secrets []secret.Value
+}
+
+// AWS is the rest of an STS session.
+type AWS struct {
+	SecretAccessKey, SessionToken secret.Value
+	ARN, UserID                   string
+	// Regions has the region to use with each of the Credential's endpoints.
+	Regions map[endpoint.URL]string
+}
+
+// OpenStack is the rest of a Keystone session.
+type OpenStack struct {
+	Token             secret.Value
+	ProjectID, UserID string
+	// Catalog has only paired endpoints.
+	Catalog []CatalogEndpoint
+	// Identity has every URL of Keystone that the whole catalog names. Callers do not see it.
+	Identity []endpoint.URL
+}
+
+// A CatalogEndpoint is one URL of one service.
+type CatalogEndpoint struct{ Type, Name, Interface, Region, URL string }

@@ -1,0 +1,167 @@
+// Package relay makes one HTTP request with a secret that the caller must not see.
+package relay
+
+import (
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptrace"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+// The limits of one exchange.
+const (
+	MaxRequest = 32 << 20
+	MaxReply   = 1 << 30
+	MaxTime    = 2 * time.Minute
+
+	partSize = 64 << 10
+)
+
+var (
+	errLargeRequest = limitError(fmt.Sprintf("the request is over the limit of %d MiB", MaxRequest>>20))
+	errLargeReply   = limitError(fmt.Sprintf("the reply is over the limit of %d GiB", MaxReply>>30))
+	errSlow         = limitError(fmt.Sprintf("the exchange took longer than the limit of %v", MaxTime))
+	errUnreadable   = limitError("the reply is a range, an upgrade, or in an encoding in which the credential could not be masked")
+
+	buffers = sync.Pool{New: func() any { return new([partSize]byte) }}
+)
+
+// A limitError is ours, and so fit for the caller to read.
+type limitError string
+
+func (e limitError) Error() string { return string(e) }
+
+// A Request is what a caller sends besides its method and URL.
+type Request struct {
+	Header http.Header
+	// Length is -1 if it is not known. If it is 0, Body is not read.
+	Length int64
+	Body   io.Reader
+}
+
+// A Writer takes a reply: the head, and then the parts of the body. It must keep no part.
+type Writer interface {
+	Head(status int, header http.Header) error
+	Part([]byte) error
+}
+
+// A Result says what came back.
+type Result struct {
+	Status int
+	// Echoed says that the reply held the secret, which was masked.
+	Echoed bool
+}
+
+// Do sends the grant's request once. Its error is a *fault.Error.
+func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, header *provider.Header, req Request, w Writer) (Result, error) {
+	method, target := grant.Request()
+	if method == "" {
+		return Result{}, fault.From(provider.ErrNoGrant)
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, MaxTime, errSlow)
+	defer cancel()
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	var body io.Reader
+	if req.Length != 0 {
+		body = &limited{req.Body, MaxRequest, errLargeRequest}
+	}
+	out, err := http.NewRequestWithContext(ctx, method, target.String(), body)
+	if err != nil {
+		return Result{}, fault.New(fault.InvalidRequest, "the URL cannot be sent")
+	}
+	out.ContentLength, out.Header = req.Length, requestHeader(req.Header)
+	out.Header.Set(header.Name, header.Value.Reveal())
+
+	m := newMask(header.Secrets)
+	var result Result
+	reply, err := transport.RoundTrip(out)
+	if err == nil {
+		defer reply.Body.Close()
+		result.Status = reply.StatusCode
+		if result.Echoed, err = pass(reply, m, w); err == nil {
+			return result, nil
+		}
+	}
+	if errors.Is(context.Cause(ctx), errSlow) {
+		err = errSlow
+	}
+	return result, failure(err, connected.Load(), m)
+}
+
+func pass(reply *http.Response, m *mask, w Writer) (echoed bool, err error) {
+	header, echoed := replyHeader(reply.Header, m)
+	var body io.Reader = reply.Body
+	switch encoding := strings.ToLower(strings.Join(reply.Header.Values("Content-Encoding"), ",")); {
+	case reply.StatusCode == http.StatusPartialContent, reply.StatusCode < http.StatusOK, isWide(reply.Header.Get("Content-Type")):
+		return echoed, errUnreadable
+	case reply.ContentLength > MaxReply && reply.Body != http.NoBody:
+		return echoed, errLargeReply
+	case encoding == "", encoding == "identity", reply.Body == http.NoBody:
+	case encoding == "gzip", encoding == "x-gzip": // We did not ask for it, but some servers know no other way.
+		header.Del("Content-Length")
+		if body, err = gzip.NewReader(body); err != nil {
+			return echoed, errUnreadable
+		}
+	default:
+		return echoed, errUnreadable
+	}
+	if err := w.Head(reply.StatusCode, header); err != nil {
+		return echoed, err
+	}
+	buffer := buffers.Get().(*[partSize]byte)
+	defer buffers.Put(buffer)
+	inBody, err := m.copy(buffer[:], &limited{body, MaxReply, errLargeReply}, w.Part)
+	return echoed || inBody, err
+}
+
+// isWide reports whether a media type's text has other bytes for ASCII.
+func isWide(contentType string) bool {
+	_, charset, _ := strings.Cut(strings.ToLower(contentType), "charset=")
+	charset, _, _ = strings.Cut(charset, ";")
+	charset = strings.Trim(charset, `" `)
+	return !strings.HasPrefix(charset, "iso-8859") && !strings.HasPrefix(charset, "windows-125") &&
+		charset != "" && charset != "utf-8" && charset != "utf8" && charset != "us-ascii" && charset != "ascii" && charset != "binary"
+}
+
+func failure(err error, connected bool, m *mask) *fault.Error {
+	// net/http quotes what it could not parse, which may be an echo.
+	detail := []byte(err.Error())
+	m.apply(detail)
+	if !connected {
+		return fault.New(fault.UpstreamUnavailable, "the broker could not connect to the endpoint, and sent nothing; try again").Because("%s", detail).Retry(time.Second)
+	}
+	what := "the exchange broke off"
+	if limit, ok := errors.AsType[limitError](err); ok {
+		what = limit.Error()
+	} else if own, ok := errors.AsType[*fault.Error](err); ok {
+		what = own.Message
+	}
+	return fault.New(fault.RelayFailed, "%s; the request may have had its effect", what).Because("%s", detail)
+}
+
+// limited fails where io.LimitReader would pretend that the body had ended.
+type limited struct {
+	io.Reader
+	left int64
+	err  error
+}
+
+func (l *limited) Read(p []byte) (int, error) {
+	n, err := l.Reader.Read(p)
+	if l.left -= int64(n); l.left < 0 {
+		return 0, l.err
+	}
+	return n, err
+}

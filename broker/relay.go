@@ -1,0 +1,95 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/relay"
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// An Exchange is an HTTP request that a caller wants made, and where its reply goes.
+type Exchange struct {
+	Ref         ref.Ref
+	Method, URL string
+	Header      http.Header
+	// Length is -1 if it is not known.
+	Length int64
+	Body   io.Reader
+	Reply  relay.Writer
+}
+
+// Relay makes a request with the caller's session, which the caller does not get.
+// The audit line comes first, since the request may have an effect. A second one
+// follows if the reply broke off, or held the secret.
+func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
+	line, request := call.line(), relay.Request{Header: x.Header, Length: x.Length, Body: x.Body}
+	if slices.Contains(config.Methods(), x.Method) {
+		line.Method = x.Method
+	}
+	release, err := b.issue(ctx, call, x.Ref, x.URL, func(p *authz.Policy, c authz.Caller, r ref.Ref, url string) authz.Decision {
+		return p.DecideRelay(c, r, x.Method, url)
+	}, &line)
+	var e *entry
+	var answer []byte
+	if err == nil {
+		e = call.state.entries[release.Credential.Name]
+		_, target := release.grant.Request()
+		if err = relay.Check(request, target.Query()); err == nil {
+			answer, err = e.minter.(provider.Relayer).Vet(release.grant, release.Session)
+		}
+	}
+	if err := b.record(&line, err); err != nil {
+		return err
+	}
+	if answer != nil {
+		if err := x.Reply.Head(http.StatusOK, http.Header{"Content-Type": {"application/json"}}); err != nil {
+			return err
+		}
+		return x.Reply.Part(answer)
+	}
+
+	result, err := relay.Do(ctx, e.minter.(provider.Relayer).Transport(), release.grant, release.Header, request, whileAllowed{x.Reply, b, release.grant})
+	if result.Status == http.StatusUnauthorized && release.OpenStack != nil {
+		b.sessions.doubt(keyOf(e, release.grant), release.Session)
+	}
+	b.metrics.relayed(e.doc.Provider(), result, err)
+	if err != nil || result.Echoed {
+		line.Action, line.Cache, line.Detail = "RelayReply", "", fmt.Sprintf("the reply, with status %d, held the credential, which was masked", result.Status)
+		b.judge(&line, err)
+		_ = b.audit.Write(line) // The request has its line already.
+	}
+	return err
+}
+
+// whileAllowed ends a long reply when its caller is suspended.
+type whileAllowed struct {
+	relay.Writer
+	broker *Broker
+	grant  authz.Grant
+}
+
+func (w whileAllowed) Part(part []byte) error {
+	if denial := w.broker.news.latest.Load().check(w.grant); denial != nil {
+		return denial
+	}
+	return w.Writer.Part(part)
+}
+
+// Describe says what the session is that Relay uses for a caller.
+func (b *Broker) Describe(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string) ([]byte, error) {
+	return recorded(b, call, func(line *audit.Entry) ([]byte, error) {
+		release, err := b.issue(ctx, call, r, rawEndpoint, (*authz.Policy).DecideDescribe, line)
+		if err != nil {
+			return nil, err
+		}
+		return release.Description, nil
+	})
+}

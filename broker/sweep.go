@@ -1,0 +1,79 @@
+package broker
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+const (
+	// sweepEvery finds what a replica left that has since crashed.
+	sweepEvery = time.Hour
+	// sweepsARound keeps a start with many Credentials from flooding the cloud.
+	sweepsARound = 32
+	sweepMargin  = 2 * time.Second
+)
+
+// sweepDue removes what mints have left at the cloud. Each Credential is due when
+// it is loaded, when one of its sessions has expired, and every so often.
+func (b *Broker) sweepDue() {
+	var group errgroup.Group
+	group.SetLimit(rolesAtOnce)
+	started := 0
+	for _, e := range b.state.Load().sweepers {
+		h := e.health
+		h.mu.Lock()
+		due := time.Since(h.sweepAt) > sweepMargin
+		if due {
+			h.sweepAt = time.Now().Add(sweepEvery/2 + rand.N(sweepEvery)) //nolint:gosec // Jitter.
+		}
+		h.mu.Unlock()
+		if !due {
+			continue
+		}
+		group.Go(func() error {
+			b.sweep(e)
+			return nil
+		})
+		if started++; started == sweepsARound {
+			break
+		}
+	}
+	_ = group.Wait() // None fails.
+}
+
+func (b *Broker) sweep(e *entry) {
+	keys, err := b.readRoot(e)
+	if err != nil {
+		return // That is in the log already.
+	}
+	ctx, cancel := context.WithTimeout(b.life, mintTimeout)
+	defer cancel()
+	line := audit.Entry{Action: "Sweep", Verdict: audit.Allow, Tenant: e.doc.Tenant, Credential: e.doc.Name}
+	var next time.Time
+	err = shielded(func() (err error) {
+		line.Count, next, err = e.minter.(provider.Sweeper).Sweep(ctx, keys)
+		return err
+	})
+	if err != nil && b.life.Err() == nil {
+		line.Verdict, line.Detail = audit.Error, fault.From(err).Cause()
+		b.logger.Warn("what has expired at the cloud was not all removed", "credential", e.doc.Name, "error", line.Detail)
+		if fault.From(err).RetryAfter > 0 {
+			next = time.Now().Add(time.Minute)
+		}
+	}
+	if line.Count > 0 || line.Verdict == audit.Error {
+		_ = b.audit.Write(line) // Nothing is released.
+	}
+	e.health.mu.Lock()
+	defer e.health.mu.Unlock()
+	if !next.IsZero() && next.Before(e.health.sweepAt) {
+		e.health.sweepAt = next
+	}
+}

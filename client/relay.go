@@ -1,0 +1,155 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/wire"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+// RequestIDHeader is added to a relayed reply, and finds it in the broker's audit log.
+const RequestIDHeader = "Credbroker-Request-Id"
+
+const partSize = 32 << 10
+
+// Relay returns a transport whose requests the broker makes, with a Credential
+// that this process never sees. It repeats none. An error that matches
+// [ErrTemporary], [ErrDenied] or [ErrInvalid] says that the request was not sent.
+func (c *Client) Relay(reference string) http.RoundTripper { return relay{c, reference} }
+
+type relay struct {
+	client    *Client
+	reference string
+}
+
+type relayStream = grpc.BidiStreamingClient[pb.RelayRequest, pb.RelayResponse]
+
+func (r relay) RoundTrip(req *http.Request) (*http.Response, error) {
+	ctx, cancel := context.WithCancelCause(req.Context())
+	stream, err := r.open(ctx, req)
+	if err != nil {
+		cancel(nil)
+		if req.Body != nil {
+			_ = req.Body.Close()
+		}
+		return nil, err
+	}
+	go func() {
+		if err := upload(stream, req.Body); err != nil {
+			cancel(err) // Closing our side would pass a part of the body off as the whole.
+		}
+	}()
+	body := &relayedBody{stream: stream, cancel: cancel, failure: func(err error) error { return brokenOff(err, context.Cause(ctx)) }}
+	first, err := stream.Recv()
+	if err != nil {
+		defer cancel(nil)
+		return nil, body.failure(err)
+	}
+	head := first.GetHead()
+	reply := &http.Response{
+		StatusCode: int(head.GetStatus()), Status: fmt.Sprintf("%d %s", head.GetStatus(), http.StatusText(int(head.GetStatus()))),
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: wire.Header(head.GetHeaders()), Body: body, Request: req,
+	}
+	if reply.ContentLength, err = strconv.ParseInt(reply.Header.Get("Content-Length"), 10, 64); err != nil {
+		reply.ContentLength = -1
+	}
+	reply.Header.Set(RequestIDHeader, head.GetRequestId())
+	return reply, nil
+}
+
+func (r relay) open(ctx context.Context, req *http.Request) (relayStream, error) {
+	reference, err := parseRef(r.reference)
+	if err != nil {
+		return nil, err
+	} else if req.Host != "" && !strings.EqualFold(req.Host, req.URL.Host) {
+		return nil, invalid(errors.New("the request's Host is not that of its URL"))
+	}
+	url := *req.URL
+	url.Fragment, url.User = "", nil
+	head := &pb.HttpRequestHead{
+		Method: strings.ToValidUTF8(req.Method, "?"), Url: strings.ToValidUTF8(url.String(), "\ufffd"),
+		Headers: wire.Headers(req.Header), ContentLength: req.ContentLength,
+	}
+	if head.GetMethod() == "" {
+		head.Method = http.MethodGet
+	}
+	if req.ContentLength == 0 && req.Body != nil && req.Body != http.NoBody {
+		head.ContentLength = -1
+	}
+	stream, err := r.client.rpc.Relay(ctx)
+	if err == nil {
+		err = stream.Send(&pb.RelayRequest{Ref: reference, Head: head})
+	}
+	if err != nil && !errors.Is(err, io.EOF) { // After io.EOF, Recv has the reason.
+		return nil, newError(err)
+	}
+	return stream, nil
+}
+
+// upload returns only the errors of reading. Those of the stream show when receiving.
+func upload(stream relayStream, body io.ReadCloser) error {
+	if body != nil && body != http.NoBody {
+		defer body.Close()
+		for size := 2 << 10; ; size = min(4*size, partSize) {
+			part := make([]byte, size)
+			n, err := body.Read(part)
+			if sent := n == 0 || stream.Send(&pb.RelayRequest{Body: part[:n]}) == nil; !sent || err == io.EOF {
+				break
+			} else if err != nil {
+				return fmt.Errorf("reading the request's body: %w", err)
+			}
+		}
+	}
+	return stream.CloseSend()
+}
+
+// brokenOff keeps a lost connection from looking like a request that was not sent.
+func brokenOff(err, cause error) error {
+	failure := newError(err)
+	switch {
+	case failure.Reason != "":
+		return failure
+	case cause != nil:
+		return cause
+	}
+	return &Error{Code: codes.Unknown, Reason: string(fault.RelayFailed), Message: "the connection to the broker was lost; the request may have had its effect"}
+}
+
+type relayedBody struct {
+	stream  relayStream
+	cancel  context.CancelCauseFunc
+	failure func(error) error
+
+	part []byte
+	err  error
+}
+
+func (b *relayedBody) Read(p []byte) (int, error) {
+	for len(b.part) == 0 && b.err == nil {
+		next, err := b.stream.Recv()
+		if b.part, b.err = next.GetBody(), err; err != nil && !errors.Is(err, io.EOF) {
+			b.err = b.failure(err)
+		}
+	}
+	if len(b.part) == 0 {
+		return 0, b.err
+	}
+	n := copy(p, b.part)
+	b.part = b.part[n:]
+	return n, nil
+}
+
+func (b *relayedBody) Close() error {
+	b.cancel(nil)
+	return nil
+}
