@@ -71,7 +71,7 @@ func TestEachMintHasOneLease(t *testing.T) {
 		acme, operator := r.Start().As(Subject("acme")), r.As(Operator)
 		got := acme.Get("acme")
 		want := &pb.Lease{
-			Id: got.GetLeaseId(), Tenant: "acme", Credential: "acme", Source: "env:MACHINE_ACME", Issuer: "platform", Subject: Subject("acme"),
+			Id: got.GetLeaseId(), Provider: "aws", Tenant: "acme", Credential: "acme", Source: "env:MACHINE_ACME", Issuer: "platform", Subject: Subject("acme"),
 			Endpoint: Endpoint, AccessKeyId: got.GetAws().GetAccessKeyId(), SessionName: r.LastAudit().SessionName, RootVersion: r.LastAudit().RootVersion,
 			IssuedAt: timestamppb.Now(), ExpiresAt: got.GetExpiresAt(),
 		}

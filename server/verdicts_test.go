@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"google.golang.org/grpc"
@@ -115,7 +116,9 @@ func everyCaller(r *Rig) (strangers, known map[string]*Caller) {
 		}
 }
 
-func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) {
+func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) { synctest.Test(t, testVerdicts) }
+
+func testVerdicts(t *testing.T) {
 	const anyone, loggedIn, nobody = "anyone", "logged in", "nobody"
 	controllers := []string{"controller", "certificate"}
 	readers := []string{"operator", "reader", "acme operator", "globex operator"}
@@ -148,6 +151,7 @@ func TestEveryRPCHasAVerdictForEveryCaller(t *testing.T) {
 		t.Errorf("the server has %d RPCs, and this test %d", len(methods), len(allowed))
 	}
 	for _, method := range methods {
+		time.Sleep(time.Second) // Or the failed logins would be a flood.
 		who, ok := allowed[method.FullName()]
 		if !ok {
 			t.Errorf("%s has no expected verdict", method.FullName())

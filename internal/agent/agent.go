@@ -4,17 +4,22 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"log/slog"
 	"net"
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/credbroker/credbroker/client"
+	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -29,6 +34,9 @@ type Options struct {
 	// Placeholder is what the controller proves that it holds.
 	Placeholder secret.Value
 	Logger      *slog.Logger
+	// Dialer makes the connections that carry no placeholder, and RootCAs, unless nil, vouch for them.
+	Dialer  tunnel.Dialer
+	RootCAs *x509.CertPool
 }
 
 // An Agent is the http.Handler that a controller calls.
@@ -47,19 +55,32 @@ type Agent struct {
 	mu    sync.Mutex
 	feeds map[target]*feed
 
-	ready     chan struct{} // closed once a credential has been held
-	markReady func()
+	ready      chan struct{} // closed once a credential has been held
+	markReady  func()
+	listed     chan struct{} // closed once there is a catalog
+	markListed func()
+
+	direct    *http.Transport
+	authority atomic.Pointer[tunnel.Authority] // nil until StartProxy
+	tunnels   atomic.Int32
 }
 
 // Start returns an Agent that fetches ahead until ctx ends. The broker need not be up.
 func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 	a := &Agent{Options: opts, broker: broker, ctx: ctx, listing: make(chan struct{}, 1), feeds: map[target]*feed{}, ready: make(chan struct{})}
 	a.markReady = sync.OnceFunc(func() { close(a.ready) })
+	a.listed = make(chan struct{})
+	a.markListed = sync.OnceFunc(func() { close(a.listed) })
+	a.direct = &http.Transport{
+		DialContext: opts.Dialer.DialContext, TLSClientConfig: &tls.Config{RootCAs: opts.RootCAs, MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true,
+	}
+	context.AfterFunc(ctx, a.direct.CloseIdleConnections)
 
 	registry := monitor.NewRegistry()
 	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_agent_", registry))
 	a.answers = with.NewCounterVec(prometheus.CounterOpts{
-		Name: "requests_total", Help: "Requests for a credential, by OK or the reason of their refusal.",
+		Name: "requests_total", Help: "Requests for a credential or a relay, by OK or the reason of their refusal.",
 	}, []string{"result"})
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "credentials", Help: "Valid credentials in memory."},
 		func() float64 { return a.count(func(s *supply) bool { return s.credential.Valid() }) })
@@ -74,8 +95,11 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 // Wait returns when the Agent has stopped.
 func (a *Agent) Wait() { a.background.Wait() }
 
-// Ready is closed once the Agent has held a credential. It stays so while the
-// broker is away: an unready pod would help nobody.
+// Listed is closed once the Agent knows which Credentials it serves.
+func (a *Agent) Listed() <-chan struct{} { return a.listed }
+
+// Ready is closed once the Agent has held a credential, or knows that it has only
+// calls to relay. It stays so while the broker is away: an unready pod would help nobody.
 func (a *Agent) Ready() <-chan struct{} { return a.ready }
 
 func (a *Agent) readiness() error {
@@ -95,17 +119,46 @@ func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		host = r.Host
 	}
-	switch {
+	var handler http.Handler
+	switch path := r.URL.EscapedPath(); {
+	case r.Method == http.MethodConnect:
+		handler = a.handler(writeAPIError, a.serveConnect)
 	case !endpoint.IsLoopback(host): // A web page can reach loopback through a name of its own.
-		a.refuse(w, refusal{forbidden, "FOREIGN_HOST", "the Host header must be 127.0.0.1, [::1] or localhost", ""})
-	case r.URL.Path == "/healthz", r.URL.Path == "/readyz", r.URL.Path == "/metrics":
-		a.probes.ServeHTTP(w, r)
+		handler = a.handler(a.Preset.writeError, func(http.ResponseWriter, *http.Request) error {
+			return refusal{forbidden, "FOREIGN_HOST", "the Host header must be 127.0.0.1, [::1] or localhost", ""}
+		})
+	case path == "/healthz", path == "/readyz", path == "/metrics":
+		handler = a.probes
+	case strings.HasPrefix(path, openStackPath):
+		handler = a.handler(writeOpenStackError, a.serveOpenStack)
+	case strings.HasPrefix(path, relayPath):
+		handler = a.handler(writeAPIError, a.serveBaseURL)
 	default:
 		w.Header().Set("Cache-Control", "no-store")
-		if err := a.Preset.serve(a, w, r); err != nil {
-			a.refuse(w, err)
+		handler = a.handler(a.Preset.writeError, func(w http.ResponseWriter, r *http.Request) error { return a.Preset.serve(a, w, r) })
+	}
+	handler.ServeHTTP(w, r)
+}
+
+// handler counts the answers of one protocol, and writes its refusals.
+func (a *Agent) handler(writeError func(http.ResponseWriter, refusal), serve func(http.ResponseWriter, *http.Request) error) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := serve(w, r); err != nil {
+			writeError(w, a.refuse(err))
 		} else {
 			a.answers.WithLabelValues("OK").Inc()
 		}
+	})
+}
+
+// Variables returns what leads a controller to the Credentials that the agent at url relays.
+func (a *Agent) Variables(url string) (variables []string) {
+	c := a.catalog.Load()
+	if c == nil || len(c.openStack) > 0 {
+		variables = a.openStackVariables(url)
 	}
+	if c != nil {
+		variables = append(variables, a.tokenVariables(url, c.tokens)...)
+	}
+	return variables
 }

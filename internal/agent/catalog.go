@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/awsname"
-	"github.com/credbroker/credbroker/internal/fault"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
@@ -29,8 +28,10 @@ const (
 type catalog struct {
 	// asked is when the fetch began.
 	asked time.Time
-	// served is in the order of the References, and others are those left out.
-	served, others []*pb.CredentialInfo
+	// These are in the order of the References: for AWS, OpenStack and API tokens.
+	served, openStack, tokens []*pb.CredentialInfo
+	// others are all that are not served as AWS sessions.
+	others []*pb.CredentialInfo
 }
 
 func refers(reference string, info *pb.CredentialInfo) bool {
@@ -38,7 +39,7 @@ func refers(reference string, info *pb.CredentialInfo) bool {
 }
 
 func (c *catalog) lacks(reference string) bool {
-	return !slices.ContainsFunc(c.served, func(info *pb.CredentialInfo) bool { return refers(reference, info) })
+	return !slices.ContainsFunc(slices.Concat(c.served, c.openStack, c.tokens), func(info *pb.CredentialInfo) bool { return refers(reference, info) })
 }
 
 // A target is what one stream from the broker is for.
@@ -53,7 +54,7 @@ func (a *Agent) followCatalog() {
 			problem = err.Error()
 		} else if i := slices.IndexFunc(a.References, c.lacks); i >= 0 {
 			problem = "no Credential of this caller has the reference " + a.References[i] + "; 'credctl list' shows those there are"
-		} else if len(a.ahead(c)) == 0 {
+		} else if len(a.ahead(c))+len(c.openStack)+len(c.tokens) == 0 {
 			problem = "no Credential of this caller has an endpoint that fits --preset; 'credctl list' shows those there are"
 		}
 		if a.ctx.Err() != nil {
@@ -99,17 +100,26 @@ func (a *Agent) fetchCatalog(ctx context.Context, since time.Time) (*catalog, er
 	rank := func(info *pb.CredentialInfo) int {
 		return slices.IndexFunc(a.References, func(r string) bool { return refers(r, info) })
 	}
+	slices.SortStableFunc(infos, func(x, y *pb.CredentialInfo) int { return rank(x) - rank(y) })
+	lists := map[string]*[]*pb.CredentialInfo{"aws": &c.served, "openstack": &c.openStack, "http": &c.tokens}
 	for _, info := range infos {
-		if info.GetProvider() == "aws" && len(info.GetEndpoints()) > 0 && (len(a.References) == 0 || rank(info) >= 0) {
-			c.served = append(c.served, info)
-		} else {
+		list := lists[info.GetProvider()]
+		wanted := list != nil && len(info.GetEndpoints()) > 0 && (len(a.References) == 0 || rank(info) >= 0)
+		if wanted {
+			*list = append(*list, info)
+		}
+		if !wanted || list != &c.served {
 			c.others = append(c.others, info)
 		}
 	}
-	slices.SortStableFunc(c.served, func(x, y *pb.CredentialInfo) int { return rank(x) - rank(y) })
 	a.catalog.Store(c)
-	for _, t := range a.ahead(c) {
+	a.markListed()
+	ahead := a.ahead(c)
+	for _, t := range ahead {
 		a.feed(t)
+	}
+	if len(ahead) == 0 && len(c.openStack)+len(c.tokens) > 0 {
+		a.markReady()
 	}
 	return c, nil
 }
@@ -153,10 +163,7 @@ func (a *Agent) resolve(c *catalog, w wish) (target, error) {
 	case len(found) == 0:
 		return target{}, errNoMatch
 	case len(found) > 1 && len(a.References) == 0:
-		return target{}, refusal{
-			invalid, string(fault.AmbiguousReference),
-			"the Credentials " + found[0].name + " and " + found[1].name + " both fit; start the agent with --credential NAME", "",
-		}
+		return target{}, ambiguous(found[0].name, found[1].name)
 	}
 	return found[0], nil
 }

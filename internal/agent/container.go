@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"crypto/subtle"
 	"encoding/json"
 	"net/http"
 	"strings"
@@ -33,7 +32,7 @@ func (a *Agent) serveContainer(w http.ResponseWriter, r *http.Request) error {
 
 func (a *Agent) isPlaceholder(text string) bool {
 	text = strings.TrimSpace(strings.TrimPrefix(text, "\ufeff"))
-	return !a.Placeholder.Empty() && subtle.ConstantTimeCompare([]byte(text), []byte(a.Placeholder.Reveal())) == 1
+	return !a.Placeholder.Empty() && same(text, a.Placeholder.Reveal())
 }
 
 func writeContainerError(w http.ResponseWriter, r refusal) {

@@ -51,7 +51,7 @@ func (a *Agent) lookUp(ctx context.Context, c *catalog, w wish) (_ *client.Crede
 		return nil, true, err
 	}
 	credential, err := a.feed(t).get(ctx)
-	if err == nil && w.role != "" && credential.AWS.RoleARN != w.role { // The operator has given the Credential another role.
+	if err == nil && (credential.AWS == nil || w.role != "" && credential.AWS.RoleARN != w.role) { // The operator has given the Credential another role.
 		return nil, true, nil
 	}
 	return credential, errors.Is(err, client.ErrDenied), err
@@ -73,6 +73,9 @@ func (a *Agent) denial(ctx context.Context, c *catalog, w wish) error {
 	}
 	request := &pb.IssueRequest{Ref: wire.Message(r), Endpoint: cmp.Or(w.endpoint, unnamedEndpoint)}
 	_, err := pb.NewCredentialServiceClient(a.broker.Conn()).Issue(ctx, request)
+	if failure, ok := errors.AsType[*client.Error](err); ok && failure.Is(client.ErrInvalid) {
+		failure.Message = "the region or the role is malformed; a region has only a-z, 0-9 and dashes, and a role is an ARN"
+	}
 	return err
 }
 
@@ -81,6 +84,9 @@ const unnamedEndpoint = "https://unnamed.invalid"
 
 // Region returns the default Credential's region, if there is one default and it is at hand.
 func (a *Agent) Region(ctx context.Context) string {
+	if c := a.catalog.Load(); c == nil || len(c.served) == 0 {
+		return ""
+	}
 	if credential, err := a.credential(ctx, wish{}); err == nil {
 		return credential.AWS.Region
 	}

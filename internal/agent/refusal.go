@@ -25,6 +25,10 @@ var (
 	forbidden  = class{http.StatusForbidden, "AccessDenied"}
 	unknownKey = class{http.StatusForbidden, "InvalidClientTokenId"}
 	passing    = class{http.StatusServiceUnavailable, "ServiceUnavailable"}
+
+	// These are only for relayed calls.
+	broken      = class{status: http.StatusBadGateway}
+	misdirected = class{status: http.StatusMisdirectedRequest}
 )
 
 // A refusal ends up in a Machine's events, which the tenant reads.
@@ -39,6 +43,10 @@ func malformed(format string, args ...any) refusal {
 	return refusal{invalid, string(fault.InvalidRequest), fmt.Sprintf(format, args...), ""}
 }
 
+func ambiguous(one, other string) refusal {
+	return refusal{invalid, string(fault.AmbiguousReference), "the Credentials " + one + " and " + other + " both fit; start the agent with --credential NAME", ""}
+}
+
 var wrongPlaceholder = refusal{forbidden, "WRONG_PLACEHOLDER", "the placeholder is missing or wrong; give the controller and the agent the same one", ""}
 
 func classify(err error) refusal {
@@ -51,24 +59,25 @@ func classify(err error) refusal {
 	}
 	r := refusal{passing, failure.Reason, failure.Message, failure.RequestID}
 	switch fault.Reason(failure.Reason) {
-	case fault.NotAllowed, fault.EndpointNotPaired, fault.Suspended:
+	case fault.NotAllowed, fault.EndpointNotPaired, fault.RequestNotAllowed, fault.Suspended:
 		r.class = forbidden
 		r.message, _, _ = strings.Cut(r.message, "; 'credctl") // A tenant has no credctl.
 		r.message += "; ask the platform's operator"
-	case fault.InvalidRequest:
-		r.class, r.message = invalid, "the region or the role is malformed; a region has only a-z, 0-9 and dashes, and a role is an ARN"
-	case fault.AmbiguousReference:
+	case fault.InvalidRequest, fault.AmbiguousReference:
 		r.class = invalid
+	case fault.RelayFailed:
+		r.class = broken
 	default: // Nothing about the Machine is at fault, and the platform can mend it.
 	}
 	return r
 }
 
-func (a *Agent) refuse(w http.ResponseWriter, err error) {
+// refuse counts and logs an error, and returns what the controller is told.
+func (a *Agent) refuse(err error) refusal {
 	r := classify(err)
 	r.requestID = cmp.Or(r.requestID, "agent-"+rand.Text())
 	a.answers.WithLabelValues(r.reason).Inc()
 	a.Logger.Warn("a request was refused", "reason", r.reason, "request_id", r.requestID, "error", err.Error())
 	r.message = printable.Clip(fmt.Sprintf("credbroker: %s: %s", r.reason, r.message), 600) + " (request id " + r.requestID + ")"
-	a.Preset.writeError(w, r)
+	return r
 }

@@ -32,6 +32,8 @@ type settings struct {
 	broker                *client.Config
 	listen, metricsListen string
 	placeholderFile, user string
+	bundleFile            string
+	startTimeout          time.Duration
 }
 
 // Command returns the program.
@@ -61,12 +63,14 @@ variables, and returns its status. As a sidecar, it takes the placeholder from
 	for _, p := range agent.Presets() {
 		names = append(names, p.Name)
 	}
-	preset := cli.Choice(cmd, "preset", "", "the protocol that the controller speaks", names...)
+	preset := cli.Choice(cmd, "preset", "", "the protocol in which the controller asks for AWS sessions", names...)
 	f.StringSliceVar(&s.References, "credential", nil, "serve only this `REF`; may be repeated, and the first is the default (default: all of this caller's)")
 	f.StringVar(&s.listen, "listen", "", "the loopback `ADDR` to answer on (default: "+sidecarAddr+", or any free port with a COMMAND)")
 	f.StringVar(&s.metricsListen, "metrics-listen", "", "another `ADDR` for /metrics, /healthz and /readyz, which need not be loopback")
 	f.StringVar(&s.placeholderFile, "placeholder-file", "", "the `FILE` that holds the placeholder; the agent makes it if it is missing")
 	f.StringVar(&s.user, "user", "", "run the COMMAND as this `USER` or UID[:GID], so that it cannot read the agent's token")
+	f.StringVar(&s.bundleFile, "ca-bundle-file", "", "as a sidecar, be an HTTPS proxy, and write the CAs that the controller must trust to this `FILE`")
+	f.DurationVar(&s.startTimeout, "start-timeout", 3*time.Second, "how long a COMMAND is held back for the broker's first answer")
 	logger := cli.Logger(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -87,7 +91,9 @@ func (s *settings) check(hasCommand bool) (err error) {
 		}
 		s.References[i] = r.String()
 	}
-	if hasCommand {
+	if hasCommand && s.bundleFile != "" {
+		return errors.New("--ca-bundle-file is for a sidecar; a command gets its own file in SSL_CERT_FILE")
+	} else if hasCommand {
 		s.listen = cmp.Or(s.listen, "127.0.0.1:0")
 	} else if s.user != "" {
 		return errors.New("--user needs a command to run, after --")
@@ -114,6 +120,15 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	defer a.Wait()
 	defer stop()
 
+	if s.bundleFile != "" { // The probes answer only after this, which holds the controller back.
+		signalled, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+		err, stopped := awaitProxy(signalled, a, s.bundleFile), signalled.Err() != nil
+		if release(); err != nil {
+			return fmt.Errorf("--ca-bundle-file: %w", err)
+		} else if stopped {
+			return nil
+		}
+	}
 	addr, closeMain, err := serve(ctx, s.listen, a)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)

@@ -32,7 +32,7 @@ func placeholder(path string, hasCommand bool) (value secret.Value, err error) {
 	case path != "":
 		if value, err = textfile.ReadKey(path); errors.Is(err, fs.ErrNotExist) {
 			value = newPlaceholder()
-			err = share(path, value)
+			err = share(path, []byte(value.Reveal())) // With no last newline, which SDKs would send.
 		}
 	case hasCommand:
 		value = newPlaceholder()
@@ -45,17 +45,17 @@ func placeholder(path string, hasCommand bool) (value secret.Value, err error) {
 	return value, err
 }
 
-// share writes a whole file or none, with no last newline, which SDKs would
-// send. Containers of one pod have different users, so its directory is the guard.
-func share(path string, value secret.Value) error {
+// share writes a whole file or none. Containers of one pod have different users,
+// so its directory is the guard.
+func share(path string, text []byte) error {
 	next := filepath.Join(filepath.Dir(path), "."+rand.Text())
 	defer os.Remove(next)
-	err := os.WriteFile(next, []byte(value.Reveal()), 0o600)
+	err := os.WriteFile(next, text, 0o600)
 	if err == nil {
 		err = errors.Join(os.Chmod(next, 0o644), os.Rename(next, path)) //nolint:gosec // See above.
 	}
 	if err != nil {
-		return fmt.Errorf("making the placeholder file: %w; create or mount %s, writable", err, filepath.Dir(path))
+		return fmt.Errorf("making %s: %w; create or mount %s, writable", filepath.Base(path), err, filepath.Dir(path))
 	}
 	return nil
 }

@@ -5,6 +5,9 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"maps"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -34,8 +37,10 @@ func getCommand(r *remote) *cobra.Command {
 				return err
 			}
 			switch credential := reply.GetCredential(); {
-			case credential.GetAws() == nil && !out.is("json"):
+			case credential.GetValue() == nil && !out.is("json"):
 				return errors.New("this release of credctl cannot show that kind of credential; use -o json, or upgrade")
+			case out.is("credential-process") && credential.GetAws() == nil:
+				return cli.Usagef("credential-process is a format of AWS; use -o env or json")
 			case out.is("env"):
 				return printVariables(cmd.OutOrStdout(), credential)
 			case out.is("credential-process"):
@@ -64,22 +69,57 @@ func credentialTable(reply *pb.IssueResponse) (t table) {
 	t.field("Region", c.GetAws().GetRegion())
 	t.field("Session", c.GetAws().GetAssumedRoleArn())
 	t.field("Access key id", c.GetAws().GetAccessKeyId())
-	t.field("Secret", "hidden; use -o env, json or credential-process")
+	t.field("Keystone", c.GetOpenstack().GetAuthUrl())
+	t.field("Project", c.GetOpenstack().GetProjectId())
+	for _, e := range c.GetOpenstack().GetCatalog() {
+		t.field("Catalog", strings.Join([]string{e.GetType(), e.GetInterface(), e.GetRegion(), e.GetUrl()}, " "))
+	}
+	if c.GetAws() != nil {
+		t.field("Secret", "hidden; use -o env, json or credential-process")
+	} else {
+		t.field("Secret", "hidden; use -o env or json")
+	}
 	t.field("Expires", when(c.GetExpiresAt()))
 	t.field("Lease", c.GetLeaseId())
 	t.field("Request id", reply.GetRequestId())
 	return t
 }
 
-func printVariables(w io.Writer, c *pb.Credential) error {
-	var text strings.Builder
-	for _, v := range [][2]string{
+func variablesOf(c *pb.Credential) [][2]string {
+	if s := c.GetOpenstack(); s != nil {
+		return openStackVariables(c.GetEndpoint(), s)
+	}
+	return [][2]string{
 		{"AWS_ACCESS_KEY_ID", c.GetAws().GetAccessKeyId()},
 		{"AWS_SECRET_ACCESS_KEY", c.GetAws().GetSecretAccessKey()},
 		{"AWS_SESSION_TOKEN", c.GetAws().GetSessionToken()},
 		{"AWS_REGION", c.GetAws().GetRegion()},
 		{"AWS_CREDENTIAL_EXPIRATION", when(c.GetExpiresAt())},
-	} {
+	}
+}
+
+// openStackVariables has clients use the token as it is: a login with it would be refused.
+func openStackVariables(endpoint string, s *pb.OpenStackCredential) [][2]string {
+	variables := [][2]string{{"OS_AUTH_TYPE", "admin_token"}, {"OS_TOKEN", s.GetToken()}, {"OS_ENDPOINT", endpoint}}
+	urls := map[string]string{}
+	for _, e := range s.GetCatalog() {
+		if serviceType.MatchString(e.GetType()) && (urls[e.GetType()] == "" || e.GetInterface() == "public" || strings.HasPrefix(e.GetUrl()+"/", endpoint+"/")) &&
+			!strings.HasPrefix(urls[e.GetType()]+"/", endpoint+"/") {
+			urls[e.GetType()] = e.GetUrl()
+		}
+	}
+	for _, service := range slices.Sorted(maps.Keys(urls)) {
+		variables = append(variables, [2]string{"OS_" + strings.ToUpper(strings.ReplaceAll(service, "-", "_")) + "_ENDPOINT_OVERRIDE", urls[service]})
+	}
+	return variables
+}
+
+// serviceType matches what can be part of a variable's name.
+var serviceType = regexp.MustCompile(`^[a-z0-9-]+$`)
+
+func printVariables(w io.Writer, c *pb.Credential) error {
+	var text strings.Builder
+	for _, v := range variablesOf(c) {
 		text.WriteString("export " + v[0] + "=" + cli.ShellQuote(v[1]) + "\n")
 	}
 	_, err := io.WriteString(w, text.String())

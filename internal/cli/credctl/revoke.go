@@ -47,11 +47,11 @@ func revokeCommand(r *remote) *cobra.Command {
 		Long: `Make every replica and agent drop the selected sessions. The next request mints a
 new one: to stop that too, use suspend. It needs the verb revoke.
 
-Where a Credential has a revokerRoleARN, AWS is told to deny the sessions. Elsewhere
-a stolen copy works until it expires, and you get a policy to apply by hand.
+Keystone is told to end its tokens, and AWS to deny its sessions where a Credential
+has a revokerRoleARN. For any others the reply says until when a stolen copy works.
 
 Several flags narrow each other. A lease stands for all sessions of its caller and
-Credential. The status is 1 if a deny policy was due and is not written yet.`,
+Credential. The status is 1 if the cloud was told, and has not confirmed it yet.`,
 		Example: `  credctl revoke --tenant acme --dry-run
   credctl revoke --source env:MACHINE_ACME --reason "key in a support ticket"`,
 	}
@@ -116,15 +116,24 @@ func (o order) report(cmd *cobra.Command, out output, reply proto.Message, r *pb
 	return nil
 }
 
+// A broker that names no provider has only AWS.
+var cloudNames = map[string]string{"": "AWS", "aws": "AWS", "openstack": "Keystone"}
+
 func (o order) describeOutcome(role *pb.RoleOutcome) table {
 	sessions := role.GetRole() + ": " + count(int(role.GetLeaseCount()), "session")
-	switch {
-	case role.GetState() == pb.RoleOutcome_STATE_DENIED:
-		return table{{sessions + " denied at AWS, which may take minutes to apply that everywhere."}}
-	case role.GetState() == pb.RoleOutcome_STATE_PENDING && o.dryRun:
-		return table{{sessions + " would be denied at AWS."}}
+	cloud, verb, delay := cmp.Or(cloudNames[role.GetProvider()], role.GetProvider()), "ended", ""
+	if cloud == "AWS" {
+		verb, delay = "denied", ", which may take minutes to apply that everywhere"
 	}
-	t := table{{fmt.Sprintf("%s NOT ended at AWS, and valid until %s: %s.", sessions, when(role.GetValidUntil()), role.GetDetail())}}
+	switch {
+	case role.GetProvider() == "http":
+		return table{{sessions + " with nothing to end, since the token never leaves the broker. To stop its use, suspend."}}
+	case role.GetState() == pb.RoleOutcome_STATE_DENIED:
+		return table{{sessions + " " + verb + " at " + cloud + delay + "."}}
+	case role.GetState() == pb.RoleOutcome_STATE_PENDING && o.dryRun:
+		return table{{sessions + " would be " + verb + " at " + cloud + "."}}
+	}
+	t := table{{fmt.Sprintf("%s NOT ended at %s, and valid until %s: %s.", sessions, cloud, when(role.GetValidUntil()), role.GetDetail())}}
 	if role.GetPolicy() != "" {
 		t.row("To end that by hand (delete the policy once that time has passed):")
 		t.row(fmt.Sprintf("  aws iam put-role-policy --role-name %s --policy-name %s --policy-document %s",

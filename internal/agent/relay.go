@@ -1,0 +1,121 @@
+package agent
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"crypto/subtle"
+	"encoding/hex"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/agent/links"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+// relayTime is a little over the broker's limit, whose error says more.
+const relayTime = 130 * time.Second
+
+// derived returns the placeholder for one purpose. A tenant may learn it from a
+// Machine's events, and then knows no other.
+func (a *Agent) derived(purpose string) string {
+	mac := hmac.New(sha256.New, []byte(a.Placeholder.Reveal()))
+	mac.Write([]byte(purpose))
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
+
+// A route is where a request to the agent is really meant for.
+type route struct {
+	origin string
+	path   string // escaped
+	// local, unless nil, turns a link in the reply into one at the agent.
+	local func(link string) string
+}
+
+func (t route) url(r *http.Request) (*url.URL, error) {
+	to, err := url.Parse(t.origin + t.path)
+	if err != nil || t.path != "" && t.path[0] != '/' {
+		return nil, malformed("the path is not one of a URL")
+	}
+	to.RawQuery = r.URL.RawQuery
+	return to, nil
+}
+
+// forward sends a request on through a transport, and streams the reply back.
+func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper, t route) (failure error) {
+	to, err := t.url(r)
+	if err != nil {
+		return err
+	}
+	control := http.NewResponseController(w)
+	deadline := time.Now().Add(relayTime)
+	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // Without them the server's own hold.
+	ctx, cancel := context.WithDeadline(r.Context(), deadline)
+	defer cancel()
+	(&httputil.ReverseProxy{
+		Transport: transport, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite:      func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = to, "" },
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+		ModifyResponse: func(reply *http.Response) error {
+			if t.local != nil {
+				localize(reply, t.local)
+			}
+			return nil
+		},
+	}).ServeHTTP(w, r.WithContext(ctx))
+	return failure
+}
+
+func localize(reply *http.Response, local func(string) string) {
+	if location, err := reply.Location(); err == nil {
+		reply.Header.Set("Location", local(location.String()))
+	}
+	if strings.Contains(reply.Header.Get("Content-Type"), "json") && reply.Header.Get("Content-Encoding") == "" {
+		reply.Header.Del("Content-Length")
+		reply.ContentLength = -1
+		reply.Body = struct {
+			io.Reader
+			io.Closer
+		}{links.Rewrite(reply.Body, local), reply.Body}
+	}
+}
+
+// splitLink returns a link's origin, and all that follows it. The origin is zero if there is none.
+func splitLink(link string) (origin endpoint.URL, rest string) {
+	_, after, absolute := strings.Cut(link, "://")
+	if end := strings.IndexAny(after, "/?#"); end >= 0 {
+		rest = after[end:]
+	}
+	if absolute {
+		origin, _ = endpoint.Parse(strings.TrimSuffix(link, rest))
+	}
+	return origin, rest
+}
+
+func originsOf(info *pb.CredentialInfo) (origins []endpoint.URL) {
+	for _, url := range info.GetEndpoints() {
+		origin, _ := splitLink(url)
+		origins = append(origins, origin)
+	}
+	return origins
+}
+
+// relayed returns the Credentials that pick finds in the catalog. If there are none, it looks in a newer one.
+func (a *Agent) relayed(ctx context.Context, pick func(*catalog) []*pb.CredentialInfo) ([]*pb.CredentialInfo, error) {
+	if c := a.catalog.Load(); c != nil && len(pick(c)) > 0 {
+		return pick(c), nil
+	}
+	c, err := a.fetchCatalog(ctx, time.Now().Add(-catalogCooldown))
+	if err != nil {
+		return nil, err
+	}
+	return pick(c), nil
+}

@@ -1,0 +1,96 @@
+package tunnel
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"net"
+	"slices"
+	"strings"
+	"time"
+)
+
+// An Authority is a CA that has vouched for some hosts, and whose key is gone.
+type Authority struct {
+	// PEM is its certificate.
+	PEM    []byte
+	leaves map[string]*tls.Config
+}
+
+// NewAuthority makes a CA that is valid for the given hosts alone.
+func NewAuthority(hosts []string) (*Authority, error) {
+	caKey, caErr := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err := errors.Join(caErr, err); err != nil {
+		return nil, err
+	}
+	from, until := time.Now().Add(-time.Hour), time.Now().AddDate(10, 0, 0)
+	ca := &x509.Certificate{
+		Subject: pkix.Name{Organization: []string{"credbroker-agent " + rand.Text()[:8]}}, NotBefore: from, NotAfter: until,
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+	}
+	constrain(ca, hosts)
+	der, err := x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey)
+	if err == nil {
+		ca, err = x509.ParseCertificate(der)
+	}
+	if err != nil {
+		return nil, err
+	}
+	a := &Authority{PEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), leaves: map[string]*tls.Config{}}
+	for _, host := range hosts {
+		leaf := &x509.Certificate{
+			Subject: pkix.Name{Organization: []string{"credbroker-agent"}}, NotBefore: from, NotAfter: until,
+			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, DNSNames: []string{host},
+		}
+		if ip := address(host); ip != nil {
+			leaf.DNSNames, leaf.IPAddresses = nil, []net.IP{ip}
+		}
+		der, err := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), caKey)
+		if err != nil {
+			return nil, err
+		}
+		a.leaves[host] = &tls.Config{
+			Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
+		}
+	}
+	return a, nil
+}
+
+func address(host string) net.IP {
+	ip := net.ParseIP(strings.Trim(host, "[]"))
+	if short := ip.To4(); short != nil {
+		return short
+	}
+	return ip
+}
+
+func constrain(ca *x509.Certificate, hosts []string) {
+	ca.PermittedDNSDomainsCritical = true
+	for _, host := range hosts {
+		if ip := address(host); ip != nil {
+			ca.PermittedIPRanges = append(ca.PermittedIPRanges, &net.IPNet{IP: ip, Mask: net.CIDRMask(8*len(ip), 8*len(ip))})
+			continue
+		}
+		// A permitted name brings the names under it along.
+		ca.PermittedDNSDomains = append(ca.PermittedDNSDomains, host)
+		if !slices.ContainsFunc(hosts, func(other string) bool { return strings.HasSuffix(other, "."+host) }) {
+			ca.ExcludedDNSDomains = append(ca.ExcludedDNSDomains, "."+host)
+		}
+	}
+	// A kind of name that has no constraint would be free.
+	if ca.PermittedDNSDomains == nil {
+		ca.PermittedDNSDomains = []string{"invalid"}
+	}
+	if ca.PermittedIPRanges == nil {
+		ca.ExcludedIPRanges = []*net.IPNet{{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)}, {IP: net.IPv6zero, Mask: net.CIDRMask(0, 128)}}
+	}
+}
+
+// Covers reports whether the Authority, which may be nil, has vouched for a host.
+func (a *Authority) Covers(host string) bool { return a != nil && a.leaves[host] != nil }
