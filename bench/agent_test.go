@@ -3,15 +3,10 @@ package bench
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"fmt"
 	"io"
 	"net/http"
 	"net/url"
-	"os"
-	"os/exec"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -21,27 +16,6 @@ import (
 
 	. "github.com/credbroker/credbroker/internal/brokertest"
 )
-
-const placeholder = "placeholder-0123456789"
-
-// startAgent runs the built agent, and returns its URL once it holds a credential.
-func startAgent(r *Rig, preset string) (string, *os.Process) {
-	listener, log := listen(r), &Sink{}
-	r.StartOn(listener)
-	agent := exec.Command("../bin/credbroker-agent", "--preset", preset, "--listen", "127.0.0.1:0", "--addr", listener.Addr().String(),
-		"--ca-file", r.Path("ca.crt"), "--token-file", r.Write("token", r.Issuer.Token(Subject("acme"), time.Hour)))
-	agent.Env, agent.Stderr = []string{"CREDBROKER_PLACEHOLDER=" + placeholder}, log
-	r.Must(agent.Start())
-	r.TB.Cleanup(func() { _, _ = agent.Process.Kill(), agent.Wait() })
-	for range 1000 {
-		if addr := regexp.MustCompile(`addr=(\S+)`).FindStringSubmatch(log.String()); addr != nil && strings.Contains(log.String(), "holding") {
-			return "http://" + addr[1], agent.Process
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
-	r.TB.Fatal(log)
-	return "", nil
-}
 
 func request(r *Rig, preset, base string) *http.Request {
 	method, path, body := http.MethodPost, "/", "RoleArn="+url.QueryEscape(Role("acme"))+"&Action=AssumeRole"
@@ -66,7 +40,9 @@ func BenchmarkAgent(b *testing.B) {
 	for _, preset := range []string{"sdk", "machine-controller", "gardener"} {
 		b.Run(preset, func(b *testing.B) {
 			r := New(b, "acme")
-			base, process := startAgent(r, preset)
+			listener := listen(r)
+			r.StartOn(listener)
+			base, process := startAgent(r, listener.Addr().String(), "holding", "--preset", preset)
 			var times []time.Duration
 			for b.Loop() {
 				req, start := request(r, preset, base), time.Now()
@@ -80,12 +56,7 @@ func BenchmarkAgent(b *testing.B) {
 			}
 			slices.Sort(times)
 			b.ReportMetric(times[len(times)*99/100].Seconds()*1000, "p99-ms")
-
-			status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", process.Pid))
-			r.Must(err)
-			peak, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-			r.Must(err)
-			b.ReportMetric(peak/1024, "peak-MiB")
+			b.ReportMetric(peakMiB(r, process), "peak-MiB")
 		})
 	}
 }
