@@ -108,7 +108,16 @@ func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL) Decision {
 		d.Denial = fault.New(fault.Suspended, "an operator has suspended Credential %q", d.Credential.Name)
 		return d
 	}
-	d.Grant = Grant{caller: c, credential: d.Credential, endpoint: entry}
+	if d.Grant.endpoint = entry; !c.supposed {
+		d.Grant.caller, d.Grant.credential = c, d.Credential
+	}
+	return d
+}
+
+// Pairs is the part that all decisions share. Its Grant has the endpoint, and allows nothing.
+func (p *Policy) Pairs(c Caller, r ref.Ref, url endpoint.URL) Decision {
+	d := p.pair(c, r, url)
+	d.Grant = Grant{endpoint: d.Grant.endpoint}
 	return d
 }
 

@@ -75,6 +75,18 @@ func (*Policy) SelfCheck(doc *config.Credential) Grant {
 	return Grant{caller: Caller{subject: "credbroker-verify"}, credential: doc, endpoint: doc.Endpoints[0]}
 }
 
+var errNoCaller = fault.New(fault.InvalidRequest, "give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)
+
+// Suppose returns a caller to ask questions about. No grant to it allows anything.
+func (p *Policy) Suppose(issuer, subject string) (Caller, error) {
+	if !validSubject(subject) {
+		return Caller{}, errNoCaller
+	} else if !p.issuerNames[issuer] {
+		return Caller{}, fault.New(fault.InvalidRequest, "no Issuer is named %q; use the metadata.name of an Issuer document", printable.Clip(issuer, 253))
+	}
+	return Caller{issuer: issuer, subject: subject, supposed: true}, nil
+}
+
 // A Question is a request that some caller might make.
 type Question struct {
 	Issuer, Subject string
@@ -100,7 +112,7 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 		scope = &Scope{all: true}
 	}
 	if q.Issuer == "" || !validSubject(q.Subject) {
-		return Explanation{}, fault.New(fault.InvalidRequest, "give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)
+		return Explanation{}, errNoCaller
 	}
 	caller := Caller{issuer: q.Issuer, subject: q.Subject, supposed: true}
 	d := p.Decide(caller, q.Ref, q.Endpoint)

@@ -21,7 +21,7 @@ const (
 	renewalPatience = time.Second
 	// lastMoments is the end of a session's life, in which it is of no use to anyone.
 	lastMoments = 30 * time.Second
-	doubtAfter  = 10 * time.Second
+	doubtEvery  = 5 * time.Minute
 )
 
 // How a request was served, as the audit log and the metrics say it.
@@ -46,9 +46,10 @@ func keyOf(e *entry, grant authz.Grant) slotKey {
 }
 
 type slot struct {
-	mu     sync.Mutex
-	held   *session
-	flight *flight // the running mint, or else the last one
+	mu      sync.Mutex
+	held    *session
+	flight  *flight // the running mint, or else the last one
+	doubted time.Time
 }
 
 // A flight is one mint. All requests that need it wait for the same one.
@@ -123,13 +124,13 @@ func (b *Broker) fly(key slotKey, s *slot, f *flight, e *entry, grant authz.Gran
 }
 
 // doubt drops a session that the cloud has rejected, so that the next request
-// mints another. A new one stays, or a service that rejects all would cause a loop of mints.
+// mints another. It does so rarely, or a service that rejects all would cause a loop of mints.
 func (c cache) doubt(key slotKey, rejected *provider.Session) {
 	if s, ok := c.GetIfPresent(key); ok {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if s.held != nil && s.held.Session == rejected && time.Since(s.held.minted) > doubtAfter {
-			s.held = nil
+		if s.held != nil && s.held.Session == rejected && time.Since(s.doubted) > doubtEvery {
+			s.held, s.doubted = nil, time.Now()
 		}
 	}
 }

@@ -178,10 +178,14 @@ func (c *controls) suspension(doc *config.Credential, issuer, subject string) *s
 }
 
 func (c *controls) check(grant authz.Grant) *fault.Error {
-	s := c.suspension(grant.Credential(), grant.Caller().Issuer(), grant.Caller().Subject())
+	return c.checkCaller(grant.Credential(), grant.Caller())
+}
+
+func (c *controls) checkCaller(doc *config.Credential, caller authz.Caller) *fault.Error {
+	s := c.suspension(doc, caller.Issuer(), caller.Subject())
 	if s == nil {
 		return nil
 	}
-	return fault.New(fault.Suspended, "an operator has suspended this caller's use of Credential %q", grant.Credential().Name).
+	return fault.New(fault.Suspended, "an operator has suspended this caller's use of Credential %q", doc.Name).
 		Because("%s has suspended %s", s.Operator, Selector{Selector: s.Selector})
 }

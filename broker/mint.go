@@ -28,9 +28,9 @@ const (
 
 type session struct {
 	*provider.Session
-	rootVersion     root.Version
-	leaseID         string
-	minted, renewAt time.Time
+	rootVersion root.Version
+	leaseID     string
+	renewAt     time.Time
 }
 
 func (s *session) usable() bool { return s != nil && time.Until(s.Expires) > lastMoments }
@@ -71,7 +71,7 @@ func (b *Broker) mint(ctx context.Context, e *entry, grant authz.Grant) (minted 
 	for try, pause := 1, firstPause; ; try, pause = try+1, 2*pause {
 		s, err := b.try(ctx, e, grant, keys)
 		if err == nil {
-			return &session{Session: s, rootVersion: keys.Version, minted: time.Now(), renewAt: renewalTime(s.Expires)}, nil
+			return &session{Session: s, rootVersion: keys.Version, renewAt: renewalTime(s.Expires)}, nil
 		}
 		failure = fault.From(err)
 		if failure.Reason != fault.UpstreamUnavailable || try == maxTries || !sleep(ctx, pause/2+rand.N(pause)) { //nolint:gosec // Jitter.

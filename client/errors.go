@@ -33,6 +33,8 @@ type Error struct {
 	// Reason is one of those in docs/api.md. It is empty if no broker answered.
 	Reason  string
 	Message string
+	// Field is the field of a provider spec that is at fault, if one is.
+	Field string
 	// RequestID finds the decision in the broker's audit log.
 	RequestID string
 	// RetryAfter is zero unless the broker advises a retry.
@@ -84,7 +86,7 @@ func newError(err error) *Error {
 	for _, detail := range s.Details() {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:
-			e.Reason, e.RequestID = detail.GetReason(), detail.GetMetadata()["request_id"]
+			e.Reason, e.RequestID, e.Field = detail.GetReason(), detail.GetMetadata()["request_id"], detail.GetMetadata()["field"]
 		case *errdetails.RetryInfo:
 			e.RetryAfter = detail.GetRetryDelay().AsDuration()
 		}

@@ -168,7 +168,7 @@ func TestAPITokensStayInTheBroker(t *testing.T) {
 		env; cat /proc/$PPID/environ "$SSL_CERT_FILE"; echo all done; exec sleep 60`, os.Args[0])
 	w.await(client, "all done")
 	Contains(t, client.out.String(), "hcloud lists 1 true", "hcloud lists 2 true", "godo lists 1 true", `{"id":3,"name":"by-curl"}]`, `{"id":1,"name":"own"}`,
-		"hcloud is told: credbroker: REQUEST_NOT_ALLOWED", "credbroker: REQUEST_NOT_ALLOWED: no rule of Credential \"acme-digitalocean\"", "WRONG_HOST", "another host: 403")
+		"hcloud is told: credbroker: REQUEST_NOT_ALLOWED", "godo is told: GET "+oceanURL+"v2/kubernetes/clusters/1/credentials: 403", "WRONG_HOST", "another host: 403")
 	Contains(t, traffic.String(), "by-curl", "Bearer ****")
 
 	places := map[string]string{"the output": client.out.String(), "the traffic": traffic.String(), "the broker's log": broker.out.String()}

@@ -19,6 +19,7 @@ var statusCodes = map[fault.Reason]codes.Code{
 	fault.AmbiguousReference:  codes.FailedPrecondition,
 	fault.RequestNotAllowed:   codes.PermissionDenied,
 	fault.RelayOnly:           codes.PermissionDenied,
+	fault.SpecRefused:         codes.PermissionDenied,
 	fault.RelayFailed:         codes.Unknown,
 	fault.Suspended:           codes.PermissionDenied,
 	fault.Revoked:             codes.Aborted,
@@ -44,9 +45,11 @@ func toStatus(err error, requestID string) error {
 	if !ok {
 		code = codes.Internal
 	}
-	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{
-		Domain: fault.Domain, Reason: string(failure.Reason), Metadata: map[string]string{"request_id": requestID},
-	}}
+	info := &errdetails.ErrorInfo{Domain: fault.Domain, Reason: string(failure.Reason), Metadata: map[string]string{"request_id": requestID}}
+	if failure.Field != "" {
+		info.Metadata["field"] = failure.Field
+	}
+	details := []protoadapt.MessageV1{info}
 	if failure.RetryAfter > 0 {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(failure.RetryAfter)})
 	}

@@ -55,7 +55,8 @@ func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (prot
 	t.Helper()
 	request, reply := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
 	fields := fmt.Sprintf(`{"ref": {"name": "acme"}, "endpoint": %q, "issuer": "platform", "subject": %q, "listServices": "*",
-		"selector": {"tenant": "acme"}}`, Endpoint, Subject("acme"))
+		"selector": {"tenant": "acme"}, "providerSpec": %q}`, Endpoint, Subject("acme"),
+		`{"cloudProvider": "aws", "cloudProviderSpec": {"accessKeyId": {"machineControllerEnvRef": "MACHINE_ACME"}}}`)
 	if method.Name() == "Relay" {
 		fields = fmt.Sprintf(`{"ref": {"name": "acme-api"}, "head": {"method": "GET", "url": "%s/servers"}}`, API)
 	}
@@ -124,19 +125,21 @@ func testVerdicts(t *testing.T) {
 	readers := []string{"operator", "reader", "acme operator", "globex operator"}
 	revokers := []string{"operator", "revoker", "acme operator"}
 	allowed := map[protoreflect.FullName][]string{
-		"credbroker.v1.CredentialService.Issue":           controllers,
-		"credbroker.v1.CredentialService.Watch":           controllers,
-		"credbroker.v1.CredentialService.Relay":           controllers,
-		"credbroker.v1.CredentialService.DescribeSession": {nobody}, // Neither Credential is for OpenStack.
-		"credbroker.v1.CredentialService.ListCredentials": {loggedIn},
-		"credbroker.v1.AdminService.WhoAmI":               {loggedIn},
-		"credbroker.v1.AdminService.Explain":              readers,
-		"credbroker.v1.AdminService.Status":               readers,
-		"credbroker.v1.AdminService.ListLeases":           readers,
-		"credbroker.v1.AdminService.Revoke":               revokers,
-		"credbroker.v1.AdminService.Suspend":              revokers,
-		"credbroker.v1.AdminService.Resume":               revokers,
-		"credbroker.v1.AdminService.Probe":                readers[:3],
+		"credbroker.v1.CredentialService.Issue":               controllers,
+		"credbroker.v1.CredentialService.Watch":               controllers,
+		"credbroker.v1.CredentialService.Relay":               controllers,
+		"credbroker.v1.CredentialService.DescribeSession":     {nobody}, // Neither Credential is for OpenStack.
+		"credbroker.v1.CredentialService.ListCredentials":     {loggedIn},
+		"credbroker.v1.AdminService.WhoAmI":                   {loggedIn},
+		"credbroker.v1.AdminService.Explain":                  readers,
+		"credbroker.v1.CredentialService.ResolveProviderSpec": controllers,
+		"credbroker.v1.AdminService.ExplainProviderSpec":      readers,
+		"credbroker.v1.AdminService.Status":                   readers,
+		"credbroker.v1.AdminService.ListLeases":               readers,
+		"credbroker.v1.AdminService.Revoke":                   revokers,
+		"credbroker.v1.AdminService.Suspend":                  revokers,
+		"credbroker.v1.AdminService.Resume":                   revokers,
+		"credbroker.v1.AdminService.Probe":                    readers[:3],
 
 		"grpc.health.v1.Health.Check":                                   {anyone},
 		"grpc.health.v1.Health.List":                                    {anyone},

@@ -12,6 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/yamltree"
 )
 
 // A decoder fills Go values from the nodes of one document, by their json tags.
@@ -31,7 +32,7 @@ func (d *decoder) errorf(n *yaml.Node, path, format string, args ...any) {
 }
 
 func (d *decoder) decode(n *yaml.Node, v reflect.Value, path string) {
-	n = resolve(n)
+	n = yamltree.Resolve(n)
 	switch {
 	case n.Tag == "!!null":
 		// A list whose items were commented out must not lift a restriction.
@@ -124,7 +125,7 @@ func (d *decoder) embedded(n *yaml.Node, v reflect.Value, path string) {
 			d.errorf(n, path, "is not valid JSON; give JSON text, or write the object as YAML")
 			return
 		}
-		if err := checkSize(inner.Content[0]); err != nil {
+		if err := yamltree.CheckSize(inner.Content[0]); err != nil {
 			d.errorf(n, path, "%v", err)
 			return
 		}
@@ -141,7 +142,7 @@ func (d *decoder) embedded(n *yaml.Node, v reflect.Value, path string) {
 // plain converts a node to what encoding/json would give, except that numbers
 // stay text: an account id may begin with a zero.
 func (d *decoder) plain(n *yaml.Node, path string) any {
-	switch n = resolve(n); {
+	switch n = yamltree.Resolve(n); {
 	case n.Kind == yaml.MappingNode:
 		object := map[string]any{}
 		for _, f := range d.fields(n, path) {
@@ -170,14 +171,14 @@ type field struct {
 
 // fields lists a mapping's entries, those merged in with << among them.
 func (d *decoder) fields(n *yaml.Node, path string) []field {
-	if n = resolve(n); n.Kind != yaml.MappingNode {
+	if n = yamltree.Resolve(n); n.Kind != yaml.MappingNode {
 		d.errorf(n, path, "must be an object with fields; check the indentation")
 		return nil
 	}
 	var own, merged []field
 	lines := make(map[string]int, len(n.Content)/2)
 	for pair := range slices.Chunk(n.Content, 2) {
-		f := field{strings.TrimSpace(resolve(pair[0]).Value), pair[0], resolve(pair[1])}
+		f := field{strings.TrimSpace(yamltree.Resolve(pair[0]).Value), pair[0], yamltree.Resolve(pair[1])}
 		switch first, seen := lines[f.name]; {
 		case f.key.Tag == "!!merge" && f.value.Kind == yaml.SequenceNode:
 			for _, item := range f.value.Content {
@@ -221,13 +222,6 @@ func fieldsOf(t reflect.Type) structFields {
 	}
 	structCache.Store(t, known)
 	return known
-}
-
-func resolve(n *yaml.Node) *yaml.Node {
-	if n.Kind == yaml.AliasNode {
-		return n.Alias
-	}
-	return n
 }
 
 func setLine(n *yaml.Node, line int) {

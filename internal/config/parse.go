@@ -1,60 +1,35 @@
 package config
 
 import (
-	"bytes"
-	"errors"
-	"fmt"
-	"io"
 	"reflect"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/yamltree"
 )
 
-const (
-	maxDepth = 100
-	// Aliases may add this many nodes to a document, and ten for each one written.
-	aliasAllowance = 10_000
-	// A file with this many errors is not a configuration.
-	maxFileErrors = 1000
-)
+// A file with this many errors is not a configuration.
+const maxFileErrors = 1000
 
 // parse reads the documents of one file, and checks each on its own.
 func parse(path string, text []byte, report *Report) Set {
 	p := parser{path: path, report: report}
-	stream := yaml.NewDecoder(bytes.NewReader(text))
-	for len(report.faulty) < maxFileErrors {
-		var document yaml.Node
-		if err := stream.Decode(&document); errors.Is(err, io.EOF) {
-			return p.set
-		} else if err != nil {
-			report.Errorf(Origin{File: path}, "", "is not valid YAML or JSON: %s; %s",
-				printable.Clip(strings.TrimPrefix(err.Error(), "yaml: "), 200), syntaxHint(text))
-			return p.set
+	for n, err := range yamltree.Documents(text) {
+		at := Origin{File: path}
+		if len(report.faulty) >= maxFileErrors {
+			report.Errorf(at, "", "has over %d errors; the rest was not read", maxFileErrors)
+			break
+		} else if err == nil {
+			p.document(n)
+			continue
+		} else if n != nil {
+			at.Line = n.Line
 		}
-		n := document.Content[0]
-		if err := checkSize(n); err != nil {
-			report.Errorf(Origin{File: path, Line: n.Line}, "", "%v", err)
-			return p.set
-		}
-		p.document(n)
+		report.Errorf(at, "", "%v", err)
 	}
-	report.Errorf(Origin{File: path}, "", "has over %d errors; the rest was not read", maxFileErrors)
 	return p.set
-}
-
-func syntaxHint(text []byte) string {
-	switch {
-	case bytes.Contains(text, []byte("\n\t")):
-		return "YAML is indented with spaces, and this file has tabs"
-	case bytes.Contains(text, []byte("\u00a0")):
-		return "this file has non-breaking spaces; replace them with plain ones"
-	default:
-		return "check the indentation and quotes there, and quote a value that begins with *"
-	}
 }
 
 type parser struct {
@@ -65,7 +40,7 @@ type parser struct {
 }
 
 func (p *parser) document(n *yaml.Node) {
-	switch n = resolve(n); {
+	switch n = yamltree.Resolve(n); {
 	case n.Tag == "!!null", n.Kind == yaml.MappingNode && len(n.Content) == 0:
 		return
 	case n.Kind == yaml.SequenceNode:
@@ -159,35 +134,3 @@ func text(n *yaml.Node) string {
 	}
 	return strings.TrimSpace(n.Value)
 }
-
-// checkSize refuses a document that is too deep, or that its aliases would blow up.
-func checkSize(root *yaml.Node) error {
-	budget := aliasAllowance + 10*countNodes(root)
-	var walk func(n *yaml.Node, depth int) error
-	walk = func(n *yaml.Node, depth int) error {
-		if depth > maxDepth {
-			return fmt.Errorf("is nested deeper than the limit of %d levels", maxDepth)
-		}
-		if budget -= weight(resolve(n)); budget < 0 {
-			return errors.New("has YAML aliases that expand past the limit of ten times its size; write the values out")
-		}
-		for _, child := range resolve(n).Content {
-			if err := walk(child, depth+1); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	return walk(root, 1)
-}
-
-func countNodes(n *yaml.Node) int {
-	count := weight(n)
-	for _, child := range n.Content {
-		count += countNodes(child)
-	}
-	return count
-}
-
-// weight counts a long scalar as several nodes, since each use of it is work.
-func weight(n *yaml.Node) int { return 1 + len(n.Value)/64 }

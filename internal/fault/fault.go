@@ -25,6 +25,8 @@ const (
 	AmbiguousReference  Reason = "AMBIGUOUS_REFERENCE"
 	RequestNotAllowed   Reason = "REQUEST_NOT_ALLOWED"
 	RelayOnly           Reason = "RELAY_ONLY"
+	SpecRefused         Reason = "SPEC_REFUSED"
+	LookupFailed        Reason = "LOOKUP_FAILED"
 	RelayFailed         Reason = "RELAY_FAILED"
 	Suspended           Reason = "SUSPENDED"
 	Revoked             Reason = "REVOKED"
@@ -44,7 +46,7 @@ const (
 // opposed to a failure to serve it.
 func (r Reason) Denial() bool {
 	switch r {
-	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, Suspended, Revoked, RateLimited:
+	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, SpecRefused, Suspended, Revoked, RateLimited:
 		return true
 	default:
 		return false
@@ -55,6 +57,7 @@ func (r Reason) Denial() bool {
 type Error struct {
 	Reason     Reason
 	Message    string        // for the caller
+	Field      string        // of the request, if one is at fault
 	Detail     string        // for the audit log, Status and Probe
 	RetryAfter time.Duration // zero if a retry would not help
 }
@@ -68,6 +71,15 @@ func New(reason Reason, format string, args ...any) *Error {
 func (e *Error) Because(format string, args ...any) *Error {
 	out := *e
 	out.Detail = fmt.Sprintf(format, args...)
+	return &out
+}
+
+// At returns a copy of e about one field, whose name the message reads on from.
+func (e *Error) At(field string) *Error {
+	out := *e
+	if field != "" {
+		out.Field, out.Message = field, field+" "+e.Message
+	}
 	return &out
 }
 

@@ -4,6 +4,7 @@ package kube
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
@@ -91,6 +92,18 @@ func (c *Client) core(resource string) dynamic.NamespaceableResourceInterface {
 // Secrets returns those of a namespace.
 func (c *Client) Secrets(namespace string) dynamic.ResourceInterface {
 	return c.core("secrets").Namespace(namespace)
+}
+
+// Value returns one key of a "Secret" or a "ConfigMap", or "" if that has no such key.
+func (c *Client) Value(ctx context.Context, kind, namespace, name, key string) (string, error) {
+	o, err := c.core(strings.ToLower(kind)+"s").Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return "", err
+	} else if kind == "ConfigMap" {
+		return Text(o, "data", key), nil
+	}
+	text, err := base64.StdEncoding.DecodeString(Text(o, "data", key))
+	return string(text), err
 }
 
 // review posts a question that the API server answers in its status.

@@ -31,18 +31,23 @@ func Read(path string, limit int64) ([]byte, error) {
 		return nil, err
 	}
 	defer f.Close()
+	return ReadAll(path, f, limit)
+}
 
+// ReadAll is Read for what is open already. Its errors call that path.
+func ReadAll(path string, r io.Reader, limit int64) ([]byte, error) {
 	var raw bytes.Buffer
 	tooLarge := func() error {
 		return fmt.Errorf("%s is larger than the limit of %d MiB", path, limit>>20)
 	}
-	if info, err := f.Stat(); err == nil {
-		if info.Size() > limit {
+	if f, ok := r.(*os.File); ok {
+		if info, err := f.Stat(); err == nil && info.Size() > limit {
 			return nil, tooLarge()
+		} else if err == nil {
+			raw.Grow(int(info.Size()) + bytes.MinRead)
 		}
-		raw.Grow(int(info.Size()) + bytes.MinRead)
 	}
-	if _, err := raw.ReadFrom(io.LimitReader(f, limit+1)); err != nil {
+	if _, err := raw.ReadFrom(io.LimitReader(r, limit+1)); err != nil {
 		return nil, err
 	}
 	if int64(raw.Len()) > limit {

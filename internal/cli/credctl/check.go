@@ -124,13 +124,18 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 	return cmd
 }
 
-func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainResponse, error) {
+func loadPolicy(dir, prefix string) (*authz.Policy, error) {
 	var report config.Report
 	set, policy := broker.Check(dir, prefix, &report)
 	if err := report.Err(); err != nil {
 		return nil, cli.Exit{Status: cli.Invalid, Err: err}
 	}
-	if err := notEmpty(set, dir); err != nil {
+	return policy, notEmpty(set, dir)
+}
+
+func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainResponse, error) {
+	policy, err := loadPolicy(dir, prefix)
+	if err != nil {
 		return nil, err
 	}
 	e, err := policy.Explain(nil, authz.Question{Issuer: q.GetIssuer(), Subject: q.GetSubject(), Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint(), Method: q.GetMethod()})

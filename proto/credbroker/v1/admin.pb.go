@@ -287,6 +287,172 @@ func (x *ExplainResponse) GetFix() string {
 	return ""
 }
 
+type ExplainProviderSpecRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As for ResolveProviderSpec.
+	ProviderSpec string `protobuf:"bytes,1,opt,name=provider_spec,json=providerSpec,proto3" json:"provider_spec,omitempty"`
+	// With neither, the question is about the caller.
+	Issuer  string `protobuf:"bytes,2,opt,name=issuer,proto3" json:"issuer,omitempty"`
+	Subject string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
+	// Asks what a machine-controller behind the agent would do with the spec.
+	UnmodifiedController bool `protobuf:"varint,4,opt,name=unmodified_controller,json=unmodifiedController,proto3" json:"unmodified_controller,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *ExplainProviderSpecRequest) Reset() {
+	*x = ExplainProviderSpecRequest{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainProviderSpecRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainProviderSpecRequest) ProtoMessage() {}
+
+func (x *ExplainProviderSpecRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainProviderSpecRequest.ProtoReflect.Descriptor instead.
+func (*ExplainProviderSpecRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *ExplainProviderSpecRequest) GetProviderSpec() string {
+	if x != nil {
+		return x.ProviderSpec
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecRequest) GetIssuer() string {
+	if x != nil {
+		return x.Issuer
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecRequest) GetSubject() string {
+	if x != nil {
+		return x.Subject
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecRequest) GetUnmodifiedController() bool {
+	if x != nil {
+		return x.UnmodifiedController
+	}
+	return false
+}
+
+type ExplainProviderSpecResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Outcome SpecOutcome            `protobuf:"varint,1,opt,name=outcome,proto3,enum=credbroker.v1.SpecOutcome" json:"outcome,omitempty"`
+	// The Credential that the spec selects, if there is one.
+	Credential string `protobuf:"bytes,2,opt,name=credential,proto3" json:"credential,omitempty"`
+	Endpoint   string `protobuf:"bytes,3,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	// If the outcome is REFUSED: why, and because of which field.
+	Reason  string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	Field   string `protobuf:"bytes,5,opt,name=field,proto3" json:"field,omitempty"`
+	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
+	// What else is worth knowing, such as fields that only a mint can check.
+	Notes         []string `protobuf:"bytes,7,rep,name=notes,proto3" json:"notes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainProviderSpecResponse) Reset() {
+	*x = ExplainProviderSpecResponse{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainProviderSpecResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainProviderSpecResponse) ProtoMessage() {}
+
+func (x *ExplainProviderSpecResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainProviderSpecResponse.ProtoReflect.Descriptor instead.
+func (*ExplainProviderSpecResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ExplainProviderSpecResponse) GetOutcome() SpecOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return SpecOutcome_SPEC_OUTCOME_UNSPECIFIED
+}
+
+func (x *ExplainProviderSpecResponse) GetCredential() string {
+	if x != nil {
+		return x.Credential
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecResponse) GetEndpoint() string {
+	if x != nil {
+		return x.Endpoint
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecResponse) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecResponse) GetField() string {
+	if x != nil {
+		return x.Field
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecResponse) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *ExplainProviderSpecResponse) GetNotes() []string {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
 type ProbeRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
@@ -296,7 +462,7 @@ type ProbeRequest struct {
 
 func (x *ProbeRequest) Reset() {
 	*x = ProbeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[4]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -308,7 +474,7 @@ func (x *ProbeRequest) String() string {
 func (*ProbeRequest) ProtoMessage() {}
 
 func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[4]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -321,7 +487,7 @@ func (x *ProbeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeRequest.ProtoReflect.Descriptor instead.
 func (*ProbeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{4}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ProbeRequest) GetRef() *Ref {
@@ -351,7 +517,7 @@ type ProbeResponse struct {
 
 func (x *ProbeResponse) Reset() {
 	*x = ProbeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[5]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -363,7 +529,7 @@ func (x *ProbeResponse) String() string {
 func (*ProbeResponse) ProtoMessage() {}
 
 func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[5]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -376,7 +542,7 @@ func (x *ProbeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProbeResponse.ProtoReflect.Descriptor instead.
 func (*ProbeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{5}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProbeResponse) GetCredential() string {
@@ -454,7 +620,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[6]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -466,7 +632,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[6]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -479,7 +645,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{6}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StatusRequest) GetPageSize() int32 {
@@ -522,7 +688,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[7]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -534,7 +700,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[7]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -547,7 +713,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{7}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -631,7 +797,7 @@ type CredentialStatus struct {
 
 func (x *CredentialStatus) Reset() {
 	*x = CredentialStatus{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -643,7 +809,7 @@ func (x *CredentialStatus) String() string {
 func (*CredentialStatus) ProtoMessage() {}
 
 func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -656,7 +822,7 @@ func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialStatus.ProtoReflect.Descriptor instead.
 func (*CredentialStatus) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CredentialStatus) GetName() string {
@@ -753,7 +919,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -765,7 +931,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -778,7 +944,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListLeasesRequest) GetSelector() *Selector {
@@ -827,7 +993,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -839,7 +1005,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -852,7 +1018,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -884,7 +1050,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -896,7 +1062,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -909,7 +1075,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RevokeRequest) GetSelector() *Selector {
@@ -942,7 +1108,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -954,7 +1120,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -967,7 +1133,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RevokeResponse) GetRevocation() *Revocation {
@@ -991,7 +1157,7 @@ type SuspendRequest struct {
 
 func (x *SuspendRequest) Reset() {
 	*x = SuspendRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1003,7 +1169,7 @@ func (x *SuspendRequest) String() string {
 func (*SuspendRequest) ProtoMessage() {}
 
 func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1016,7 +1182,7 @@ func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
 func (*SuspendRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SuspendRequest) GetSelector() *Selector {
@@ -1049,7 +1215,7 @@ type SuspendResponse struct {
 
 func (x *SuspendResponse) Reset() {
 	*x = SuspendResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1227,7 @@ func (x *SuspendResponse) String() string {
 func (*SuspendResponse) ProtoMessage() {}
 
 func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1240,7 @@ func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
 func (*SuspendResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SuspendResponse) GetRevocation() *Revocation {
@@ -1095,7 +1261,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1107,7 +1273,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1120,7 +1286,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ResumeRequest) GetSelector() *Selector {
@@ -1149,7 +1315,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1161,7 +1327,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1174,7 +1340,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ResumeResponse) GetLifted() []*Suspension {
@@ -1216,7 +1382,22 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"credential\x18\x03 \x01(\tR\n" +
 	"credential\x12\x12\n" +
 	"\x04rule\x18\x04 \x01(\tR\x04rule\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"4\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\"\xad\x01\n" +
+	"\x1aExplainProviderSpecRequest\x12(\n" +
+	"\rprovider_spec\x18\x01 \x01(\tB\x03\x80\x01\x01R\fproviderSpec\x12\x16\n" +
+	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x12\x18\n" +
+	"\asubject\x18\x03 \x01(\tR\asubject\x123\n" +
+	"\x15unmodified_controller\x18\x04 \x01(\bR\x14unmodifiedController\"\xed\x01\n" +
+	"\x1bExplainProviderSpecResponse\x124\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2\x1a.credbroker.v1.SpecOutcomeR\aoutcome\x12\x1e\n" +
+	"\n" +
+	"credential\x18\x02 \x01(\tR\n" +
+	"credential\x12\x1a\n" +
+	"\bendpoint\x18\x03 \x01(\tR\bendpoint\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n" +
+	"\x05field\x18\x05 \x01(\tR\x05field\x12\x18\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\x12\x14\n" +
+	"\x05notes\x18\a \x03(\tR\x05notes\"4\n" +
 	"\fProbeRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xb0\x02\n" +
 	"\rProbeResponse\x12\x1e\n" +
@@ -1292,10 +1473,11 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"|\n" +
 	"\x0eResumeResponse\x121\n" +
 	"\x06lifted\x18\x01 \x03(\v2\x19.credbroker.v1.SuspensionR\x06lifted\x127\n" +
-	"\tremaining\x18\x02 \x03(\v2\x19.credbroker.v1.SuspensionR\tremaining2\xd5\x04\n" +
+	"\tremaining\x18\x02 \x03(\v2\x19.credbroker.v1.SuspensionR\tremaining2\xc3\x05\n" +
 	"\fAdminService\x12E\n" +
 	"\x06WhoAmI\x12\x1c.credbroker.v1.WhoAmIRequest\x1a\x1d.credbroker.v1.WhoAmIResponse\x12H\n" +
-	"\aExplain\x12\x1d.credbroker.v1.ExplainRequest\x1a\x1e.credbroker.v1.ExplainResponse\x12B\n" +
+	"\aExplain\x12\x1d.credbroker.v1.ExplainRequest\x1a\x1e.credbroker.v1.ExplainResponse\x12l\n" +
+	"\x13ExplainProviderSpec\x12).credbroker.v1.ExplainProviderSpecRequest\x1a*.credbroker.v1.ExplainProviderSpecResponse\x12B\n" +
 	"\x05Probe\x12\x1b.credbroker.v1.ProbeRequest\x1a\x1c.credbroker.v1.ProbeResponse\x12E\n" +
 	"\x06Status\x12\x1c.credbroker.v1.StatusRequest\x1a\x1d.credbroker.v1.StatusResponse\x12Q\n" +
 	"\n" +
@@ -1316,71 +1498,77 @@ func file_credbroker_v1_admin_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_admin_proto_rawDescData
 }
 
-var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
 var file_credbroker_v1_admin_proto_goTypes = []any{
-	(*WhoAmIRequest)(nil),         // 0: credbroker.v1.WhoAmIRequest
-	(*WhoAmIResponse)(nil),        // 1: credbroker.v1.WhoAmIResponse
-	(*ExplainRequest)(nil),        // 2: credbroker.v1.ExplainRequest
-	(*ExplainResponse)(nil),       // 3: credbroker.v1.ExplainResponse
-	(*ProbeRequest)(nil),          // 4: credbroker.v1.ProbeRequest
-	(*ProbeResponse)(nil),         // 5: credbroker.v1.ProbeResponse
-	(*StatusRequest)(nil),         // 6: credbroker.v1.StatusRequest
-	(*StatusResponse)(nil),        // 7: credbroker.v1.StatusResponse
-	(*CredentialStatus)(nil),      // 8: credbroker.v1.CredentialStatus
-	(*ListLeasesRequest)(nil),     // 9: credbroker.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),    // 10: credbroker.v1.ListLeasesResponse
-	(*RevokeRequest)(nil),         // 11: credbroker.v1.RevokeRequest
-	(*RevokeResponse)(nil),        // 12: credbroker.v1.RevokeResponse
-	(*SuspendRequest)(nil),        // 13: credbroker.v1.SuspendRequest
-	(*SuspendResponse)(nil),       // 14: credbroker.v1.SuspendResponse
-	(*ResumeRequest)(nil),         // 15: credbroker.v1.ResumeRequest
-	(*ResumeResponse)(nil),        // 16: credbroker.v1.ResumeResponse
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*Ref)(nil),                   // 18: credbroker.v1.Ref
-	(*Suspension)(nil),            // 19: credbroker.v1.Suspension
-	(*Selector)(nil),              // 20: credbroker.v1.Selector
-	(*Lease)(nil),                 // 21: credbroker.v1.Lease
-	(*Revocation)(nil),            // 22: credbroker.v1.Revocation
+	(*WhoAmIRequest)(nil),               // 0: credbroker.v1.WhoAmIRequest
+	(*WhoAmIResponse)(nil),              // 1: credbroker.v1.WhoAmIResponse
+	(*ExplainRequest)(nil),              // 2: credbroker.v1.ExplainRequest
+	(*ExplainResponse)(nil),             // 3: credbroker.v1.ExplainResponse
+	(*ExplainProviderSpecRequest)(nil),  // 4: credbroker.v1.ExplainProviderSpecRequest
+	(*ExplainProviderSpecResponse)(nil), // 5: credbroker.v1.ExplainProviderSpecResponse
+	(*ProbeRequest)(nil),                // 6: credbroker.v1.ProbeRequest
+	(*ProbeResponse)(nil),               // 7: credbroker.v1.ProbeResponse
+	(*StatusRequest)(nil),               // 8: credbroker.v1.StatusRequest
+	(*StatusResponse)(nil),              // 9: credbroker.v1.StatusResponse
+	(*CredentialStatus)(nil),            // 10: credbroker.v1.CredentialStatus
+	(*ListLeasesRequest)(nil),           // 11: credbroker.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),          // 12: credbroker.v1.ListLeasesResponse
+	(*RevokeRequest)(nil),               // 13: credbroker.v1.RevokeRequest
+	(*RevokeResponse)(nil),              // 14: credbroker.v1.RevokeResponse
+	(*SuspendRequest)(nil),              // 15: credbroker.v1.SuspendRequest
+	(*SuspendResponse)(nil),             // 16: credbroker.v1.SuspendResponse
+	(*ResumeRequest)(nil),               // 17: credbroker.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 18: credbroker.v1.ResumeResponse
+	(*timestamppb.Timestamp)(nil),       // 19: google.protobuf.Timestamp
+	(*Ref)(nil),                         // 20: credbroker.v1.Ref
+	(SpecOutcome)(0),                    // 21: credbroker.v1.SpecOutcome
+	(*Suspension)(nil),                  // 22: credbroker.v1.Suspension
+	(*Selector)(nil),                    // 23: credbroker.v1.Selector
+	(*Lease)(nil),                       // 24: credbroker.v1.Lease
+	(*Revocation)(nil),                  // 25: credbroker.v1.Revocation
 }
 var file_credbroker_v1_admin_proto_depIdxs = []int32{
-	17, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
-	18, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
-	18, // 2: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
-	17, // 3: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
-	17, // 4: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
-	8,  // 5: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
-	19, // 6: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
-	17, // 7: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
-	20, // 8: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
-	21, // 9: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
-	20, // 10: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
-	22, // 11: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
-	20, // 12: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
-	22, // 13: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
-	20, // 14: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
-	19, // 15: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
-	19, // 16: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
-	0,  // 17: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
-	2,  // 18: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
-	4,  // 19: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
-	6,  // 20: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
-	9,  // 21: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
-	11, // 22: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
-	13, // 23: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
-	15, // 24: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
-	1,  // 25: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
-	3,  // 26: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
-	5,  // 27: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
-	7,  // 28: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
-	10, // 29: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
-	12, // 30: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
-	14, // 31: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
-	16, // 32: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
-	25, // [25:33] is the sub-list for method output_type
-	17, // [17:25] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	19, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
+	20, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
+	21, // 2: credbroker.v1.ExplainProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
+	20, // 3: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
+	19, // 4: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
+	19, // 5: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
+	10, // 6: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
+	22, // 7: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
+	19, // 8: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
+	23, // 9: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
+	24, // 10: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
+	23, // 11: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
+	25, // 12: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
+	23, // 13: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
+	25, // 14: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
+	23, // 15: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
+	22, // 16: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
+	22, // 17: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
+	0,  // 18: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
+	2,  // 19: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
+	4,  // 20: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
+	6,  // 21: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
+	8,  // 22: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
+	11, // 23: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
+	13, // 24: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
+	15, // 25: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
+	17, // 26: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
+	1,  // 27: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
+	3,  // 28: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
+	5,  // 29: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
+	7,  // 30: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
+	9,  // 31: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
+	12, // 32: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
+	14, // 33: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
+	16, // 34: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
+	18, // 35: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
+	27, // [27:36] is the sub-list for method output_type
+	18, // [18:27] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_admin_proto_init() }
@@ -1396,7 +1584,7 @@ func file_credbroker_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_admin_proto_rawDesc), len(file_credbroker_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   17,
+			NumMessages:   19,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -19,14 +19,15 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	AdminService_WhoAmI_FullMethodName     = "/credbroker.v1.AdminService/WhoAmI"
-	AdminService_Explain_FullMethodName    = "/credbroker.v1.AdminService/Explain"
-	AdminService_Probe_FullMethodName      = "/credbroker.v1.AdminService/Probe"
-	AdminService_Status_FullMethodName     = "/credbroker.v1.AdminService/Status"
-	AdminService_ListLeases_FullMethodName = "/credbroker.v1.AdminService/ListLeases"
-	AdminService_Revoke_FullMethodName     = "/credbroker.v1.AdminService/Revoke"
-	AdminService_Suspend_FullMethodName    = "/credbroker.v1.AdminService/Suspend"
-	AdminService_Resume_FullMethodName     = "/credbroker.v1.AdminService/Resume"
+	AdminService_WhoAmI_FullMethodName              = "/credbroker.v1.AdminService/WhoAmI"
+	AdminService_Explain_FullMethodName             = "/credbroker.v1.AdminService/Explain"
+	AdminService_ExplainProviderSpec_FullMethodName = "/credbroker.v1.AdminService/ExplainProviderSpec"
+	AdminService_Probe_FullMethodName               = "/credbroker.v1.AdminService/Probe"
+	AdminService_Status_FullMethodName              = "/credbroker.v1.AdminService/Status"
+	AdminService_ListLeases_FullMethodName          = "/credbroker.v1.AdminService/ListLeases"
+	AdminService_Revoke_FullMethodName              = "/credbroker.v1.AdminService/Revoke"
+	AdminService_Suspend_FullMethodName             = "/credbroker.v1.AdminService/Suspend"
+	AdminService_Resume_FullMethodName              = "/credbroker.v1.AdminService/Resume"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -35,14 +36,17 @@ const (
 //
 // AdminService is what operators call. No reply holds a secret.
 //
-// Any authenticated caller may call WhoAmI. The other methods need an Operator
-// document, and see only the tenants that it names.
+// Any authenticated caller may ask about itself. All else needs an Operator
+// document, and sees only the tenants that it names.
 type AdminServiceClient interface {
 	// WhoAmI says who the broker takes the caller to be.
 	WhoAmI(ctx context.Context, in *WhoAmIRequest, opts ...grpc.CallOption) (*WhoAmIResponse, error)
 	// Explain runs Issue's decision for any caller, and mints nothing. It needs
 	// the verb "read".
 	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
+	// ExplainProviderSpec runs ResolveProviderSpec's decision, and mints nothing.
+	// For any subject but the caller's own, it needs the verb "read".
+	ExplainProviderSpec(ctx context.Context, in *ExplainProviderSpecRequest, opts ...grpc.CallOption) (*ExplainProviderSpecResponse, error)
 	// Probe mints a session in the operator's name, reports how that went, and
 	// discards the secret. It needs the verb "read".
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
@@ -87,6 +91,16 @@ func (c *adminServiceClient) Explain(ctx context.Context, in *ExplainRequest, op
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ExplainResponse)
 	err := c.cc.Invoke(ctx, AdminService_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ExplainProviderSpec(ctx context.Context, in *ExplainProviderSpecRequest, opts ...grpc.CallOption) (*ExplainProviderSpecResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainProviderSpecResponse)
+	err := c.cc.Invoke(ctx, AdminService_ExplainProviderSpec_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -159,14 +173,17 @@ func (c *adminServiceClient) Resume(ctx context.Context, in *ResumeRequest, opts
 //
 // AdminService is what operators call. No reply holds a secret.
 //
-// Any authenticated caller may call WhoAmI. The other methods need an Operator
-// document, and see only the tenants that it names.
+// Any authenticated caller may ask about itself. All else needs an Operator
+// document, and sees only the tenants that it names.
 type AdminServiceServer interface {
 	// WhoAmI says who the broker takes the caller to be.
 	WhoAmI(context.Context, *WhoAmIRequest) (*WhoAmIResponse, error)
 	// Explain runs Issue's decision for any caller, and mints nothing. It needs
 	// the verb "read".
 	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
+	// ExplainProviderSpec runs ResolveProviderSpec's decision, and mints nothing.
+	// For any subject but the caller's own, it needs the verb "read".
+	ExplainProviderSpec(context.Context, *ExplainProviderSpecRequest) (*ExplainProviderSpecResponse, error)
 	// Probe mints a session in the operator's name, reports how that went, and
 	// discards the secret. It needs the verb "read".
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
@@ -202,6 +219,9 @@ func (UnimplementedAdminServiceServer) WhoAmI(context.Context, *WhoAmIRequest) (
 }
 func (UnimplementedAdminServiceServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Explain not implemented")
+}
+func (UnimplementedAdminServiceServer) ExplainProviderSpec(context.Context, *ExplainProviderSpecRequest) (*ExplainProviderSpecResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ExplainProviderSpec not implemented")
 }
 func (UnimplementedAdminServiceServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
@@ -274,6 +294,24 @@ func _AdminService_Explain_Handler(srv interface{}, ctx context.Context, dec fun
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_ExplainProviderSpec_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainProviderSpecRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ExplainProviderSpec(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ExplainProviderSpec_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ExplainProviderSpec(ctx, req.(*ExplainProviderSpecRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -400,6 +438,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Explain",
 			Handler:    _AdminService_Explain_Handler,
+		},
+		{
+			MethodName: "ExplainProviderSpec",
+			Handler:    _AdminService_ExplainProviderSpec_Handler,
 		},
 		{
 			MethodName: "Probe",

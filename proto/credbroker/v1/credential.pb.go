@@ -22,6 +22,66 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// SpecOutcome is whose credential a provider spec is used with.
+type SpecOutcome int32
+
+const (
+	SpecOutcome_SPEC_OUTCOME_UNSPECIFIED SpecOutcome = 0
+	// The platform's, short-lived.
+	SpecOutcome_SPEC_OUTCOME_ISSUED SpecOutcome = 1
+	// The platform's, through Relay.
+	SpecOutcome_SPEC_OUTCOME_RELAYED SpecOutcome = 2
+	// The spec has a whole one of the tenant's own.
+	SpecOutcome_SPEC_OUTCOME_TENANTS_OWN SpecOutcome = 3
+	// Nobody's. ResolveProviderSpec gives an error instead.
+	SpecOutcome_SPEC_OUTCOME_REFUSED SpecOutcome = 4
+)
+
+// Enum value maps for SpecOutcome.
+var (
+	SpecOutcome_name = map[int32]string{
+		0: "SPEC_OUTCOME_UNSPECIFIED",
+		1: "SPEC_OUTCOME_ISSUED",
+		2: "SPEC_OUTCOME_RELAYED",
+		3: "SPEC_OUTCOME_TENANTS_OWN",
+		4: "SPEC_OUTCOME_REFUSED",
+	}
+	SpecOutcome_value = map[string]int32{
+		"SPEC_OUTCOME_UNSPECIFIED": 0,
+		"SPEC_OUTCOME_ISSUED":      1,
+		"SPEC_OUTCOME_RELAYED":     2,
+		"SPEC_OUTCOME_TENANTS_OWN": 3,
+		"SPEC_OUTCOME_REFUSED":     4,
+	}
+)
+
+func (x SpecOutcome) Enum() *SpecOutcome {
+	p := new(SpecOutcome)
+	*p = x
+	return p
+}
+
+func (x SpecOutcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SpecOutcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_credbroker_v1_credential_proto_enumTypes[0].Descriptor()
+}
+
+func (SpecOutcome) Type() protoreflect.EnumType {
+	return &file_credbroker_v1_credential_proto_enumTypes[0]
+}
+
+func (x SpecOutcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SpecOutcome.Descriptor instead.
+func (SpecOutcome) EnumDescriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{0}
+}
+
 // Ref selects one of the Credentials that list the caller. The broker never
 // reads a variable or a Secret because a caller named it.
 type Ref struct {
@@ -864,6 +924,142 @@ func (x *CatalogEndpoint) GetUrl() string {
 	return ""
 }
 
+type ResolveProviderSpecRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The JSON of spec.providerSpec.value, at most 1 MiB. In the fields that hold
+	// a credential or steer the connection, the caller has put values in the place
+	// of secretKeyRef and configMapKeyRef.
+	ProviderSpec  string `protobuf:"bytes,1,opt,name=provider_spec,json=providerSpec,proto3" json:"provider_spec,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveProviderSpecRequest) Reset() {
+	*x = ResolveProviderSpecRequest{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveProviderSpecRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveProviderSpecRequest) ProtoMessage() {}
+
+func (x *ResolveProviderSpecRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveProviderSpecRequest.ProtoReflect.Descriptor instead.
+func (*ResolveProviderSpecRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ResolveProviderSpecRequest) GetProviderSpec() string {
+	if x != nil {
+		return x.ProviderSpec
+	}
+	return ""
+}
+
+type ResolveProviderSpecResponse struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Outcome SpecOutcome            `protobuf:"varint,1,opt,name=outcome,proto3,enum=credbroker.v1.SpecOutcome" json:"outcome,omitempty"`
+	// Set if the outcome is ISSUED.
+	Credential *Credential `protobuf:"bytes,2,opt,name=credential,proto3" json:"credential,omitempty"`
+	// The spec to use. With the tenant's own credential it is the request's. With
+	// the platform's it has the allowlist's endpoint, and no credential field.
+	ProviderSpec string `protobuf:"bytes,3,opt,name=provider_spec,json=providerSpec,proto3" json:"provider_spec,omitempty"`
+	// The platform's Credential, and its entry of the allowlist.
+	CredentialName string `protobuf:"bytes,4,opt,name=credential_name,json=credentialName,proto3" json:"credential_name,omitempty"`
+	Endpoint       string `protobuf:"bytes,5,opt,name=endpoint,proto3" json:"endpoint,omitempty"`
+	// Finds the decision in the audit log.
+	RequestId     string `protobuf:"bytes,6,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveProviderSpecResponse) Reset() {
+	*x = ResolveProviderSpecResponse{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveProviderSpecResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveProviderSpecResponse) ProtoMessage() {}
+
+func (x *ResolveProviderSpecResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveProviderSpecResponse.ProtoReflect.Descriptor instead.
+func (*ResolveProviderSpecResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *ResolveProviderSpecResponse) GetOutcome() SpecOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return SpecOutcome_SPEC_OUTCOME_UNSPECIFIED
+}
+
+func (x *ResolveProviderSpecResponse) GetCredential() *Credential {
+	if x != nil {
+		return x.Credential
+	}
+	return nil
+}
+
+func (x *ResolveProviderSpecResponse) GetProviderSpec() string {
+	if x != nil {
+		return x.ProviderSpec
+	}
+	return ""
+}
+
+func (x *ResolveProviderSpecResponse) GetCredentialName() string {
+	if x != nil {
+		return x.CredentialName
+	}
+	return ""
+}
+
+func (x *ResolveProviderSpecResponse) GetEndpoint() string {
+	if x != nil {
+		return x.Endpoint
+	}
+	return ""
+}
+
+func (x *ResolveProviderSpecResponse) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 type RelayRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the first message only.
@@ -878,7 +1074,7 @@ type RelayRequest struct {
 
 func (x *RelayRequest) Reset() {
 	*x = RelayRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -890,7 +1086,7 @@ func (x *RelayRequest) String() string {
 func (*RelayRequest) ProtoMessage() {}
 
 func (x *RelayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -903,7 +1099,7 @@ func (x *RelayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
 func (*RelayRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{11}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RelayRequest) GetRef() *Ref {
@@ -939,7 +1135,7 @@ type RelayResponse struct {
 
 func (x *RelayResponse) Reset() {
 	*x = RelayResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -951,7 +1147,7 @@ func (x *RelayResponse) String() string {
 func (*RelayResponse) ProtoMessage() {}
 
 func (x *RelayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -964,7 +1160,7 @@ func (x *RelayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
 func (*RelayResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{12}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *RelayResponse) GetHead() *HttpResponseHead {
@@ -992,7 +1188,7 @@ type DescribeSessionRequest struct {
 
 func (x *DescribeSessionRequest) Reset() {
 	*x = DescribeSessionRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1200,7 @@ func (x *DescribeSessionRequest) String() string {
 func (*DescribeSessionRequest) ProtoMessage() {}
 
 func (x *DescribeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1213,7 @@ func (x *DescribeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeSessionRequest.ProtoReflect.Descriptor instead.
 func (*DescribeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{13}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DescribeSessionRequest) GetRef() *Ref {
@@ -1044,7 +1240,7 @@ type DescribeSessionResponse struct {
 
 func (x *DescribeSessionResponse) Reset() {
 	*x = DescribeSessionResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1252,7 @@ func (x *DescribeSessionResponse) String() string {
 func (*DescribeSessionResponse) ProtoMessage() {}
 
 func (x *DescribeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1265,7 @@ func (x *DescribeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeSessionResponse.ProtoReflect.Descriptor instead.
 func (*DescribeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{14}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *DescribeSessionResponse) GetJson() []byte {
@@ -1091,7 +1287,7 @@ type ListCredentialsRequest struct {
 
 func (x *ListCredentialsRequest) Reset() {
 	*x = ListCredentialsRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1103,7 +1299,7 @@ func (x *ListCredentialsRequest) String() string {
 func (*ListCredentialsRequest) ProtoMessage() {}
 
 func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1116,7 +1312,7 @@ func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsRequest.ProtoReflect.Descriptor instead.
 func (*ListCredentialsRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{15}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListCredentialsRequest) GetPageSize() int32 {
@@ -1144,7 +1340,7 @@ type ListCredentialsResponse struct {
 
 func (x *ListCredentialsResponse) Reset() {
 	*x = ListCredentialsResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1352,7 @@ func (x *ListCredentialsResponse) String() string {
 func (*ListCredentialsResponse) ProtoMessage() {}
 
 func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1365,7 @@ func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsResponse.ProtoReflect.Descriptor instead.
 func (*ListCredentialsResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{16}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ListCredentialsResponse) GetCredentials() []*CredentialInfo {
@@ -1209,7 +1405,7 @@ type CredentialInfo struct {
 
 func (x *CredentialInfo) Reset() {
 	*x = CredentialInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1221,7 +1417,7 @@ func (x *CredentialInfo) String() string {
 func (*CredentialInfo) ProtoMessage() {}
 
 func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1234,7 +1430,7 @@ func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialInfo.ProtoReflect.Descriptor instead.
 func (*CredentialInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{17}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *CredentialInfo) GetName() string {
@@ -1308,7 +1504,7 @@ type HttpTokenInfo struct {
 
 func (x *HttpTokenInfo) Reset() {
 	*x = HttpTokenInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1320,7 +1516,7 @@ func (x *HttpTokenInfo) String() string {
 func (*HttpTokenInfo) ProtoMessage() {}
 
 func (x *HttpTokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1333,7 +1529,7 @@ func (x *HttpTokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpTokenInfo.ProtoReflect.Descriptor instead.
 func (*HttpTokenInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{18}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *HttpTokenInfo) GetHeader() string {
@@ -1427,7 +1623,19 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
 	"\tinterface\x18\x03 \x01(\tR\tinterface\x12\x16\n" +
 	"\x06region\x18\x04 \x01(\tR\x06region\x12\x10\n" +
-	"\x03url\x18\x05 \x01(\tR\x03url\"|\n" +
+	"\x03url\x18\x05 \x01(\tR\x03url\"F\n" +
+	"\x1aResolveProviderSpecRequest\x12(\n" +
+	"\rprovider_spec\x18\x01 \x01(\tB\x03\x80\x01\x01R\fproviderSpec\"\x9c\x02\n" +
+	"\x1bResolveProviderSpecResponse\x124\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2\x1a.credbroker.v1.SpecOutcomeR\aoutcome\x129\n" +
+	"\n" +
+	"credential\x18\x02 \x01(\v2\x19.credbroker.v1.CredentialR\n" +
+	"credential\x12(\n" +
+	"\rprovider_spec\x18\x03 \x01(\tB\x03\x80\x01\x01R\fproviderSpec\x12'\n" +
+	"\x0fcredential_name\x18\x04 \x01(\tR\x0ecredentialName\x12\x1a\n" +
+	"\bendpoint\x18\x05 \x01(\tR\bendpoint\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x06 \x01(\tR\trequestId\"|\n" +
 	"\fRelayRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x122\n" +
 	"\x04head\x18\x02 \x01(\v2\x1e.credbroker.v1.HttpRequestHeadR\x04head\x12\x12\n" +
@@ -1460,11 +1668,18 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\rHttpTokenInfo\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\tR\x06header\x12\x10\n" +
 	"\x03env\x18\x02 \x01(\tR\x03env\x12!\n" +
-	"\fendpoint_env\x18\x03 \x01(\tR\vendpointEnv2\xa9\x03\n" +
+	"\fendpoint_env\x18\x03 \x01(\tR\vendpointEnv*\x96\x01\n" +
+	"\vSpecOutcome\x12\x1c\n" +
+	"\x18SPEC_OUTCOME_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13SPEC_OUTCOME_ISSUED\x10\x01\x12\x18\n" +
+	"\x14SPEC_OUTCOME_RELAYED\x10\x02\x12\x1c\n" +
+	"\x18SPEC_OUTCOME_TENANTS_OWN\x10\x03\x12\x18\n" +
+	"\x14SPEC_OUTCOME_REFUSED\x10\x042\x97\x04\n" +
 	"\x11CredentialService\x12B\n" +
 	"\x05Issue\x12\x1b.credbroker.v1.IssueRequest\x1a\x1c.credbroker.v1.IssueResponse\x12D\n" +
 	"\x05Watch\x12\x1b.credbroker.v1.WatchRequest\x1a\x1c.credbroker.v1.WatchResponse0\x01\x12`\n" +
-	"\x0fListCredentials\x12%.credbroker.v1.ListCredentialsRequest\x1a&.credbroker.v1.ListCredentialsResponse\x12F\n" +
+	"\x0fListCredentials\x12%.credbroker.v1.ListCredentialsRequest\x1a&.credbroker.v1.ListCredentialsResponse\x12l\n" +
+	"\x13ResolveProviderSpec\x12).credbroker.v1.ResolveProviderSpecRequest\x1a*.credbroker.v1.ResolveProviderSpecResponse\x12F\n" +
 	"\x05Relay\x12\x1b.credbroker.v1.RelayRequest\x1a\x1c.credbroker.v1.RelayResponse(\x010\x01\x12`\n" +
 	"\x0fDescribeSession\x12%.credbroker.v1.DescribeSessionRequest\x1a&.credbroker.v1.DescribeSessionResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
 
@@ -1480,64 +1695,72 @@ func file_credbroker_v1_credential_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_credential_proto_rawDescData
 }
 
-var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_credbroker_v1_credential_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
+var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_credbroker_v1_credential_proto_goTypes = []any{
-	(*Ref)(nil),                     // 0: credbroker.v1.Ref
-	(*EnvRef)(nil),                  // 1: credbroker.v1.EnvRef
-	(*SecretRef)(nil),               // 2: credbroker.v1.SecretRef
-	(*IssueRequest)(nil),            // 3: credbroker.v1.IssueRequest
-	(*IssueResponse)(nil),           // 4: credbroker.v1.IssueResponse
-	(*WatchRequest)(nil),            // 5: credbroker.v1.WatchRequest
-	(*WatchResponse)(nil),           // 6: credbroker.v1.WatchResponse
-	(*Credential)(nil),              // 7: credbroker.v1.Credential
-	(*AwsCredential)(nil),           // 8: credbroker.v1.AwsCredential
-	(*OpenStackCredential)(nil),     // 9: credbroker.v1.OpenStackCredential
-	(*CatalogEndpoint)(nil),         // 10: credbroker.v1.CatalogEndpoint
-	(*RelayRequest)(nil),            // 11: credbroker.v1.RelayRequest
-	(*RelayResponse)(nil),           // 12: credbroker.v1.RelayResponse
-	(*DescribeSessionRequest)(nil),  // 13: credbroker.v1.DescribeSessionRequest
-	(*DescribeSessionResponse)(nil), // 14: credbroker.v1.DescribeSessionResponse
-	(*ListCredentialsRequest)(nil),  // 15: credbroker.v1.ListCredentialsRequest
-	(*ListCredentialsResponse)(nil), // 16: credbroker.v1.ListCredentialsResponse
-	(*CredentialInfo)(nil),          // 17: credbroker.v1.CredentialInfo
-	(*HttpTokenInfo)(nil),           // 18: credbroker.v1.HttpTokenInfo
-	(*timestamppb.Timestamp)(nil),   // 19: google.protobuf.Timestamp
-	(*HttpRequestHead)(nil),         // 20: credbroker.v1.HttpRequestHead
-	(*HttpResponseHead)(nil),        // 21: credbroker.v1.HttpResponseHead
+	(SpecOutcome)(0),                    // 0: credbroker.v1.SpecOutcome
+	(*Ref)(nil),                         // 1: credbroker.v1.Ref
+	(*EnvRef)(nil),                      // 2: credbroker.v1.EnvRef
+	(*SecretRef)(nil),                   // 3: credbroker.v1.SecretRef
+	(*IssueRequest)(nil),                // 4: credbroker.v1.IssueRequest
+	(*IssueResponse)(nil),               // 5: credbroker.v1.IssueResponse
+	(*WatchRequest)(nil),                // 6: credbroker.v1.WatchRequest
+	(*WatchResponse)(nil),               // 7: credbroker.v1.WatchResponse
+	(*Credential)(nil),                  // 8: credbroker.v1.Credential
+	(*AwsCredential)(nil),               // 9: credbroker.v1.AwsCredential
+	(*OpenStackCredential)(nil),         // 10: credbroker.v1.OpenStackCredential
+	(*CatalogEndpoint)(nil),             // 11: credbroker.v1.CatalogEndpoint
+	(*ResolveProviderSpecRequest)(nil),  // 12: credbroker.v1.ResolveProviderSpecRequest
+	(*ResolveProviderSpecResponse)(nil), // 13: credbroker.v1.ResolveProviderSpecResponse
+	(*RelayRequest)(nil),                // 14: credbroker.v1.RelayRequest
+	(*RelayResponse)(nil),               // 15: credbroker.v1.RelayResponse
+	(*DescribeSessionRequest)(nil),      // 16: credbroker.v1.DescribeSessionRequest
+	(*DescribeSessionResponse)(nil),     // 17: credbroker.v1.DescribeSessionResponse
+	(*ListCredentialsRequest)(nil),      // 18: credbroker.v1.ListCredentialsRequest
+	(*ListCredentialsResponse)(nil),     // 19: credbroker.v1.ListCredentialsResponse
+	(*CredentialInfo)(nil),              // 20: credbroker.v1.CredentialInfo
+	(*HttpTokenInfo)(nil),               // 21: credbroker.v1.HttpTokenInfo
+	(*timestamppb.Timestamp)(nil),       // 22: google.protobuf.Timestamp
+	(*HttpRequestHead)(nil),             // 23: credbroker.v1.HttpRequestHead
+	(*HttpResponseHead)(nil),            // 24: credbroker.v1.HttpResponseHead
 }
 var file_credbroker_v1_credential_proto_depIdxs = []int32{
-	1,  // 0: credbroker.v1.Ref.env_ref:type_name -> credbroker.v1.EnvRef
-	2,  // 1: credbroker.v1.Ref.secret_ref:type_name -> credbroker.v1.SecretRef
-	0,  // 2: credbroker.v1.IssueRequest.ref:type_name -> credbroker.v1.Ref
-	7,  // 3: credbroker.v1.IssueResponse.credential:type_name -> credbroker.v1.Credential
-	0,  // 4: credbroker.v1.WatchRequest.ref:type_name -> credbroker.v1.Ref
-	7,  // 5: credbroker.v1.WatchResponse.credential:type_name -> credbroker.v1.Credential
-	19, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
-	19, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
-	8,  // 8: credbroker.v1.Credential.aws:type_name -> credbroker.v1.AwsCredential
-	9,  // 9: credbroker.v1.Credential.openstack:type_name -> credbroker.v1.OpenStackCredential
-	10, // 10: credbroker.v1.OpenStackCredential.catalog:type_name -> credbroker.v1.CatalogEndpoint
-	0,  // 11: credbroker.v1.RelayRequest.ref:type_name -> credbroker.v1.Ref
-	20, // 12: credbroker.v1.RelayRequest.head:type_name -> credbroker.v1.HttpRequestHead
-	21, // 13: credbroker.v1.RelayResponse.head:type_name -> credbroker.v1.HttpResponseHead
-	0,  // 14: credbroker.v1.DescribeSessionRequest.ref:type_name -> credbroker.v1.Ref
-	17, // 15: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
-	18, // 16: credbroker.v1.CredentialInfo.http:type_name -> credbroker.v1.HttpTokenInfo
-	3,  // 17: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
-	5,  // 18: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
-	15, // 19: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
-	11, // 20: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
-	13, // 21: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
-	4,  // 22: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
-	6,  // 23: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
-	16, // 24: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
-	12, // 25: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
-	14, // 26: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
-	22, // [22:27] is the sub-list for method output_type
-	17, // [17:22] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	2,  // 0: credbroker.v1.Ref.env_ref:type_name -> credbroker.v1.EnvRef
+	3,  // 1: credbroker.v1.Ref.secret_ref:type_name -> credbroker.v1.SecretRef
+	1,  // 2: credbroker.v1.IssueRequest.ref:type_name -> credbroker.v1.Ref
+	8,  // 3: credbroker.v1.IssueResponse.credential:type_name -> credbroker.v1.Credential
+	1,  // 4: credbroker.v1.WatchRequest.ref:type_name -> credbroker.v1.Ref
+	8,  // 5: credbroker.v1.WatchResponse.credential:type_name -> credbroker.v1.Credential
+	22, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
+	22, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
+	9,  // 8: credbroker.v1.Credential.aws:type_name -> credbroker.v1.AwsCredential
+	10, // 9: credbroker.v1.Credential.openstack:type_name -> credbroker.v1.OpenStackCredential
+	11, // 10: credbroker.v1.OpenStackCredential.catalog:type_name -> credbroker.v1.CatalogEndpoint
+	0,  // 11: credbroker.v1.ResolveProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
+	8,  // 12: credbroker.v1.ResolveProviderSpecResponse.credential:type_name -> credbroker.v1.Credential
+	1,  // 13: credbroker.v1.RelayRequest.ref:type_name -> credbroker.v1.Ref
+	23, // 14: credbroker.v1.RelayRequest.head:type_name -> credbroker.v1.HttpRequestHead
+	24, // 15: credbroker.v1.RelayResponse.head:type_name -> credbroker.v1.HttpResponseHead
+	1,  // 16: credbroker.v1.DescribeSessionRequest.ref:type_name -> credbroker.v1.Ref
+	20, // 17: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
+	21, // 18: credbroker.v1.CredentialInfo.http:type_name -> credbroker.v1.HttpTokenInfo
+	4,  // 19: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
+	6,  // 20: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
+	18, // 21: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
+	12, // 22: credbroker.v1.CredentialService.ResolveProviderSpec:input_type -> credbroker.v1.ResolveProviderSpecRequest
+	14, // 23: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
+	16, // 24: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
+	5,  // 25: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
+	7,  // 26: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
+	19, // 27: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
+	13, // 28: credbroker.v1.CredentialService.ResolveProviderSpec:output_type -> credbroker.v1.ResolveProviderSpecResponse
+	15, // 29: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
+	17, // 30: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
+	25, // [25:31] is the sub-list for method output_type
+	19, // [19:25] is the sub-list for method input_type
+	19, // [19:19] is the sub-list for extension type_name
+	19, // [19:19] is the sub-list for extension extendee
+	0,  // [0:19] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_credential_proto_init() }
@@ -1561,13 +1784,14 @@ func file_credbroker_v1_credential_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_credential_proto_rawDesc), len(file_credbroker_v1_credential_proto_rawDesc)),
-			NumEnums:      0,
-			NumMessages:   19,
+			NumEnums:      1,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
 		GoTypes:           file_credbroker_v1_credential_proto_goTypes,
 		DependencyIndexes: file_credbroker_v1_credential_proto_depIdxs,
+		EnumInfos:         file_credbroker_v1_credential_proto_enumTypes,
 		MessageInfos:      file_credbroker_v1_credential_proto_msgTypes,
 	}.Build()
 	File_credbroker_v1_credential_proto = out.File

@@ -19,11 +19,12 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	CredentialService_Issue_FullMethodName           = "/credbroker.v1.CredentialService/Issue"
-	CredentialService_Watch_FullMethodName           = "/credbroker.v1.CredentialService/Watch"
-	CredentialService_ListCredentials_FullMethodName = "/credbroker.v1.CredentialService/ListCredentials"
-	CredentialService_Relay_FullMethodName           = "/credbroker.v1.CredentialService/Relay"
-	CredentialService_DescribeSession_FullMethodName = "/credbroker.v1.CredentialService/DescribeSession"
+	CredentialService_Issue_FullMethodName               = "/credbroker.v1.CredentialService/Issue"
+	CredentialService_Watch_FullMethodName               = "/credbroker.v1.CredentialService/Watch"
+	CredentialService_ListCredentials_FullMethodName     = "/credbroker.v1.CredentialService/ListCredentials"
+	CredentialService_ResolveProviderSpec_FullMethodName = "/credbroker.v1.CredentialService/ResolveProviderSpec"
+	CredentialService_Relay_FullMethodName               = "/credbroker.v1.CredentialService/Relay"
+	CredentialService_DescribeSession_FullMethodName     = "/credbroker.v1.CredentialService/DescribeSession"
 )
 
 // CredentialServiceClient is the client API for CredentialService service.
@@ -52,6 +53,10 @@ type CredentialServiceClient interface {
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.
 	ListCredentials(ctx context.Context, in *ListCredentialsRequest, opts ...grpc.CallOption) (*ListCredentialsResponse, error)
+	// ResolveProviderSpec is Issue, with the reference and the endpoint read from
+	// the provider spec of a machine-controller Machine. The ErrorInfo of a
+	// refusal has the metadata key "field".
+	ResolveProviderSpec(ctx context.Context, in *ResolveProviderSpecRequest, opts ...grpc.CallOption) (*ResolveProviderSpecResponse, error)
 	// Relay makes one HTTP request with a Credential that the caller never sees.
 	// The caller sends the head and the body, and closes its side. The broker
 	// sends the reply's head and body, with the credential masked. It follows no
@@ -112,6 +117,16 @@ func (c *credentialServiceClient) ListCredentials(ctx context.Context, in *ListC
 	return out, nil
 }
 
+func (c *credentialServiceClient) ResolveProviderSpec(ctx context.Context, in *ResolveProviderSpecRequest, opts ...grpc.CallOption) (*ResolveProviderSpecResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveProviderSpecResponse)
+	err := c.cc.Invoke(ctx, CredentialService_ResolveProviderSpec_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *credentialServiceClient) Relay(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[RelayRequest, RelayResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &CredentialService_ServiceDesc.Streams[1], CredentialService_Relay_FullMethodName, cOpts...)
@@ -161,6 +176,10 @@ type CredentialServiceServer interface {
 	// ListCredentials describes the Credentials that list the caller, in order
 	// of name. It mints nothing.
 	ListCredentials(context.Context, *ListCredentialsRequest) (*ListCredentialsResponse, error)
+	// ResolveProviderSpec is Issue, with the reference and the endpoint read from
+	// the provider spec of a machine-controller Machine. The ErrorInfo of a
+	// refusal has the metadata key "field".
+	ResolveProviderSpec(context.Context, *ResolveProviderSpecRequest) (*ResolveProviderSpecResponse, error)
 	// Relay makes one HTTP request with a Credential that the caller never sees.
 	// The caller sends the head and the body, and closes its side. The broker
 	// sends the reply's head and body, with the credential masked. It follows no
@@ -190,6 +209,9 @@ func (UnimplementedCredentialServiceServer) Watch(*WatchRequest, grpc.ServerStre
 }
 func (UnimplementedCredentialServiceServer) ListCredentials(context.Context, *ListCredentialsRequest) (*ListCredentialsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCredentials not implemented")
+}
+func (UnimplementedCredentialServiceServer) ResolveProviderSpec(context.Context, *ResolveProviderSpecRequest) (*ResolveProviderSpecResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResolveProviderSpec not implemented")
 }
 func (UnimplementedCredentialServiceServer) Relay(grpc.BidiStreamingServer[RelayRequest, RelayResponse]) error {
 	return status.Error(codes.Unimplemented, "method Relay not implemented")
@@ -265,6 +287,24 @@ func _CredentialService_ListCredentials_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CredentialService_ResolveProviderSpec_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveProviderSpecRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CredentialServiceServer).ResolveProviderSpec(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CredentialService_ResolveProviderSpec_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CredentialServiceServer).ResolveProviderSpec(ctx, req.(*ResolveProviderSpecRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _CredentialService_Relay_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(CredentialServiceServer).Relay(&grpc.GenericServerStream[RelayRequest, RelayResponse]{ServerStream: stream})
 }
@@ -304,6 +344,10 @@ var CredentialService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListCredentials",
 			Handler:    _CredentialService_ListCredentials_Handler,
+		},
+		{
+			MethodName: "ResolveProviderSpec",
+			Handler:    _CredentialService_ResolveProviderSpec_Handler,
 		},
 		{
 			MethodName: "DescribeSession",

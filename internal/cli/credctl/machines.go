@@ -1,0 +1,107 @@
+package credctl
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/kube"
+	"github.com/credbroker/credbroker/internal/manifest"
+	"github.com/credbroker/credbroker/internal/providerspec"
+	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/yamltree"
+)
+
+// A machine is an object that has a provider spec, or should have.
+type machine struct {
+	manifest.Object
+	place string
+	spec  []byte
+	err   error
+}
+
+// tenantsObjects are the Machines to check, and where their references lead.
+type tenantsObjects struct {
+	machines []machine
+	others   map[providerspec.Reference]manifest.Object // by all but the key
+	cluster  *kube.Client
+}
+
+// readInput reads a file, or standard input for "-".
+func readInput(cmd *cobra.Command, path string, limit int64) ([]byte, error) {
+	if path == "-" {
+		return textfile.ReadAll("standard input", cmd.InOrStdin(), limit)
+	}
+	return textfile.Read(path, limit)
+}
+
+func readMachines(cmd *cobra.Command, paths []string) (*tenantsObjects, error) {
+	t := &tenantsObjects{others: map[providerspec.Reference]manifest.Object{}}
+	for _, path := range paths {
+		text, err := readInput(cmd, path, manifest.MaxSize)
+		if err != nil {
+			return nil, cli.Exit{Status: cli.Invalid, Err: err}
+		}
+		objects, err := manifest.Objects(text)
+		if err != nil {
+			return nil, cli.Usagef("%s %w", path, err)
+		}
+		for _, o := range objects {
+			place := fmt.Sprintf("%s:%d", path, o.Line)
+			switch o.Kind {
+			case "Machine":
+				t.machines = append(t.machines, newMachine(o, place, "spec.providerSpec.value"))
+			case "MachineSet", "MachineDeployment":
+				t.machines = append(t.machines, newMachine(o, place, "spec.template.spec.providerSpec.value"))
+			case "Secret", "ConfigMap":
+				t.others[providerspec.Reference{Kind: o.Kind, Namespace: cmp.Or(o.Namespace, "default"), Name: o.Name}] = o
+			case "":
+			default:
+				note(cmd, "%s: skipped the %.60s, which is no Machine, MachineSet or MachineDeployment", place, o.Kind)
+			}
+		}
+	}
+	if len(t.machines) == 0 {
+		return nil, cli.Usagef("found no Machine, MachineSet or MachineDeployment in %s", strings.Join(paths, ", "))
+	}
+	return t, nil
+}
+
+func newMachine(o manifest.Object, place, path string) machine {
+	value, err := manifest.Find(o.Node, path)
+	if value == nil {
+		return machine{Object: o, place: place, err: cmp.Or(err, errors.New("has no "+path+"; only machine-controller's objects do"))}
+	}
+	return machine{Object: o, place: place, spec: yamltree.JSON(value)}
+}
+
+// lookUp reads the cluster if there is one, and else the manifests.
+func (t *tenantsObjects) lookUp(ctx context.Context, r providerspec.Reference) (string, error) {
+	if t.cluster != nil {
+		return t.cluster.Value(ctx, r.Kind, r.Namespace, r.Name, r.Key)
+	}
+	o, ok := t.others[providerspec.Reference{Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}]
+	if !ok {
+		return "", errors.New("it is not in the files; add it, or give the tenant's cluster with --kubeconfig")
+	}
+	for _, section := range []string{"stringData", "data"} {
+		data, _ := manifest.Find(o.Node, section) // A repeated section gives no value.
+		for _, pair := range yamltree.Pairs(data) {
+			if pair.Key.Value != r.Key {
+				continue
+			} else if section == "stringData" || r.Kind == "ConfigMap" {
+				return pair.Value.Value, nil
+			} else if text, err := base64.StdEncoding.DecodeString(pair.Value.Value); err == nil {
+				return string(text), nil
+			}
+			return "", errors.New("its data is not base64")
+		}
+	}
+	return "", nil
+}

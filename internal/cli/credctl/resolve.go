@@ -1,0 +1,205 @@
+package credctl
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/credbroker/credbroker/client"
+	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/kube"
+	"github.com/credbroker/credbroker/internal/providerspec"
+	"github.com/credbroker/credbroker/internal/resolve"
+	"github.com/credbroker/credbroker/internal/resolve/verdict"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+// A judge says what becomes of a provider spec. Its error ends the run.
+type judge func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error)
+
+type resolveFlags struct {
+	files                                       []string
+	issuer, subject, preset, config, kubeconfig string
+	dryRun                                      bool
+}
+
+func resolveCommand(r *remote) *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "resolve -f MANIFEST", Short: "Say which credential each Machine would get, or which field is in the way", Args: cobra.NoArgs,
+		Long: `Say which credential each Machine, MachineSet or MachineDeployment would get, or
+which field is in the way. It prints no secret, and no value from a spec.
+
+As a controller, it mints. With --subject it mints nothing, and needs the verb read,
+or else --config. A reference is looked up in --kubeconfig, or among the Secrets and
+ConfigMaps in the files.
+
+Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could not be checked.`,
+		Example: `  credctl resolve -f machinedeployment.yaml
+  kubectl --kubeconfig acme get machines,machinedeployments -A -o yaml |
+    credctl resolve -f - --kubeconfig acme --preset machine-controller \
+      --issuer platform --subject system:serviceaccount:cluster-acme:machine-controller`,
+	}
+	var s resolveFlags
+	f := cmd.Flags()
+	f.StringArrayVarP(&s.files, "file", "f", nil, "a `MANIFEST` in YAML or JSON, or - for standard input; may be repeated (required)")
+	_ = cmd.MarkFlagRequired("file")
+	f.StringVar(&s.subject, "subject", "", "decide for this `SUBJECT`, not for yourself")
+	f.StringVar(&s.issuer, "issuer", "", "the `NAME` of that subject's Issuer document")
+	f.StringVar(&s.preset, "preset", "", "predict what an unmodified controller behind the agent would do; the only `PRESET` is machine-controller")
+	f.StringVar(&s.config, "config", "", "a `DIR` of documents to decide by, with no broker")
+	f.StringVar(&s.kubeconfig, "kubeconfig", "", "the `FILE` for the tenant's cluster, to look references up in")
+	f.BoolVar(&s.dryRun, "dry-run", false, "mint nothing")
+	prefix, out := envPrefixFlag(cmd), outputFlag(cmd)
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case s.preset != "" && s.preset != "machine-controller":
+			return cli.Usagef("--preset must be machine-controller; the others have no provider spec")
+		case (s.issuer == "") != (s.subject == ""), s.config != "" && s.subject == "":
+			return cli.Usagef("give --issuer and --subject together; --config needs them")
+		}
+		objects, err := readMachines(cmd, s.files)
+		if err != nil {
+			return err
+		}
+		if s.kubeconfig != "" {
+			if objects.cluster, err = kube.Connect(s.kubeconfig); err != nil {
+				return cli.Exit{Status: cli.Invalid, Err: err}
+			}
+		}
+		if s.config == "" {
+			return r.call(cmd, func(_ context.Context, c connection) error {
+				return resolveAll(cmd, objects, s.online(c), r.timeout, out)
+			})
+		}
+		decide, err := s.offline(*prefix)
+		if err != nil {
+			return err
+		}
+		return resolveAll(cmd, objects, decide, r.timeout, out)
+	}
+	return cmd
+}
+
+func (s *resolveFlags) offline(prefix string) (judge, error) {
+	policy, err := loadPolicy(s.config, prefix)
+	if err != nil {
+		return nil, err
+	}
+	caller, err := policy.Suppose(s.issuer, s.subject)
+	if err != nil {
+		return nil, cli.Exit{Status: cli.Invalid, Err: err}
+	}
+	return func(_ context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error) {
+		return verdict.Of(resolve.Decide(resolve.Question{Policy: policy, Caller: caller, Spec: spec, Unmodified: s.preset != ""})), nil
+	}, nil
+}
+
+func (s *resolveFlags) online(c connection) judge {
+	return func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error) {
+		if s.dryRun || s.subject != "" || s.preset != "" {
+			return c.ExplainProviderSpec(ctx, &pb.ExplainProviderSpecRequest{
+				ProviderSpec: string(spec), Issuer: utf8(s.issuer), Subject: utf8(s.subject), UnmodifiedController: s.preset != "",
+			})
+		}
+		reply, err := pb.NewCredentialServiceClient(c.Conn()).ResolveProviderSpec(ctx, &pb.ResolveProviderSpecRequest{ProviderSpec: string(spec)})
+		if failure, ok := errors.AsType[*client.Error](err); ok && failure.Reason != "" && failure.Reason != string(fault.Unauthenticated) {
+			return refusal(&fault.Error{Reason: fault.Reason(failure.Reason), Field: failure.Field, Message: failure.Message}), nil
+		}
+		return &pb.ExplainProviderSpecResponse{Outcome: reply.GetOutcome(), Credential: reply.GetCredentialName(), Endpoint: reply.GetEndpoint()}, err
+	}
+}
+
+func refusal(err error) *pb.ExplainProviderSpecResponse {
+	return verdict.Of(resolve.Plan{Denial: fault.From(err)})
+}
+
+func (t *tenantsObjects) judge(ctx context.Context, m machine, decide judge) (*pb.ExplainProviderSpecResponse, error) {
+	if m.err != nil {
+		return refusal(fault.New(fault.InvalidRequest, "%v", m.err)), nil
+	}
+	spec, err := providerspec.Parse(m.spec)
+	if err == nil {
+		err = spec.Inline(func(r providerspec.Reference) (string, error) { return t.lookUp(ctx, r) })
+	}
+	if err != nil {
+		return refusal(err), nil
+	}
+	return decide(ctx, spec.JSON())
+}
+
+// A machineVerdict is one row of the output.
+type machineVerdict struct {
+	Place      string   `json:"place"`
+	Kind       string   `json:"kind"`
+	Namespace  string   `json:"namespace"`
+	Name       string   `json:"name"`
+	Verdict    string   `json:"verdict"`
+	Credential string   `json:"credential"`
+	Endpoint   string   `json:"endpoint"`
+	Reason     string   `json:"reason"`
+	Field      string   `json:"field"`
+	Message    string   `json:"message"`
+	Notes      []string `json:"notes"`
+}
+
+func describeVerdict(m machine, v *pb.ExplainProviderSpecResponse) (_ machineVerdict, status int) {
+	word := map[pb.SpecOutcome]string{
+		pb.SpecOutcome_SPEC_OUTCOME_ISSUED: "allowed", pb.SpecOutcome_SPEC_OUTCOME_RELAYED: "relayed", pb.SpecOutcome_SPEC_OUTCOME_TENANTS_OWN: "tenant's own",
+	}[v.GetOutcome()]
+	switch reason := fault.Reason(v.GetReason()); {
+	case word != "":
+	case reason == fault.InvalidRequest:
+		word, status = "invalid", cli.Invalid
+	case reason.Denial() && reason != fault.RateLimited:
+		word, status = "denied", cli.Denied
+	default:
+		word, status = "not checked", cli.Failed
+	}
+	return machineVerdict{
+		m.place, m.Kind, m.Namespace, m.Name, word, v.GetCredential(), v.GetEndpoint(), v.GetReason(), v.GetField(), v.GetMessage(), append([]string{}, v.GetNotes()...),
+	}, status
+}
+
+func resolveAll(cmd *cobra.Command, objects *tenantsObjects, decide judge, timeout time.Duration, out output) error {
+	var rows []machineVerdict
+	worst, known := 0, map[string]*pb.ExplainProviderSpecResponse{} // The Machines of one set have one spec.
+	t := table{{"OBJECT", "VERDICT", "CREDENTIAL", "DETAIL"}}
+	for _, m := range objects.machines {
+		v := known[string(m.spec)]
+		if v == nil || m.err != nil {
+			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
+			var err error
+			v, err = objects.judge(ctx, m, decide)
+			if cancel(); err != nil {
+				return err
+			}
+			known[string(m.spec)] = v
+		}
+		row, status := describeVerdict(m, v)
+		rows, worst = append(rows, row), max(worst, status)
+		detail := cmp.Or(row.Endpoint, "passes through unchanged")
+		if row.Reason != "" {
+			detail = row.Reason + ": " + row.Message
+		}
+		t.row(m.Kind+" "+strings.TrimPrefix(m.Namespace+"/"+cmp.Or(m.Name, m.place), "/"), row.Verdict, row.Credential, strings.Join(append([]string{detail}, row.Notes...), "; "))
+	}
+	var err error
+	if out.is("json") {
+		encoder := json.NewEncoder(cmd.OutOrStdout())
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(map[string]any{"verdicts": rows})
+	} else {
+		err = t.print(cmd)
+	}
+	if err != nil || worst == 0 {
+		return err
+	}
+	return cli.Exit{Status: worst}
+}

@@ -1,0 +1,51 @@
+package resolve
+
+import (
+	"encoding/base64"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/yamltree"
+)
+
+// localKeys are those of a kubeconfig that make its reader open a file, or run a program.
+var localKeys = []string{"exec", "auth-provider", "tokenFile", "token-file", "client-certificate", "client-key", "certificate-authority"}
+
+// checkKubeconfig says what is wrong with a tenant's kubeconfig, if anything. It
+// goes by every key that is written, so it does not matter which duplicate or merge would win.
+func checkKubeconfig(value secret.Value) (problem string) {
+	text := []byte(value.Reveal())
+	if decoded, err := base64.StdEncoding.DecodeString(value.Reveal()); err == nil { // The controller tries that first.
+		text = decoded
+	}
+	const unreadable = "is not a kubeconfig: one YAML or JSON object, or that in base64"
+	problem = unreadable
+	for document, err := range yamltree.Documents(text) {
+		if err != nil || document.Kind != yaml.MappingNode && document.Tag != "!!null" {
+			return unreadable // The parser's error may quote a secret.
+		} else if problem = findLocal(document); problem != "" {
+			break
+		}
+	}
+	return problem
+}
+
+func findLocal(n *yaml.Node) string {
+	for i, child := range n.Content {
+		child = yamltree.Resolve(child)
+		if isKey := n.Kind == yaml.MappingNode && i%2 == 0; isKey && (child.Kind != yaml.ScalarNode || child.Style&yaml.TaggedStyle != 0) {
+			return "has a key that is not plain text"
+		} else if at := slices.IndexFunc(localKeys, func(key string) bool { return strings.EqualFold(key, child.Value) }); isKey && at >= 0 {
+			if value := yamltree.Resolve(n.Content[i+1]); value.Kind != yaml.ScalarNode || value.Value != "" && value.Tag != "!!null" || value.Style&yaml.TaggedStyle != 0 {
+				return "has " + localKeys[at] + ", which would make the controller read a local file or run a command; put the data in the kubeconfig itself"
+			}
+		}
+		if problem := findLocal(child); problem != "" {
+			return problem
+		}
+	}
+	return ""
+}

@@ -1,0 +1,129 @@
+// Package yamltree reads YAML and JSON as nodes, within limits.
+package yamltree
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/credbroker/credbroker/internal/printable"
+)
+
+const (
+	maxDepth = 100
+	// Aliases may add this many nodes to a document, and ten for each one written.
+	aliasAllowance = 10_000
+)
+
+// Documents yields the root of each document, and ends at the first error. That
+// reads on from the file's name, and comes with the root if there is one.
+func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
+	return func(yield func(*yaml.Node, error) bool) {
+		for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
+			var document yaml.Node
+			if err := stream.Decode(&document); errors.Is(err, io.EOF) {
+				return
+			} else if err != nil {
+				yield(nil, fmt.Errorf("is not valid YAML or JSON: %s; %s", printable.Clip(strings.TrimPrefix(err.Error(), "yaml: "), 200), syntaxHint(text)))
+				return
+			}
+			if err := CheckSize(document.Content[0]); !yield(document.Content[0], err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func syntaxHint(text []byte) string {
+	switch {
+	case bytes.Contains(text, []byte("\n\t")):
+		return "YAML is indented with spaces, and this file has tabs"
+	case bytes.Contains(text, []byte("\u00a0")):
+		return "this file has non-breaking spaces; replace them with plain ones"
+	default:
+		return "check the indentation and quotes there, and quote a value that begins with *"
+	}
+}
+
+// Resolve returns what an alias stands for, and any other node as it is.
+func Resolve(n *yaml.Node) *yaml.Node {
+	if n.Kind == yaml.AliasNode {
+		return n.Alias
+	}
+	return n
+}
+
+// A Pair is an entry of a mapping.
+type Pair struct{ Key, Value *yaml.Node }
+
+// Pairs lists a mapping's own entries, repeated ones too, and then those that <<
+// adds. It returns nil for anything else.
+func Pairs(n *yaml.Node) (pairs []Pair) {
+	if n == nil || Resolve(n).Kind != yaml.MappingNode {
+		return nil
+	}
+	var merged []Pair
+	for entry := range slices.Chunk(Resolve(n).Content, 2) {
+		switch p := (Pair{Resolve(entry[0]), Resolve(entry[1])}); {
+		case p.Key.Tag != "!!merge":
+			pairs = append(pairs, p)
+		case p.Value.Kind == yaml.SequenceNode:
+			for _, item := range p.Value.Content {
+				merged = append(merged, Pairs(item)...)
+			}
+		default:
+			merged = append(merged, Pairs(p.Value)...)
+		}
+	}
+	if merged == nil {
+		return pairs
+	}
+	seen := map[string]bool{}
+	for _, p := range pairs {
+		seen[p.Key.Value] = true
+	}
+	for _, p := range merged {
+		if !seen[p.Key.Value] {
+			seen[p.Key.Value], pairs = true, append(pairs, p)
+		}
+	}
+	return pairs
+}
+
+// CheckSize refuses a document that is too deep, or that its aliases would blow up.
+func CheckSize(root *yaml.Node) error {
+	budget := aliasAllowance + 10*countNodes(root)
+	var walk func(n *yaml.Node, depth int) error
+	walk = func(n *yaml.Node, depth int) error {
+		if depth > maxDepth {
+			return fmt.Errorf("is nested deeper than the limit of %d levels", maxDepth)
+		}
+		if budget -= weight(Resolve(n)); budget < 0 {
+			return errors.New("has YAML aliases that expand past the limit of ten times its size; write the values out")
+		}
+		for _, child := range Resolve(n).Content {
+			if err := walk(child, depth+1); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	return walk(root, 1)
+}
+
+func countNodes(n *yaml.Node) int {
+	count := weight(n)
+	for _, child := range n.Content {
+		count += countNodes(child)
+	}
+	return count
+}
+
+// weight counts a long scalar as several nodes, since each use of it is work.
+func weight(n *yaml.Node) int { return 1 + len(n.Value)/64 }
