@@ -8,6 +8,9 @@ GOLANGCI_LINT_VERSION := 2.12.2
 # The real programs that the e2e tests run against.
 PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3 \
 	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0
+# Those that come from Debian, as PACKAGE:PROGRAM,...
+DEBIAN_PEERS := prometheus:promtool python3-openstackclient:openstack \
+	keystone python3-keystone:keystone-manage,keystone-wsgi-public
 
 POSTGRES_VERSION := 18.6
 # PostgreSQL refuses to run as root, and another user may not be able to enter root's checkout.
@@ -50,7 +53,7 @@ e2e: build peers
 peers:
 	@sh scripts/install-peers.sh "$(TOOLS)/peers" $(PEERS)
 	@sh scripts/install-peers.sh "$(POSTGRES)" postgresql=$(POSTGRES_VERSION)
-	@sh scripts/install-promtool.sh "$(TOOLS)/peers/bin"
+	@sh scripts/install-debian.sh "$(TOOLS)/debian" "$(TOOLS)/peers/bin" $(DEBIAN_PEERS)
 
 bench: build
 	go test -run '^$$' -bench . -benchtime 3s -count 3 -timeout 20m ./bench/ ./internal/store/
