@@ -20,6 +20,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/dirsource"
 	"github.com/credbroker/credbroker/broker/internal/envsource"
 	"github.com/credbroker/credbroker/broker/internal/kubesource"
+	"github.com/credbroker/credbroker/broker/internal/openstack"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/audit"
@@ -34,8 +35,9 @@ import (
 // providers lists the clouds, by the name of their field in a Credential.
 func providers(opts Options) map[string]provider.Provider {
 	return map[string]provider.Provider{
-		"aws":  aws.New(opts.Dial, opts.Getenv),
-		"http": apitoken.New(opts.Dial),
+		"aws":       aws.New(opts.Dial, opts.Getenv),
+		"http":      apitoken.New(opts.Dial),
+		"openstack": openstack.New(opts.Dial, opts.Store.Installation),
 	}
 }
 

@@ -1,0 +1,79 @@
+package openstack
+
+import (
+	"context"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/secret"
+)
+
+// maxHeld bounds the memory of heldTokens to some tens of megabytes.
+const maxHeld = 100_000
+
+// heldTokens are those that this replica got for a root that is an application
+// credential. Revoking one takes the token itself, which the database must not have.
+type heldTokens struct {
+	mu    sync.Mutex
+	byKey map[string]*heldToken
+	queue []*heldToken // oldest first
+}
+
+type heldToken struct {
+	keyID    string
+	keystone keystone // The document may come to name another.
+	value    secret.Value
+	expires  time.Time
+	hasRules bool
+
+	turn    chan struct{} // guards revoked
+	revoked bool
+}
+
+func (h *heldTokens) add(keyID string, k keystone, t *token) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for len(h.queue) > 0 && (len(h.queue) >= maxHeld || time.Since(h.queue[0].expires) > time.Minute) {
+		delete(h.byKey, h.queue[0].keyID)
+		h.queue[0], h.queue = nil, h.queue[1:]
+	}
+	if h.byKey == nil {
+		h.byKey = map[string]*heldToken{}
+	}
+	held := &heldToken{
+		keyID: keyID, keystone: k, value: t.value, expires: t.local(t.ExpiresAt),
+		hasRules: len(t.Credential.AccessRules) > 0, turn: make(chan struct{}, 1),
+	}
+	h.byKey[keyID], h.queue = held, append(h.queue, held)
+}
+
+func (h *heldTokens) revoke(ctx context.Context, keyID string) error {
+	h.mu.Lock()
+	t := h.byKey[keyID]
+	h.mu.Unlock()
+	if t == nil {
+		return provider.ErrNotHeld
+	}
+	select {
+	case t.turn <- struct{}{}:
+		defer func() { <-t.turn }()
+	case <-ctx.Done():
+		return revoking.explain(ctx.Err())
+	}
+	if t.revoked {
+		return nil
+	}
+	client := t.keystone.as(t.value)
+	_, err := client.Delete(ctx, client.ServiceURL("auth", "tokens"), &gophercloud.RequestOpts{ //nolint:bodyclose // gophercloud closes it.
+		MoreHeaders: map[string]string{"X-Subject-Token": t.value.Reveal(), "OpenStack-Identity-Access-Rules": "1.0"},
+	})
+	// 401 says that the token is over already, or else that its access rules forbid this call.
+	if t.revoked = err == nil || gophercloud.ResponseCodeIs(err, http.StatusUnauthorized) && !t.hasRules; !t.revoked {
+		return revoking.explain(err)
+	}
+	return nil
+}

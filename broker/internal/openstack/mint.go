@@ -1,0 +1,178 @@
+package openstack
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/secret"
+)
+
+const (
+	// shortestLife leaves a token some use before the last moments, in which the broker serves none.
+	shortestLife = 45 * time.Second
+	// undoTimeout is for deleting what a failed mint made, whose own time may be up.
+	undoTimeout = 3 * time.Second
+	// ofRoot is the name of a session that is a token of the root itself.
+	ofRoot = "token"
+)
+
+func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
+	if grant.Credential() != m.doc {
+		return nil, provider.ErrNoGrant
+	}
+	if isPassword(r) {
+		return m.fromPassword(ctx, r)
+	}
+	return m.fromCredential(ctx, r)
+}
+
+// fromPassword uses the password's own token, which could do anything, only to make an application credential.
+func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Session, error) {
+	owner, err := m.keystone.login(ctx, passwordLogin, m.passwordLogin(r))
+	if err != nil {
+		return nil, err
+	}
+	options := applicationcredentials.CreateOpts{
+		Name:        m.namePrefix() + ownerMark(owner) + strings.ToLower(rand.Text()[:16]),
+		Description: "A lease of the Credential " + m.doc.Name + ". credbroker deletes it when it has expired.",
+		ExpiresAt:   new(owner.IssuedAt.Add(min(m.doc.TTL, owner.life()))),
+	}
+	for _, role := range m.spec.Roles {
+		options.Roles = append(options.Roles, applicationcredentials.Role{Name: role})
+	}
+	for _, rule := range m.spec.AccessRules {
+		options.AccessRules = append(options.AccessRules, applicationcredentials.AccessRule{Service: rule.Service, Method: rule.Method, Path: rule.Path})
+	}
+	var reply struct {
+		Made struct{ ID, Secret string } `json:"application_credential"`
+	}
+	if err := applicationcredentials.Create(ctx, m.keystone.as(owner.value), owner.User.ID, options).ExtractInto(&reply); err != nil {
+		return nil, creating.explain(err)
+	}
+	id, key := reply.Made.ID, secret.New(reply.Made.Secret)
+	if !idForm.MatchString(id) || key.Empty() {
+		return nil, unavailable.Because("Keystone's reply to %s lacks its id or secret", creating.what)
+	}
+
+	var s *provider.Session
+	t, err := m.keystone.loginWith(ctx, leaseLogin, id, key)
+	if err == nil {
+		// Older Keystones let a token outlast its application credential. The sweep ends it.
+		if t.ExpiresAt.After(*options.ExpiresAt) {
+			t.ExpiresAt = *options.ExpiresAt
+		}
+		s, err = m.session(t, id, options.Name, r.Get(password), owner.value, key)
+	}
+	if err != nil {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+		defer cancel()
+		_, _ = m.keystone.deleteCredential(ctx, owner, id) // Or else the sweep will.
+	}
+	return s, err
+}
+
+// namePrefix begins the name of each application credential of this installation.
+func (c *cloud) namePrefix() string { return "credbroker-" + c.installation() + "-" }
+
+// ownerMark follows the prefix. It tells End whether a lease is of the user that the root is now.
+func ownerMark(owner *token) string {
+	return fmt.Sprintf("%.4x", sha256.Sum256([]byte(owner.User.ID)))
+}
+
+func (m *minter) fromCredential(ctx context.Context, r root.Root) (*provider.Session, error) {
+	t, err := m.keystone.loginWith(ctx, rootLogin, r.Get(credentialID).Reveal(), r.Get(credentialSecret))
+	if err != nil {
+		return nil, err
+	}
+	if t.life() > maxTTL {
+		return nil, refused.Because("Keystone's tokens last %v, and the limit is 24h; use a password as the root, so that spec.ttl applies", t.life())
+	}
+	if !m.isItsProject(t.Project) {
+		return nil, refused.Because("the root is an application credential of another project than spec.openstack names; correct one of them")
+	}
+	keyID := rand.Text()
+	if len(t.AuditIDs) > 0 && idForm.MatchString(t.AuditIDs[0]) {
+		keyID = t.AuditIDs[0]
+	}
+	s, err := m.session(t, keyID, ofRoot, r.Get(credentialSecret), r.Get(password))
+	if err != nil {
+		return nil, err
+	}
+	m.held.add(keyID, m.keystone, t)
+	return s, nil
+}
+
+func (m *minter) isItsProject(p named) bool {
+	agrees := func(want, got string) bool { return want == "" || strings.EqualFold(want, got) }
+	domain := ""
+	if p.Domain != nil {
+		domain = p.Domain.Name
+	}
+	return agrees(m.spec.ProjectID, p.ID) && agrees(m.spec.ProjectName, p.Name) && agrees(m.spec.ProjectDomainName, domain)
+}
+
+// session checks a token before anyone can have it. None of hidden may be in what it returns.
+func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (*provider.Session, error) {
+	switch {
+	case !t.Credential.Restricted:
+		return nil, refused.Because("the application credential is unrestricted, or Keystone does not say, so its tokens could create " +
+			"lasting ones; replace it with one that was created without --unrestricted")
+	case m.spec.AccessRules != nil && len(t.Credential.AccessRules) == 0:
+		return nil, refused.Because("Keystone did not apply spec.openstack.accessRules; remove them, and narrow the Credential with roles and spec.rules")
+	case t.life() < shortestLife:
+		return nil, refused.Because("Keystone's token lasts only %v; renew the root if it is about to expire", t.life())
+	}
+	d := t.description
+	d.Catalog, d.IssuedAt, d.ExpiresAt = m.reduce(t.Catalog), t.asked.UTC().Truncate(time.Second), t.local(t.ExpiresAt).UTC().Truncate(time.Second)
+	text, err := json.Marshal(map[string]description{"token": d})
+	if err != nil {
+		return nil, err
+	}
+	for _, h := range hidden {
+		if t.value.Reveal() == h.Reveal() || quotes(t.value.Reveal()+keyID+string(text), h) {
+			return nil, refused.Because("Keystone's reply holds the root itself; check spec.openstack.authURL")
+		}
+	}
+	if quotes(keyID+string(text), t.value) {
+		return nil, refused.Because("Keystone's reply holds the token in its body; check spec.openstack.authURL")
+	}
+	return &provider.Session{
+		KeyID: keyID, Name: name, Expires: d.ExpiresAt, Warning: m.warning(t, d.Catalog), Description: text,
+		Header: &provider.Header{Name: "X-Auth-Token", Value: t.value, Secrets: []secret.Value{t.value}},
+		OpenStack: &provider.OpenStack{
+			Token: t.value, ProjectID: t.Project.ID, UserID: t.User.ID, Catalog: flatten(d.Catalog), Identity: identityURLs(t.Catalog),
+		},
+	}, nil
+}
+
+// quotes reports whether text holds, plain or as in JSON, a secret that is too long to be there by chance.
+func quotes(text string, s secret.Value) bool {
+	plain := s.Reveal()
+	quoted, _ := json.Marshal(plain) // It is a string.
+	return len(plain) >= 12 && (strings.Contains(text, plain) || strings.Contains(text, string(quoted[1:len(quoted)-1])))
+}
+
+func (m *minter) warning(t *token, reduced []service) string {
+	var warnings []string
+	if t.life() > m.doc.TTL {
+		warnings = append(warnings, fmt.Sprintf("tokens last %v, not spec.ttl: Keystone decides that when the root is an application credential", t.life()))
+	}
+	if slices.ContainsFunc(t.Roles, func(role named) bool { return strings.EqualFold(role.Name, "admin") }) {
+		warnings = append(warnings, "tokens have the role admin, which reaches beyond their project; give them member only")
+	}
+	if len(reduced) == 0 {
+		warnings = append(warnings, "spec.endpoints covers nothing in Keystone's catalog; compare it with 'openstack catalog list'")
+	}
+	return strings.Join(warnings, "; ")
+}

@@ -1,0 +1,49 @@
+package openstack
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"github.com/credbroker/credbroker/broker/internal/root"
+)
+
+func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time.Time, failure error) {
+	if !isPassword(r) {
+		return 0, next, nil // It makes none, and may delete none.
+	}
+	owner, err := m.keystone.login(ctx, passwordLogin, m.passwordLogin(r))
+	if err != nil {
+		return 0, next, err
+	}
+	var list struct {
+		Credentials []struct {
+			ID, Name  string
+			ExpiresAt string `json:"expires_at"`
+		} `json:"application_credentials"`
+	}
+	// gophercloud's pager would take the password's token to wherever a link points.
+	client := m.keystone.as(owner.value)
+	if _, err := client.Get(ctx, client.ServiceURL("users", owner.User.ID, "application_credentials"), &list, nil); err != nil { //nolint:bodyclose // gophercloud closes it.
+		return 0, next, listing.explain(err)
+	}
+	for _, c := range list.Credentials {
+		// It is in UTC, and mostly does not say so.
+		expires, err := time.Parse("2006-01-02T15:04:05", strings.TrimSuffix(c.ExpiresAt, "Z"))
+		if err != nil || !strings.HasPrefix(c.Name, m.namePrefix()) {
+			continue
+		}
+		if expires.After(owner.IssuedAt) {
+			if at := owner.local(expires); next.IsZero() || at.Before(next) {
+				next = at
+			}
+			continue
+		}
+		found, err := m.keystone.deleteCredential(ctx, owner, c.ID)
+		if failure = cmp.Or(failure, err); found {
+			removed++
+		}
+	}
+	return removed, next, failure
+}
