@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -168,7 +169,7 @@ func (o *openstack) relay(method, url string) (body string, reason fault.Reason)
 	o.Must(stream.CloseSend())
 	for {
 		part, err := stream.Recv()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return body, ""
 		} else if err != nil {
 			return body, Reason(err)
@@ -263,10 +264,10 @@ func TestOpenStackRootKeys(t *testing.T) {
 func TestOpenStackDocumentErrors(t *testing.T) {
 	withOpenStack(t, func(t *testing.T, o *openstack) {
 		for line, field := range map[string]string{
-			"    authURL: http://cloud.test/v3":    "authURL",
-			"    authURL: https://cloud.test/v2.0": "authURL",
-			"    roles: []":                        "roles",
-			"    accessRules: []":                  "accessRules",
+			"    authURL: http://cloud.test/v3":                           "authURL",
+			"    authURL: https://cloud.test/v2.0":                        "authURL",
+			"    roles: []":                                               "roles",
+			"    accessRules: []":                                         "accessRules",
 			"    accessRules: [{service: compute, method: get, path: /}]": "accessRules[0]",
 			"    projectID: a\n    projectName: b":                        "projectID",
 			"  ttl: 25h":                                                  "spec.ttl",
@@ -435,8 +436,12 @@ func TestOpenStackRevoke(t *testing.T) {
 		root, where string
 		want        pb.RoleOutcome_State
 	}{
-		{"password", "here", ended}, {"password", "elsewhere", ended}, {"password", "after a restart", ended},
-		{"credential", "here", ended}, {"credential", "elsewhere", ended}, {"credential", "after a restart", cannot},
+		{"password", "here", ended},
+		{"password", "elsewhere", ended},
+		{"password", "after a restart", ended},
+		{"credential", "here", ended},
+		{"credential", "elsewhere", ended},
+		{"credential", "after a restart", cannot},
 	} {
 		t.Run(c.root+" "+c.where, func(t *testing.T) {
 			withOpenStack(t, func(t *testing.T, o *openstack) {
@@ -481,11 +486,11 @@ func TestOpenStackRevokeClaimsNoFalseSuccess(t *testing.T) {
 		before, after func(*openstack)
 		detail        string // empty for success
 	}{
-		"deleted already": {nil, func(o *openstack) { answer(o, http.StatusNotFound) }, ""},
-		"Keystone fails":  {nil, func(o *openstack) { answer(o, http.StatusServiceUnavailable) }, "HTTP 503"},
-		"another user":         {nil, (*openstack).otherUser, "no longer the user"},
-		"another kind of root": {nil, func(o *openstack) { o.useCredential(rootCredential) }, "no longer the user"},
-		"access rules forbid":  {func(o *openstack) { o.useCredential(withRules) }, func(o *openstack) { answer(o, http.StatusUnauthorized) }, "access rules"},
+		"deleted already":        {nil, func(o *openstack) { answer(o, http.StatusNotFound) }, ""},
+		"Keystone fails":         {nil, func(o *openstack) { answer(o, http.StatusServiceUnavailable) }, "HTTP 503"},
+		"another user":           {nil, (*openstack).otherUser, "no longer the user"},
+		"another kind of root":   {nil, func(o *openstack) { o.useCredential(rootCredential) }, "no longer the user"},
+		"root with access rules": {func(o *openstack) { o.useCredential(withRules) }, func(*openstack) {}, "access rules"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withOpenStack(t, func(t *testing.T, o *openstack) {

@@ -124,7 +124,7 @@ func (k *Keystone) answer(header http.Header, r *http.Request, in request) (stat
 		return http.StatusUnauthorized, nil
 	case call == "DELETE /auth/tokens":
 		subject := r.Header.Get("X-Subject-Token")
-		if !k.valid(subject) {
+		if !k.valid(subject) || k.credentials[k.tokens[subject].credential].AccessRules != nil {
 			return http.StatusNotFound, nil
 		}
 		delete(k.tokens, subject)
@@ -183,6 +183,7 @@ const zoneless = "2006-01-02T15:04:05.000000"
 func (k *Keystone) login(header http.Header, in request) (status int, body object) {
 	now := k.now().Truncate(time.Second)
 	t := token{expires: now.Add(cmp.Or(k.TokenLife, time.Hour))}
+	zone := "Z"
 	domain := object{"id": "default", "name": Domain}
 	body = object{
 		"issued_at": now.Format(zoneless) + "Z", "audit_ids": []string{"audit-" + rand.Text()}, "methods": []string{"password"},
@@ -197,7 +198,7 @@ func (k *Keystone) login(header http.Header, in request) (status int, body objec
 			return http.StatusUnauthorized, nil
 		}
 		if t.credential = c.ID; !c.Expires.IsZero() && c.Expires.Before(t.expires) {
-			t.expires = c.Expires.UTC()
+			t.expires, zone = c.Expires.UTC(), ""
 		}
 		body["methods"] = []string{"application_credential"}
 		body["application_credential"] = object{"id": c.ID, "name": c.Name, "restricted": !c.Unrestricted, "access_rules": c.AccessRules}
@@ -208,7 +209,7 @@ func (k *Keystone) login(header http.Header, in request) (status int, body objec
 		scope.Project.ID != ProjectID && (scope.Project.Name != Project || scope.Project.Domain.Name != Domain) {
 		return http.StatusUnauthorized, nil
 	}
-	body["expires_at"] = t.expires.Format(zoneless) + "Z"
+	body["expires_at"] = t.expires.Format(zoneless) + zone
 
 	id := "gAAAAA" + rand.Text()
 	if k.tokens == nil {

@@ -37,7 +37,7 @@ var (
 	}
 	listing  = step{"listing application credentials", "check that Keystone's policy lets the user list its own"}
 	deleting = step{"deleting an application credential", "check that the root is still the user who made it, and may delete its own"}
-	revoking = step{"revoking a token", "check that Keystone's policy, and the root's access rules, allow DELETE /v3/auth/tokens"}
+	revoking = step{"revoking a token", "check that Keystone's policy lets the user revoke its own"}
 )
 
 // explain turns gophercloud's error into ours. It takes no text from a reply,

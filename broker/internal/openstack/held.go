@@ -71,9 +71,13 @@ func (h *heldTokens) revoke(ctx context.Context, keyID string) error {
 	_, err := client.Delete(ctx, client.ServiceURL("auth", "tokens"), &gophercloud.RequestOpts{ //nolint:bodyclose // gophercloud closes it.
 		MoreHeaders: map[string]string{"X-Subject-Token": t.value.Reveal(), "OpenStack-Identity-Access-Rules": "1.0"},
 	})
-	// 401 says that the token is over already, or else that its access rules forbid this call.
-	if t.revoked = err == nil || gophercloud.ResponseCodeIs(err, http.StatusUnauthorized) && !t.hasRules; !t.revoked {
+	over := gophercloud.ResponseCodeIs(err, http.StatusUnauthorized)
+	switch {
+	case t.hasRules && (over || gophercloud.ResponseCodeIs(err, http.StatusNotFound)): // Both are said of such tokens while they work.
+		return refused.Because("Keystone does not revoke a token that has access rules; to end it, delete the root and make a new one")
+	case err != nil && !over:
 		return revoking.explain(err)
 	}
+	t.revoked = true
 	return nil
 }

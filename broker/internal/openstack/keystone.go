@@ -48,8 +48,8 @@ type token struct {
 // A description is the part of a token's body that callers may see.
 type description struct {
 	Methods   []string  `json:"methods"`
-	IssuedAt  time.Time `json:"issued_at"`
-	ExpiresAt time.Time `json:"expires_at"`
+	IssuedAt  moment    `json:"issued_at"`
+	ExpiresAt moment    `json:"expires_at"`
 	User      named     `json:"user"`
 	Project   named     `json:"project"`
 	Roles     []named   `json:"roles"`
@@ -62,10 +62,20 @@ type named struct {
 	Domain *named `json:"domain,omitempty"`
 }
 
-func (t *token) life() time.Duration { return t.ExpiresAt.Sub(t.IssuedAt) }
+// A moment is a time of Keystone's. It is in UTC, but does not say so if it comes from an application credential.
+type moment struct{ time.Time }
+
+func (m *moment) UnmarshalJSON(text []byte) (err error) {
+	if m.Time, err = time.Parse(`"2006-01-02T15:04:05"`, string(text)); err != nil {
+		return m.Time.UnmarshalJSON(text)
+	}
+	return nil
+}
+
+func (t *token) life() time.Duration { return t.ExpiresAt.Sub(t.IssuedAt.Time) }
 
 // local turns a time of Keystone's clock into one of the broker's.
-func (t *token) local(theirs time.Time) time.Time { return t.asked.Add(theirs.Sub(t.IssuedAt)) }
+func (t *token) local(theirs moment) time.Time { return t.asked.Add(theirs.Sub(t.IssuedAt.Time)) }
 
 func (k keystone) login(ctx context.Context, s step, options *tokens.AuthOptions) (*token, error) {
 	asked := time.Now()

@@ -70,7 +70,7 @@ func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Sessi
 	if err == nil {
 		// Older Keystones let a token outlast its application credential. The sweep ends it.
 		if t.ExpiresAt.After(*options.ExpiresAt) {
-			t.ExpiresAt = *options.ExpiresAt
+			t.ExpiresAt.Time = *options.ExpiresAt
 		}
 		s, err = m.session(t, id, options.Name, r.Get(password), owner.value, key)
 	}
@@ -134,7 +134,8 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 		return nil, refused.Because("Keystone's token lasts only %v; renew the root if it is about to expire", t.life())
 	}
 	d := t.description
-	d.Catalog, d.IssuedAt, d.ExpiresAt = m.reduce(t.Catalog), t.asked.UTC().Truncate(time.Second), t.local(t.ExpiresAt).UTC().Truncate(time.Second)
+	d.Catalog = m.reduce(t.Catalog)
+	d.IssuedAt.Time, d.ExpiresAt.Time = t.asked.UTC().Truncate(time.Second), t.local(t.ExpiresAt).UTC().Truncate(time.Second)
 	text, err := json.Marshal(map[string]description{"token": d})
 	if err != nil {
 		return nil, err
@@ -148,7 +149,7 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 		return nil, refused.Because("Keystone's reply holds the token in its body; check spec.openstack.authURL")
 	}
 	return &provider.Session{
-		KeyID: keyID, Name: name, Expires: d.ExpiresAt, Warning: m.warning(t, d.Catalog), Description: text,
+		KeyID: keyID, Name: name, Expires: d.ExpiresAt.Time, Warning: m.warning(t, d.Catalog), Description: text,
 		Header: &provider.Header{Name: "X-Auth-Token", Value: t.value, Secrets: []secret.Value{t.value}},
 		OpenStack: &provider.OpenStack{
 			Token: t.value, ProjectID: t.Project.ID, UserID: t.User.ID, Catalog: flatten(d.Catalog), Identity: identityURLs(t.Catalog),
@@ -167,6 +168,9 @@ func (m *minter) warning(t *token, reduced []service) string {
 	var warnings []string
 	if t.life() > m.doc.TTL {
 		warnings = append(warnings, fmt.Sprintf("tokens last %v, not spec.ttl: Keystone decides that when the root is an application credential", t.life()))
+	}
+	if m.spec.AccessRules == nil && len(t.Credential.AccessRules) > 0 {
+		warnings = append(warnings, "the root has access rules, so Keystone may refuse to revoke its tokens; use a password with spec.openstack.accessRules")
 	}
 	if slices.ContainsFunc(t.Roles, func(role named) bool { return strings.EqualFold(role.Name, "admin") }) {
 		warnings = append(warnings, "tokens have the role admin, which reaches beyond their project; give them member only")

@@ -20,7 +20,7 @@ func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time
 	var list struct {
 		Credentials []struct {
 			ID, Name  string
-			ExpiresAt string `json:"expires_at"`
+			ExpiresAt moment `json:"expires_at"`
 		} `json:"application_credentials"`
 	}
 	// gophercloud's pager would take the password's token to wherever a link points.
@@ -29,13 +29,11 @@ func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time
 		return 0, next, listing.explain(err)
 	}
 	for _, c := range list.Credentials {
-		// It is in UTC, and mostly does not say so.
-		expires, err := time.Parse("2006-01-02T15:04:05", strings.TrimSuffix(c.ExpiresAt, "Z"))
-		if err != nil || !strings.HasPrefix(c.Name, m.namePrefix()) {
+		if c.ExpiresAt.IsZero() || !strings.HasPrefix(c.Name, m.namePrefix()) {
 			continue
 		}
-		if expires.After(owner.IssuedAt) {
-			if at := owner.local(expires); next.IsZero() || at.Before(next) {
+		if c.ExpiresAt.After(owner.IssuedAt.Time) {
+			if at := owner.local(c.ExpiresAt); next.IsZero() || at.Before(next) {
 				next = at
 			}
 			continue
