@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
 )
@@ -18,9 +19,23 @@ type guard struct {
 }
 
 func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
-	session, err := g.source.session(req.Context())
+	a := g.source.current(req.Context())
+	resp, err := g.send(req, a)
+	// Where others say 401, Keystone says 404 to a token whose application credential was deleted.
+	if err == nil && resp.StatusCode == http.StatusNotFound && req.Method == http.MethodGet && req.Body == nil &&
+		strings.HasPrefix(req.URL.String(), a.credential.OpenStack.AuthURL+"/") {
+		if newer := g.source.renew(req.Context(), a); newer.err != nil || newer.credential.LeaseID != a.credential.LeaseID {
+			_ = resp.Body.Close()
+			return g.send(req, newer)
+		}
+	}
+	return resp, err
+}
+
+func (g guard) send(req *http.Request, a *answer) (*http.Response, error) {
+	err := a.err
 	if err == nil {
-		err = checkPaired(req, session.PairedEndpoints)
+		err = checkPaired(req, a.credential.OpenStack.PairedEndpoints)
 	}
 	if err != nil {
 		if req.Body != nil {
@@ -29,7 +44,7 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	req = req.Clone(req.Context())
-	req.Header.Set("X-Auth-Token", session.Token.Reveal())
+	req.Header.Set("X-Auth-Token", a.credential.OpenStack.Token.Reveal())
 	return g.next.RoundTrip(req)
 }
 

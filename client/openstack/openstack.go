@@ -26,10 +26,11 @@ func NewProviderClient(ctx context.Context, c *client.Client, reference, endpoin
 		transport = http.DefaultTransport
 	}
 	s := &source{client: c, reference: reference, endpoint: endpoint, turn: make(chan struct{}, 1)}
-	session, err := s.session(ctx)
-	if err != nil {
-		return nil, err
+	first := s.current(ctx)
+	if first.err != nil {
+		return nil, first.err
 	}
+	session := first.credential.OpenStack
 	p := &gophercloud.ProviderClient{
 		IdentityBase: strings.TrimSuffix(session.AuthURL, "v3"), IdentityEndpoint: session.AuthURL + "/",
 		HTTPClient: http.Client{Transport: guard{s, transport}},

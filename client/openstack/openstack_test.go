@@ -36,11 +36,12 @@ func withNova(t *testing.T, test func(*testing.T, rig)) {
 		keystone := &fakekeystone.Keystone{Catalog: map[string][]string{"compute": {novaURL}, "network": {"https://tenant.test"}}}
 		r.Serve("keystone.test:443", keystone)
 		r.Serve("nova.test:443", http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-			if !strings.HasPrefix(req.URL.Path, "/v2.1/") {
+			switch {
+			case !strings.HasPrefix(req.URL.Path, "/v2.1/"):
 				t.Errorf("%s was called", req.URL)
-			} else if !keystone.Accepts(req.Header.Get("X-Auth-Token")) {
+			case !keystone.Accepts(req.Header.Get("X-Auth-Token")):
 				w.WriteHeader(http.StatusUnauthorized)
-			} else if req.URL.RawQuery != "" {
+			case req.URL.RawQuery != "":
 				w.Header().Set("Location", req.URL.RawQuery)
 				w.WriteHeader(http.StatusTemporaryRedirect)
 			}

@@ -37,15 +37,12 @@ type answer struct {
 
 func (a *answer) valid() bool { return a != nil && a.credential.Valid() }
 
-func (s *source) session(ctx context.Context) (*client.OpenStackSession, error) {
+func (s *source) current(ctx context.Context) *answer {
 	a := s.held.Load()
 	if a == nil || time.Now().After(a.until) || a.err == nil && !a.valid() {
-		a = s.renew(ctx, a)
+		return s.renew(ctx, a)
 	}
-	if a.err != nil {
-		return nil, a.err
-	}
-	return a.credential.OpenStack, nil
+	return a
 }
 
 // renew asks the broker, unless another call has replaced old meanwhile.
