@@ -21,11 +21,16 @@ import (
 
 // TestMain lets the test binary play a controller, under an agent.
 func TestMain(m *testing.M) {
-	if len(os.Args) < 2 || os.Args[1] != "controller" {
+	var err error
+	switch {
+	case len(os.Args) > 1 && os.Args[1] == "controller":
+		err = controller(os.Args[2], os.Args[3], os.Args[4], os.Args[5], os.Args[6])
+	case len(os.Args) > 1 && os.Args[1] == "openstack-controller":
+		err = openStackController(os.Args[2])
+	default:
 		m.Run()
-		return
 	}
-	if err := controller(os.Args[2], os.Args[3], os.Args[4], os.Args[5], os.Args[6]); err != nil {
+	if err != nil {
 		fmt.Println(err)
 		os.Exit(1)
 	}
