@@ -117,7 +117,7 @@ func TestRelaySetsOnlyTheAuthenticationHeader(t *testing.T) {
 		if fmt.Sprint(got.Header) != fmt.Sprint(want) || got.RequestURI != "/v1/servers?name=placeholder" || a.bodies[0] != body {
 			t.Errorf("the API got %s %v %s", got.RequestURI, got.Header, a.bodies[0])
 		}
-		if line := a.LastAudit(); line.Action != "Relay" || line.Method != "POST" || line.Endpoint != API+"/servers" || line.LeaseID == "" {
+		if line := a.LastAudit(); line.Action != "Relay" || line.Method != http.MethodPost || line.Endpoint != API+"/servers" || line.LeaseID == "" {
 			t.Errorf("audited as %+v", line)
 		}
 	})
@@ -145,7 +145,7 @@ func TestRelayKindsOfToken(t *testing.T) {
 					t.Errorf("got %s, want %s", got, c.want)
 				}
 				user, password, _ := r.BasicAuth()
-				_, _ = fmt.Fprint(w, r.Header, user, password) //nolint:gosec // An echo is the point.
+				_, _ = fmt.Fprint(w, r.Header, user, password)
 			})
 			if text := a.ok("GET", API+"/servers", nil); strings.Contains(text, "marker") || strings.Contains(text, strings.Fields(c.want)[len(strings.Fields(c.want))-1]) {
 				t.Errorf("%s: %s", c.spec, text)

@@ -43,6 +43,7 @@ func TestOpenStack(t *testing.T) {
 		{"RootWithAccessRules", rootWithAccessRules},
 		{"SweepAfterACrash", sweepAfterACrash},
 		{"TenantsEndpoint", tenantsEndpoint},
+		{"ControllerWithTheResolver", controllerWithTheResolver},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, newCloud(t, k)) })
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/internal/awsname"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -183,14 +184,30 @@ func (r *resolver) choose() *fault.Error {
 		return nil
 	}
 	var denial *fault.Error
+	listed = r.inRegion(listed)
 	if role := r.field(providerspec.RoleARN); role != nil && !role.Text.Empty() {
 		r.Credential, denial = only(role, "is the role of", listed, func(doc *config.Credential) bool {
 			return r.serves(doc) && doc.Spec.AWS.RoleARN == role.Text.Reveal()
 		})
 		return denial
 	}
-	r.Credential, denial = only(r.spec.Fields[0], "is empty, and for "+r.spec.Provider.Name+" there is", r.narrowBehindAgent(listed), r.serves)
+	r.Credential, denial = only(r.spec.Fields[0], "is empty, and for "+r.spec.Provider.Name+" there is", listed, r.serves)
 	return r.unserved(denial)
+}
+
+// inRegion keeps the AWS Credentials that pair the Machine's region, as the agent does.
+// If none does, it keeps one with the Machine's role, so that the refusal is about the region.
+func (r *resolver) inRegion(docs []*config.Credential) []*config.Credential {
+	if r.spec.Provider.Kind != "aws" || r.field(providerspec.Region).Text.Empty() {
+		return docs
+	}
+	role := r.field(providerspec.RoleARN).Text.Reveal()
+	docs = slices.DeleteFunc(docs, func(doc *config.Credential) bool { return !r.serves(doc) || role != "" && doc.Spec.AWS.RoleARN != role })
+	url, _ := endpoint.Parse(awsname.EC2(r.field(providerspec.Region).Text.Reveal()))
+	if paired := slices.DeleteFunc(slices.Clone(docs), func(doc *config.Credential) bool { return !slices.Contains(doc.Endpoints, url) }); len(paired) > 0 {
+		return paired
+	}
+	return docs[:min(1, len(docs))]
 }
 
 func only(f *providerspec.Field, verb string, docs []*config.Credential, matches func(*config.Credential) bool) (*config.Credential, *fault.Error) {

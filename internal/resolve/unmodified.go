@@ -3,9 +3,6 @@ package resolve
 import (
 	"slices"
 
-	"github.com/credbroker/credbroker/internal/awsname"
-	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/providerspec"
 )
@@ -39,18 +36,6 @@ func (r *resolver) ownBehindAgent(own *providerspec.Field) *fault.Error {
 		}
 	}
 	return nil
-}
-
-// narrowBehindAgent keeps the Credentials that pair the Machine's region, as the agent does, if there are any.
-func (r *resolver) narrowBehindAgent(docs []*config.Credential) []*config.Credential {
-	if !r.Unmodified || r.spec.Provider.Kind != "aws" {
-		return docs
-	}
-	url, _ := endpoint.Parse(awsname.EC2(r.field(providerspec.Region).Text.Reveal()))
-	if i := slices.IndexFunc(docs, r.serves); i >= 0 && !slices.ContainsFunc(docs, func(doc *config.Credential) bool { return slices.Contains(doc.Endpoints, url) }) {
-		return docs[i : i+1]
-	}
-	return slices.DeleteFunc(docs, func(doc *config.Credential) bool { return !slices.Contains(doc.Endpoints, url) })
 }
 
 func (r *resolver) whyNot(f *providerspec.Field) *fault.Error {
