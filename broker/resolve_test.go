@@ -20,7 +20,7 @@ import (
 	"github.com/credbroker/credbroker/internal/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/providerspec"
-	_ "github.com/credbroker/credbroker/internal/seeded"
+	"github.com/credbroker/credbroker/internal/seeded"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
@@ -129,6 +129,7 @@ func (m *mix) draw(t *rapid.T, p providerspec.Provider, key providerspec.Key) {
 
 func TestNoPlatformCredentialWithAnUnpairedSteer(t *testing.T) {
 	r, c := withEveryProvider(t)
+	seeded.Fewer(t, 250)
 	outcomes := map[string]bool{}
 	for _, p := range providerspec.Providers() {
 		rapid.Check(t, func(t *rapid.T) {

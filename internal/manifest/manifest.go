@@ -55,7 +55,7 @@ func collect(all []Object, n *yaml.Node, kind string) (_ []Object, err error) {
 		found, err := Find(n, path)
 		if err != nil {
 			return nil, err
-		} else if found != nil {
+		} else if found != nil && found.Tag != "!!null" {
 			*field = strings.TrimSpace(found.Value)
 		}
 	}

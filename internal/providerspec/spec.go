@@ -21,7 +21,6 @@ const (
 
 // A Spec is a provider spec that can be changed, and written again.
 type Spec struct {
-	// Provider has no Name if the table does not have it.
 	Provider Provider
 	// Fields has one for each of the provider's Keys, whether or not the spec sets it.
 	Fields []*Field
@@ -66,7 +65,10 @@ func Parse(text []byte) (*Spec, error) {
 	} else if err := s.section.checkFolding(); err != nil {
 		return nil, err
 	}
-	s.Provider, _ = Find(name)
+	var known bool
+	if s.Provider, known = Find(name); !known {
+		return nil, fault.New(fault.SpecRefused, "is not one whose fields the broker knows, so it gets no credential of the platform's; check the spelling").At("cloudProvider")
+	}
 	for _, key := range s.Provider.Keys {
 		f := &Field{Key: key}
 		if f.node, err = s.find(key.Path); err != nil {

@@ -65,9 +65,6 @@ func Decide(q Question) Plan {
 }
 
 func (r *resolver) decide() *fault.Error {
-	if r.spec.Provider.Name == "" {
-		return fault.New(fault.SpecRefused, "is not one whose fields the broker knows, so it gets no credential of the platform's").At("cloudProvider")
-	}
 	if f := r.find(func(f *providerspec.Field) bool { return f.Reference.Kind != "" }); f != nil {
 		return f.Refuse(fault.InvalidRequest, "refers to a %s of the tenant's; look it up, and send its value", f.Reference.Kind)
 	}

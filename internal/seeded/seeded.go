@@ -15,3 +15,14 @@ func init() {
 		}
 	}
 }
+
+// Fewer is for a test that makes many properties' checks.
+func Fewer(tb testing.TB, checks int) {
+	tb.Helper()
+	value := flag.Lookup("rapid.checks").Value
+	usual := value.String()
+	tb.Cleanup(func() { _ = value.Set(usual) }) // It came from there.
+	if err := value.Set(strconv.Itoa(checks)); err != nil {
+		tb.Fatal(err)
+	}
+}

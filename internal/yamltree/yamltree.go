@@ -3,10 +3,12 @@ package yamltree
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"iter"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -25,7 +27,7 @@ const (
 // reads on from the file's name, and comes with the root if there is one.
 func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
 	return func(yield func(*yaml.Node, error) bool) {
-		for stream := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		for stream := yaml.NewDecoder(bytes.NewReader(joinSurrogates(text))); ; {
 			var document yaml.Node
 			if err := stream.Decode(&document); errors.Is(err, io.EOF) {
 				return
@@ -38,6 +40,23 @@ func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
 			}
 		}
 	}
+}
+
+// An escape of JSON: a pair of surrogates, or any other, so that \\ is passed over whole.
+var jsonEscape = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
+
+// joinSurrogates respells the one thing that JSON has and YAML lacks.
+func joinSurrogates(text []byte) []byte {
+	if !bytes.Contains(text, []byte(`\u`)) || !json.Valid(text) {
+		return text
+	}
+	return jsonEscape.ReplaceAllFunc(text, func(escape []byte) []byte {
+		var letter string
+		if len(escape) == 2 || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &letter) != nil {
+			return escape
+		}
+		return fmt.Appendf(nil, `\U%08x`, []rune(letter)[0])
+	})
 }
 
 func syntaxHint(text []byte) string {
