@@ -4,6 +4,8 @@ package seeded
 
 import (
 	"flag"
+	"strconv"
+	"testing"
 
 	_ "pgregory.net/rapid" // It defines the flags.
 )
