@@ -10,7 +10,8 @@ PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3 \
 	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0
 # Those that come from Debian, as PACKAGE:PROGRAM,...
 DEBIAN_PEERS := prometheus:promtool python3-openstackclient:openstack \
-	keystone python3-keystone:keystone-manage,keystone-wsgi-public
+	keystone python3-keystone:keystone-manage,keystone-wsgi-public \
+	ignition:ignition cloud-init:cloud-init
 
 POSTGRES_VERSION := 18.6
 # PostgreSQL refuses to run as root, and another user may not be able to enter root's checkout.

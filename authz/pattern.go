@@ -14,6 +14,7 @@ type pattern struct {
 	config.Caller
 	credentials []*config.Credential // in order of name
 	otherTenant *config.Credential   // one whose tenant differs from the first's
+	bootstraps  []*config.Bootstrap
 	operators   []*config.Operator
 }
 

@@ -77,6 +77,7 @@ func NewPolicy(set *config.Set, previous *Policy, outside Outside, report *confi
 			pat.operators = append(pat.operators, doc)
 		}
 	}
+	p.addBootstraps(set.Bootstraps, report)
 	p.warnOfSharedCallers(set, report)
 	return p
 }

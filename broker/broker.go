@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -87,10 +88,11 @@ type Broker struct {
 	sessions cache
 	tenants  *limit.Table[string]
 
-	store *store.Store
-	grace time.Duration
-	news  news
-	poll  time.Duration
+	store           *store.Store
+	grace           time.Duration
+	news            news
+	poll, retention time.Duration
+	http            *http.Client
 
 	life       context.Context //nolint:containedctx // Mints outlive the requests that start them.
 	end        context.CancelFunc
@@ -115,6 +117,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	}
 	b := &Broker{
 		audit: opts.Audit, logger: opts.Logger, loader: newLoader(opts), store: opts.Store, grace: opts.StoreGrace, poll: opts.StorePoll,
+		retention: opts.Retention, http: outbound.Client(nil, opts.Dial),
 		sources: map[ref.Kind]source{
 			ref.Env:    envsource.Source(opts.Getenv),
 			ref.Secret: dirsource.Source(opts.SecretsDir),
@@ -149,6 +152,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	b.every(opts.StorePoll, func() { _ = b.sync(b.life) }) // It logs for itself.
 	b.every(8*opts.StorePoll, b.enforceDue)
 	b.every(8*opts.StorePoll, b.sweepDue)
+	b.every(8*opts.StorePoll, b.sweepStaged)
 	b.background.Go(b.endRevoked)
 	b.every(min(240*opts.StorePoll, max(opts.Retention, 8*opts.StorePoll)), func() { b.prune(opts.Retention) })
 	if b.resources != nil {

@@ -169,8 +169,12 @@ func (t target) pick(from target) target {
 
 // suspension returns one that holds for a caller of a Credential, or nil.
 func (c *controls) suspension(doc *config.Credential, issuer, subject string) *store.Suspension {
+	return c.match(target{doc.Tenant, doc.Name, doc.SourceName(), issuer, subject, doc.Tenant})
+}
+
+func (c *controls) match(t target) *store.Suspension {
 	for _, shape := range c.shapes {
-		if s := c.suspended[shape.pick(target{doc.Tenant, doc.Name, doc.SourceName(), issuer, subject, doc.Tenant})]; s != nil {
+		if s := c.suspended[shape.pick(t)]; s != nil {
 			return s
 		}
 	}

@@ -65,6 +65,7 @@ func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
 	}
 	// An alert on a counter's increase misses the first one unless it starts at zero.
 	m.reloads.WithLabelValues("refused")
+	m.decisions.WithLabelValues("FetchBootData", audit.Deny, string(fault.TicketReplayed))
 	m.cache.WithLabelValues(stale)
 	m.denials.WithLabelValues("failed")
 	return m

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
@@ -24,7 +25,12 @@ import (
 const resourceQuiet = 100 * time.Millisecond
 
 // Issuers come first, since the others name them.
-var resourceKinds = []string{"Issuer", "Credential", "Operator"}
+var resourceKinds = []string{"Issuer", "Credential", "Operator", "Bootstrap"}
+
+// isAbsent says that the Bootstrap CRD, or the right to it, is not installed. A broker can do without both.
+func isAbsent(kind string, err error) bool {
+	return kind == "Bootstrap" && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err))
+}
 
 type resourceKey struct{ kind, name string }
 
@@ -67,7 +73,9 @@ func listResources(ctx context.Context, client *kube.Client, namespace string) (
 	}
 	for _, kind := range resourceKinds {
 		list, err := rs.api(kind).List(ctx, metav1.ListOptions{})
-		if err != nil {
+		if isAbsent(kind, err) {
+			continue
+		} else if err != nil {
 			return nil, fmt.Errorf("listing the %ss in %s: %w; check that the CRDs are installed, and that the broker may list and watch them", kind, namespace, err)
 		}
 		rs.replace(kind, list.Items)
@@ -82,6 +90,9 @@ func (b *Broker) followResources() {
 		follower := kube.Follower{
 			Resource: rs.api(kind),
 			Listed: func(all []kube.Object, err error) {
+				if isAbsent(kind, err) {
+					err = nil
+				}
 				if err == nil {
 					rs.replace(kind, all)
 				}

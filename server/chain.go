@@ -50,6 +50,8 @@ var methods = map[string]access{
 	pb.CredentialService_DescribeSession_FullMethodName:     loggedIn,
 	pb.CredentialService_ResolveProviderSpec_FullMethodName: loggedIn,
 	pb.AdminService_ExplainProviderSpec_FullMethodName:      loggedIn,
+	pb.BootstrapService_Stage_FullMethodName:                loggedIn,
+	pb.BootstrapService_Release_FullMethodName:              loggedIn,
 	pb.AdminService_WhoAmI_FullMethodName:                   loggedIn,
 	pb.AdminService_Explain_FullMethodName:                  loggedIn,
 	pb.AdminService_Probe_FullMethodName:                    loggedIn,

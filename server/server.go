@@ -50,6 +50,7 @@ type Options struct {
 	ConnectionAge time.Duration
 	// DrainDelay is how long a stopping server is unready before it turns connections away.
 	DrainDelay time.Duration
+	Boot       BootOptions
 
 	Logger  *slog.Logger
 	Metrics *prometheus.Registry
@@ -59,12 +60,14 @@ type Options struct {
 
 // A Server serves one broker.
 type Server struct {
-	broker  *broker.Broker
-	metrics *prometheus.Registry
-	grpc    *grpc.Server
-	health  *health.Server
-	chain   *chain
-	drain   time.Duration
+	broker       *broker.Broker
+	metrics      *prometheus.Registry
+	grpc         *grpc.Server
+	health       *health.Server
+	chain        *chain
+	drain        time.Duration
+	bootListener net.Listener
+	boot         *http.Server // nil with no boot endpoint
 }
 
 // New reads the certificate and prepares a Server.
@@ -95,11 +98,21 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer(), chain: chain, drain: opts.DrainDelay}
 	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b, watches: newStreams(maxWatchesPerCaller, opts.CallerRate > 0), relays: newStreams(maxRelaysPerCaller, opts.CallerRate > 0)})
 	pb.RegisterAdminServiceServer(s.grpc, adminService{broker: b})
+	bootstrap := bootstrapService{broker: b}
+	if opts.Boot.URL != "" {
+		if bootstrap.boot, s.boot, err = newBoot(b, opts); err != nil {
+			return nil, err
+		}
+	}
+	pb.RegisterBootstrapServiceServer(s.grpc, bootstrap)
 	healthpb.RegisterHealthServer(s.grpc, s.health)
 	reflection.Register(s.grpc)
 	s.reportHealth()
 	return s, nil
 }
+
+// ServeBoot has Serve answer machines on a listener too. It needs Options.Boot.
+func (s *Server) ServeBoot(listener net.Listener) { s.bootListener = listener }
 
 // Serve answers on api, and on probes unless that is nil. When ctx ends, it
 // lets the calls under way finish, and returns.
@@ -115,6 +128,9 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 	if probes != nil {
 		group.Go(func() error { return ignore(web.Serve(probes), http.ErrServerClosed) })
 	}
+	if s.bootListener != nil {
+		group.Go(func() error { return ignore(s.boot.ServeTLS(s.bootListener, "", ""), http.ErrServerClosed) })
+	}
 	group.Go(func() error {
 		for tick := time.Tick(time.Second); ctx.Err() == nil; {
 			select {
@@ -129,6 +145,11 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 		s.chain.endStreams()
 		defer time.AfterFunc(grace, s.grpc.Stop).Stop()
 		s.grpc.GracefulStop()
+		if s.boot != nil {
+			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+			defer cancel()
+			_, _ = s.boot.Shutdown(last), s.boot.Close() // A machine that is cut off tries again.
+		}
 		return web.Close()
 	})
 	return group.Wait()
@@ -139,7 +160,7 @@ func (s *Server) reportHealth() {
 	if s.broker.Ready() != nil {
 		status = healthpb.HealthCheckResponse_NOT_SERVING
 	}
-	for _, service := range []string{"", pb.CredentialService_ServiceDesc.ServiceName, pb.AdminService_ServiceDesc.ServiceName} {
+	for _, service := range []string{"", pb.CredentialService_ServiceDesc.ServiceName, pb.AdminService_ServiceDesc.ServiceName, pb.BootstrapService_ServiceDesc.ServiceName} {
 		s.health.SetServingStatus(service, status)
 	}
 }

@@ -10,23 +10,31 @@ import (
 	"github.com/credbroker/credbroker/internal/pemfile"
 )
 
-func newTLSConfig(opts Options) (*tls.Config, error) {
-	pair, err := pemfile.NewPair(opts.CertFile, opts.KeyFile)
+// certificate returns a function that gives the last good certificate in two files.
+func certificate(opts Options, whose, metric, certFile, keyFile string) (func() *tls.Certificate, error) {
+	pair, err := pemfile.NewPair(certFile, keyFile)
 	if err != nil {
-		return nil, fmt.Errorf("reading the server's certificate: %w", err)
+		return nil, fmt.Errorf("reading the %s's certificate: %w", whose, err)
 	}
 	var broken atomic.Bool
 	current := func() *tls.Certificate {
 		cert, err := pair.Get()
 		if was := broken.Swap(err != nil); err != nil && !was {
-			opts.Logger.Warn("the server's certificate cannot be read; the last good one stays in use", "error", err)
+			opts.Logger.Warn("the "+whose+"'s certificate cannot be read; the last good one stays in use", "error", err)
 		}
 		return cert
 	}
 	opts.Metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-		Name: "credbroker_tls_certificate_expiry_timestamp_seconds", Help: "When the server's certificate expires.",
+		Name: metric + "_certificate_expiry_timestamp_seconds", Help: "When the " + whose + "'s certificate expires.",
 	}, func() float64 { return float64(current().Leaf.NotAfter.Unix()) }))
+	return current, nil
+}
 
+func newTLSConfig(opts Options) (*tls.Config, error) {
+	current, err := certificate(opts, "server", "credbroker_tls", opts.CertFile, opts.KeyFile)
+	if err != nil {
+		return nil, err
+	}
 	return &tls.Config{
 		MinVersion:     tls.VersionTLS12,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },

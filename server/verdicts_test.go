@@ -55,7 +55,7 @@ func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (prot
 	t.Helper()
 	request, reply := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
 	fields := fmt.Sprintf(`{"ref": {"name": "acme"}, "endpoint": %q, "issuer": "platform", "subject": %q, "listServices": "*",
-		"selector": {"tenant": "acme"}, "providerSpec": %q}`, Endpoint, Subject("acme"),
+		"machine": "a", "data": "I2Nsb3VkLWNvbmZpZwo=", "storage": "InstanceUserData", "selector": {"tenant": "acme"}, "providerSpec": %q}`, Endpoint, Subject("acme"),
 		`{"cloudProvider": "aws", "cloudProviderSpec": {"accessKeyId": {"machineControllerEnvRef": "MACHINE_ACME"}}}`)
 	if method.Name() == "Relay" {
 		fields = fmt.Sprintf(`{"ref": {"name": "acme-api"}, "head": {"method": "GET", "url": "%s/servers"}}`, API)
@@ -97,7 +97,8 @@ func everyCaller(r *Rig) (strangers, known map[string]*Caller) {
 		strings.Replace(TenantOperator("revoker"), "[read, revoke], tenants: [revoker]", "[revoke]", 1))
 	const callers = "callers: [{issuer: hosts, subject: mc.example}, "
 	r.ServeAPI("acme", http.NotFoundHandler())
-	r.Configure(Credential("acme", "callers: [", callers) + Revoker + Credential("globex") + r.APICredential("acme", "callers: [", callers))
+	r.Configure(Credential("acme", "callers: [", callers) + Revoker + Credential("globex") + r.APICredential("acme", "callers: [", callers) +
+		Bootstrap("acme", "callers: [", callers) + "  storage: [UnencryptedUserData]\n")
 	r.Start()
 	return map[string]*Caller{
 			"anonymous":           r.Connect(Addr, r.TLS()),
@@ -130,6 +131,8 @@ func testVerdicts(t *testing.T) {
 		"credbroker.v1.CredentialService.Relay":               controllers,
 		"credbroker.v1.CredentialService.DescribeSession":     {nobody}, // Neither Credential is for OpenStack.
 		"credbroker.v1.CredentialService.ListCredentials":     {loggedIn},
+		"credbroker.v1.BootstrapService.Stage":                controllers,
+		"credbroker.v1.BootstrapService.Release":              controllers,
 		"credbroker.v1.AdminService.WhoAmI":                   {loggedIn},
 		"credbroker.v1.AdminService.Explain":                  readers,
 		"credbroker.v1.CredentialService.ResolveProviderSpec": controllers,

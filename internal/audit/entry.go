@@ -39,6 +39,11 @@ type Entry struct {
 	LeaseID     string    `json:"lease_id,omitempty"`
 	Cache       string    `json:"cache,omitempty"`
 	Detail      string    `json:"detail,omitempty"`
+	// These are about boot data. Secrets has only the names of the keys that went into it.
+	Machine  string   `json:"machine,omitempty"`
+	StagedID string   `json:"staged_id,omitempty"`
+	Storage  string   `json:"storage,omitempty"`
+	Secrets  []string `json:"secrets,omitempty"`
 	// Selector and Note are what an operator revoked, and the reason given.
 	Selector string `json:"selector,omitempty"`
 	Note     string `json:"note,omitempty"`

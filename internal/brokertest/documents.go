@@ -74,6 +74,18 @@ func FromSecret(tenant string) []string {
 	return []string{"envRef: {name: " + Variable(tenant) + "}", "secretRef: {namespace: cluster-" + tenant + ", name: cloud}"}
 }
 
+// Bootstrap is like Credential. Its Secret is cluster-TENANT/azure-json.
+func Bootstrap(tenant string, oldNew ...string) string {
+	return strings.NewReplacer(oldNew...).Replace(fmt.Sprintf(`---
+apiVersion: credbroker.io/v1
+kind: Bootstrap
+metadata: {name: %[1]s}
+spec:
+  callers: [{issuer: platform, subject: %q}]
+  secrets: [{namespace: cluster-%[1]s, name: azure-json}]
+`, tenant, Subject(tenant)))
+}
+
 // TenantOperator returns an Operator of one tenant, whose subject is "admin-TENANT".
 func TenantOperator(tenant string) string {
 	return fmt.Sprintf(`---

@@ -32,6 +32,9 @@ import (
 // Addr is where Start puts the broker, on the Network.
 const Addr = "broker.test:8443"
 
+// BootAddr is where a replica with a boot URL has its boot endpoint.
+const BootAddr = "boot.broker.test:443"
+
 // Target is Addr for a gRPC client, which must not look it up.
 const Target = "passthrough:///" + Addr
 
@@ -202,6 +205,9 @@ func (r *Rig) StartOn(listener net.Listener) *Replica {
 
 	replica := &Replica{Broker: b, rig: r, web: filepath.Base(r.TB.TempDir()) + ".probes.test:80"}
 	probes := r.Net.Listen(replica.web)
+	if serverOptions.Boot.URL != "" { // The newest replica takes the address over.
+		srv.ServeBoot(exactDeadlines{r.Net.Listen(BootAddr)})
+	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- srv.Serve(ctx, listener, probes) }()

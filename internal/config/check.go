@@ -152,17 +152,29 @@ func (s *Set) check(dir string, r *Report) {
 	for _, o := range s.Operators {
 		s.checkIssuers(o.Origin, o.Spec.Callers, r)
 	}
+	for _, b := range s.Bootstraps {
+		s.checkIssuers(b.Origin, b.Spec.Callers, r)
+		s.checkUses(b, r)
+	}
 }
 
 func (s *Set) sort(r *Report) {
 	sortUnique(s.Issuers, func(d *Issuer) *Origin { return &d.Origin }, r)
 	sortUnique(s.Credentials, func(d *Credential) *Origin { return &d.Origin }, r)
+	sortUnique(s.Bootstraps, func(d *Bootstrap) *Origin { return &d.Origin }, r)
 	sortUnique(s.Operators, func(d *Operator) *Origin { return &d.Origin }, r)
 }
 
 func (s *Set) issuer(name string) *Issuer {
 	if at, found := slices.BinarySearchFunc(s.Issuers, name, func(i *Issuer, name string) int { return strings.Compare(i.Name, name) }); found {
 		return s.Issuers[at]
+	}
+	return nil
+}
+
+func (s *Set) credential(name string) *Credential {
+	if at, found := slices.BinarySearchFunc(s.Credentials, name, func(c *Credential, name string) int { return strings.Compare(c.Name, name) }); found {
+		return s.Credentials[at]
 	}
 	return nil
 }

@@ -20,6 +20,7 @@ type Set struct {
 	Issuers     []*Issuer
 	Credentials []*Credential
 	Operators   []*Operator
+	Bootstraps  []*Bootstrap
 }
 
 // An Issuer vouches for callers.

@@ -134,6 +134,7 @@ func (s *scan) file(path string, info fs.FileInfo) {
 	s.set.Issuers = append(s.set.Issuers, f.set.Issuers...)
 	s.set.Credentials = append(s.set.Credentials, f.set.Credentials...)
 	s.set.Operators = append(s.set.Operators, f.set.Operators...)
+	s.set.Bootstraps = append(s.set.Bootstraps, f.set.Bootstraps...)
 }
 
 func (f *file) unchanged(info fs.FileInfo) bool {

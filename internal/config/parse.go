@@ -69,8 +69,8 @@ func (p *parser) document(n *yaml.Node) {
 }
 
 func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*yaml.Node) {
-	if !slices.Contains([]string{"Issuer", "Credential", "Operator"}, kind) {
-		d.report.Errorf(d.at, "kind", "must be Issuer, Credential or Operator; keep other files out of this directory")
+	if !slices.Contains([]string{"Issuer", "Credential", "Operator", "Bootstrap"}, kind) {
+		d.report.Errorf(d.at, "kind", "must be Issuer, Credential, Operator or Bootstrap; keep other files out of this directory")
 		return
 	}
 	d.at.Kind = kind
@@ -102,6 +102,11 @@ func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*
 		spec(&doc.Spec)
 		doc.check(d.report)
 		p.set.Credentials = append(p.set.Credentials, doc)
+	case "Bootstrap":
+		doc := &Bootstrap{Origin: d.at}
+		spec(&doc.Spec)
+		doc.check(d.report)
+		p.set.Bootstraps = append(p.set.Bootstraps, doc)
 	default:
 		doc := &Operator{Origin: d.at}
 		spec(&doc.Spec)

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"reflect"
 	"slices"
-	"strings"
 )
 
 // ParseResource reads a custom resource as the one document of a Set, and checks
@@ -45,6 +44,7 @@ func Merge(all ...*Set) *Set {
 		merged.Issuers = append(merged.Issuers, s.Issuers...)
 		merged.Credentials = append(merged.Credentials, s.Credentials...)
 		merged.Operators = append(merged.Operators, s.Operators...)
+		merged.Bootstraps = append(merged.Bootstraps, s.Bootstraps...)
 	}
 	merged.sort(&Report{})
 	return &merged
@@ -65,9 +65,13 @@ func (s *Set) Admit(resource *Set, report *Report) {
 		}
 	}
 	for _, d := range resource.Credentials {
-		_, found := slices.BinarySearchFunc(s.Credentials, d.Name, func(c *Credential, name string) int { return strings.Compare(c.Name, name) })
-		taken(d.Origin, found)
+		taken(d.Origin, s.credential(d.Name) != nil)
 		s.checkIssuers(d.Origin, d.Spec.Callers, report)
+	}
+	for _, d := range resource.Bootstraps {
+		taken(d.Origin, slices.ContainsFunc(s.Bootstraps, func(b *Bootstrap) bool { return b.Name == d.Name }))
+		s.checkIssuers(d.Origin, d.Spec.Callers, report)
+		s.checkUses(d, report)
 	}
 	for _, d := range resource.Operators {
 		taken(d.Origin, slices.ContainsFunc(s.Operators, func(o *Operator) bool { return o.Name == d.Name }))

@@ -111,8 +111,9 @@ func definition(kind string, spec object, columns ...object) object {
 
 func main() {
 	for name, crd := range map[string]object{
-		"issuers":   definition("Issuer", with(schemaOf(reflect.TypeFor[config.IssuerSpec]()), exactlyOne("jwt", "kubernetes", "x509"))),
-		"operators": definition("Operator", schemaOf(reflect.TypeFor[config.OperatorSpec]()), column("Verbs", ".spec.verbs")),
+		"issuers":    definition("Issuer", with(schemaOf(reflect.TypeFor[config.IssuerSpec]()), exactlyOne("jwt", "kubernetes", "x509"))),
+		"bootstraps": definition("Bootstrap", schemaOf(reflect.TypeFor[config.BootstrapSpec]()), column("Tenant", ".spec.tenant")),
+		"operators":  definition("Operator", schemaOf(reflect.TypeFor[config.OperatorSpec]()), column("Verbs", ".spec.verbs")),
 		"credentials": definition("Credential", schemaOf(reflect.TypeFor[config.CredentialSpec]()),
 			column("Verified", condition("Verified", "status")), column("Reason", condition("Verified", "reason")), column("Tenant", ".spec.tenant")),
 	} {

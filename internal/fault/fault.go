@@ -27,6 +27,8 @@ const (
 	RelayOnly           Reason = "RELAY_ONLY"
 	SpecRefused         Reason = "SPEC_REFUSED"
 	LookupFailed        Reason = "LOOKUP_FAILED"
+	TicketExpired       Reason = "TICKET_EXPIRED"
+	TicketReplayed      Reason = "TICKET_REPLAYED"
 	RelayFailed         Reason = "RELAY_FAILED"
 	Suspended           Reason = "SUSPENDED"
 	Revoked             Reason = "REVOKED"
@@ -46,7 +48,7 @@ const (
 // opposed to a failure to serve it.
 func (r Reason) Denial() bool {
 	switch r {
-	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, SpecRefused, Suspended, Revoked, RateLimited:
+	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, SpecRefused, TicketExpired, TicketReplayed, Suspended, Revoked, RateLimited:
 		return true
 	default:
 		return false

@@ -38,6 +38,20 @@ func Pool(text []byte) (*x509.CertPool, error) {
 	return pool, nil
 }
 
+// Certificates returns a bundle without all else, such as a key that was saved with it.
+func Certificates(text []byte) (only []byte, err error) {
+	if _, err := Pool(text); err != nil {
+		return nil, err
+	}
+	text, _ = tidy(text) // Pool has checked it.
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			only = append(only, pem.EncodeToMemory(block)...)
+		}
+	}
+	return only, nil
+}
+
 // ReadPool reads a bundle of CA certificates from a file.
 func ReadPool(path string) (*x509.CertPool, error) {
 	text, err := textfile.Read(path, textfile.KeyLimit)

@@ -43,6 +43,7 @@ func OpenPostgres(ctx context.Context, url secret.Value) (*Store, error) {
 		goose: goose.DialectPostgres, gooseOptions: []goose.ProviderOption{goose.WithSessionLocker(locker)},
 		hasControl: `SELECT count(to_regclass('control'))`,
 		shareLock:  ` FOR SHARE`,
+		nameLock:   `SELECT pg_advisory_xact_lock(1, hashtext($1))`,
 		// A replica that freezes in mid-revoke must not hold up the others' mints for long.
 		begin: `SET LOCAL idle_in_transaction_session_timeout = '10s'`,
 	}}

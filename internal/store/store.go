@@ -1,5 +1,5 @@
-// Package store keeps leases, revocations and suspensions, in SQLite or
-// PostgreSQL. It holds no secret.
+// Package store keeps leases, revocations, suspensions and boot data, in SQLite or
+// PostgreSQL. It holds no secret: boot data is sealed under a key that it lacks.
 package store
 
 import (
@@ -17,7 +17,7 @@ import (
 )
 
 // schema is the number of the last migration.
-const schema = 1
+const schema = 2
 
 //go:embed migrations/*.sql
 var migrations embed.FS
@@ -36,6 +36,7 @@ type dialect struct {
 	gooseOptions []goose.ProviderOption
 	hasControl   string // a query that counts the tables named control
 	shareLock    string // makes a revoke wait for the leases being written, and those for it
+	nameLock     string // makes transactions on one name take turns
 	begin        string // the first statement of a transaction
 }
 

@@ -2,13 +2,16 @@
 package dirsource
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/textfile"
 )
@@ -16,10 +19,26 @@ import (
 // A Source is the directory that holds the namespaces.
 type Source string
 
+var errNowhere = errors.New("the broker has nowhere to read Secrets from; start it with --secrets-dir or --kubeconfig")
+
+// ReadKey returns one key byte for byte. A mounted Secret has no type.
+func (s Source) ReadKey(_ context.Context, from ref.Ref, key string) (value secret.Value, kind string, err error) {
+	if s == "" {
+		return secret.Value{}, "", errNowhere
+	}
+	file, err := os.Open(filepath.Join(string(s), from.Namespace, from.Name, key))
+	if err != nil {
+		return secret.Value{}, "", err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, textfile.KeyLimit+1)) // Whoever asks refuses that much.
+	return secret.New(string(content)), "", err
+}
+
 // Read returns the keys of a secret-ref.
 func (s Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
 	if s == "" {
-		return root.Root{}, errors.New("the broker has nowhere to read Secrets from; start it with --secrets-dir or --kubeconfig")
+		return root.Root{}, errNowhere
 	}
 	mount := filepath.Join(string(s), doc.Source.Namespace, doc.Source.Name)
 	for {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -119,3 +120,16 @@ func FromSecret(name string, keys []string, fields []Field, read func(key string
 
 // Get returns a field's value. It is empty if an optional field is absent.
 func (r Root) Get(f Field) secret.Value { return r.values[f.Name] }
+
+// identifier matches the fields that name an account, and prove nothing.
+var identifier = regexp.MustCompile(`(_ID|NAME)$`)
+
+// In reports whether text holds a secret part of the root. A very short one could be there by chance.
+func (r Root) In(text string) bool {
+	for name, value := range r.values {
+		if !identifier.MatchString(name) && len(value.Reveal()) >= 8 && strings.Contains(text, value.Reveal()) {
+			return true
+		}
+	}
+	return false
+}

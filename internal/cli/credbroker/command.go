@@ -49,7 +49,7 @@ the calls under way finish.`,
 		Args: cobra.NoArgs,
 	}
 	f := cmd.Flags()
-	f.StringVar(&s.broker.Config, "config", "", "the `DIR` of Issuer, Credential and Operator documents")
+	f.StringVar(&s.broker.Config, "config", "", "the `DIR` of documents")
 	f.StringVar(&s.broker.CRDNamespace, "crd-namespace", "", "the `NAMESPACE` to read documents from as custom resources")
 	f.StringVar(&s.kubeconfig, "kubeconfig", "", "the `FILE` that leads to the broker's cluster (default: the pod's own token, if in a pod)")
 	secretTypes := cli.Choice(cmd, "secret-types", "", "what to do about a Secret of the wrong type", "enforce", "warn")
@@ -69,6 +69,11 @@ the calls under way finish.`,
 	f.DurationVar(&s.server.ConnectionAge, "connection-age", s.server.ConnectionAge, "when clients must reconnect, and so find new replicas (0: never)")
 	f.DurationVar(&s.server.DrainDelay, "drain-delay", 0, "how long to go on serving, unready, after SIGTERM, so that a load balancer can notice")
 	f.StringVar(&s.otlpEndpoint, "otlp-endpoint", "", "the `URL` of an OTLP/gRPC collector to send traces to (default: off)")
+	f.StringVar(&s.bootListen, "bootstrap-listen", "", "the `ADDR` that machines fetch their boot data from, over HTTPS (default: off)")
+	f.StringVar(&s.server.Boot.URL, "bootstrap-url", "", "the `URL` at which machines reach that address")
+	f.StringVar(&s.server.Boot.CertFile, "bootstrap-tls-cert", "", "that address's own certificate `FILE`; cloud-init trusts only its image's CAs (default: --tls-cert)")
+	f.StringVar(&s.server.Boot.KeyFile, "bootstrap-tls-key", "", "the `FILE` with its key")
+	f.StringVar(&s.server.Boot.CAFile, "bootstrap-ca-file", "", "the `FILE` with the CAs that Ignition is to trust (default: the last certificate in the certificate's file)")
 	logger := cli.Logger(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -99,6 +104,10 @@ func (s settings) check() error {
 	switch {
 	case !isAddr(s.listen) || s.metricsListen != "" && !isAddr(s.metricsListen):
 		return cli.Usagef("--listen and --metrics-listen take HOST:PORT, or :PORT for every interface")
+	case s.bootListen+s.server.Boot.URL+s.server.Boot.CertFile+s.server.Boot.CAFile != "" && (!isAddr(s.bootListen) || s.server.Boot.URL == ""):
+		return cli.Usagef("the boot endpoint needs both --bootstrap-listen HOST:PORT and --bootstrap-url")
+	case (s.server.Boot.CertFile == "") != (s.server.Boot.KeyFile == ""):
+		return cli.Usagef("give --bootstrap-tls-cert and --bootstrap-tls-key together")
 	case s.broker.CRDNamespace != "" && !ref.IsName(s.broker.CRDNamespace):
 		return cli.Usagef("--crd-namespace must be the name of one namespace")
 	case s.broker.Config == "" && s.broker.CRDNamespace == "":

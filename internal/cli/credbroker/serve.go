@@ -28,7 +28,7 @@ type settings struct {
 	listen, metricsListen  string
 	auditLog, otlpEndpoint string
 	dataDir, databaseURL   string
-	kubeconfig             string
+	kubeconfig, bootListen string
 }
 
 // serve runs the broker until ctx ends. It calls listening once it can be dialled.
@@ -118,6 +118,14 @@ func (s settings) listenAndServe(ctx context.Context, b *broker.Broker, listenin
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
 		fields = append(fields, "metrics", probes.Addr().String())
+	}
+	if s.bootListen != "" {
+		boot, err := network.Listen(ctx, "tcp", s.bootListen)
+		if err != nil {
+			return fmt.Errorf("--bootstrap-listen: %w", err)
+		}
+		srv.ServeBoot(boot)
+		fields = append(fields, "boot", boot.Addr().String())
 	}
 	s.server.Logger.Info("serving", fields...)
 	listening(api.Addr().String())

@@ -52,15 +52,18 @@ func validateCommand() *cobra.Command {
 		if err := notEmpty(set, args[0]); err != nil {
 			return err
 		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "valid: %s, %s, %s, %s\n", count(len(set.Issuers), "Issuer"),
-			count(len(set.Credentials), "Credential"), count(len(set.Operators), "Operator"), count(len(warnings), "warning"))
+		counts := []string{count(len(set.Issuers), "Issuer"), count(len(set.Credentials), "Credential"), count(len(set.Operators), "Operator")}
+		if len(set.Bootstraps) > 0 {
+			counts = append(counts, count(len(set.Bootstraps), "Bootstrap"))
+		}
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "valid: %s, %s\n", strings.Join(counts, ", "), count(len(warnings), "warning"))
 		return err
 	}
 	return cmd
 }
 
 func notEmpty(set *config.Set, dir string) error {
-	if len(set.Issuers)+len(set.Credentials)+len(set.Operators) == 0 {
+	if len(set.Issuers)+len(set.Credentials)+len(set.Operators)+len(set.Bootstraps) == 0 {
 		return cli.Usagef("%s holds no document; they go in .yaml, .yml or .json files", dir)
 	}
 	return nil

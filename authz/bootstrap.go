@@ -1,0 +1,55 @@
+package authz
+
+import (
+	"slices"
+
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+func (p *Policy) addBootstraps(docs []*config.Bootstrap, report *config.Report) {
+	for _, doc := range docs {
+		for _, caller := range doc.Spec.Callers {
+			pat := p.patterns.add(caller)
+			pat.bootstraps = append(pat.bootstraps, doc)
+		}
+		for _, s := range doc.Spec.Secrets {
+			if r := (ref.Ref{Kind: ref.Secret, Namespace: s.Namespace, Name: s.Name}); p.IsSource(r) {
+				report.Warnf(doc.Origin, "spec.secrets", "lists %s, which is a Credential's root and will never be staged; give machines a key of their own", r)
+			}
+		}
+	}
+}
+
+// IsSource reports whether a Secret is the root of any Credential.
+func (p *Policy) IsSource(secret ref.Ref) bool { return len(p.selectable[secret]) > 0 }
+
+// Bootstrap returns the one Bootstrap document that lists a caller and, unless name is empty, has that name.
+func (p *Policy) Bootstrap(c Caller, name string) (*config.Bootstrap, error) {
+	var found []*config.Bootstrap
+	for pat := range p.admitting(c) {
+		for _, doc := range pat.bootstraps {
+			if (name == "" || name == doc.Name) && !slices.Contains(found, doc) {
+				if found = append(found, doc); len(found) > 1 {
+					return nil, fault.New(fault.AmbiguousReference, "the Bootstrap documents %s and %s both list this caller; ask for one by name", found[0].Name, doc.Name)
+				}
+			}
+		}
+	}
+	if found == nil {
+		return nil, fault.New(fault.NotAllowed, "no such Bootstrap document lists this caller")
+	}
+	return found[0], nil
+}
+
+// ForBootData grants a session in the broker's own name, for keeping boot data at
+// one of the Credential's endpoints. Whoever uses the grant must not hand it out.
+func (*Policy) ForBootData(doc *config.Credential, url endpoint.URL) Grant {
+	entry, ok := pairedEntry(doc, url)
+	if !ok {
+		return Grant{}
+	}
+	return Grant{caller: Caller{subject: "credbroker-bootstrap"}, credential: doc, endpoint: entry}
+}

@@ -1,0 +1,156 @@
+// Package awsboot keeps boot data in S3 and SSM. It signs its four calls with the
+// SDK's signer, since each service's own client is larger than all of the broker.
+package awsboot
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/bootstrap"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+const maxTries = 6
+
+// A Place is where one staging is. It is stored as JSON, so that it can be removed whatever becomes of its document.
+type Place struct {
+	Credential string `json:"credential"`
+	Endpoint   string `json:"endpoint"`
+	Region     string `json:"region"`
+	// With a Bucket, Name is an object's key. Otherwise it is the prefix of Chunks parameters.
+	Bucket string `json:"bucket,omitempty"`
+	Name   string `json:"name"`
+	Chunks int    `json:"chunks,omitempty"`
+}
+
+// A Client acts on a Place with a session.
+type Client struct {
+	Place
+	HTTP    *http.Client
+	Session *provider.Session
+	// KMSKeyID may be empty.
+	KMSKeyID string
+}
+
+func (c Client) keys() aws.Credentials {
+	return aws.Credentials{AccessKeyID: c.Session.KeyID, SecretAccessKey: c.Session.AWS.SecretAccessKey.Reveal(), SessionToken: c.Session.AWS.SessionToken.Reveal()}
+}
+
+// The bucket goes in the path, since the broker dials only the host that the operator wrote.
+func (c Client) object() string { return c.Endpoint + "/" + c.Bucket + "/" + c.Name }
+
+// PutObject writes to S3, encrypted at rest.
+func (c Client) PutObject(ctx context.Context, content []byte) error {
+	header := http.Header{"Content-Type": {"text/plain"}} // Without a key, the bucket's own encryption holds.
+	if c.KMSKeyID != "" {
+		header.Set("X-Amz-Server-Side-Encryption", "aws:kms")
+		header.Set("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id", c.KMSKeyID)
+	}
+	return c.call(ctx, "s3:PutObject", http.MethodPut, c.object(), header, content)
+}
+
+// Presign returns a URL that reads the object, and nothing else.
+func (c Client) Presign(ctx context.Context, until time.Time) (string, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.object()+"?X-Amz-Expires="+strconv.Itoa(int(time.Until(until).Seconds())+1), http.NoBody)
+	if err != nil {
+		return "", err
+	}
+	url, _, err := v4.NewSigner().PresignHTTP(ctx, c.keys(), req, "UNSIGNED-PAYLOAD", "s3", c.Region, time.Now())
+	return url, err
+}
+
+// PutParameters writes each chunk as a SecureString.
+func (c Client) PutParameters(ctx context.Context, chunks [][]byte) error {
+	for i, name := range bootstrap.ChunkNames(c.Name, len(chunks)) {
+		request := map[string]any{"Name": name, "Value": string(chunks[i]), "Type": "SecureString", "Overwrite": true}
+		if c.KMSKeyID != "" {
+			request["KeyId"] = c.KMSKeyID
+		}
+		if err := c.ssm(ctx, "PutParameter", request); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Delete removes what is there. Neither service minds if nothing is.
+func (c Client) Delete(ctx context.Context) error {
+	if c.Bucket != "" {
+		return c.call(ctx, "s3:DeleteObject", http.MethodDelete, c.object(), http.Header{}, nil)
+	}
+	for names := range slices.Chunk(bootstrap.ChunkNames(c.Name, c.Chunks), 10) {
+		if err := c.ssm(ctx, "DeleteParameters", map[string]any{"Names": names}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c Client) ssm(ctx context.Context, action string, request map[string]any) error {
+	body, _ := json.Marshal(request) // Strings.
+	return c.call(ctx, "ssm:"+action, http.MethodPost, c.Endpoint+"/",
+		http.Header{"Content-Type": {"application/x-amz-json-1.1"}, "X-Amz-Target": {"AmazonSSM." + action}}, body)
+}
+
+// errorCode finds the code in S3's XML and in SSM's JSON. The rest of a reply may quote the request.
+var errorCode = regexp.MustCompile(`(?:<Code>|"__type"\s*:\s*"(?:[\w.]*#)?)([A-Za-z.]{1,60})["<]`)
+
+// call can be repeated, since each of ours has the same effect twice as once.
+func (c Client) call(ctx context.Context, action, method, url string, header http.Header, body []byte) error {
+	for try, pause := 1, 200*time.Millisecond; ; try, pause = try+1, 2*pause {
+		status, code, err := c.send(ctx, action, method, url, header.Clone(), body)
+		switch {
+		case err == nil && (status/100 == 2 || method == http.MethodDelete && status == http.StatusNotFound):
+			return nil
+		case err == nil && status < 500 && status != http.StatusTooManyRequests && !strings.Contains(code, "Throttl") && code != "TooManyUpdates":
+			return fault.New(fault.UpstreamRefused, "AWS refused %s (HTTP %d %s); check that the place exists, and that the role of Credential %q may do that", action, status, code, c.Credential)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(pause/2 + rand.N(pause)): //nolint:gosec // Jitter.
+			if try < maxTries {
+				continue
+			}
+		}
+		return fault.New(fault.UpstreamUnavailable, "AWS did not answer %s; try again", action).Because("%s: HTTP %d %s: %v", action, status, code, err).Retry(time.Second)
+	}
+}
+
+func (c Client) send(ctx context.Context, action, method, url string, header http.Header, body []byte) (status int, code string, err error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return 0, "", err
+	}
+	sum := sha256.Sum256(body)
+	req.Header = header
+	req.Header.Set("X-Amz-Content-Sha256", hex.EncodeToString(sum[:]))
+	service, _, _ := strings.Cut(action, ":")
+	if err := v4.NewSigner().SignHTTP(ctx, c.keys(), req, hex.EncodeToString(sum[:]), service, c.Region, time.Now()); err != nil {
+		return 0, "", err
+	}
+	reply, err := c.HTTP.Do(req)
+	if err != nil {
+		return 0, "", err
+	}
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	if match := errorCode.FindSubmatch(text); match != nil {
+		code = string(match[1])
+	}
+	return reply.StatusCode, code, err
+}

@@ -1,0 +1,102 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/credbroker/credbroker/broker/internal/awsboot"
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/store"
+)
+
+// shortestMemory is how long a record outlives its data, at least.
+const shortestMemory = 24 * time.Hour
+
+// ReleaseMachine removes all that a tenant has staged for a machine, and says how many stagings that was.
+func (b *Broker) ReleaseMachine(ctx context.Context, call *Call, bootstrap, machine string) (int, error) {
+	return recorded(b, call, func(line *audit.Entry) (int, error) {
+		doc, err := b.bootstrapOf(call, bootstrap, machine, line)
+		if err != nil {
+			return 0, err
+		}
+		records, err := b.store.StagedFor(ctx, doc.Tenant, machine)
+		if err != nil {
+			return 0, storeAway.Because("%v", err)
+		}
+		var removed atomic.Int32
+		err = eachStaged(records, func(r store.Staged) error {
+			err := b.removeStaged(ctx, r)
+			if err == nil {
+				removed.Add(1)
+			}
+			return err
+		})
+		line.Count = int(removed.Load())
+		return line.Count, err
+	})
+}
+
+// eachStaged goes on after a failure, and returns the first.
+func eachStaged(records []store.Staged, do func(store.Staged) error) error {
+	var group errgroup.Group
+	group.SetLimit(rolesAtOnce)
+	for _, r := range records {
+		group.Go(func() error { return do(r) })
+	}
+	return group.Wait()
+}
+
+func (b *Broker) removeStaged(ctx context.Context, r store.Staged) error {
+	due := b.forgetAt(r)
+	if r.Place != "" {
+		var place awsboot.Place
+		if err := json.Unmarshal([]byte(r.Place), &place); err != nil {
+			return err
+		}
+		client, err := b.awsClient(ctx, b.state.Load(), r.Tenant, place)
+		if err != nil {
+			return err
+		} else if err := client.Delete(ctx); err != nil {
+			return err
+		}
+		if settled := r.Created.Add(2 * stageTimeout); time.Now().Before(settled) { // A write may yet land, from a replica that then crashes.
+			due = settled
+		}
+	}
+	if err := b.store.Remove(ctx, r.ID, due); err != nil {
+		return storeAway.Because("%v", err)
+	}
+	return nil
+}
+
+func (b *Broker) forgetAt(r store.Staged) time.Time {
+	return r.Expires.Add(max(b.retention, shortestMemory))
+}
+
+// sweepStaged removes the data whose time is over, and later its record.
+func (b *Broker) sweepStaged() {
+	ctx, cancel := context.WithTimeout(b.life, stageTimeout)
+	defer cancel()
+	records, _ := b.store.ClaimDue(ctx, stageTimeout) // The poll reports a store that is away.
+	_ = eachStaged(records, func(r store.Staged) error {
+		forget := !time.Now().Before(b.forgetAt(r))
+		if r.Removed.IsZero() || !forget {
+			line := audit.Entry{Action: "SweepBootData", Tenant: r.Tenant, Machine: r.Machine, StagedID: r.ID, Storage: r.Storage}
+			err := b.removeStaged(ctx, r)
+			if err != nil && b.life.Err() == nil {
+				b.logger.Warn("boot data could not be removed", "tenant", r.Tenant, "place", r.Place, "giving_up", forget, "error", fault.From(err).Cause())
+			} else if err == nil && r.Removed.IsZero() {
+				_ = b.record(&line, nil) // Nothing is released.
+			}
+		}
+		if forget {
+			return b.store.Forget(ctx, r.ID)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,159 @@
+// Package bootstrap reads a machine's boot data, adds files to it, and writes the
+// stubs that fetch it. Its errors are *fault.Error, and quote none of the data.
+package bootstrap
+
+import (
+	"bytes"
+	"compress/gzip"
+	"io"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/textfile"
+)
+
+const (
+	// MaxData is the most boot data, unpacked and with its files.
+	MaxData = 1 << 20
+	// MaxUserData is EC2's limit.
+	MaxUserData = 16 << 10
+)
+
+var (
+	errTooLarge = invalid("the boot data is over the limit of %d MiB, as it came, unpacked or with its files", MaxData>>20)
+
+	cloudInitStart = regexp.MustCompile(`(?i)^(#cloud-config|#cloud-boothook|#!|#include|#part-handler|## *template: *jinja)`)
+	mimeStart      = regexp.MustCompile(`(?i)^(From \S.*\n)?(Content-Type|MIME-Version):`)
+	ownerForm      = regexp.MustCompile(`^(\w[\w.-]{0,31})(?::(\w[\w.-]{0,31}))?$`)
+)
+
+func invalid(format string, args ...any) *fault.Error {
+	return fault.New(fault.InvalidRequest, format, args...)
+}
+
+// Data is boot data that has been checked.
+type Data struct {
+	text []byte
+	// ignition is the spec's version, or "" for cloud-init.
+	ignition string
+}
+
+// Format returns what Cluster API calls the data's kind.
+func (d Data) Format() string {
+	if d.ignition != "" {
+		return "ignition"
+	}
+	return "cloud-config"
+}
+
+// Parse unpacks and checks boot data.
+func Parse(raw []byte) (Data, error) {
+	if len(raw) > MaxData {
+		return Data{}, errTooLarge
+	}
+	if bytes.HasPrefix(raw, []byte{0x1f, 0x8b}) {
+		packed, err := gzip.NewReader(bytes.NewReader(raw))
+		if err == nil {
+			raw, err = io.ReadAll(io.LimitReader(packed, MaxData+1))
+		}
+		if len(raw) > MaxData {
+			return Data{}, errTooLarge
+		} else if err != nil {
+			return Data{}, invalid("the boot data begins as gzip, but is damaged or cut short")
+		}
+	}
+	text, err := textfile.ReadAll("the boot data", bytes.NewReader(raw), MaxData)
+	if err != nil {
+		return Data{}, invalid("%v", err)
+	}
+	switch d := (Data{text: bytes.TrimLeft(text, " \t\n")}); {
+	case bytes.HasPrefix(d.text, []byte("{")):
+		d.ignition, err = checkIgnition(d.text)
+		return d, err
+	case cloudInitStart.Match(d.text), mimeStart.Match(d.text):
+		_, err := partsOf(d.text, 0)
+		return d, err
+	}
+	return Data{}, invalid("the boot data is neither Ignition's JSON nor cloud-init's user data, which begins with #cloud-config, ## template: jinja, #! or a MIME header")
+}
+
+// A File is one to add.
+type File struct {
+	Path, User, Group string
+	Mode              int
+	Content           secret.Value
+}
+
+// NewFile checks where a file is to go. An empty owner is root, and an empty mode 0600.
+func NewFile(name, owner, mode string) (File, error) {
+	f := File{Path: name, User: "root", Group: "root", Mode: 0o600}
+	if !path.IsAbs(name) || name != path.Clean(name) || name == "/" || len(name) > 1024 || !printable.Is(name) || name != strings.TrimSpace(name) {
+		return File{}, invalid("a file's path must be absolute and on one line, with no . or .. in it, and of at most 1024 bytes")
+	}
+	if parts := ownerForm.FindStringSubmatch(owner); parts != nil {
+		if f.User = parts[1]; parts[2] != "" {
+			f.Group = parts[2]
+		}
+	} else if owner != "" {
+		return File{}, invalid("a file's owner must be USER or USER:GROUP, of letters, digits, _, - and .")
+	}
+	if bits, err := strconv.ParseUint(strings.TrimPrefix(mode, "0o"), 8, 9); err == nil {
+		f.Mode = int(bits)
+	} else if mode != "" {
+		return File{}, invalid("a file's mode must be in octal, from 0000 to 0777")
+	}
+	return f, nil
+}
+
+// With returns the data as the machine is to get it, with the files added.
+func (d Data) With(files []File) (text []byte, err error) {
+	switch {
+	case len(files) == 0:
+		return d.text, nil
+	case d.ignition != "":
+		text, err = addToIgnition(d, files)
+	default:
+		text, err = addToCloudInit(d.text, files)
+	}
+	if len(text) > MaxData {
+		return nil, errTooLarge
+	}
+	return text, err
+}
+
+// Fit refuses what is too large to be user data.
+func Fit(what string, userData []byte) error {
+	if len(userData) > MaxUserData {
+		return invalid("%s has %d bytes, over the limit of %d KiB for user data", what, len(userData), MaxUserData>>10)
+	}
+	return nil
+}
+
+// A Source is where a stub fetches the data from.
+type Source struct {
+	URL string
+	// Ticket, unless empty, goes in a header if it can, and else at the end of the URL.
+	Ticket secret.Value
+	// CA, unless nil, vouches for the URL. Only Ignition can be told.
+	CA []byte
+}
+
+// Stub returns user data that fetches content, which With has returned.
+func (d Data) Stub(from Source, content []byte) []byte {
+	if d.ignition != "" {
+		return ignitionStub(d.ignition, from, content)
+	}
+	return []byte("#include-once\n" + from.withTicket() + "\n")
+}
+
+func (s Source) withTicket() string {
+	if s.Ticket.Empty() {
+		return s.URL
+	}
+	return s.URL + "/" + s.Ticket.Reveal()
+}

@@ -1,0 +1,172 @@
+package bootstrap
+
+import (
+	"bytes"
+	"crypto/sha512"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coreos/ignition/v2/config/v3_5"
+
+	"github.com/credbroker/credbroker/internal/printable"
+)
+
+type object = map[string]any
+
+var ignitionVersions = []string{"2.3.0", "2.4.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0"}
+
+// The parser's message may quote a part of the data, so the audit log gets less.
+func badIgnition(format string, args ...any) error {
+	return invalid("the Ignition config is invalid: %s", printable.Clip(fmt.Sprintf(format, args...), 500)).Because("the Ignition config is invalid")
+}
+
+func checkIgnition(text []byte) (version string, err error) {
+	var head struct{ Ignition struct{ Version string } }
+	if err := decodeJSON(text, &head); err != nil {
+		return "", err
+	}
+	switch version = head.Ignition.Version; {
+	case !slices.Contains(ignitionVersions, version):
+		return "", badIgnition("unsupported config version; ignition.version must be one of %s", strings.Join(ignitionVersions, ", "))
+	case version < "3":
+		return version, checkOldIgnition(text)
+	}
+	_, report, err := v3_5.ParseCompatibleVersion(text)
+	for _, entry := range report.Entries {
+		if entry.Kind.IsFatal() {
+			return "", badIgnition("%s", entry)
+		}
+	}
+	if err != nil {
+		return "", badIgnition("%v", err)
+	}
+	return version, nil
+}
+
+// decodeJSON also bounds the depth that Ignition's parser will meet.
+func decodeJSON(text []byte, into any) error {
+	err := json.Unmarshal(text, into)
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		return badIgnition("line %d: %v", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
+	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return badIgnition("%s has the wrong type", wrong.Field)
+	}
+	return err
+}
+
+// checkOldIgnition knows only the outline of spec 2, which today's parser does not read.
+func checkOldIgnition(text []byte) error {
+	type node struct {
+		Filesystem, Path string
+		Mode             int
+		Contents         struct{ Source string }
+	}
+	var config struct {
+		Storage struct{ Files, Directories, Links []node }
+		Systemd struct {
+			Units []struct{ Name, Contents string }
+		}
+		Passwd struct{ Users, Groups []struct{ Name string } }
+	}
+	if err := decodeJSON(text, &config); err != nil {
+		return err
+	}
+	for _, n := range slices.Concat(config.Storage.Files, config.Storage.Directories, config.Storage.Links) {
+		switch {
+		case !path.IsAbs(n.Path):
+			return badIgnition("%q: path not absolute", n.Path)
+		case n.Filesystem == "":
+			return badIgnition("%q: no filesystem specified", n.Path)
+		case n.Mode < 0 || n.Mode > 0o7777:
+			return badIgnition("%q: illegal file mode", n.Path)
+		}
+	}
+	for _, unit := range config.Systemd.Units {
+		if path.Ext(unit.Name) == "" {
+			return badIgnition("%q: invalid systemd unit extension", unit.Name)
+		}
+	}
+	return nil
+}
+
+func dataURL(content []byte) string {
+	return "data:;base64," + base64.StdEncoding.EncodeToString(content)
+}
+
+// takeKey removes a key as Ignition finds it, in any case, and returns its value.
+func takeKey(from object, name string) (value any, err error) {
+	for key, v := range from {
+		if !strings.EqualFold(key, name) {
+			continue
+		} else if value != nil {
+			return nil, badIgnition("it has %s in two spellings", name)
+		}
+		value = v
+		delete(from, key)
+	}
+	return value, nil
+}
+
+func addToIgnition(d Data, files []File) ([]byte, error) {
+	var config object
+	decoder := json.NewDecoder(bytes.NewReader(d.text))
+	decoder.UseNumber()
+	if err := decoder.Decode(&config); err != nil {
+		return nil, badIgnition("%v", err)
+	}
+	value, err := takeKey(config, "storage")
+	storage, ok := value.(object)
+	if !ok {
+		storage = object{}
+	}
+	value, filesErr := takeKey(storage, "files")
+	if err := errors.Join(err, filesErr); err != nil {
+		return nil, err
+	}
+	list, _ := value.([]any)
+	for _, f := range files {
+		entry := object{
+			"path": f.Path, "mode": f.Mode, "overwrite": true, "user": ignitionOwner(f.User), "group": ignitionOwner(f.Group),
+			"contents": object{"source": dataURL([]byte(f.Content.Reveal()))},
+		}
+		if d.ignition < "3" {
+			entry["filesystem"] = "root"
+		}
+		list = append(list, entry)
+	}
+	storage["files"], config["storage"] = list, storage
+	text, err := json.Marshal(config)
+	if err == nil {
+		_, err = checkIgnition(text) // A path may be taken.
+	}
+	return text, err
+}
+
+func ignitionOwner(name string) object {
+	if name == "root" {
+		name = "0" // That needs no look-up.
+	}
+	if id, err := strconv.Atoi(name); err == nil {
+		return object{"id": id}
+	}
+	return object{"name": name}
+}
+
+func ignitionStub(version string, from Source, content []byte) []byte {
+	replace := object{"source": from.withTicket(), "verification": object{"hash": fmt.Sprintf("sha512-%x", sha512.Sum512(content))}}
+	if hasHeaders := version != "2.3.0" && version != "3.0.0"; hasHeaders && !from.Ticket.Empty() { // Ignition logs the URL.
+		replace["source"], replace["httpHeaders"] = from.URL, []object{{"name": "Authorization", "value": "Bearer " + from.Ticket.Reveal()}}
+	}
+	stub := object{"version": version, "config": object{"replace": replace}}
+	if from.CA != nil {
+		stub["security"] = object{"tls": object{"certificateAuthorities": []object{{"source": dataURL(from.CA)}}}}
+	}
+	text, _ := json.Marshal(object{"ignition": stub}) // Maps and strings.
+	return append(text, '\n')
+}

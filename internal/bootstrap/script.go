@@ -1,0 +1,125 @@
+package bootstrap
+
+import (
+	"bytes"
+	"cmp"
+	"compress/gzip"
+	"crypto/sha256"
+	_ "embed"
+	"encoding/base64"
+	"fmt"
+	"mime"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// cloud-init follows includes before it runs anything, so it cannot include what a
+// script has fetched. Where only the aws CLI can fetch the data, the stub is a
+// boothook, and the data a script that puts each part where cloud-init will find it.
+
+//go:embed boothook.sh
+var boothook string
+
+// A chunk fits a standard SSM parameter.
+const (
+	chunkSize = 4000
+	maxChunks = 64
+)
+
+var templateLine = regexp.MustCompile(`(?i)^## *template: *jinja[^\n]*\n\s*`)
+
+func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+
+// Installer returns cloud-init data and files as a script, in gzip and base64.
+func (d Data) Installer(files []File) ([]byte, error) {
+	if d.ignition != "" {
+		return nil, invalid("Ignition cannot read from SSM; choose another storage")
+	}
+	parts, err := partsOf(d.text, 0)
+	if err != nil {
+		return nil, err
+	}
+	var script, owners strings.Builder
+	write := func(name string, mode int, content string) {
+		fmt.Fprintf(&script, "put %s %s %04o %s\n", quote(path.Dir(name)), quote(name), mode, quote(base64.StdEncoding.EncodeToString([]byte(content))))
+	}
+	script.WriteString(`put() { (umask 022; mkdir -p "$root$1"); rm -f "$root$2"; printf %s "$4" | base64 -d >"$root$2"; chmod "$3" "$root$2"; }` + "\n")
+	for i, p := range parts {
+		switch kind := p.kind(); {
+		case p.header.Get("Merge-Type")+p.header.Get("X-Merge-Type") != "" || kind == "":
+			return nil, invalid("part %d of the boot data cannot go through the aws CLI, which suits cloud-config and scripts with no Merge-Type; choose another storage", i+1)
+		case kind == "cloud-config":
+			write(fmt.Sprintf("/etc/cloud/cloud.cfg.d/99-zz-credbroker-%03d.cfg", i), 0o600, string(p.body))
+		default:
+			write(fmt.Sprintf("/var/lib/cloud/instance/scripts/part-credbroker-%03d", i), 0o700, string(p.body))
+		}
+	}
+	for _, f := range files {
+		if write(f.Path, f.Mode, f.Content.Reveal()); f.User != "root" || f.Group != "root" {
+			fmt.Fprintf(&owners, "chown %s %s\n", quote(f.User+":"+f.Group), quote(f.Path))
+		}
+	}
+	if owners.Len() > 0 { // Users are made later, and this runs before the other scripts.
+		write("/var/lib/cloud/instance/scripts/00-credbroker-owners", 0o700, "#!/bin/sh\n"+owners.String())
+	}
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, _ = w.Write([]byte(script.String())) // A buffer cannot fail.
+	_ = w.Close()
+	if packed.Len() > MaxData {
+		return nil, errTooLarge
+	}
+	return base64.StdEncoding.AppendEncode(nil, packed.Bytes()), nil
+}
+
+// kind returns "cloud-config", "script", or "" for a part that an installer cannot place.
+func (p part) kind() string {
+	declared, _, _ := mime.ParseMediaType(p.header.Get("Content-Type"))
+	body := bytes.TrimLeft(p.body, " \t\n")
+	switch {
+	case declared == "text/cloud-config", plainCloudConfig.Match(templateLine.ReplaceAll(body, nil)):
+		return "cloud-config"
+	case slices.Contains([]string{"", "text/plain", "text/x-shellscript"}, declared) && bytes.HasPrefix(p.body, []byte("#!")):
+		return "script"
+	}
+	return ""
+}
+
+// Chunks cuts an installer up for SSM.
+func Chunks(installer []byte) ([][]byte, error) {
+	if len(installer) > maxChunks*chunkSize {
+		return nil, invalid("the packed boot data is over the limit of %d chunks of %d bytes for SSM; choose another storage", maxChunks, chunkSize)
+	}
+	return slices.Collect(slices.Chunk(installer, chunkSize)), nil
+}
+
+// ChunkNames returns the names of a prefix's parameters, which sort in their order.
+func ChunkNames(prefix string, count int) (names []string) {
+	for i := range count {
+		names = append(names, fmt.Sprintf("%s/%02d", prefix, i))
+	}
+	return names
+}
+
+// An AWSSource is where the aws CLI finds an installer.
+type AWSSource struct {
+	Region, Endpoint string
+	// Object is an s3:// URL. If it is empty, the installer is in Chunks parameters under Prefix.
+	Object string
+	Prefix string
+	Chunks int
+}
+
+// Boothook returns the stub that fetches and runs an installer, with the machine's own role.
+func Boothook(from AWSSource, installer []byte) []byte {
+	options := "--region " + quote(from.Region)
+	if from.Endpoint != "" {
+		options += " --endpoint-url " + quote(from.Endpoint)
+	}
+	return fmt.Appendf(nil, "#cloud-boothook\n#!/bin/sh\nobject=%s prefix=%s chunks=%d sum=%x\ncall() { aws %s \"$@\"; }\n%s",
+		quote(from.Object), quote(cmp.Or(from.Prefix, "-")), from.Chunks, sha256.Sum256(installer), options, strings.TrimPrefix(boothook, shellcheckLine))
+}
+
+const shellcheckLine = "# shellcheck shell=sh disable=SC2154,SC2046\n"

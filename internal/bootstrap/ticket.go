@@ -1,0 +1,54 @@
+package bootstrap
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hkdf"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+
+	"github.com/credbroker/credbroker/internal/secret"
+)
+
+// A Ticket finds staged data, and is the only way to its key.
+type Ticket struct{ secret.Value }
+
+// NewTicket returns one of 256 random bits.
+func NewTicket() Ticket { return Ticket{secret.New(rand.Text() + rand.Text())} }
+
+// Hash is what the store knows a ticket by.
+func (t Ticket) Hash() string {
+	sum := sha256.Sum256([]byte(t.Reveal()))
+	return hex.EncodeToString(sum[:])
+}
+
+func (t Ticket) cipher() (cipher.AEAD, error) {
+	key, err := hkdf.Key(sha256.New, []byte(t.Reveal()), nil, "credbroker boot data 1", 32)
+	if err != nil {
+		return nil, err
+	}
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
+}
+
+// Seal encrypts data for the record with the given id.
+func (t Ticket) Seal(id string, data []byte) ([]byte, error) {
+	c, err := t.cipher()
+	if err != nil {
+		return nil, err
+	}
+	return c.Seal(nil, nil, data, []byte(id)), nil
+}
+
+// Open undoes Seal.
+func (t Ticket) Open(id string, sealed []byte) ([]byte, error) {
+	c, err := t.cipher()
+	if err != nil {
+		return nil, err
+	}
+	return c.Open(nil, nil, sealed, []byte(id))
+}

@@ -1,0 +1,196 @@
+package config
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/awsname"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// The storages of boot data.
+const (
+	StorageBroker      = "Broker"
+	StorageS3          = "ClusterObjectStore"
+	StorageSSM         = "SSMParameterStore"
+	StoragePassthrough = "UnencryptedUserData"
+)
+
+// Storage returns a storage's own name, or "" if text names none.
+func Storage(text string) string {
+	if text == "InstanceUserData" {
+		return StoragePassthrough
+	} else if slices.Contains([]string{StorageBroker, StorageS3, StorageSSM, StoragePassthrough}, text) {
+		return text
+	}
+	return ""
+}
+
+// StorageNames is for messages.
+const StorageNames = StorageBroker + ", " + StorageS3 + ", " + StorageSSM + " or " + StoragePassthrough
+
+// A Bootstrap says who may stage boot data, and which Secrets may go into it.
+type Bootstrap struct {
+	Origin
+	Spec BootstrapSpec
+
+	// The spec, parsed and with its defaults.
+	Tenant           string
+	Storages         []string
+	TTL, RetryWindow time.Duration
+	MaxStaged        int
+}
+
+// BootstrapSpec is a Bootstrap as the operator writes it.
+type BootstrapSpec struct {
+	Tenant  string      `json:"tenant,omitempty"`
+	Callers []Caller    `json:"callers"`
+	Secrets []SecretRef `json:"secrets,omitempty"`
+	Storage []string    `json:"storage,omitempty"`
+	TTL     string      `json:"ttl,omitempty"`
+	// RetryWindow is how long a ticket works after its first use.
+	RetryWindow string `json:"retryWindow,omitempty"`
+	MaxStaged   *int   `json:"maxStaged,omitempty"`
+	S3          *S3    `json:"s3,omitempty"`
+	SSM         *SSM   `json:"ssm,omitempty"`
+}
+
+// An AWSStorage is a place at AWS, and the Credential that writes there.
+type AWSStorage struct {
+	Credential string `json:"credential"`
+	Region     string `json:"region"`
+	Prefix     string `json:"prefix,omitempty"`
+	Endpoint   string `json:"endpoint,omitempty"`
+	KMSKeyID   string `json:"kmsKeyID,omitempty"`
+}
+
+// URL returns where a service is. It is zero if the document is invalid.
+func (s AWSStorage) URL(service string) endpoint.URL {
+	url, _ := endpoint.Parse(cmp.Or(s.Endpoint, strings.Replace(awsname.EC2(s.Region), "ec2", service, 1)))
+	return url
+}
+
+// S3 is for ClusterObjectStore.
+type S3 struct {
+	AWSStorage `json:",inline"`
+	Bucket     string `json:"bucket"`
+	// InstanceProfile has machines read with their own role, and not by a presigned URL.
+	InstanceProfile bool `json:"instanceProfile,omitempty"`
+}
+
+// SSM is for SSMParameterStore.
+type SSM struct {
+	AWSStorage `json:",inline"`
+}
+
+var (
+	bucketForm = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
+	prefixForm = regexp.MustCompile(`^/?(\w[\w.-]{0,63}/?){0,8}$`)
+	keyIDForm  = regexp.MustCompile(`^[\w:/-]*$`)
+)
+
+func (b *Bootstrap) check(r *Report) {
+	if b.Tenant = cmp.Or(b.Spec.Tenant, b.Name); b.Spec.Tenant != "" {
+		checkName(b.Origin, "spec.tenant", b.Tenant, r)
+	}
+	checkCallers(b.Origin, b.Spec.Callers, r)
+	for i, s := range b.Spec.Secrets {
+		if err := (ref.Ref{Kind: ref.Secret, Namespace: s.Namespace, Name: s.Name}).Check(); err != nil {
+			r.Errorf(b.Origin, index("spec.secrets", i), "%v", err)
+		}
+	}
+	b.TTL = b.duration("spec.ttl", b.Spec.TTL, 30*time.Minute, 12*time.Hour, r)
+	b.RetryWindow = b.duration("spec.retryWindow", b.Spec.RetryWindow, time.Minute, 10*time.Minute, r)
+	if b.MaxStaged = *cmp.Or(b.Spec.MaxStaged, new(200)); b.MaxStaged < 1 || b.MaxStaged > 10_000 {
+		r.Errorf(b.Origin, "spec.maxStaged", "must be from 1 to 10000")
+	}
+	b.checkStorages(r)
+}
+
+func (b *Bootstrap) duration(field, text string, usual, most time.Duration, r *Report) time.Duration {
+	d, err := time.ParseDuration(cmp.Or(text, usual.String()))
+	if err != nil || d < time.Second || d > most {
+		r.Errorf(b.Origin, field, "must be a duration from 1s to %v, such as %v", most, usual)
+	}
+	return d
+}
+
+func (b *Bootstrap) checkStorages(r *Report) {
+	for i, text := range b.Spec.Storage {
+		if b.Storages = append(b.Storages, Storage(text)); Storage(text) == "" {
+			r.Errorf(b.Origin, index("spec.storage", i), "must be %s", StorageNames)
+		} else if Storage(text) == StoragePassthrough {
+			r.Warnf(b.Origin, index("spec.storage", i), "lets boot data go into user data, which can be read for the machine's whole life")
+		}
+	}
+	if b.Storages == nil {
+		b.Storages = []string{StorageBroker}
+	}
+	if (b.Spec.S3 != nil) != slices.Contains(b.Storages, StorageS3) {
+		r.Errorf(b.Origin, "spec.s3", "goes together with %s in spec.storage; give both, or neither", StorageS3)
+	} else if b.Spec.S3 != nil {
+		b.checkAWS("spec.s3", "s3", b.Spec.S3.AWSStorage, r)
+		if !bucketForm.MatchString(b.Spec.S3.Bucket) {
+			r.Errorf(b.Origin, "spec.s3.bucket", "must be a bucket's name: 3 to 63 lower-case letters, digits, - and .")
+		}
+	}
+	if (b.Spec.SSM != nil) != slices.Contains(b.Storages, StorageSSM) {
+		r.Errorf(b.Origin, "spec.ssm", "goes together with %s in spec.storage; give both, or neither", StorageSSM)
+	} else if b.Spec.SSM != nil {
+		b.checkAWS("spec.ssm", "ssm", b.Spec.SSM.AWSStorage, r)
+	}
+}
+
+func (b *Bootstrap) checkAWS(field, service string, s AWSStorage, r *Report) {
+	checkName(b.Origin, field+".credential", s.Credential, r)
+	if !awsname.IsRegion(s.Region) {
+		r.Errorf(b.Origin, field+".region", "must be a region, such as eu-central-1")
+	} else if _, err := endpoint.Parse(s.Endpoint); s.Endpoint != "" && err != nil {
+		r.Errorf(b.Origin, field+".endpoint", "%v", err)
+	} else if s.URL(service).Path() != "" {
+		r.Errorf(b.Origin, field+".endpoint", "must have no path")
+	}
+	if !prefixForm.MatchString(s.Prefix) {
+		r.Errorf(b.Origin, field+".prefix", "must be a short path of letters, digits, _, - and ., such as clusters/acme")
+	}
+	if !keyIDForm.MatchString(s.KMSKeyID) {
+		r.Errorf(b.Origin, field+".kmsKeyID", "must be a key's id, ARN or alias")
+	}
+}
+
+// checkUses only warns. Credentials may come and go as resources, and each Stage checks again.
+func (s *Set) checkUses(b *Bootstrap, r *Report) {
+	for service, storage := range b.AWSStorages() {
+		if _, problem := s.Writer(b.Tenant, storage.Credential, storage.URL(service)); problem != "" {
+			r.Warnf(b.Origin, "spec."+service+".credential", "cannot write there: %s", problem)
+		}
+	}
+}
+
+// AWSStorages returns those that the document has, by their service.
+func (b *Bootstrap) AWSStorages() map[string]AWSStorage {
+	all := map[string]AWSStorage{}
+	if b.Spec.S3 != nil {
+		all["s3"] = b.Spec.S3.AWSStorage
+	}
+	if b.Spec.SSM != nil {
+		all["ssm"] = b.Spec.SSM.AWSStorage
+	}
+	return all
+}
+
+// Writer returns the Credential that may write a tenant's boot data to a URL, or says why there is none.
+func (s *Set) Writer(tenant, name string, url endpoint.URL) (_ *Credential, problem string) {
+	switch doc := s.credential(name); {
+	case doc == nil || doc.Tenant != tenant || doc.Spec.AWS == nil:
+		return nil, "tenant " + tenant + " has no AWS Credential named " + name
+	case !slices.ContainsFunc(doc.Endpoints, func(entry endpoint.URL) bool { return entry.Covers(url) }):
+		return nil, "the endpoints of Credential " + name + " do not list " + url.String()
+	default:
+		return doc, ""
+	}
+}

@@ -1,0 +1,120 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"time"
+)
+
+// ErrFull says that a tenant has as much staged as it may.
+var ErrFull = errors.New("the tenant has too much staged")
+
+// Staged is the record of one machine's boot data.
+type Staged struct {
+	ID, Tenant, Machine, Issuer, Subject string
+	Storage, Place, TicketHash           string
+	Created, Expires                     time.Time
+	RetryMillis                          int64
+
+	// The rest is zero at first.
+	Used     time.Time
+	UsedFrom string
+	Removed  time.Time
+}
+
+// Closes returns when the data can no longer be fetched.
+func (s *Staged) Closes() time.Time {
+	if closes := s.Used.Add(time.Duration(s.RetryMillis) * time.Millisecond); !s.Used.IsZero() {
+		return closes
+	}
+	return s.Expires
+}
+
+const stagedColumns = `id, tenant, machine, issuer, subject, storage, place, ticket_hash, created_at, expires_at, retry_ms, used_at, used_from, removed_at`
+
+func (s *Staged) fields() []any {
+	return []any{
+		&s.ID, &s.Tenant, &s.Machine, &s.Issuer, &s.Subject, &s.Storage, &s.Place, &s.TicketHash,
+		millis{&s.Created},
+		millis{&s.Expires},
+		&s.RetryMillis,
+		millis{&s.Used},
+		&s.UsedFrom,
+		millis{&s.Removed},
+	}
+}
+
+// Stage adds a record, unless its tenant has most that are not removed.
+func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, most int) error {
+	return s.inTransaction(ctx, func(tx *sql.Tx) error {
+		if s.dialect.nameLock != "" {
+			if _, err := tx.ExecContext(ctx, s.dialect.nameLock, r.Tenant); err != nil {
+				return err
+			}
+		}
+		var count int
+		if err := tx.QueryRowContext(ctx, `SELECT count(*) FROM boot_data WHERE tenant = $1 AND removed_at = 0`, r.Tenant).Scan(&count); err != nil {
+			return err
+		} else if count >= most {
+			return ErrFull
+		}
+		_, err := tx.ExecContext(ctx, `INSERT INTO boot_data (`+stagedColumns+`, due_at, sealed) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0, '', 0, $10, $12)`,
+			r.ID, r.Tenant, r.Machine, r.Issuer, r.Subject, r.Storage, r.Place, r.TicketHash, r.Created.UnixMilli(), r.Expires.UnixMilli(), r.RetryMillis, sealed)
+		return err
+	})
+}
+
+// ByTicket returns a record and its sealed data, or nil if there is none.
+func (s *Store) ByTicket(ctx context.Context, hash string) (*Staged, []byte, error) {
+	var r Staged
+	var sealed []byte
+	err := s.read.QueryRowContext(ctx, `SELECT `+stagedColumns+`, sealed FROM boot_data WHERE ticket_hash = $1`, hash).Scan(append(r.fields(), &sealed)...)
+	if errors.Is(err, sql.ErrNoRows) {
+		return nil, nil, nil
+	}
+	return &r, sealed, err
+}
+
+// Use notes a ticket's first use, unless it has had one, and updates r to say who was first.
+func (s *Store) Use(ctx context.Context, r *Staged, from string) error {
+	now := time.Now().UnixMilli()
+	return s.write.QueryRowContext(ctx, `UPDATE boot_data SET used_from = CASE used_at WHEN 0 THEN $1 ELSE used_from END,
+		due_at = CASE used_at WHEN 0 THEN $2 + retry_ms ELSE due_at END, used_at = CASE used_at WHEN 0 THEN $2 ELSE used_at END
+		WHERE id = $3 RETURNING `+stagedColumns, from, now, r.ID).Scan(r.fields()...)
+}
+
+// Unuse takes back a first use whose data was never sent.
+func (s *Store) Unuse(ctx context.Context, id string) error {
+	_, err := s.write.ExecContext(ctx, `UPDATE boot_data SET used_at = 0, used_from = '', due_at = expires_at WHERE id = $1 AND removed_at = 0`, id)
+	return err
+}
+
+// StagedFor returns a machine's records that are not removed.
+func (s *Store) StagedFor(ctx context.Context, tenant, machine string) ([]Staged, error) {
+	return collect(ctx, s.read, (*Staged).fields, `SELECT `+stagedColumns+` FROM boot_data WHERE tenant = $1 AND machine = $2 AND removed_at = 0`, tenant, machine)
+}
+
+// Remove drops a record's data, and has the sweeper look again at the given time.
+func (s *Store) Remove(ctx context.Context, id string, due time.Time) error {
+	_, err := s.write.ExecContext(ctx, `UPDATE boot_data SET sealed = NULL, due_at = $1, removed_at = CASE removed_at WHEN 0 THEN $2 ELSE removed_at END WHERE id = $3`,
+		due.UnixMilli(), time.Now().UnixMilli(), id)
+	return err
+}
+
+// Forget deletes a record.
+func (s *Store) Forget(ctx context.Context, id string) error {
+	_, err := s.write.ExecContext(ctx, `DELETE FROM boot_data WHERE id = $1`, id)
+	return err
+}
+
+// ClaimDue returns some records that are due. They are due again after d, unless the sweeper has dealt with them.
+func (s *Store) ClaimDue(ctx context.Context, d time.Duration) ([]Staged, error) {
+	now := time.Now()
+	var some bool // Asking first spares an idle broker its writes.
+	if err := s.read.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM boot_data WHERE due_at <= $1)`, now.UnixMilli()).Scan(&some); err != nil || !some {
+		return nil, err
+	}
+	return collect(ctx, s.write, (*Staged).fields, `UPDATE boot_data SET due_at = $1 WHERE due_at <= $2 AND
+		id IN (SELECT id FROM boot_data WHERE due_at <= $2 ORDER BY due_at LIMIT 100) RETURNING `+stagedColumns, now.Add(d).UnixMilli(), now.UnixMilli())
+}

@@ -1,0 +1,113 @@
+package server
+
+import (
+	"cmp"
+	"crypto/tls"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/monitor"
+	"github.com/credbroker/credbroker/internal/pemfile"
+	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/textfile"
+)
+
+const (
+	bootPath      = "/boot"
+	fetchesAtOnce = 128
+)
+
+// BootOptions configure the HTTPS endpoint that machines fetch their boot data from.
+type BootOptions struct {
+	// URL is how machines reach the listener. If it is empty, there is no endpoint.
+	URL string
+	// CertFile and KeyFile default to the API's.
+	CertFile, KeyFile string
+	// CAFile goes into Ignition's stubs. The default is the last certificate in CertFile.
+	CAFile string
+}
+
+func newBoot(b *broker.Broker, opts Options) (*broker.BootEndpoint, *http.Server, error) {
+	url, err := endpoint.Parse(opts.Boot.URL)
+	if err != nil || !strings.HasPrefix(url.String(), "https://") {
+		return nil, nil, fmt.Errorf("the boot endpoint's URL %w", cmp.Or(err, errNotHTTPS))
+	}
+	current, err := certificate(opts, "boot endpoint", "credbroker_boot_tls", cmp.Or(opts.Boot.CertFile, opts.CertFile), cmp.Or(opts.Boot.KeyFile, opts.KeyFile))
+	if err != nil {
+		return nil, nil, err
+	} else if err := current().Leaf.VerifyHostname(strings.Trim(url.Host(), "[]")); err != nil {
+		opts.Logger.Warn("machines will refuse the boot endpoint's certificate, unless something in front of it has another", "error", err)
+	}
+	boot := &broker.BootEndpoint{URL: url.String() + bootPath, CA: func() ([]byte, error) {
+		if opts.Boot.CAFile == "" {
+			chain := current().Certificate
+			return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: chain[len(chain)-1]}), nil
+		}
+		text, err := textfile.Read(opts.Boot.CAFile, textfile.KeyLimit)
+		if err != nil {
+			return nil, err
+		}
+		return pemfile.Certificates(text)
+	}}
+	if _, err := boot.CA(); err != nil {
+		return nil, nil, fmt.Errorf("the boot endpoint's CA file: %w", err)
+	}
+	web := monitor.NewServer(bootHandler{b, url.Path(), make(chan struct{}, fetchesAtOnce)})
+	web.ErrorLog = log.New(io.Discard, "", 0) // Strangers could fill the log with failed handshakes.
+	web.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil }}
+	return boot, web, nil
+}
+
+var errNotHTTPS = errors.New("must begin with https://")
+
+type bootHandler struct {
+	broker *broker.Broker
+	prefix string
+	places chan struct{}
+}
+
+// ServeHTTP answers a failure that may pass with 503, since Ignition gives up at any 4xx.
+func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	ticket, ok := strings.CutPrefix(strings.TrimPrefix(r.URL.Path, h.prefix+bootPath)+"/", "/")
+	if ticket = strings.TrimSuffix(ticket, "/"); !ok || !strings.HasPrefix(r.URL.Path, h.prefix+bootPath) {
+		http.NotFound(w, r)
+		return
+	} else if r.Method != http.MethodGet { // A HEAD must not use the ticket up.
+		w.Header().Set("Allow", http.MethodGet)
+		http.Error(w, "only GET is allowed", http.StatusMethodNotAllowed)
+		return
+	}
+	select {
+	case h.places <- struct{}{}:
+	default:
+		http.Error(w, "the boot endpoint is busy; try again", http.StatusServiceUnavailable)
+		return
+	}
+	call := broker.NewCall("FetchBootData", r.RemoteAddr)
+	data, err := func() ([]byte, error) {
+		defer func() { <-h.places }()
+		return h.broker.Fetch(r.Context(), call, secret.New(cmp.Or(ticket, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))))
+	}()
+	if err != nil {
+		failure, status := fault.From(err), http.StatusServiceUnavailable
+		if failure.Reason.Denial() && failure.RetryAfter == 0 {
+			status = http.StatusForbidden
+		}
+		http.Error(w, failure.Message+" (request id "+call.ID()+")", status)
+		return
+	}
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
+	_, _ = w.Write(data) //nolint:gosec // It is plain text. A lost reply is what the retry window is for.
+}
