@@ -167,6 +167,7 @@ func TestRelayRefusals(t *testing.T) {
 			"GET " + API + "/servers/..":                    fault.InvalidRequest,
 			"GET " + API + "/servers/..;":                   fault.InvalidRequest,
 			"POST " + API + "/servers/1?%5Fmethod=DELETE":   fault.InvalidRequest,
+			"POST " + API + "/servers/1?a;.METHOD=DELETE":   fault.InvalidRequest,
 			"TRACE " + API + "/servers":                     fault.InvalidRequest,
 			"GET https://api.cloud.test/v10/servers":        fault.EndpointNotPaired,
 			"GET https://tenant.test/v1/servers":            fault.EndpointNotPaired,

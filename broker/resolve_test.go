@@ -222,6 +222,7 @@ func TestRefusedSpecsNameTheField(t *testing.T) {
 		kubeconfigSpec(base64.StdEncoding.EncodeToString([]byte("users: [{user: {tokenFile: a}}]"))): "SPEC_REFUSED " + at + "auth.kubeconfig",
 		kubeconfigSpec("a: &k client-key\nusers: [{user: {*k : /a}}]"):                               "SPEC_REFUSED " + at + "auth.kubeconfig",
 		kubeconfigSpec("users: [{user: {!!binary ZXhlYw==: {command: sh}}}]"):                        "SPEC_REFUSED " + at + "auth.kubeconfig",
+		specOf("baremetal", `"auth": {"kubeconfig": "{}"}, "driverSpec": {}`):                        "NOT_ALLOWED " + at + "driverSpec.auth.kubeconfig",
 		kubeconfigSpec("/etc/kubernetes/admin.conf"):                                                 "SPEC_REFUSED " + at + "auth.kubeconfig",
 	} {
 		_, err := c.ResolveProviderSpec(t.Context(), []byte(spec), func(_ context.Context, _, _, _, key string) (string, error) {

@@ -2,12 +2,15 @@
 spec:
   template:
     spec:
+      initContainers:
+        - name: credbroker-agent
+          env:
+            - {name: CREDBROKER_OPENSTACK_KEY, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
       containers:
         - name: machine-controller
           env:
-            - name: AGENT_PLACEHOLDER # It must come before its use.
-              valueFrom: {secretKeyRef: {name: credbroker-placeholder, key: value}}
-            - {name: OS_AUTH_URL, value: "http://127.0.0.1:9911/openstack/$(AGENT_PLACEHOLDER)/identity/v3", valueFrom: null}
+            - {name: POD_UID, valueFrom: {fieldRef: {fieldPath: metadata.uid}}} # It must come before its use.
+            - {name: OS_AUTH_URL, value: "http://127.0.0.1:9911/openstack/$(POD_UID)/identity/v3", valueFrom: null}
             - {name: OS_USERNAME, value: credbroker, valueFrom: null}
             - {name: OS_PASSWORD, value: credbroker-placeholder, valueFrom: null}
             - {name: OS_DOMAIN_NAME, value: Default, valueFrom: null}

@@ -33,7 +33,9 @@ type Options struct {
 	References []string
 	// Placeholder is what the controller proves that it holds.
 	Placeholder secret.Value
-	Logger      *slog.Logger
+	// OpenStackKey, unless empty, is the part of OS_AUTH_URL that cannot be guessed.
+	OpenStackKey secret.Value
+	Logger       *slog.Logger
 	// Dialer makes the connections that carry no placeholder, and RootCAs, unless nil, vouch for them.
 	Dialer  tunnel.Dialer
 	RootCAs *x509.CertPool

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"net/http"
@@ -23,13 +24,13 @@ const (
 
 var (
 	unauthorized = refusal{class{http.StatusUnauthorized, ""}, wrongPlaceholder.reason, wrongPlaceholder.message, ""}
-	versionPath  = regexp.MustCompile(`(^|/v[0-9.]+)/?$`)
+	versionPath  = regexp.MustCompile(`(/v[0-9.]+)?/?$`)
 )
 
 // The domain and the project are only there because clients demand them.
 func (a *Agent) openStackVariables(url string) []string {
 	return []string{
-		"OS_AUTH_URL=" + url + openStackPath + a.derived("openstack")[:32] + "/" + identityTag + "/v3", "OS_IDENTITY_API_VERSION=3",
+		"OS_AUTH_URL=" + url + openStackPath + a.openStackKey() + "/" + identityTag + "/v3", "OS_IDENTITY_API_VERSION=3",
 		"OS_USERNAME=" + openStackUser, "OS_PASSWORD=" + openStackPassword,
 		"OS_DOMAIN_NAME=Default", "OS_USER_DOMAIN_NAME=Default", "OS_PROJECT_DOMAIN_NAME=Default", "OS_PROJECT_NAME=credbroker", "OS_TENANT_NAME=credbroker",
 	}
@@ -67,9 +68,20 @@ func (c cloud) route(tag, path string) (route, bool) {
 	return route{}, false
 }
 
+// hasVersionsAt reports whether a route is a paired endpoint, or one version under it.
+func (c cloud) hasVersionsAt(t route) bool {
+	url := t.origin + strings.TrimSuffix(t.path, "/")
+	return slices.Contains(c.GetEndpoints(), url) || slices.Contains(c.GetEndpoints(), versionPath.ReplaceAllString(url, "")) || url == c.GetOpenstackAuthUrl()
+}
+
+// openStackKey is never the placeholder itself, since a controller's errors show a tenant its URLs.
+func (a *Agent) openStackKey() string {
+	return cmp.Or(a.OpenStackKey.Reveal(), a.derived("openstack")[:32])
+}
+
 func (a *Agent) serveOpenStack(w http.ResponseWriter, r *http.Request) error {
 	key, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), openStackPath), "/")
-	if !same(key, a.derived("openstack")[:32]) && !a.isPlaceholder(key) {
+	if !same(key, a.openStackKey()) {
 		return wrongPlaceholder
 	}
 	infos, err := a.relayed(r.Context(), func(c *catalog) []*pb.CredentialInfo { return c.openStack })
@@ -95,7 +107,7 @@ func (a *Agent) serveOpenStack(w http.ResponseWriter, r *http.Request) error {
 		return a.describe(w, r, c, http.StatusOK)
 	case own && strings.TrimSuffix(t.origin+t.path, "/") == info.GetOpenstackAuthUrl()+"/auth/catalog":
 		return a.listCatalog(w, r, c)
-	case own, token == "" && r.Method == http.MethodGet && versionPath.MatchString(t.path): // Clients look for versions before they log in.
+	case own, token == "" && r.Method == http.MethodGet && c.hasVersionsAt(t): // Clients look for versions before they log in.
 		r.Header.Del("X-Auth-Token")
 		return forward(w, r, a.broker.Relay(info.GetName()), t)
 	case token == "", strings.HasPrefix(token, tokenPrefix):

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -16,6 +17,7 @@ import (
 	"strings"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/credbroker/credbroker/internal/agent"
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
@@ -57,7 +59,11 @@ func withProxy(t *testing.T, test func(*testing.T, *proxied)) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &proxied{Rig: New(t), t: t, variables: map[string]string{}}
 		api := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if control := http.NewResponseController(w); r.URL.RawQuery == "early" {
+				p.Must(errors.Join(control.EnableFullDuplex(), control.Flush()))
+			}
 			body, _ := io.ReadAll(r.Body)
+			w.Header().Set("Link", "<"+API+`/servers?page=2>; rel="next"`)
 			w.Header().Set("Content-Type", "application/json")
 			w.Header().Set("Location", API+"/servers/1")
 			//nolint:gosec // An echo is the point.
@@ -113,7 +119,7 @@ func (p *proxied) post(url, host, token, body string) string {
 	if strings.Contains(string(text), "marker") {
 		p.t.Errorf("the token came back: %s", text)
 	}
-	return reply.Status + " " + reply.Header.Get("Location") + " " + string(text)
+	return reply.Status + " " + reply.Header.Get("Location") + " " + reply.Header.Get("Link") + " " + string(text)
 }
 
 func TestPlaceholderIsRelayed(t *testing.T) {
@@ -125,7 +131,7 @@ func TestPlaceholderIsRelayed(t *testing.T) {
 		Contains(t, p.post(API+"/servers", "", own, own), `"real": true`, "*** "+own, `"next": "`+API, "by credbroker-agent")
 		Contains(t, p.post(API+"/servers", "API.cloud.test:443", placeholder, ""), `"real": true`)
 		base := p.variables["API_URL"]
-		Contains(t, p.post(base+"/servers", "", own, ""), `"real": true`, `"next": "`+base+`/servers?page=2"`, "200 OK "+base+"/servers/1")
+		Contains(t, p.post(base+"/servers", "", own, ""), `"real": true`, `"next": "`+base+`/servers?page=2"`, "200 OK "+base+"/servers/1 <"+base)
 
 		for _, url := range []string{API, base} {
 			Contains(t, p.post(url+"/tokens", "", own, ""), "403 ", `"code":"request_not_allowed"`, "(request id ")
@@ -141,6 +147,28 @@ func TestPlaceholderIsRelayed(t *testing.T) {
 		p.Stop()
 		synctest.Wait()
 		Contains(t, p.post(API+"/servers", "", own, ""), "503 ", "BROKER_UNAVAILABLE")
+	})
+}
+
+func TestEarlyReplyLosesNoneOfTheBody(t *testing.T) {
+	withProxy(t, func(t *testing.T, p *proxied) {
+		body, w := io.Pipe()
+		go func() {
+			for letter := 'a'; letter <= 'z'; letter++ {
+				_, _ = io.WriteString(w, string(letter))
+				time.Sleep(time.Millisecond)
+			}
+			_ = w.Close()
+		}()
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, p.variables["API_URL"]+"/servers?early", body)
+		p.Must(err)
+		req.Header.Set("Authorization", "Bearer "+placeholder)
+		reply, err := p.transport.RoundTrip(req)
+		p.Must(err)
+		defer reply.Body.Close()
+		text, err := io.ReadAll(reply.Body)
+		p.Must(err)
+		Contains(t, string(text), "abcdefghijklmnopqrstuvwxyz")
 	})
 }
 

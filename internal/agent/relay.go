@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -55,7 +56,14 @@ func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper
 	if err != nil {
 		return err
 	}
+	if !r.ProtoAtLeast(1, 1) {
+		return malformed("use HTTP/1.1; under HTTP/1.0 a reply that breaks off looks whole")
+	}
 	control := http.NewResponseController(w)
+	// Otherwise an early reply makes the server discard parts of the body that is still being sent on.
+	if err := control.EnableFullDuplex(); err != nil {
+		return err
+	}
 	deadline := time.Now().Add(relayTime)
 	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // Without them the server's own hold.
 	ctx, cancel := context.WithDeadline(r.Context(), deadline)
@@ -74,11 +82,17 @@ func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper
 	return failure
 }
 
+var linkTarget = regexp.MustCompile(`<[^<>]*>`)
+
 func localize(reply *http.Response, local func(string) string) {
 	if location, err := reply.Location(); err == nil {
 		reply.Header.Set("Location", local(location.String()))
 	}
-	if strings.Contains(reply.Header.Get("Content-Type"), "json") && reply.Header.Get("Content-Encoding") == "" {
+	for i, value := range reply.Header["Link"] {
+		reply.Header["Link"][i] = linkTarget.ReplaceAllStringFunc(value, func(target string) string { return "<" + local(target[1:len(target)-1]) + ">" })
+	}
+	isStored := reply.Header.Get("X-Trans-Id") != "" // Swift returns what a user has stored.
+	if strings.Contains(reply.Header.Get("Content-Type"), "json") && reply.Header.Get("Content-Encoding") == "" && !isStored {
 		reply.Header.Del("Content-Length")
 		reply.ContentLength = -1
 		reply.Body = struct {

@@ -39,6 +39,8 @@ type OpenStack struct {
 	// Roles and AccessRules, unless nil, narrow what is minted from a password.
 	Roles       []string     `json:"roles,omitzero"`
 	AccessRules []AccessRule `json:"accessRules,omitzero"`
+	// Regions, unless nil, are those that a provider spec may name.
+	Regions []string `json:"regions,omitzero"`
 	// RelayOnly keeps the token in the broker.
 	RelayOnly bool `json:"relayOnly,omitempty"`
 }

@@ -65,7 +65,7 @@ func collect(all []Object, n *yaml.Node, kind string) (_ []Object, err error) {
 		o.Kind = kind
 	}
 	items, err := Find(n, "items")
-	if item, isList := strings.CutSuffix(o.Kind, "List"); err == nil && isList && items != nil {
+	if item, isList := strings.CutSuffix(o.Kind, "List"); err == nil && isList && items != nil && len(items.Content) > 0 {
 		return collect(all, items, item)
 	}
 	return append(all, o), err

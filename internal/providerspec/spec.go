@@ -5,6 +5,7 @@ package providerspec
 
 import (
 	"bytes"
+	"encoding/base64"
 	"slices"
 	"strconv"
 	"strings"
@@ -70,6 +71,9 @@ func Parse(text []byte) (*Spec, error) {
 		return nil, fault.New(fault.SpecRefused, "is not one whose fields the broker knows, so it gets no credential of the platform's; check the spelling").At("cloudProvider")
 	}
 	for _, key := range s.Provider.Keys {
+		if name == "baremetal" && s.section.first([]string{"driver", "driverSpec"}) != nil {
+			key.Path = "driverSpec." + key.Path
+		}
 		f := &Field{Key: key}
 		if f.node, err = s.find(key.Path); err != nil {
 			return nil, err
@@ -154,6 +158,9 @@ func (s *Spec) Inline(lookUp func(Reference) (string, error)) error {
 			return f.Refuse(fault.LookupFailed, "refers to the %s %s/%s, which cannot be read: %v", r.Kind, r.Namespace, r.Name, err)
 		} else if text == "" {
 			return f.Refuse(fault.LookupFailed, "refers to a key that is missing or empty in the %s %s/%s", r.Kind, r.Namespace, r.Name)
+		}
+		if _, err := base64.StdEncoding.DecodeString(text); err != nil && f.Role == Kubeconfig { // The controller demands that of a value.
+			text = base64.StdEncoding.EncodeToString([]byte(text))
 		}
 		s.Set(f, text)
 	}

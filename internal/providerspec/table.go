@@ -116,7 +116,7 @@ var providers = []Provider{
 	}},
 	{"opennebula", "", "", login("ONE", Key{"endpoint", Server, "ONE_ENDPOINT", 0})},
 	{"kubevirt", "", "", []Key{{"auth.kubeconfig", Kubeconfig, "KUBEVIRT_KUBECONFIG", 1}}},
-	{"baremetal", "", "", []Key{{"driverSpec.auth.kubeconfig", Kubeconfig, "TINK_KUBECONFIG", 1}, {"auth.kubeconfig", Kubeconfig, "", 2}}},
+	{"baremetal", "", "", []Key{{"auth.kubeconfig", Kubeconfig, "TINK_KUBECONFIG", 1}}}, // Under driverSpec, where there is a driver.
 }
 
 // Find returns a provider of the table.

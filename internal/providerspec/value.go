@@ -41,6 +41,9 @@ func (n *node) only(names ...string) error {
 	}
 	for _, child := range n.children {
 		if !slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, child.name) }) {
+			if child.isNull() { // In YAML, {text} is that, and the text may be a secret.
+				return n.malformed("has an unknown key with no value; quote a value that begins with {")
+			}
 			return child.malformed("is an unknown key, which the controller would ignore; the keys here are %s", strings.Join(names, ", "))
 		}
 	}

@@ -24,8 +24,10 @@ func checkKubeconfig(value secret.Value) (problem string) {
 	const unreadable = "is not a kubeconfig: one YAML or JSON object, or that in base64"
 	problem = unreadable
 	for document, err := range yamltree.Documents(text) {
-		if err != nil || document.Kind != yaml.MappingNode && document.Tag != "!!null" {
-			return unreadable // The parser's error may quote a secret.
+		if err == nil && document.Tag == "!!null" {
+			continue
+		} else if err != nil || document.Kind != yaml.MappingNode || problem == "" {
+			return unreadable
 		} else if problem = findLocal(document); problem != "" {
 			break
 		}

@@ -58,7 +58,7 @@ func Decide(q Question) Plan {
 		return Plan{Denial: fault.From(err)}
 	}
 	if denial := r.decide(); denial != nil {
-		return Plan{Denial: denial, Credential: r.Credential}
+		return Plan{Denial: denial, Credential: r.Credential, Notes: r.Notes}
 	}
 	r.Plan.Spec = r.spec.JSON()
 	return r.Plan
@@ -161,6 +161,9 @@ func (r *resolver) api(doc *config.Credential) (endpoint.URL, bool) {
 // choose finds the one Credential that the env-refs select, or else the caller's one for the provider.
 func (r *resolver) choose() *fault.Error {
 	listed := r.listed()
+	if len(listed) == 0 {
+		r.Notes = append(r.Notes, "no Credential lists this subject at all; check its spelling")
+	}
 	var first *providerspec.Field
 	for _, f := range r.spec.Fields {
 		if f.EnvRef == "" {
@@ -221,7 +224,7 @@ func only(f *providerspec.Field, verb string, docs []*config.Credential, matches
 	case 1:
 		return found, nil
 	}
-	return nil, f.Refuse(fault.AmbiguousReference, "%s more than one Credential: %s; select one with an env-ref", verb, strings.Join(names, ", "))
+	return nil, f.Refuse(fault.AmbiguousReference, "%s more than one Credential: %s; select one with an env-ref, or behind the agent with its --credential", verb, strings.Join(names, ", "))
 }
 
 // unserved names the steering field, if there is one, where no Credential could pair it.

@@ -18,6 +18,9 @@ import (
 const nutanixPort = "9440"
 
 func disagrees(f *providerspec.Field, doc *config.Credential) *fault.Error {
+	if f.Role == providerspec.Region {
+		return f.Refuse(fault.EndpointNotPaired, "is not paired with Credential %q; choose a region that is, or have the operator pair it", doc.Name)
+	}
 	return f.Refuse(fault.EndpointNotPaired, "steers the connection, and does not agree with Credential %q; leave it empty", doc.Name)
 }
 
@@ -95,6 +98,8 @@ func (r *resolver) agreesWithOpenStack(f *providerspec.Field, spec *config.OpenS
 		return !r.Unmodified && (&config.OpenStack{AuthURL: text}).Keystone() == spec.Keystone()
 	case f.Role != providerspec.Region && r.Unmodified: // The agent ignores a login's scope.
 		return true
+	case f.Role == providerspec.Region && spec.Regions != nil:
+		return slices.Contains(spec.Regions, text)
 	case stated != "":
 		return text == stated
 	}
@@ -132,6 +137,9 @@ func hostAndPort(url endpoint.URL) (host, port string) {
 
 func (r *resolver) steerServer() *fault.Error {
 	server, port := r.field(providerspec.Server), r.field(providerspec.Port)
+	if r.Unmodified {
+		r.Notes = append(r.Notes, "the agent sets only the password's variable, so give the controller the endpoint and any user name yourself")
+	}
 	if r.Unmodified && port.Text.Empty() {
 		r.spec.Set(port, nutanixPort)
 	}
@@ -163,6 +171,7 @@ func (p Plan) Confirm(description []byte) *fault.Error {
 			User    struct{ Domain named }
 			Project struct{ ID, Name string }
 			Catalog []struct {
+				Type      string
 				Endpoints []struct {
 					Region   string
 					RegionID string `json:"region_id"`
@@ -175,6 +184,9 @@ func (p Plan) Confirm(description []byte) *fault.Error {
 		providerspec.Domain: {body.Token.User.Domain.Name, body.Token.User.Domain.ID}, providerspec.ProjectName: {body.Token.Project.Name}, providerspec.ProjectID: {body.Token.Project.ID},
 	}
 	for _, service := range body.Token.Catalog {
+		if service.Type == "identity" && len(body.Token.Catalog) > 1 { // One Keystone is often listed in every region.
+			continue
+		}
 		for _, e := range service.Endpoints {
 			known[providerspec.Region] = append(known[providerspec.Region], e.Region, e.RegionID)
 		}

@@ -3,6 +3,7 @@ package resolve
 import (
 	"slices"
 
+	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/providerspec"
 )
@@ -25,8 +26,9 @@ func (r *resolver) ownBehindAgent(own *providerspec.Field) *fault.Error {
 	case "aws":
 		return own.Refuse(fault.SpecRefused, "is the tenant's own, and the agent refuses to assume a role for those keys (FOREIGN_KEYS); %s", stuck)
 	case "openstack":
-		if keystone := r.field(providerspec.Keystone); keystone.Text.Empty() && !slices.ContainsFunc(r.listed(), r.serves) {
-			return keystone.Refuse(fault.SpecRefused, "is empty, and the agent has no Keystone to send the tenant's own login to; %s", stuck)
+		if keystone := r.field(providerspec.Keystone); keystone.Text.Empty() &&
+			len(slices.DeleteFunc(r.listed(), func(doc *config.Credential) bool { return !r.serves(doc) })) != 1 {
+			return keystone.Refuse(fault.SpecRefused, "is empty, and the agent has no Keystone, or several, to send the tenant's own login to; %s", stuck)
 		}
 		hasProject := r.find(func(f *providerspec.Field) bool {
 			return (f.Role == providerspec.ProjectName || f.Role == providerspec.ProjectID || f.Set == 2) && !f.Text.Empty()

@@ -19,7 +19,7 @@ import (
 
 const (
 	maxDepth = 100
-	// Aliases may add this many nodes to a document, and ten for each one written.
+	// Aliases may add this many nodes to a file, and ten for each one written.
 	aliasAllowance = 10_000
 )
 
@@ -27,32 +27,38 @@ const (
 // reads on from the file's name, and comes with the root if there is one.
 func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
 	return func(yield func(*yaml.Node, error) bool) {
-		for stream := yaml.NewDecoder(bytes.NewReader(joinSurrogates(text))); ; {
+		allowance := aliasAllowance // All documents share it.
+		for stream := yaml.NewDecoder(bytes.NewReader(respell(text))); ; {
 			var document yaml.Node
 			if err := stream.Decode(&document); errors.Is(err, io.EOF) {
 				return
 			} else if err != nil {
-				yield(nil, fmt.Errorf("is not valid YAML or JSON: %s; %s", printable.Clip(strings.TrimPrefix(err.Error(), "yaml: "), 200), syntaxHint(text)))
+				yield(nil, fmt.Errorf("is not valid YAML or JSON: %s; %s", printable.Clip(quotedName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor"), 200), syntaxHint(text)))
 				return
 			}
-			if err := CheckSize(document.Content[0]); !yield(document.Content[0], err) || err != nil {
+			if err := checkSize(document.Content[0], &allowance); !yield(document.Content[0], err) || err != nil {
 				return
 			}
 		}
 	}
 }
 
+// A secret that begins with * is taken for an alias, whose name the parser quotes.
+var quotedName = regexp.MustCompile(`anchor '.*'`)
+
 // An escape of JSON: a pair of surrogates, or any other, so that \\ is passed over whole.
 var jsonEscape = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
 
-// joinSurrogates respells the one thing that JSON has and YAML lacks.
-func joinSurrogates(text []byte) []byte {
-	if !bytes.Contains(text, []byte(`\u`)) || !json.Valid(text) {
+// respell respells the escapes that JSON has and this YAML parser lacks.
+func respell(text []byte) []byte {
+	if bytes.IndexByte(text, '\\') < 0 || !json.Valid(text) {
 		return text
 	}
 	return jsonEscape.ReplaceAllFunc(text, func(escape []byte) []byte {
 		var letter string
-		if len(escape) == 2 || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &letter) != nil {
+		if string(escape) == `\/` {
+			return escape[1:]
+		} else if len(escape) == 2 || json.Unmarshal(slices.Concat([]byte(`"`), escape, []byte(`"`)), &letter) != nil {
 			return escape
 		}
 		return fmt.Appendf(nil, `\U%08x`, []rune(letter)[0])
@@ -81,49 +87,67 @@ func Resolve(n *yaml.Node) *yaml.Node {
 // A Pair is an entry of a mapping.
 type Pair struct{ Key, Value *yaml.Node }
 
-// Pairs lists a mapping's own entries, repeated ones too, and then those that <<
-// adds. It returns nil for anything else.
+// Pairs lists a mapping's own entries, and then those that << adds. It returns nil
+// for anything else. A key is there twice wherever parsers differ on which wins:
+// if it is repeated, or a << comes after it.
 func Pairs(n *yaml.Node) (pairs []Pair) {
 	if n == nil || Resolve(n).Kind != yaml.MappingNode {
 		return nil
 	}
 	var merged []Pair
+	var mergedAfter []int // how many own entries came before each
 	for entry := range slices.Chunk(Resolve(n).Content, 2) {
-		switch p := (Pair{Resolve(entry[0]), Resolve(entry[1])}); {
-		case p.Key.Tag != "!!merge":
+		p := Pair{Resolve(entry[0]), Resolve(entry[1])}
+		if p.Key.Tag != "!!merge" {
 			pairs = append(pairs, p)
-		case p.Value.Kind == yaml.SequenceNode:
-			for _, item := range p.Value.Content {
-				merged = append(merged, Pairs(item)...)
-			}
-		default:
-			merged = append(merged, Pairs(p.Value)...)
+			continue
+		}
+		for _, more := range mergedFrom(p.Value) {
+			merged, mergedAfter = append(merged, more), append(mergedAfter, len(pairs))
 		}
 	}
 	if merged == nil {
 		return pairs
 	}
-	seen := map[string]bool{}
-	for _, p := range pairs {
-		seen[p.Key.Value] = true
+	place := map[string]int{}
+	for i, p := range pairs {
+		place[p.Key.Value] = i + 1
 	}
-	for _, p := range merged {
-		if !seen[p.Key.Value] {
-			seen[p.Key.Value], pairs = true, append(pairs, p)
+	for i, p := range merged {
+		if place[p.Key.Value] <= mergedAfter[i] {
+			pairs = append(pairs, p)
+		}
+	}
+	return pairs
+}
+
+// mergedFrom lets the first mapping of a list win, as all parsers do.
+func mergedFrom(n *yaml.Node) (pairs []Pair) {
+	if n.Kind != yaml.SequenceNode {
+		return Pairs(n)
+	}
+	from := map[string]int{}
+	for i, item := range n.Content {
+		for _, p := range Pairs(item) {
+			if first, seen := from[p.Key.Value]; !seen || first == i {
+				from[p.Key.Value], pairs = i, append(pairs, p)
+			}
 		}
 	}
 	return pairs
 }
 
 // CheckSize refuses a document that is too deep, or that its aliases would blow up.
-func CheckSize(root *yaml.Node) error {
-	budget := aliasAllowance + 10*countNodes(root)
+func CheckSize(root *yaml.Node) error { return checkSize(root, new(aliasAllowance)) }
+
+func checkSize(root *yaml.Node, budget *int) error {
+	*budget += 10 * countNodes(root)
 	var walk func(n *yaml.Node, depth int) error
 	walk = func(n *yaml.Node, depth int) error {
 		if depth > maxDepth {
 			return fmt.Errorf("is nested deeper than the limit of %d levels", maxDepth)
 		}
-		if budget -= weight(Resolve(n)); budget < 0 {
+		if *budget -= weight(Resolve(n)); *budget < 0 {
 			return errors.New("has YAML aliases that expand past the limit of ten times its size; write the values out")
 		}
 		for _, child := range Resolve(n).Content {

@@ -22,6 +22,8 @@ var (
 	withheld = regexp.MustCompile(`^(Authorization|Cookie2?|X-(Auth|Subject|Service|Storage)-Token` +
 		`|X-(Http-)?Method(-Override)?|X-(Original|Rewrite|Override|Forwarded|Real|Envoy)-.*|X-Host|Forwarded|Destination` +
 		`|(.*-)?Range|Accept-(Encoding|Charset)|A-Im|.*[_.].*)$`)
+	// PHP reads a dot or a space in a name as an underscore.
+	methodParameter = regexp.MustCompile(`(?i)^ *[_. ]method$`)
 	// unreturned matches those of a reply that are a credential, or describe bytes that we may change.
 	unreturned = regexp.MustCompile(`^(Set-Cookie2?|(Proxy-)?Authorization|X-(Auth|Subject|Service|Storage)-Token|Alt-Svc|Accept-Ranges|Content-(Encoding|Md5|Digest))$`)
 )
@@ -49,7 +51,7 @@ func Check(req Request, query string) error {
 	}
 	for _, parameter := range strings.FieldsFunc(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, _, _ := strings.Cut(parameter, "=")
-		if name, _ = url.QueryUnescape(name); strings.EqualFold(name, "_method") {
+		if name, _ = url.QueryUnescape(name); methodParameter.MatchString(name) {
 			return fault.New(fault.InvalidRequest, "the query has _method, which some servers put in the place of the request's method")
 		}
 	}

@@ -30,6 +30,9 @@ type rewriter struct {
 	inString, escaped, tooLong bool
 	text                       []byte // the string so far, from its quote
 	afterKey, isLink           bool
+	// inMetadata counts the open braces of a "metadata" object, whose keys are a user's.
+	inMetadata    int
+	afterMetadata bool
 }
 
 func (r *rewriter) Read(p []byte) (int, error) {
@@ -58,7 +61,16 @@ func (r *rewriter) between(rest []byte) []byte {
 	gap, rest, found := bytes.Cut(rest, []byte{'"'})
 	r.out.Write(gap)
 	if gap = bytes.TrimSpace(gap); len(gap) > 0 {
-		r.isLink, r.afterKey = r.afterKey && string(gap) == ":", false
+		r.isLink, r.afterKey = r.afterKey && string(gap) == ":" && r.inMetadata == 0, false
+		for _, c := range gap {
+			switch {
+			case c == '{' && (r.afterMetadata || r.inMetadata > 0):
+				r.inMetadata++
+			case c == '}' && r.inMetadata > 0:
+				r.inMetadata--
+			}
+			r.afterMetadata = r.afterMetadata && (c == ':' || c <= ' ')
+		}
 	}
 	if r.inString = found; found {
 		r.text = append(r.text, '"')
@@ -85,6 +97,7 @@ func (r *rewriter) within(rest []byte) []byte {
 	}
 	r.out.Write(r.text)
 	r.afterKey = !r.tooLong && slices.ContainsFunc(keys, func(key string) bool { return key == string(r.text) })
+	r.afterMetadata = string(r.text) == `"metadata"`
 	r.text, r.isLink, r.tooLong = r.text[:0], false, r.tooLong && r.inString
 	return rest[end:]
 }

@@ -21,18 +21,19 @@ func rewrite(t *testing.T, body io.Reader, change func(string) string) string {
 func TestRewrite(t *testing.T) {
 	long := strings.Repeat("x", 40_000)
 	for text, want := range map[string]string{
-		`{"href":"cloud/a"}`:                       `{"href":"agent/a"}`,
-		`{"next" :` + "\n" + ` "cloud\/a"}`:        `{"next" :` + "\n" + ` "agent/a"}`,
-		`{"name":"cloud/a","self":"cloud/b"}`:      `{"name":"cloud/a","self":"agent/b"}`,
-		`{"a":"\\","href":"cloud"}`:                `{"a":"\\","href":"agent"}`,
-		`{"a":"` + long + `\"","href":"cloud"}`:    `{"a":"` + long + `\"","href":"agent"}`,
-		`["href","cloud"]`:                         "",
-		`{"rel":"next","name":"cloud"}`:            "",
-		`{"next":null,"a":"cloud"}`:                "",
-		`{"next":["cloud"]}`:                       "",
-		`{"data":"{\"href\":\"cloud\"}"}`:          "",
-		`{"href":"cloud` + long + `"}`:             "",
-		`{"href":"other\/a"} {"href":"cloud, cut `: "",
+		`{"href":"cloud/a"}`:                                        `{"href":"agent/a"}`,
+		`{"next" :` + "\n" + ` "cloud\/a"}`:                         `{"next" :` + "\n" + ` "agent/a"}`,
+		`{"name":"cloud/a","self":"cloud/b"}`:                       `{"name":"cloud/a","self":"agent/b"}`,
+		`{"a":"\\","href":"cloud"}`:                                 `{"a":"\\","href":"agent"}`,
+		`{"a":"` + long + `\"","href":"cloud"}`:                     `{"a":"` + long + `\"","href":"agent"}`,
+		`{"metadata": {"a": {}, "next": "cloud"}, "next": "cloud"}`: `{"metadata": {"a": {}, "next": "cloud"}, "next": "agent"}`,
+		`["href","cloud"]`:                                          "",
+		`{"rel":"next","name":"cloud"}`:                             "",
+		`{"next":null,"a":"cloud"}`:                                 "",
+		`{"next":["cloud"]}`:                                        "",
+		`{"data":"{\"href\":\"cloud\"}"}`:                           "",
+		`{"href":"cloud` + long + `"}`:                              "",
+		`{"href":"other\/a"} {"href":"cloud, cut `:                  "",
 	} {
 		if want == "" {
 			want = text

@@ -105,6 +105,9 @@ func (s *settings) check(hasCommand bool) (err error) {
 		host = "127.0.0.1"
 	}
 	s.listen = net.JoinHostPort(host, port)
+	if s.OpenStackKey, err = openStackKey(); err != nil {
+		return err
+	}
 	s.Placeholder, err = placeholder(s.placeholderFile, hasCommand)
 	return err
 }

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strings"
 
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/textfile"
@@ -18,6 +20,17 @@ const (
 )
 
 func newPlaceholder() secret.Value { return secret.New("placeholder-" + rand.Text()) }
+
+// keyForm has no "v", which clients would take for the start of a version. A pod's uid fits.
+var keyForm = regexp.MustCompile(`^([0-9a-f-]{16,128})?$`)
+
+func openStackKey() (secret.Value, error) {
+	key := strings.TrimSpace(os.Getenv("CREDBROKER_OPENSTACK_KEY"))
+	if !keyForm.MatchString(key) {
+		return secret.Value{}, errors.New("CREDBROKER_OPENSTACK_KEY must be 16 to 128 of 0-9, a-f and -; use the pod's uid, or 'openssl rand -hex 16'")
+	}
+	return secret.New(key), nil
+}
 
 // placeholder returns the one that the operator gave, or else a new one if the
 // controller has a way to learn it.
@@ -40,7 +53,7 @@ func placeholder(path string, hasCommand bool) (value secret.Value, err error) {
 		return value, fmt.Errorf("give --placeholder-file or %s, which the controller shares; or give a command to run, after --", placeholderVariable)
 	}
 	if err == nil && len(value.Reveal()) < minPlaceholder {
-		err = fmt.Errorf("the placeholder has under %d characters; make one with 'openssl rand -hex 20'", minPlaceholder)
+		err = fmt.Errorf("the placeholder has under %d characters; make one with 'openssl rand -hex 32'", minPlaceholder)
 	}
 	return value, err
 }

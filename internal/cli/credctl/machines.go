@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -43,8 +44,12 @@ func readInput(cmd *cobra.Command, path string, limit int64) ([]byte, error) {
 
 func readMachines(cmd *cobra.Command, paths []string) (*tenantsObjects, error) {
 	t := &tenantsObjects{others: map[providerspec.Reference]manifest.Object{}}
+	emptyList := false
 	for _, path := range paths {
 		text, err := readInput(cmd, path, manifest.MaxSize)
+		if path == "-" {
+			path = "standard input"
+		}
 		if err != nil {
 			return nil, cli.Exit{Status: cli.Invalid, Err: err}
 		}
@@ -62,13 +67,19 @@ func readMachines(cmd *cobra.Command, paths []string) (*tenantsObjects, error) {
 			case "Secret", "ConfigMap":
 				t.others[providerspec.Reference{Kind: o.Kind, Namespace: cmp.Or(o.Namespace, "default"), Name: o.Name}] = o
 			case "":
+			case "List", "MachineList", "MachineSetList", "MachineDeploymentList":
+				emptyList = true
 			default:
+				if slices.Contains([]string{"machine", "machineset", "machinedeployment"}, strings.TrimSuffix(strings.ToLower(o.Kind), "s")) {
+					t.machines = append(t.machines, machine{Object: o, place: place, err: errors.New("kind is misspelt; write Machine, MachineSet or MachineDeployment")})
+					continue
+				}
 				note(cmd, "%s: skipped the %.60s, which is no Machine, MachineSet or MachineDeployment", place, o.Kind)
 			}
 		}
 	}
-	if len(t.machines) == 0 {
-		return nil, cli.Usagef("found no Machine, MachineSet or MachineDeployment in %s", strings.Join(paths, ", "))
+	if len(t.machines) == 0 && !emptyList {
+		return nil, cli.Usagef("found no Machine, MachineSet or MachineDeployment in the input")
 	}
 	return t, nil
 }

@@ -168,7 +168,7 @@ func describeVerdict(m machine, v *pb.ExplainProviderSpecResponse) (_ machineVer
 }
 
 func resolveAll(cmd *cobra.Command, objects *tenantsObjects, decide judge, timeout time.Duration, out output) error {
-	var rows []machineVerdict
+	rows := []machineVerdict{}
 	worst, known := 0, map[string]*pb.ExplainProviderSpecResponse{} // The Machines of one set have one spec.
 	t := table{{"OBJECT", "VERDICT", "CREDENTIAL", "DETAIL"}}
 	for _, m := range objects.machines {

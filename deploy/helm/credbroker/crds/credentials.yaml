@@ -236,6 +236,11 @@ spec:
                   projectName:
                     nullable: true
                     type: string
+                  regions:
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   relayOnly:
                     nullable: true
                     type: boolean
