@@ -55,6 +55,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A caller asked for an endpoint that is not paired. A Machine may be steering its controller. See the audit log.
+      - alert: CredbrokerBootTicketReplayed
+        expr: sum by (job) (increase(credbroker_decisions_total{reason="TICKET_REPLAYED"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A boot ticket was used again. Someone may have read a machine's user data. See the audit log.
       - alert: CredbrokerCloudCallsFailing
         expr: |
           sum by (job, provider) (rate(credbroker_upstream_call_duration_seconds_count{result!="OK"}[10m]))
@@ -81,7 +86,7 @@ groups:
         annotations:
           summary: The broker's certificate has less than a week left.
       - alert: CredbrokerAgentHasNoCredential
-        expr: credbroker_agent_credentials == 0
+        expr: credbroker_agent_credentials == 0 unless credbroker_agent_relayed_credentials > 0
         for: 5m
         labels: {severity: critical}
         annotations:

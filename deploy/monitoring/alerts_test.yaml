@@ -181,3 +181,15 @@ tests:
           - exp_labels: {severity: warning, job: credbroker, instance: a}
             exp_annotations:
               summary: The API server cannot be watched, so a deleted resource or Secret may still be in force.
+  - interval: 1m
+    input_series:
+      - series: 'credbroker_decisions_total{job="credbroker", instance="a", reason="TICKET_REPLAYED"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: CredbrokerBootTicketReplayed, eval_time: 9m}
+      - alertname: CredbrokerBootTicketReplayed
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker}
+            exp_annotations:
+              summary: A boot ticket was used again. Someone may have read a machine's user data. See the audit log.

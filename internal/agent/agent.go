@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -88,6 +89,10 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 		func() float64 { return a.count(func(s *supply) bool { return s.credential.Valid() }) })
 	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "failing_watches", Help: "Credentials that the broker is not renewing at present."},
 		func() float64 { return a.count(func(s *supply) bool { return s.err != nil }) })
+	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "relayed_credentials", Help: "Credentials whose calls go through the broker."}, func() float64 {
+		c := cmp.Or(a.catalog.Load(), &catalog{})
+		return float64(len(c.openStack) + len(c.tokens))
+	})
 	a.probes = monitor.Handler(registry, a.readiness)
 
 	a.background.Go(a.followCatalog)

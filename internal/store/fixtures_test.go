@@ -4,9 +4,14 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/credbroker/credbroker/internal/bootstrap"
+	"github.com/credbroker/credbroker/internal/secret"
 )
 
 // contents is all that a database holds.
@@ -16,16 +21,27 @@ type contents struct {
 	Leases       []Lease
 	Suspensions  []Suspension
 	DueRoles     []string
+	Staged       []Staged
+	BootData     string
 }
+
+var fixtureTicket = bootstrap.Ticket{Value: secret.New("the ticket of the fixtures")}
 
 func contentsOf(t *testing.T, s *Store) (c contents) {
 	t.Helper()
-	var errs [4]error
+	var errs [7]error
 	c.Installation = s.Installation()
 	c.Generation, errs[0] = s.Generation(t.Context())
 	c.Leases, errs[1] = s.Leases(t.Context(), Filter{}, "", 1000)
 	c.Suspensions, errs[2] = s.Suspensions(t.Context())
 	c.DueRoles, errs[3] = s.DueRoles(t.Context())
+	c.Staged, errs[4] = s.StagedFor(t.Context(), "acme", "worker-1")
+	slices.SortFunc(c.Staged, func(a, b Staged) int { return strings.Compare(a.ID, b.ID) })
+	var sealed, data []byte
+	if _, sealed, errs[5] = s.ByTicket(t.Context(), fixtureTicket.Hash()); sealed != nil {
+		data, errs[6] = fixtureTicket.Open("here", sealed)
+	}
+	c.BootData = string(data)
 	for _, err := range errs {
 		must(t, err)
 	}

@@ -47,7 +47,7 @@ func TestStore(t *testing.T) {
 			create := b.start(t)
 			for name, test := range map[string]func(*testing.T, database){
 				"filters and pages": testFilters, "prune": testPrune, "revoke": testRevoke, "suspend": testSuspend, "claims": testClaims,
-				"revoke among adds": testRevokeAmongAdds, "start together": testStartTogether, "newer releases": testNewerReleases,
+				"revoke among adds": testRevokeAmongAdds, "start together": testStartTogether, "newer releases": testNewerReleases, "boot data": testBootData,
 			} {
 				t.Run(name, func(t *testing.T) { test(t, create(t, "")) })
 			}

@@ -60,6 +60,13 @@ service:
   port: 8443
   annotations: {}
 
+# Where machines fetch their boot data. See docs/boot-data.md.
+bootEndpoint:
+  url: "" # such as https://boot.platform.example; empty is off
+  tlsSecretName: "" # default: the API's certificate
+  serviceType: LoadBalancer
+  serviceAnnotations: {}
+
 # Applies with more than one replica.
 disruptionBudget:
   enabled: true

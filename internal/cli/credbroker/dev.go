@@ -65,6 +65,14 @@ func (s settings) dev(ctx context.Context, dir string, command []string, out io.
 	if err != nil {
 		return err
 	}
+	free, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0") // The URL must be known before the server listens.
+	if err != nil {
+		return err
+	}
+	s.bootListen, s.server.Boot.URL = free.Addr().String(), "https://"+free.Addr().String()
+	if err := free.Close(); err != nil {
+		return err
+	}
 	s.broker.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
 		if host, _, _ := net.SplitHostPort(addr); !endpoint.IsLoopback(host) {
 			return nil, fmt.Errorf("'credbroker dev' dials only loopback; set spec.aws.stsEndpoint to %s", stsURL)

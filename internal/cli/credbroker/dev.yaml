@@ -41,6 +41,14 @@ spec:
     passRoles: ["arn:aws:iam::111122223333:role/nodes"]
     stsEndpoint: STAND_IN
 ---
+apiVersion: credbroker.io/v1
+kind: Bootstrap
+metadata: {name: acme}
+spec:
+  callers:
+    - {issuer: dev, subject: "system:serviceaccount:cluster-acme:machine-controller"}
+  secrets: [{namespace: cluster-acme, name: azure-json}]
+---
 # So that one token can try every command. Never make a real controller an Operator.
 apiVersion: credbroker.io/v1
 kind: Operator

@@ -53,6 +53,7 @@ func (s *settings) furnish(dir, stsURL string) (*fakests.STS, error) {
 		"config/jwks.json": throwaway.JWKS(issuer),
 		"config/dev.yaml":  bytes.ReplaceAll(devDocuments, []byte("STAND_IN"), []byte(stsURL)),
 
+		"secrets/cluster-acme/azure-json/worker":     []byte(`{"aadClientSecret": "stand-in"}`),
 		"secrets/cluster-acme/cloud/accessKeyId":     []byte(inSecret.ID),
 		"secrets/cluster-acme/cloud/secretAccessKey": []byte(inSecret.Secret),
 	} {

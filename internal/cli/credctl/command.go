@@ -26,7 +26,7 @@ func Command() *cobra.Command {
 
 A REF is env:NAME, secret:NAMESPACE/NAME, an AWS role's ARN, or a Credential's name.
 
-Exit status: 0 done or allowed, 1 failed, 2 bad usage or invalid input, 3 denied.`,
+Exit status: 0 done or allowed, 1 failed, 2 bad usage or invalid input, 3 denied or a secret found.`,
 		Example: `  export CREDBROKER_ADDR=broker.example:8443 CREDBROKER_CA_FILE=ca.crt CREDBROKER_TOKEN_FILE=token
   credctl list
   credctl get env:MACHINE_ACME --endpoint https://ec2.eu-central-1.amazonaws.com`,

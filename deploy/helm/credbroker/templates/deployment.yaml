@@ -1,4 +1,5 @@
 {{- $sqlite := eq .Values.database.type "sqlite" }}
+{{- $bootTLS := and .Values.bootEndpoint.url .Values.bootEndpoint.tlsSecretName }}
 {{- if and $sqlite (gt (int .Values.replicas) 1) }}
 {{- fail "several replicas cannot share SQLite: set database.type=postgres and database.postgres.secretName, or replicas=1" }}
 {{- end }}
@@ -56,6 +57,14 @@ spec:
             {{- if $sqlite }}
             - --data-dir=/var/lib/credbroker
             {{- end }}
+            {{- with .Values.bootEndpoint.url }}
+            - --bootstrap-listen=:8444
+            - {{ printf "--bootstrap-url=%s" . | quote }}
+            {{- end }}
+            {{- if $bootTLS }}
+            - --bootstrap-tls-cert=/etc/credbroker/boot-tls/tls.crt
+            - --bootstrap-tls-key=/etc/credbroker/boot-tls/tls.key
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -78,6 +87,9 @@ spec:
           ports:
             - {name: grpc, containerPort: 8443}
             - {name: metrics, containerPort: 9090}
+            {{- if .Values.bootEndpoint.url }}
+            - {name: boot, containerPort: 8444}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
@@ -96,6 +108,9 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tls, mountPath: /etc/credbroker/tls, readOnly: true}
+            {{- if $bootTLS }}
+            - {name: boot-tls, mountPath: /etc/credbroker/boot-tls, readOnly: true}
+            {{- end }}
             {{- if $sqlite }}
             - {name: data, mountPath: /var/lib/credbroker}
             # SQLite spills large sorts here.
@@ -107,6 +122,10 @@ spec:
       volumes:
         - name: tls
           secret: {secretName: {{ include "credbroker.tlsSecret" . | quote }}, defaultMode: 288} # 0440
+        {{- if $bootTLS }}
+        - name: boot-tls
+          secret: {secretName: {{ quote $bootTLS }}, defaultMode: 288}
+        {{- end }}
         {{- if $sqlite }}
         - name: data
           persistentVolumeClaim: {claimName: {{ .Values.database.sqlite.existingClaim | default (include "credbroker.name" .) | quote }}}

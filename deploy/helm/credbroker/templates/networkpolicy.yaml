@@ -18,6 +18,9 @@ spec:
       {{- with .metricsFrom }}
       from: {{ toJson . }}
       {{- end }}
+    {{- if $.Values.bootEndpoint.url }}
+    - ports: [{port: 8444}]
+    {{- end }}
   egress:
     - to:
         - ipBlock: {cidr: 0.0.0.0/0, except: {{ toJson .blockedIPv4 }}}
