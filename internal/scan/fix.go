@@ -1,0 +1,127 @@
+package scan
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+)
+
+// Fix is Read for a file that it then changes: it moves each secret that it can into a
+// new file of Secrets, and leaves a reference. After any error the file is as it was.
+func Fix(path string) ([]Finding, error) {
+	f, err := os.Open(path) //nolint:gosec // Paths come from the operator.
+	if err != nil {
+		return nil, InputError{err}
+	}
+	s, err := read(path, f)
+	_ = f.Close() // Windows cannot replace an open file.
+	if err != nil {
+		s.settle("", "the file could not be examined in full")
+		return s.findings, err
+	}
+	p := newPlan(s)
+	if len(p.moves) == 0 {
+		return s.findings, nil
+	}
+	fixed, ok := rewrite(s, p.moves)
+	if !ok {
+		s.settle("", "an edit in place would change more than this field; move it by hand")
+		return s.findings, nil
+	}
+	secretsPath, err := commit(s, p, fixed)
+	if err != nil {
+		s.settle("", "the file could not be replaced")
+		return s.findings, fmt.Errorf("%s is unchanged: %w", path, err)
+	}
+	s.settle(secretsPath, "")
+	return s.findings, nil
+}
+
+// settle gives its outcome to each finding that has none.
+func (s *scanner) settle(movedTo, notMoved string) {
+	for i := range s.findings {
+		if f := &s.findings[i]; f.NotMoved == "" {
+			f.MovedTo, f.NotMoved = movedTo, notMoved
+		}
+	}
+}
+
+// commit makes the Secrets durable before the manifest loses them, and returns their path.
+func commit(s *scanner, p *plan, fixed []byte) (string, error) {
+	path, err := filepath.EvalSymlinks(s.name)
+	if err != nil {
+		return "", err
+	}
+	info, err := os.Stat(path)
+	if err != nil {
+		return "", err
+	} else if !info.Mode().IsRegular() {
+		return "", errors.New("it is no regular file; save it as one")
+	}
+	secrets, err := p.secretsFile()
+	if err != nil {
+		return "", err
+	}
+	secretsPath, err := reserve(strings.TrimSuffix(s.name, filepath.Ext(s.name)))
+	if err != nil {
+		return "", err
+	}
+	if err := errors.Join(replace(secretsPath, secrets, 0o600), syncDirectory(filepath.Dir(secretsPath))); err != nil {
+		return "", errors.Join(err, os.Remove(secretsPath))
+	}
+	now, err := os.ReadFile(path) //nolint:gosec // See Fix.
+	if err == nil && !bytes.Equal(now, s.raw) {
+		err = errors.New("something else wrote to it meanwhile; run this again")
+	} else if err == nil {
+		// If a crash undoes the rename, the manifest is the old one, which is safe.
+		err = replace(path, fixed, info.Mode().Perm())
+	}
+	if err != nil {
+		return "", fmt.Errorf("%w; %s has a copy of its secrets", err, secretsPath)
+	}
+	return secretsPath, nil
+}
+
+// reserve creates an empty file for Secrets, under the first name that nothing has.
+func reserve(stem string) (string, error) {
+	for n, path := 2, stem+".secrets.yaml"; ; n, path = n+1, fmt.Sprintf("%s.secrets-%d.yaml", stem, n) {
+		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // See Fix.
+		if err == nil {
+			return path, f.Close()
+		} else if !errors.Is(err, fs.ErrExist) {
+			return "", err
+		}
+	}
+}
+
+// replace gives a file all of its new content, or none.
+func replace(path string, content []byte, mode fs.FileMode) error {
+	f, err := os.CreateTemp(filepath.Dir(path), ".credctl-*.tmp")
+	if err != nil {
+		return err
+	}
+	_, err = f.Write(content)
+	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
+		err = os.Rename(f.Name(), path)
+	}
+	if err != nil {
+		return errors.Join(err, os.Remove(f.Name()))
+	}
+	return nil
+}
+
+func syncDirectory(path string) error {
+	if runtime.GOOS == "windows" { // It has no such call.
+		return nil
+	}
+	directory, err := os.Open(path) //nolint:gosec // See Fix.
+	if err != nil {
+		return err
+	}
+	return errors.Join(directory.Sync(), directory.Close())
+}

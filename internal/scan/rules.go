@@ -1,0 +1,107 @@
+package scan
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// secretNames says what a key holds, by how its name ends. A bare "secret" is not
+// here, since it usually names a Kubernetes Secret.
+var secretNames = []struct {
+	what string
+	ends []string
+}{
+	{"password hash", []string{"passwordhash", "hashedpasswd"}},
+	{"password", []string{"password", "passwd", "passphrase"}},
+	{"token", []string{"token", "authorization"}},
+	{"private key", []string{"privatekey", "clientkeydata"}},
+	{"secret", []string{
+		"clientsecret", "credentialsecret", "keysecret", "appsecret", "apisecret", "sharedsecret",
+		"secretkey", "secretaccesskey", "apikey", "accountkey", "authkey", "sharedkey", "certificatekey", "encryptionkey",
+	}},
+}
+
+// secretName returns what a key of this name holds, or "" if that is no secret.
+func secretName(key string) string {
+	name := strings.ToLower(alphanumeric(key))
+	if name == "nopasswd" || strings.HasPrefix(name, "existing") {
+		return ""
+	} else if strings.HasSuffix(key, "_SECRET") {
+		return "secret"
+	}
+	for _, rule := range secretNames {
+		if slices.ContainsFunc(rule.ends, func(end string) bool { return strings.HasSuffix(name, end) }) {
+			return rule.what
+		}
+	}
+	return ""
+}
+
+func alphanumeric(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsLetter(r) || unicode.IsDigit(r) {
+			return r
+		}
+		return -1
+	}, text)
+}
+
+var (
+	variable        = regexp.MustCompile(`\$\{[^{}\n]*\}|\$\([^()\n]*\)|\{\{[^{}\n]*\}\}`)
+	variableDefault = regexp.MustCompile(`^\$[{(]\w+:?[=-](.*).$`)
+	scheme          = regexp.MustCompile(`^(?i:bearer|basic)( +|$)`)
+	standIn         = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|R|RANDOM|[*!~]+|` +
+		`<[\w .-]+>|\$[A-Z_][A-Z0-9_]*|\$\d|ENC\[.*\]|(?:file://)?/(?:etc|var|run|home|root|opt|usr|mnt|tmp)/\S*)$`)
+)
+
+// isLiteral reports whether the value of a secret's key is the secret itself.
+func isLiteral(value string) bool {
+	value = scheme.ReplaceAllString(strings.TrimSpace(value), "")
+	if value == "" || standIn.MatchString(value) {
+		return false
+	}
+	variables := variable.FindAllString(value, -1)
+	for _, v := range variables {
+		if match := variableDefault.FindStringSubmatch(v); match != nil && isLiteral(strings.Trim(match[1], `"'`)) {
+			return true
+		}
+	}
+	// A few letters between variables only join them.
+	return variables == nil || len(alphanumeric(variable.ReplaceAllString(value, ""))) >= 8
+}
+
+// shapes are secrets under any key. Where there is a group, it must be a literal.
+// The hint spares most lines the pattern.
+var shapes = []struct {
+	what, hint string
+	pattern    *regexp.Regexp
+}{
+	{"bootstrap token", ".", regexp.MustCompile(`(?:^|[\s"'=])([a-z0-9]{6}\.[a-z0-9]{16})(?:$|[\s"',])`)},
+	{"password hash", "$", regexp.MustCompile(`\$(?:1|2[aby]|5|6|y|apr1)\$[\w./=$]{20,}`)},
+	{"password in a URL", "://", regexp.MustCompile(`://[^\s/:@]*:([^\s/@]+)@`)},
+	{"password", "chpasswd", regexp.MustCompile(`\w:([^\s"'|:]+)["']? *\| *(?:sudo +)?chpasswd`)},
+}
+
+var privateKey = regexp.MustCompile(`\A-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\+[nr])*(?:[A-Za-z0-9+/]{16}|Proc-Type|Version|Comment)`)
+
+// shape returns what the first line of a text gives away by its form alone, or "".
+func shape(line, text string) string {
+	if i := strings.Index(line, "PRIVATE KEY"); i >= 0 {
+		if i = strings.LastIndex(line[:i], "-----BEGIN "); i >= 0 && privateKey.MatchString(text[i:min(len(text), i+512)]) {
+			return "private key"
+		}
+	}
+	for _, rule := range shapes {
+		if !strings.Contains(line, rule.hint) {
+			continue
+		}
+		for _, match := range rule.pattern.FindAllStringSubmatch(line, -1) {
+			if isLiteral(match[len(match)-1]) {
+				return rule.what
+			}
+		}
+	}
+	return ""
+}
