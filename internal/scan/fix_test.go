@@ -40,7 +40,9 @@ func TestFixKeepsEveryOtherByte(t *testing.T) {
 		ref  = `secretKeyRef: {namespace: "kube-system", name: "m-machine", key: "token"}`
 	)
 	file := header + "  # é\n  files:\n  - path: /azure.json\n    %\n\n    # stays\n    owner: root\n"
-	encoded := func(encoding string) string { return kubeadm(encoding, "%")[:strings.Index(kubeadm(encoding, "%"), "content")] + "%\n" }
+	encoded := func(encoding string) string {
+		return kubeadm(encoding, "%")[:strings.Index(kubeadm(encoding, "%"), "content")] + "%\n"
+	}
 	for name, c := range map[string]struct{ frame, before, after, value string }{
 		"literal":     {file, "content: | # why" + strings.TrimSuffix(block(azure, 6)[1:], "\n"), from + " # why", azure},
 		"folded":      {file, "content: >-\n      password=a\n      b  ", from, "password=a b  "},

@@ -10,7 +10,7 @@ const quotes = `"'\“”‘’`
 var (
 	// Each pattern for a value begins where its key ends.
 	assigned = regexp.MustCompile(`\A(?:\\?["'”’])?\]?([ \t]*=[ \t]*|[ \t]*:[ \t]*|[ \t]+)`)
-	quoted   = regexp.MustCompile(`\A(?:\\"(.*?)\\"|"((?:[^"\\]|\\.)*)"|'([^']*)'|[“‘]([^”’]*)[”’])`)
+	quoted   = regexp.MustCompile(`\A(?:\\"(.*?)\\"|"((?:[^"\\]|\\.)*)"|'([^']*)'|[“‘]([^“‘”’]*)[”’])`)
 	word     = regexp.MustCompile(`\A(?:(?i:bearer|basic) +)?(?:` + variable.String() + `|[^\s"'])+`)
 	// These are expressions of a shell or of YAML, and no values.
 	expression = regexp.MustCompile("\\A(?:\\$[a-zA-Z_]\\w*;?\\z|\\$\\(|`|[|>][+-]?\\z|[{\\[=\\\\]|--|(?:null|true|false)[,}])")

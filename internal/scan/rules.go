@@ -52,7 +52,7 @@ var (
 	variable        = regexp.MustCompile(`\$\{[^{}\n]*\}|\$\([^()\n]*\)|\{\{[^{}\n]*\}\}`)
 	variableDefault = regexp.MustCompile(`^\$[{(]\w+:?[=-](.*).$`)
 	scheme          = regexp.MustCompile(`^(?i:bearer|basic)( +|$)`)
-	standIn         = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|R|RANDOM|[*!~]+|` +
+	standIn         = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|credbroker-placeholder|R|RANDOM|[*!~]+|` +
 		`<[\w .-]+>|\$[A-Z_][A-Z0-9_]*|\$\d|ENC\[.*\]|(?:file://)?/(?:etc|var|run|home|root|opt|usr|mnt|tmp)/\S*)$`)
 )
 

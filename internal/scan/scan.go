@@ -90,7 +90,10 @@ func read(name string, r io.Reader) (*scanner, error) {
 	if err != nil {
 		return s, InputError{err}
 	}
-	s.text = string(text)
+	if s.text = string(text); strings.TrimSpace(s.text) == "" {
+		// A command that failed before a pipe must not pass for a clean manifest.
+		return s, InputError{errors.New(name + " is empty; check the command that wrote it")}
+	}
 	s.content(s.text, place{line: 1, exact: true})
 	slices.SortStableFunc(s.findings, func(a, b Finding) int { return cmp.Compare(a.Line, b.Line) })
 	return s, s.err

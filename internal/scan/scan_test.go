@@ -92,6 +92,7 @@ var cases = map[string]struct{ text, want string }{
 
 	"no: variables":  {"a: {password: '${P}', token: '$(T)', apiKey: {{ x }}, passwd: '', clientSecret: null, secretKey: $KEY}\npassword: ${P:=\"\"}", ""},
 	"no: references": {machine("aws", "{accessKeyId: AKIA, secretAccessKey: {secretKeyRef: {namespace: a, name: b, key: password}}}"), ""},
+	"no: key's name": {"{secretName: db, secretKey: url, password: credbroker-placeholder}", ""},
 	"no: encoded":    {kubeadm("base64", "${AZURE_JSON_B64}"), ""},
 	"no: public":     {"sudo: ALL=(ALL) NOPASSWD:ALL\nlock_passwd: true\nssh: ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGb\nca: " + b64(strings.ReplaceAll(pemKey, "OPENSSH PRIVATE KEY", "CERTIFICATE")), ""},
 	"no: script":     {"#!/bin/sh\nTOKEN=$(curl -H \"a: $(b)\")\nPASSWORD=\"$p\"\ncurl -H \"Authorization: Bearer $TOKEN\"\necho bad token: try again\n", ""},
@@ -125,6 +126,7 @@ func TestUnreadableIsNeverClean(t *testing.T) {
 		"unknown anchor":     header + "  password: *m4rker",
 		"what it renders":    header + "  a: {{ if x }}\n b: {{ end }}",
 		"again on line":      header + "kind: Secret\n",
+		"is empty":           "\n",
 		"not UTF-8":          "a: \xe9",
 		"declared as base64": kubeadm("base64", marker),
 		"gzip that is":       kubeadm("gzip+base64", b64(gz(azure)[:30])),

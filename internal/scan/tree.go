@@ -146,6 +146,7 @@ func (s *scanner) mapping(n *yaml.Node, key string, base place) {
 		s.credentials[field.Value] = true
 	}
 	e := entry{parent: key, kind: kind, name: get(n, "name").Value, path: get(n, "path").Value, encoding: get(n, "encoding").Value}
+	e.isReference = get(n, "secretName").Kind+get(n, "existingSecret").Kind+get(n, "remoteRef").Kind != 0
 	for _, e.Pair = range yamltree.Pairs(n) {
 		leave := s.enter(step(e.Key.Value))
 		s.entry(e, base)
@@ -157,6 +158,7 @@ func (s *scanner) mapping(n *yaml.Node, key string, base place) {
 type entry struct {
 	yamltree.Pair
 	parent, kind, name, path, encoding string
+	isReference                        bool
 }
 
 // holds returns what kind of secret belongs in an entry, or "".
@@ -167,6 +169,8 @@ func (e entry) holds() string {
 			return what
 		}
 		return secretName(e.name) // a variable, a flag or a header
+	case key == "secretKey" && e.isReference: // It names a key of a Secret.
+		return ""
 	case key == "secret" && e.parent == "keys": // of an EncryptionConfiguration
 		return "secret"
 	default:

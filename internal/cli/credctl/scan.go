@@ -143,12 +143,12 @@ func (r *scanRun) finish(out output) error {
 	for _, why := range r.Skipped {
 		note(r.cmd, "skipped: %s", why)
 	}
-	for _, problem := range r.Errors {
-		note(r.cmd, "credctl: %s", problem)
-	}
 	note(r.cmd, "Files scanned: %d, skipped: %d, errors: %d. Secrets found: %d.", r.Files, len(r.Skipped), len(r.Errors), len(r.Findings))
 	if moved > 0 {
 		note(r.cmd, "Moved: %d. Apply the Secrets first, and keep them out of version control. Rotate any that was ever committed.", moved)
+	}
+	for _, problem := range r.Errors {
+		note(r.cmd, "credctl: %s", problem)
 	}
 	switch {
 	case err != nil || r.failed:
