@@ -74,7 +74,7 @@ func commit(s *scanner, p *plan, fixed []byte) (string, error) {
 	if err := errors.Join(replace(secretsPath, secrets, 0o600), syncDirectory(filepath.Dir(secretsPath))); err != nil {
 		return "", errors.Join(err, os.Remove(secretsPath))
 	}
-	now, err := os.ReadFile(path) //nolint:gosec // See Fix.
+	now, err := os.ReadFile(path)
 	if err == nil && !bytes.Equal(now, s.raw) {
 		err = errors.New("something else wrote to it meanwhile; run this again")
 	} else if err == nil {

@@ -41,7 +41,7 @@ func TestFixKeepsEveryOtherByte(t *testing.T) {
 	)
 	file := header + "  # é\n  files:\n  - path: /azure.json\n    %\n\n    # stays\n    owner: root\n"
 	encoded := func(encoding string) string {
-		return kubeadm(encoding, "%")[:strings.Index(kubeadm(encoding, "%"), "content")] + "%\n"
+		return strings.Replace(kubeadm(encoding, "%"), "content: ", "", 1)
 	}
 	for name, c := range map[string]struct{ frame, before, after, value string }{
 		"literal":     {file, "content: | # why" + strings.TrimSuffix(block(azure, 6)[1:], "\n"), from + " # why", azure},

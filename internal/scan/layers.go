@@ -174,7 +174,8 @@ func (s *scanner) multipart(text string, at place) bool {
 		part, err := parts.NextRawPart()
 		if err == io.EOF { //nolint:errorlint // A wrapped EOF means that a boundary is missing.
 			return true
-		} else if err == nil {
+		}
+		if err == nil {
 			body, err = io.ReadAll(part)
 		}
 		if err != nil {
