@@ -67,6 +67,9 @@ linters:
             - {pkg: github.com/credbroker/credbroker/internal/kube, desc: this runs beside controllers}
             - {pkg: k8s.io, desc: this runs beside controllers}
             - {pkg: github.com/aws/aws-sdk-go-v2/service, desc: this runs beside controllers}
+            - {pkg: github.com/Azure, desc: this runs beside controllers}
+            - {pkg: github.com/gophercloud, desc: this runs beside controllers}
+            - {pkg: cloud.google.com, desc: this runs beside controllers}
         tests-only:
           files: ["!$test"]
           deny:

@@ -243,6 +243,8 @@ func TestSweeperFindsWhatWasLeftAtAWS(t *testing.T) {
 		if _, err := r.acme.Release(t.Context(), client.Boot{Machine: "a"}); err == nil {
 			t.Error("a release that failed was called done")
 		}
+		_, err = r.As(Operator).Suspend(t.Context(), &pb.SuspendRequest{Selector: &pb.Selector{Tenant: "acme"}})
+		r.Must(err)
 		r.Stop()
 		left := s3.set(false)
 		r.Start()

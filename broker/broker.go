@@ -18,8 +18,10 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/apitoken"
 	"github.com/credbroker/credbroker/broker/internal/aws"
+	"github.com/credbroker/credbroker/broker/internal/azure"
 	"github.com/credbroker/credbroker/broker/internal/dirsource"
 	"github.com/credbroker/credbroker/broker/internal/envsource"
+	"github.com/credbroker/credbroker/broker/internal/gcp"
 	"github.com/credbroker/credbroker/broker/internal/kubesource"
 	"github.com/credbroker/credbroker/broker/internal/openstack"
 	"github.com/credbroker/credbroker/broker/internal/provider"
@@ -37,6 +39,8 @@ import (
 func providers(opts Options) map[string]provider.Provider {
 	return map[string]provider.Provider{
 		"aws":       aws.New(opts.Dial, opts.Getenv),
+		"azure":     azure.New(opts.Dial, opts.Getenv),
+		"gcp":       gcp.New(opts.Dial, opts.Getenv),
 		"http":      apitoken.New(opts.Dial),
 		"openstack": openstack.New(opts.Dial, opts.Store.Installation),
 	}

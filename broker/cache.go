@@ -37,12 +37,16 @@ type cache struct{ *otter.Cache[slotKey, *slot] }
 // Different callers never share a slot.
 type slotKey struct {
 	// health is replaced with every change to a Credential that its sessions depend on.
-	health          *health
-	issuer, subject string
+	health                    *health
+	issuer, subject, endpoint string
 }
 
 func keyOf(e *entry, grant authz.Grant) slotKey {
-	return slotKey{e.health, grant.Caller().Issuer(), grant.Caller().Subject()}
+	key := slotKey{health: e.health, issuer: grant.Caller().Issuer(), subject: grant.Caller().Subject()}
+	if _, ok := e.minter.(provider.PerEndpoint); ok {
+		key.endpoint = grant.Endpoint().String()
+	}
+	return key
 }
 
 type slot struct {

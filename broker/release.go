@@ -58,7 +58,7 @@ func (b *Broker) removeStaged(ctx context.Context, r store.Staged) error {
 		if err := json.Unmarshal([]byte(r.Place), &place); err != nil {
 			return err
 		}
-		client, err := b.awsClient(ctx, b.state.Load(), r.Tenant, place)
+		client, err := b.awsClient(ctx, b.state.Load(), r.Tenant, place, true)
 		if err != nil {
 			return err
 		} else if err := client.Delete(ctx); err != nil {

@@ -17,8 +17,9 @@ import (
 	"github.com/credbroker/credbroker/internal/store"
 )
 
-// awsClient has a session of the place's Credential, in the broker's own name. It has a lease like any other.
-func (b *Broker) awsClient(ctx context.Context, s *state, tenant string, place awsboot.Place) (awsboot.Client, error) {
+// awsClient has a session of the place's Credential, in the broker's own name. It has a lease like
+// any other. Only deleting goes on under a suspension, with a session that is used once.
+func (b *Broker) awsClient(ctx context.Context, s *state, tenant string, place awsboot.Place, deleting bool) (awsboot.Client, error) {
 	url, _ := endpoint.Parse(place.Endpoint) // A zero URL is paired with nothing.
 	doc, problem := s.set.Writer(tenant, place.Credential, url)
 	if doc == nil {
@@ -28,12 +29,18 @@ func (b *Broker) awsClient(ctx context.Context, s *state, tenant string, place a
 	c, err := b.controls()
 	if err != nil {
 		return awsboot.Client{}, err
-	} else if doc.Spec.Suspended || c.check(grant) != nil {
-		return awsboot.Client{}, fault.New(fault.Suspended, "an operator has suspended Credential %q, which writes to the storage", doc.Name)
 	}
-	held, _, err := b.session(ctx, s.entries[doc.Name], grant, c)
-	if err != nil {
-		return awsboot.Client{}, err
+	var held *session
+	failure := fault.New(fault.Suspended, "an operator has suspended Credential %q, which writes to the storage", doc.Name)
+	if !doc.Spec.Suspended && c.check(grant) == nil {
+		if held, _, err = b.session(ctx, s.entries[doc.Name], grant, c); err != nil {
+			return awsboot.Client{}, err
+		}
+	} else if deleting {
+		held, failure = b.mint(ctx, s.entries[doc.Name], grant)
+	}
+	if held == nil {
+		return awsboot.Client{}, failure
 	}
 	client := awsboot.Client{Place: place, HTTP: b.http, Session: held.Session}
 	if pool, err := pemfile.Pool([]byte(doc.Spec.CABundle)); err == nil {
@@ -49,7 +56,7 @@ func (b *Broker) stageAtAWS(ctx context.Context, st *state, s *staging) ([]byte,
 	client, err := b.awsClient(ctx, st, s.doc.Tenant, awsboot.Place{
 		Credential: at.Credential, Endpoint: at.URL(service).String(), Region: at.Region,
 		Name: cmp.Or(strings.Trim(at.Prefix, "/"), "credbroker") + "/" + s.doc.Tenant + "/" + s.record.ID,
-	})
+	}, false)
 	if err != nil {
 		return nil, err
 	}

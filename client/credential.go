@@ -27,6 +27,8 @@ type Credential struct {
 	// One of these is set.
 	AWS       *AWSSession
 	OpenStack *OpenStackSession
+	Azure     *AzureToken
+	GCP       *GCPToken
 }
 
 // SDKExpiry returns the expiry to tell an SDK now. It is at most 22 minutes away,
@@ -63,6 +65,19 @@ type OpenStackSession struct {
 	PairedEndpoints []string
 }
 
+// An AzureToken is for the resource that the Credential's Endpoint names.
+type AzureToken struct {
+	AccessToken                        Secret
+	TenantID, ClientID, SubscriptionID string
+}
+
+// A GCPToken is a Google Cloud access token.
+type GCPToken struct {
+	AccessToken               Secret
+	ServiceAccount, ProjectID string
+	Scopes                    []string
+}
+
 // A CatalogEndpoint is one URL of one OpenStack service.
 type CatalogEndpoint struct{ Type, Name, Interface, Region, URL string }
 
@@ -76,6 +91,12 @@ func newCredential(m *pb.Credential, requestID string) *Credential {
 			AccessKeyID: aws.GetAccessKeyId(), SecretAccessKey: secret.New(aws.GetSecretAccessKey()), SessionToken: secret.New(aws.GetSessionToken()),
 			Region: aws.GetRegion(), RoleARN: aws.GetRoleArn(), AssumedRoleARN: aws.GetAssumedRoleArn(), AssumedRoleID: aws.GetAssumedRoleId(),
 		}
+	}
+	if t := m.GetAzure(); t != nil {
+		c.Azure = &AzureToken{secret.New(t.GetAccessToken()), t.GetTenantId(), t.GetClientId(), t.GetSubscriptionId()}
+	}
+	if t := m.GetGcp(); t != nil {
+		c.GCP = &GCPToken{secret.New(t.GetAccessToken()), t.GetServiceAccount(), t.GetProjectId(), t.GetScopes()}
 	}
 	if s := m.GetOpenstack(); s != nil {
 		c.OpenStack = &OpenStackSession{

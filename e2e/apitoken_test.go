@@ -97,16 +97,6 @@ func (w *world) tap(addr string) (string, *Sink) {
 	return listener.Addr().String(), seen
 }
 
-func init() {
-	if len(os.Args) > 1 && os.Args[1] == "api-clients" {
-		if err := apiClients(context.Background()); err != nil {
-			fmt.Println(err)
-			os.Exit(1)
-		}
-		os.Exit(0)
-	}
-}
-
 // apiClients is a controller. It names its servers after its tokens, to see that those stay as they are.
 func apiClients(ctx context.Context) error {
 	for _, url := range []string{hetznerURL, os.Getenv("HCLOUD_ENDPOINT")} {

@@ -27,6 +27,10 @@ func TestMain(m *testing.M) {
 		err = controller(os.Args[2], os.Args[3], os.Args[4], os.Args[5], os.Args[6])
 	case len(os.Args) > 1 && os.Args[1] == "openstack-controller":
 		err = openStackController(os.Args[2])
+	case len(os.Args) > 1 && os.Args[1] == "api-clients":
+		err = apiClients(context.Background())
+	case len(os.Args) > 1 && os.Args[1] == "token-client":
+		err = tokenClient(context.Background(), os.Args[2:])
 	default:
 		m.Run()
 	}

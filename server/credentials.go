@@ -37,6 +37,14 @@ func credential(r broker.Release) *pb.Credential {
 			AccessKeyId: r.KeyID, SecretAccessKey: r.AWS.SecretAccessKey.Reveal(), SessionToken: r.AWS.SessionToken.Reveal(),
 			Region: r.AWS.Regions[r.Endpoint], AssumedRoleArn: r.AWS.ARN, AssumedRoleId: r.AWS.UserID, RoleArn: r.Credential.Spec.AWS.RoleARN,
 		}}
+	case r.Azure != nil:
+		c.Value = &pb.Credential_Azure{Azure: &pb.AzureCredential{
+			AccessToken: r.Azure.Token.Reveal(), TenantId: r.Azure.TenantID, ClientId: r.Azure.ClientID, SubscriptionId: r.Azure.SubscriptionID,
+		}}
+	case r.GCP != nil:
+		c.Value = &pb.Credential_Gcp{Gcp: &pb.GcpCredential{
+			AccessToken: r.GCP.Token.Reveal(), ServiceAccount: r.GCP.ServiceAccount, ProjectId: r.GCP.ProjectID, Scopes: r.Credential.Spec.GCP.Scopes,
+		}}
 	case r.OpenStack != nil:
 		session := &pb.OpenStackCredential{
 			Token: r.OpenStack.Token.Reveal(), AuthUrl: authURL(r.Credential), ProjectId: r.OpenStack.ProjectID, UserId: r.OpenStack.UserID,
@@ -82,6 +90,9 @@ func (s credentialService) ListCredentials(ctx context.Context, req *pb.ListCred
 		info := &pb.CredentialInfo{Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(), Endpoints: endpoints(doc), OpenstackAuthUrl: authURL(doc)}
 		if spec := doc.Spec.HTTP; spec != nil {
 			info.Http = &pb.HttpTokenInfo{Header: spec.HeaderName(), Env: spec.Env, EndpointEnv: spec.EndpointEnv}
+		}
+		if doc.Spec.Azure != nil {
+			info.AzureAuthorityHost = doc.Spec.Azure.Authority().String()
 		}
 		if doc.Spec.AWS != nil {
 			info.AwsRoleArn = doc.Spec.AWS.RoleARN

@@ -5,7 +5,7 @@ spec:
       initContainers:
         - name: credbroker-agent
           env:
-            - {name: CREDBROKER_OPENSTACK_KEY, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
+            - {name: CREDBROKER_POD_KEY, valueFrom: {fieldRef: {fieldPath: metadata.uid}}}
       containers:
         - name: machine-controller
           env:

@@ -5,6 +5,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"crypto/rsa"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -34,9 +35,10 @@ type Options struct {
 	References []string
 	// Placeholder is what the controller proves that it holds.
 	Placeholder secret.Value
-	// OpenStackKey, unless empty, is the part of OS_AUTH_URL that cannot be guessed.
-	OpenStackKey secret.Value
-	Logger       *slog.Logger
+	// PodKey, unless empty, is a second placeholder, for what a tenant may come to see: the
+	// secret part of OS_AUTH_URL, and Azure's client secret.
+	PodKey secret.Value
+	Logger *slog.Logger
 	// Dialer makes the connections that carry no placeholder, and RootCAs, unless nil, vouch for them.
 	Dialer  tunnel.Dialer
 	RootCAs *x509.CertPool
@@ -65,6 +67,7 @@ type Agent struct {
 
 	direct    *http.Transport
 	authority atomic.Pointer[tunnel.Authority] // nil until StartProxy
+	googleKey atomic.Pointer[rsa.PublicKey]    // nil until GoogleKey
 	tunnels   atomic.Int32
 }
 
@@ -140,6 +143,10 @@ func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		handler = a.handler(writeOpenStackError, a.serveOpenStack)
 	case strings.HasPrefix(path, relayPath):
 		handler = a.handler(writeAPIError, a.serveBaseURL)
+	case path == identityPath:
+		handler = a.handler(writeOAuthError, a.serveManagedIdentity)
+	case path == googlePath:
+		handler = a.handler(writeOAuthError, a.serveGoogleToken)
 	default:
 		w.Header().Set("Cache-Control", "no-store")
 		handler = a.handler(a.Preset.writeError, func(w http.ResponseWriter, r *http.Request) error { return a.Preset.serve(a, w, r) })
@@ -158,11 +165,14 @@ func (a *Agent) handler(writeError func(http.ResponseWriter, refusal), serve fun
 	})
 }
 
-// Variables returns what leads a controller to the Credentials that the agent at url relays.
-func (a *Agent) Variables(url string) (variables []string) {
+// Variables returns what leads a controller to the agent at url, for OpenStack, Azure and API tokens.
+func (a *Agent) Variables(ctx context.Context, url string) (variables []string) {
 	c := a.catalog.Load()
 	if c == nil || len(c.openStack) > 0 {
 		variables = a.openStackVariables(url)
+	}
+	if c != nil && len(c.azure) > 0 {
+		variables = append(variables, a.azureVariables(ctx, url, c)...)
 	}
 	if c != nil {
 		variables = append(variables, a.tokenVariables(url, c.tokens)...)

@@ -53,10 +53,7 @@ func (a *Agent) serveAPI(w http.ResponseWriter, r *http.Request, infos []*pb.Cre
 		}
 	}
 	if len(carried) == 0 {
-		if err := forward(w, r, a.direct, t); err != nil {
-			return refusal{broken, "UNREACHABLE", "the request has no placeholder, and passing it on failed: " + err.Error(), ""}
-		}
-		return nil
+		return a.passOn(w, r, t)
 	}
 	if len(paired) == 0 {
 		paired = carried[:1] // The broker will refuse, and record it.
@@ -67,6 +64,13 @@ func (a *Agent) serveAPI(w http.ResponseWriter, r *http.Request, infos []*pb.Cre
 	}
 	r.Header.Del(info.GetHttp().GetHeader())
 	return forward(w, r, a.broker.Relay(info.GetName()), t)
+}
+
+func (a *Agent) passOn(w http.ResponseWriter, r *http.Request, t route) error {
+	if err := forward(w, r, a.direct, t); err != nil {
+		return refusal{broken, "UNREACHABLE", "the request has no placeholder, and passing it on failed: " + err.Error(), ""}
+	}
+	return nil
 }
 
 // first returns the one Credential that fits, or the first that --credential names.
@@ -83,7 +87,7 @@ func (a *Agent) first(infos []*pb.CredentialInfo) (*pb.CredentialInfo, error) {
 // serveBaseURL takes /relay/NAME/PATH for PATH at the origin of that Credential's first endpoint.
 func (a *Agent) serveBaseURL(w http.ResponseWriter, r *http.Request) error {
 	name, _, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), relayPath), "/")
-	infos, err := a.relayed(r.Context(), func(c *catalog) []*pb.CredentialInfo {
+	infos, err := a.listedAs(r.Context(), func(c *catalog) []*pb.CredentialInfo {
 		return slices.DeleteFunc(slices.Clone(c.tokens), func(info *pb.CredentialInfo) bool { return info.GetName() != name })
 	})
 	if err != nil {

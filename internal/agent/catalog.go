@@ -28,8 +28,8 @@ const (
 type catalog struct {
 	// asked is when the fetch began.
 	asked time.Time
-	// These are in the order of the References: for AWS, OpenStack and API tokens.
-	served, openStack, tokens []*pb.CredentialInfo
+	// These are in the order of the References. Those that are served are for AWS.
+	served, openStack, tokens, azure, google []*pb.CredentialInfo
 	// others are all that are not served as AWS sessions.
 	others []*pb.CredentialInfo
 }
@@ -39,7 +39,7 @@ func refers(reference string, info *pb.CredentialInfo) bool {
 }
 
 func (c *catalog) lacks(reference string) bool {
-	return !slices.ContainsFunc(slices.Concat(c.served, c.openStack, c.tokens), func(info *pb.CredentialInfo) bool { return refers(reference, info) })
+	return !slices.ContainsFunc(slices.Concat(c.served, c.openStack, c.tokens, c.azure, c.google), func(info *pb.CredentialInfo) bool { return refers(reference, info) })
 }
 
 // A target is what one stream from the broker is for.
@@ -101,7 +101,7 @@ func (a *Agent) fetchCatalog(ctx context.Context, since time.Time) (*catalog, er
 		return slices.IndexFunc(a.References, func(r string) bool { return refers(r, info) })
 	}
 	slices.SortStableFunc(infos, func(x, y *pb.CredentialInfo) int { return rank(x) - rank(y) })
-	lists := map[string]*[]*pb.CredentialInfo{"aws": &c.served, "openstack": &c.openStack, "http": &c.tokens}
+	lists := map[string]*[]*pb.CredentialInfo{"aws": &c.served, "openstack": &c.openStack, "http": &c.tokens, "azure": &c.azure, "gcp": &c.google}
 	for _, info := range infos {
 		list := lists[info.GetProvider()]
 		wanted := list != nil && len(info.GetEndpoints()) > 0 && (len(a.References) == 0 || rank(info) >= 0)
@@ -133,6 +133,9 @@ func (a *Agent) ahead(c *catalog) (targets []target) {
 				targets = append(targets, target{info.GetName(), url})
 			}
 		}
+	}
+	for _, info := range slices.Concat(c.azure, c.google) {
+		targets = append(targets, target{info.GetName(), info.GetEndpoints()[0]})
 	}
 	return targets[:min(len(targets), maxAhead)]
 }

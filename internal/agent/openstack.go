@@ -76,7 +76,7 @@ func (c cloud) hasVersionsAt(t route) bool {
 
 // openStackKey is never the placeholder itself, since a controller's errors show a tenant its URLs.
 func (a *Agent) openStackKey() string {
-	return cmp.Or(a.OpenStackKey.Reveal(), a.derived("openstack")[:32])
+	return cmp.Or(a.PodKey.Reveal(), a.derived("openstack")[:32])
 }
 
 func (a *Agent) serveOpenStack(w http.ResponseWriter, r *http.Request) error {
@@ -84,7 +84,7 @@ func (a *Agent) serveOpenStack(w http.ResponseWriter, r *http.Request) error {
 	if !same(key, a.openStackKey()) {
 		return wrongPlaceholder
 	}
-	infos, err := a.relayed(r.Context(), func(c *catalog) []*pb.CredentialInfo { return c.openStack })
+	infos, err := a.listedAs(r.Context(), func(c *catalog) []*pb.CredentialInfo { return c.openStack })
 	if err != nil {
 		return err
 	}

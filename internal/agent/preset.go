@@ -2,6 +2,7 @@ package agent
 
 import (
 	"crypto/rand"
+	"encoding/base64"
 	"net/http"
 	"time"
 
@@ -28,8 +29,18 @@ type Preset struct {
 	serve       func(*Agent, http.ResponseWriter, *http.Request) error
 	writeError  func(http.ResponseWriter, refusal)
 	namesRegion bool
+	// keysOnly says that the controller takes only a client secret for Azure, and a key in a variable for Google.
+	keysOnly bool
 	// patience is how long a request waits for the broker before it is told to retry.
 	patience time.Duration
+}
+
+// GoogleVariable returns what leads the controller to a placeholder key, which is in a file too.
+func (p Preset) GoogleVariable(key []byte, file string) string {
+	if p.keysOnly {
+		return "GOOGLE_SERVICE_ACCOUNT=" + base64.StdEncoding.EncodeToString(key)
+	}
+	return "GOOGLE_APPLICATION_CREDENTIALS=" + file
 }
 
 // Presets lists the presets, the default first.
@@ -41,7 +52,7 @@ func Presets() []Preset {
 			return []string{"AWS_CONTAINER_CREDENTIALS_FULL_URI=" + url + containerPath, "AWS_CONTAINER_AUTHORIZATION_TOKEN=" + placeholder.Reveal()}
 		},
 	}, {
-		Name: "machine-controller", serve: (*Agent).serveAssumeRole, writeError: writeSTSError, patience: 3 * time.Second, namesRegion: true,
+		Name: "machine-controller", serve: (*Agent).serveAssumeRole, writeError: writeSTSError, patience: 3 * time.Second, namesRegion: true, keysOnly: true,
 		Variables: func(url string, placeholder secret.Value, _ string) []string {
 			return []string{
 				"AWS_ENDPOINT_URL_STS=" + url, "AWS_ASSUME_ROLE_ARN=" + defaultRole,

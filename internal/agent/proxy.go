@@ -14,9 +14,20 @@ import (
 const maxTunnels = 1024
 
 // ownOrigins returns where the agent has to read requests.
-func (c *catalog) ownOrigins() (origins []endpoint.URL) {
+func (a *Agent) ownOrigins(c *catalog) []endpoint.URL {
+	origins := a.authorities(c)
 	for _, info := range c.tokens {
 		origins = append(origins, originsOf(info)...)
+	}
+	return origins
+}
+
+// authorities returns where a controller that takes only a client secret logs in to Azure.
+func (a *Agent) authorities(c *catalog) (origins []endpoint.URL) {
+	for _, info := range c.azure {
+		if origin, _ := splitLink(info.GetAzureAuthorityHost()); a.Preset.keysOnly {
+			origins = append(origins, origin)
+		}
 	}
 	return origins
 }
@@ -26,7 +37,7 @@ func (c *catalog) ownOrigins() (origins []endpoint.URL) {
 func (a *Agent) StartProxy() (ca []byte, err error) {
 	var hosts []string
 	if c := a.catalog.Load(); c != nil {
-		for _, origin := range c.ownOrigins() {
+		for _, origin := range a.ownOrigins(c) {
 			hosts = append(hosts, origin.Host())
 		}
 	}
@@ -51,11 +62,9 @@ func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
 		return refusal{passing, string(fault.RateLimited), fmt.Sprintf("the agent is over its limit of %d open tunnels", maxTunnels), ""}
 	}
 	origin, err := endpoint.Parse("https://" + r.URL.Host)
-	if err == nil && slices.Contains(a.catalog.Load().ownOrigins(), origin) {
+	if err == nil && slices.Contains(a.ownOrigins(a.catalog.Load()), origin) {
 		if authority.Covers(origin.Host()) {
-			authority.Serve(a.ctx, w, origin.Host(), a.handler(writeAPIError, func(w http.ResponseWriter, r *http.Request) error {
-				return a.serveInTunnel(w, r, origin)
-			}))
+			authority.Serve(a.ctx, w, origin.Host(), a.tunnelHandler(origin))
 			return nil
 		}
 		a.Logger.Warn("a host was paired after the proxy's CA was made, so it gets the placeholder; restart the agent and the controller", "host", origin.Host())
@@ -70,9 +79,17 @@ func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (a *Agent) serveInTunnel(w http.ResponseWriter, r *http.Request, origin endpoint.URL) error {
-	if named, err := endpoint.Parse("https://" + r.Host); err != nil || named != origin || r.Method == http.MethodConnect {
-		return refusal{misdirected, "WRONG_HOST", "the Host header must name " + origin.String() + ", as the tunnel does", ""}
+func (a *Agent) tunnelHandler(origin endpoint.URL) http.Handler {
+	writeError, isLogin := writeAPIError, slices.Contains(a.authorities(a.catalog.Load()), origin)
+	if isLogin {
+		writeError = writeOAuthError
 	}
-	return a.serveAPI(w, r, a.catalog.Load().tokens, route{origin: origin.String(), path: r.URL.EscapedPath()})
+	return a.handler(writeError, func(w http.ResponseWriter, r *http.Request) error {
+		if named, err := endpoint.Parse("https://" + r.Host); err != nil || named != origin || r.Method == http.MethodConnect {
+			return refusal{misdirected, "WRONG_HOST", "the Host header must name " + origin.String() + ", as the tunnel does", ""}
+		} else if isLogin {
+			return a.serveAzureLogin(w, r, origin)
+		}
+		return a.serveAPI(w, r, a.catalog.Load().tokens, route{origin: origin.String(), path: r.URL.EscapedPath()})
+	})
 }

@@ -86,7 +86,7 @@ func withProxy(t *testing.T, test func(*testing.T, *proxied)) {
 		var err error
 		p.ca, err = a.StartProxy()
 		p.Must(err)
-		for _, variable := range a.Variables(agentURL) {
+		for _, variable := range a.Variables(ctx, agentURL) {
 			name, value, _ := strings.Cut(variable, "=")
 			p.variables[name] = value
 		}

@@ -122,8 +122,8 @@ func originsOf(info *pb.CredentialInfo) (origins []endpoint.URL) {
 	return origins
 }
 
-// relayed returns the Credentials that pick finds in the catalog. If there are none, it looks in a newer one.
-func (a *Agent) relayed(ctx context.Context, pick func(*catalog) []*pb.CredentialInfo) ([]*pb.CredentialInfo, error) {
+// listedAs returns the Credentials that pick finds in the catalog. If there are none, it looks in a newer one.
+func (a *Agent) listedAs(ctx context.Context, pick func(*catalog) []*pb.CredentialInfo) ([]*pb.CredentialInfo, error) {
 	if c := a.catalog.Load(); c != nil && len(pick(c)) > 0 {
 		return pick(c), nil
 	}

@@ -102,6 +102,24 @@ func TestFilesJoinACloudConfig(t *testing.T) {
 	}
 }
 
+func TestAddingFilesChangesNothingElse(t *testing.T) {
+	for _, text := range []string{"#cloud-config\nruncmd:\n- >-\n  curl a \\\n    -o b\n", "#cloud-config\na: {sudo: }\nb: [12:30]\n"} {
+		if parts := must(partsOf(must(must(Parse([]byte(text))).With(files(""))), 0)); len(parts) != 2 || string(parts[0].body) != text {
+			t.Errorf("%q became %q", text, parts)
+		}
+	}
+	for text, want := range map[string]string{
+		"## template: jinja\n#cloud-config\nwrite_files:\n- path: '/a'\n":                                  "already has a file",
+		`{"ignition": {"version": "2.3.0"}, "storage": {"files": [{"filesystem": "root", "path": "/a"}]}}`: "already has a file",
+		`{"ignition": {"version": "3.0.0", "config": {"replace": {"source": "https://a.test"}}}}`:          "replaces itself",
+		"#cloud-config\n": "only by name",
+	} {
+		if _, err := must(Parse([]byte(text))).With([]File{must(NewFile("/a", "1000:0", ""))}); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("%q: got %v, want %s", text, err, want)
+		}
+	}
+}
+
 func TestInstallerWritesAwkwardPaths(t *testing.T) {
 	installer := must(must(Parse([]byte("#!/bin/sh\necho hello\n"))).Installer(files("")))
 	dir := t.TempDir()

@@ -13,6 +13,7 @@ import (
 	"net/mail"
 	"net/textproto"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -20,10 +21,15 @@ import (
 	"github.com/credbroker/credbroker/internal/yamltree"
 )
 
-const maxNesting = 4
+const (
+	maxNesting = 4
+	digits     = "0123456789"
+)
 
 var (
 	errBadMIME       = invalid("the boot data begins as MIME, but is not a whole message, or is nested over %d deep", maxNesting)
+	errRespelt       = errors.New("writing the cloud-config again would change it")
+	pathKey          = regexp.MustCompile(`\bpath"?:[ \t]+["']?([^\s"',}]+)`)
 	plainCloudConfig = regexp.MustCompile(`(?i)^#cloud-config[ \t]*(\n|$)`)
 )
 
@@ -99,11 +105,18 @@ func cloudConfig(text []byte) (root *yaml.Node, err error) {
 	return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode}), nil
 }
 
-// addToCloudInit keeps a plain cloud-config one document. A template cannot be
+// addToCloudInit keeps a plain cloud-config one document if it can. A template cannot be
 // read as YAML, so it and all else get a part beside them, which no template touches.
 func addToCloudInit(text []byte, files []File) ([]byte, error) {
+	if err := checkClashes(text, files); err != nil {
+		return nil, err
+	} else if slices.ContainsFunc(files, func(f File) bool { return strings.Trim(f.User, digits) == "" || strings.Trim(f.Group, digits) == "" }) {
+		return nil, invalid("cloud-init takes a file's owner only by name; give a user's and a group's name")
+	}
 	if plainCloudConfig.Match(text) {
-		return appendWriteFiles(text, files)
+		if joined, err := appendWriteFiles(text, files); !errors.Is(err, errRespelt) {
+			return joined, err
+		}
 	}
 	added, err := appendWriteFiles([]byte("#cloud-config\n"), files)
 	boundary := rand.Text()
@@ -166,8 +179,33 @@ func appendWriteFiles(text []byte, files []File) ([]byte, error) {
 	out := bytes.NewBufferString("#cloud-config\n")
 	encoder := yaml.NewEncoder(out)
 	encoder.SetIndent(2)
+	before := spelling(root, nil)
 	if errors.Join(encoder.Encode(root), encoder.Close()) != nil {
-		return nil, invalid("the cloud-config cannot be written again with the files added")
+		return nil, errRespelt
+	} else if after, err := cloudConfig(out.Bytes()); err != nil || !slices.Equal(before, spelling(after, nil)) {
+		return nil, errRespelt
 	}
 	return out.Bytes(), nil
+}
+
+// spelling lists all that any parser could go by. Whether a value is quoted decides its type.
+func spelling(n *yaml.Node, all []string) []string {
+	all = append(all, fmt.Sprint(n.Kind, n.Style&^(yaml.FlowStyle|yaml.TaggedStyle) == 0, len(n.Content)), n.Value)
+	for _, child := range n.Content {
+		all = spelling(child, all)
+	}
+	return all
+}
+
+// checkClashes goes by the text, since a template cannot be parsed.
+func checkClashes(text []byte, files []File) error {
+	parts, err := partsOf(text, 0)
+	for _, p := range parts {
+		for _, found := range pathKey.FindAllSubmatch(p.body, -1) {
+			if slices.ContainsFunc(files, func(f File) bool { return f.Path == string(found[1]) }) {
+				return errClash
+			}
+		}
+	}
+	return err
 }

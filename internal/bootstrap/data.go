@@ -4,6 +4,7 @@ package bootstrap
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"io"
 	"path"
@@ -26,6 +27,7 @@ const (
 
 var (
 	errTooLarge = invalid("the boot data is over the limit of %d MiB, as it came, unpacked or with its files", MaxData>>20)
+	errClash    = invalid("the boot data already has a file at the path of one from a Secret; remove it there")
 
 	cloudInitStart = regexp.MustCompile(`(?i)^(#cloud-config|#cloud-boothook|#!|#include|#part-handler|## *template: *jinja)`)
 	mimeStart      = regexp.MustCompile(`(?i)^(From \S.*\n)?(Content-Type|MIME-Version):`)
@@ -96,9 +98,8 @@ func NewFile(name, owner, mode string) (File, error) {
 		return File{}, invalid("a file's path must be absolute and on one line, with no . or .. in it, and of at most 1024 bytes")
 	}
 	if parts := ownerForm.FindStringSubmatch(owner); parts != nil {
-		if f.User = parts[1]; parts[2] != "" {
-			f.Group = parts[2]
-		}
+		names := map[string]string{"": "root", "0": "root"}
+		f.User, f.Group = cmp.Or(names[parts[1]], parts[1]), cmp.Or(names[parts[2]], parts[2])
 	} else if owner != "" {
 		return File{}, invalid("a file's owner must be USER or USER:GROUP, of letters, digits, _, - and .")
 	}

@@ -114,6 +114,22 @@ func takeKey(from object, name string) (value any, err error) {
 }
 
 func addToIgnition(d Data, files []File) ([]byte, error) {
+	var outline struct {
+		Ignition struct {
+			Config struct{ Replace struct{ Source string } }
+		}
+		Storage struct{ Files []struct{ Path string } }
+	}
+	if err := decodeJSON(d.text, &outline); err != nil {
+		return nil, err
+	} else if outline.Ignition.Config.Replace.Source != "" {
+		return nil, invalid("the Ignition config replaces itself with another, which would drop the files; stage that other one")
+	}
+	for _, own := range outline.Storage.Files {
+		if slices.ContainsFunc(files, func(f File) bool { return f.Path == own.Path }) {
+			return nil, errClash
+		}
+	}
 	var config object
 	decoder := json.NewDecoder(bytes.NewReader(d.text))
 	decoder.UseNumber()

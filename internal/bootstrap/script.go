@@ -28,7 +28,10 @@ const (
 	maxChunks = 64
 )
 
-var templateLine = regexp.MustCompile(`(?i)^## *template: *jinja[^\n]*\n\s*`)
+var (
+	templateLine = regexp.MustCompile(`(?i)^## *template: *jinja[^\n]*\n\s*`)
+	mergeKey     = regexp.MustCompile(`\bmerge_(how|type)\b`)
+)
 
 func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 
@@ -38,7 +41,7 @@ func (d Data) Installer(files []File) ([]byte, error) {
 		return nil, invalid("Ignition cannot read from SSM; choose another storage")
 	}
 	parts, err := partsOf(d.text, 0)
-	if err != nil {
+	if err := cmp.Or(err, checkClashes(d.text, files)); err != nil {
 		return nil, err
 	}
 	var script, owners strings.Builder
@@ -48,8 +51,8 @@ func (d Data) Installer(files []File) ([]byte, error) {
 	script.WriteString(`put() { (umask 022; mkdir -p "$root$1"); rm -f "$root$2"; printf %s "$4" | base64 -d >"$root$2"; chmod "$3" "$root$2"; }` + "\n")
 	for i, p := range parts {
 		switch kind := p.kind(); {
-		case p.header.Get("Merge-Type")+p.header.Get("X-Merge-Type") != "" || kind == "":
-			return nil, invalid("part %d of the boot data cannot go through the aws CLI, which suits cloud-config and scripts with no Merge-Type; choose another storage", i+1)
+		case p.header.Get("Merge-Type")+p.header.Get("X-Merge-Type") != "" || kind == "" || len(parts) > 1 && mergeKey.Match(p.body):
+			return nil, invalid("part %d of the boot data cannot go through the aws CLI, which suits cloud-config and scripts with no rules for merging; choose another storage", i+1)
 		case kind == "cloud-config":
 			write(fmt.Sprintf("/etc/cloud/cloud.cfg.d/99-zz-credbroker-%03d.cfg", i), 0o600, string(p.body))
 		default:

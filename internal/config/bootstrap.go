@@ -165,8 +165,10 @@ func (b *Bootstrap) checkAWS(field, service string, s AWSStorage, r *Report) {
 // checkUses only warns. Credentials may come and go as resources, and each Stage checks again.
 func (s *Set) checkUses(b *Bootstrap, r *Report) {
 	for service, storage := range b.AWSStorages() {
-		if _, problem := s.Writer(b.Tenant, storage.Credential, storage.URL(service)); problem != "" {
+		if doc, problem := s.Writer(b.Tenant, storage.Credential, storage.URL(service)); problem != "" {
 			r.Warnf(b.Origin, "spec."+service+".credential", "cannot write there: %s", problem)
+		} else if aws := doc.Spec.AWS; service == "s3" && !b.Spec.S3.InstanceProfile && len(aws.SourceIPs)+len(aws.SourceVPCEndpoints) > 0 {
+			r.Warnf(b.Origin, "spec.s3.credential", "has sourceIPs or sourceVPCEndpoints, which bind its presigned URLs too; they must cover the machines")
 		}
 	}
 }

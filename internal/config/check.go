@@ -56,7 +56,7 @@ func (c *Credential) check(r *Report) {
 		}
 	}
 	if c.Provider() == "" {
-		r.Errorf(c.Origin, "spec", "needs exactly one of aws, openstack and http")
+		r.Errorf(c.Origin, "spec", "needs exactly one of aws, openstack, azure, gcp and http")
 	} else {
 		c.checkRules(r)
 	}

@@ -94,6 +94,8 @@ type CredentialSpec struct {
 	// Exactly one of these is set.
 	AWS       *AWS       `json:"aws,omitempty"`
 	OpenStack *OpenStack `json:"openstack,omitempty"`
+	Azure     *Azure     `json:"azure,omitempty"`
+	GCP       *GCP       `json:"gcp,omitempty"`
 	HTTP      *HTTP      `json:"http,omitempty"`
 }
 
@@ -102,7 +104,7 @@ func (c *Credential) Provider() (name string) {
 	for _, p := range []struct {
 		name string
 		set  bool
-	}{{"aws", c.Spec.AWS != nil}, {"openstack", c.Spec.OpenStack != nil}, {"http", c.Spec.HTTP != nil}} {
+	}{{"aws", c.Spec.AWS != nil}, {"openstack", c.Spec.OpenStack != nil}, {"azure", c.Spec.Azure != nil}, {"gcp", c.Spec.GCP != nil}, {"http", c.Spec.HTTP != nil}} {
 		if p.set && name != "" {
 			return ""
 		} else if p.set {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"strings"
 
+	"github.com/credbroker/credbroker/internal/azurename"
 	"github.com/credbroker/credbroker/internal/endpoint"
 )
 
@@ -59,6 +60,37 @@ type AccessRule struct {
 	Service string `json:"service"`
 	Method  string `json:"method"`
 	Path    string `json:"path"`
+}
+
+// Azure describes the tokens of an Azure Credential. The provider checks it.
+type Azure struct {
+	// These come before what the root says.
+	TenantID       string `json:"tenantID,omitempty"`
+	ClientID       string `json:"clientID,omitempty"`
+	SubscriptionID string `json:"subscriptionID,omitempty"`
+	Cloud          string `json:"cloud,omitempty"`
+	AuthorityHost  string `json:"authorityHost,omitempty"`
+}
+
+// Authority returns where the root is sent. It is zero if the document is invalid.
+func (a *Azure) Authority() endpoint.URL {
+	text := a.AuthorityHost
+	for i, cloud := range azurename.Clouds() {
+		if text == "" && (cloud.Name == a.Cloud || i == 0 && a.Cloud == "") {
+			text = cloud.Authority
+		}
+	}
+	url, _ := endpoint.Parse(text)
+	return url
+}
+
+// GCP describes the tokens of a Google Cloud Credential. The provider checks it.
+type GCP struct {
+	Scopes []string `json:"scopes"`
+	// Impersonate is the service account that the tokens are for, if not the root's own.
+	Impersonate string `json:"impersonate,omitempty"`
+	IAMEndpoint string `json:"iamEndpoint,omitempty"`
+	ProjectID   string `json:"projectID,omitempty"`
 }
 
 // HTTP describes an API token, which is only ever relayed. The provider checks it.

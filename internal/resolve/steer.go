@@ -45,7 +45,8 @@ func (r *resolver) steer() *fault.Error {
 		return r.steerServer()
 	}
 	var paired bool
-	if r.Endpoint, paired = r.api(r.Credential); !paired && r.Unmodified {
+	// The agent asks for Google's token in the name of the first endpoint, whatever that is.
+	if r.Endpoint, paired = r.api(r.Credential); !paired && r.Unmodified && r.Credential.Spec.GCP == nil {
 		return r.spec.Fields[0].Refuse(fault.EndpointNotPaired, "is empty, so the controller calls %s, which Credential %q does not pair", r.spec.Provider.API, r.Credential.Name)
 	}
 	return nil
@@ -62,6 +63,13 @@ func (r *resolver) agrees(f *providerspec.Field) bool {
 		return text == spec.AWS.RoleARN
 	case spec.AWS != nil && f.Role == providerspec.ExternalID:
 		return text == spec.AWS.ExternalID || r.Unmodified // The agent ignores it.
+	case spec.Azure != nil && f.Role == providerspec.Subscription && spec.Azure.SubscriptionID != "":
+		return strings.EqualFold(text, spec.Azure.SubscriptionID) || r.Unmodified // The agent never sees it.
+	case spec.Azure != nil && f.Role == providerspec.Subscription:
+		if !r.Unmodified {
+			r.pending = append(r.pending, *f)
+		}
+		return true
 	case spec.OpenStack != nil:
 		return r.agreesWithOpenStack(f, spec.OpenStack)
 	case f.Role == providerspec.Server, f.Role == providerspec.Port:
@@ -163,11 +171,12 @@ func (p Plan) Pending() (names []string) {
 	return names
 }
 
-// Confirm checks the pending fields against Keystone's description of the session.
+// Confirm checks the pending fields against the session's description.
 func (p Plan) Confirm(description []byte) *fault.Error {
 	type named struct{ ID, Name string }
 	var body struct {
-		Token struct {
+		SubscriptionID string
+		Token          struct {
 			User    struct{ Domain named }
 			Project struct{ ID, Name string }
 			Catalog []struct {
@@ -183,6 +192,7 @@ func (p Plan) Confirm(description []byte) *fault.Error {
 	known := map[providerspec.Role][]string{
 		providerspec.Domain: {body.Token.User.Domain.Name, body.Token.User.Domain.ID}, providerspec.ProjectName: {body.Token.Project.Name}, providerspec.ProjectID: {body.Token.Project.ID},
 	}
+	known[providerspec.Subscription] = []string{strings.ToLower(body.SubscriptionID), strings.ToUpper(body.SubscriptionID)}
 	for _, service := range body.Token.Catalog {
 		if service.Type == "identity" && len(body.Token.Catalog) > 1 { // One Keystone is often listed in every region.
 			continue

@@ -25,6 +25,9 @@ var secretNames = []struct {
 
 // secretName returns what a key of this name holds, or "" if that is no secret.
 func secretName(key string) string {
+	if len(key) > 128 { // Only its ends count, and a list asks for each of its items.
+		key = key[:64] + key[len(key)-64:]
+	}
 	name := strings.ToLower(alphanumeric(key))
 	if name == "nopasswd" || strings.HasPrefix(name, "existing") {
 		return ""
@@ -52,7 +55,7 @@ var (
 	variable        = regexp.MustCompile(`\$\{[^{}\n]*\}|\$\([^()\n]*\)|\{\{[^{}\n]*\}\}`)
 	variableDefault = regexp.MustCompile(`^\$[{(]\w+:?[=-](.*).$`)
 	scheme          = regexp.MustCompile(`^(?i:bearer|basic)( +|$)`)
-	standIn         = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|credbroker-placeholder|R|RANDOM|[*!~]+|` +
+	standIn         = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|(?:files|compat)(?: +\w+)*|Webhook|AlwaysAllow|credbroker-placeholder|R|RANDOM|[*!~]+|` +
 		`<[\w .-]+>|\$[A-Z_][A-Z0-9_]*|\$\d|ENC\[.*\]|(?:file://)?/(?:etc|var|run|home|root|opt|usr|mnt|tmp)/\S*)$`)
 )
 
@@ -81,6 +84,7 @@ var shapes = []struct {
 	{"bootstrap token", ".", regexp.MustCompile(`(?:^|[\s"'=])([a-z0-9]{6}\.[a-z0-9]{16})(?:$|[\s"',])`)},
 	{"password hash", "$", regexp.MustCompile(`\$(?:1|2[aby]|5|6|y|apr1)\$[\w./=$]{20,}`)},
 	{"password in a URL", "://", regexp.MustCompile(`://[^\s/:@]*:([^\s/@]+)@`)},
+	{"registry login", "auth", regexp.MustCompile(`\bauth"? *[:=] *"([A-Za-z0-9+/]{15,}=*)"`)},
 	{"password", "chpasswd", regexp.MustCompile(`\w:([^\s"'|:]+)["']? *\| *(?:sudo +)?chpasswd`)},
 }
 

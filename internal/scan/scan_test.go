@@ -53,15 +53,18 @@ func multipartOf(encoding, body string) string {
 
 // Each case wants its findings as "line field", with commas between.
 var cases = map[string]struct{ text, want string }{
-	"plain":        {kubeadm(`""`, block(azure, 6)), "11 spec.files[0].content > aadClientSecret"},
-	"base64":       {kubeadm("base64", b64(azure)), "7 spec.files[0].content > base64 > aadClientSecret"},
-	"gzip":         {kubeadm("gzip", "!!binary "+b64(gz(azure))), "7 spec.files[0].content > gzip > aadClientSecret"},
-	"gzip+base64":  {kubeadm("gzip+base64", b64(gz(azure))), "7 spec.files[0].content > base64 > gzip > aadClientSecret"},
-	"undeclared":   {kubeadm(`""`, b64(b64(azure))), "7 spec.files[0].content > base64 > base64 > aadClientSecret"},
-	"broken JSON":  {kubeadm(`""`, block(azure+"}", 6)), "11 spec.files[0].content > aadClientSecret"},
-	"inner Secret": {kubeadm(`""`, block("kind: Secret\ndata: {a: Yg==}", 6)), "9 spec.files[0].content > data"},
-	"token file":   {"write_files: [{path: /etc/k3s/token, content: " + marker + "}]", "1 write_files[0].content"},
-	"passwd":       {header + "  users: [{name: a, passwd: " + marker + ", lockPassword: false}]", "4 spec.users[0].passwd"},
+	"plain":          {kubeadm(`""`, block(azure, 6)), "11 spec.files[0].content > aadClientSecret"},
+	"base64":         {kubeadm("base64", b64(azure)), "7 spec.files[0].content > base64 > aadClientSecret"},
+	"gzip":           {kubeadm("gzip", "!!binary "+b64(gz(azure))), "7 spec.files[0].content > gzip > aadClientSecret"},
+	"gzip+base64":    {kubeadm("gzip+base64", b64(gz(azure))), "7 spec.files[0].content > base64 > gzip > aadClientSecret"},
+	"undeclared":     {kubeadm(`""`, b64(b64(azure))), "7 spec.files[0].content > base64 > base64 > aadClientSecret"},
+	"broken JSON":    {kubeadm(`""`, block(azure+"}", 6)), "11 spec.files[0].content > aadClientSecret"},
+	"inner Secret":   {kubeadm(`""`, block("kind: Secret\ndata: {a: Yg==}", 6)), "9 spec.files[0].content > data"},
+	"flag in a list": {"runcmd: [[k3s, --token, " + marker + ", --token-file, a, --password, --debug]]", "1 runcmd[0][2]"},
+	"registry":       {`{"auths": {"r.test": {"auth": "` + b64("me:"+marker) + `"}}, "auth": "bearer"}`, "1 auths.r.test.auth"},
+	"nsswitch":       {"passwd:  files systemd\nauthorization: Webhook\n", ""},
+	"token file":     {"write_files: [{path: /etc/k3s/token, content: " + marker + "}]", "1 write_files[0].content"},
+	"passwd":         {header + "  users: [{name: a, passwd: " + marker + ", lockPassword: false}]", "4 spec.users[0].passwd"},
 	"join": {
 		header + "  joinConfiguration: {discovery: {bootstrapToken: {token: abcdef.0123456789abcdef}}}\n  preKubeadmCommands: [kubeadm join x abcdef.0123456789abcdef]",
 		"4 spec.joinConfiguration.discovery.bootstrapToken.token, 5 spec.preKubeadmCommands[0]",

@@ -10,14 +10,13 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/credbroker/credbroker/internal/manifest"
+	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/yamltree"
 )
 
 var (
 	directive = regexp.MustCompile(`(?m)^[ \t]*(?:\{\{[^{}\n]*\}\}|\{%[^{}\n]*%\}|\{#[^{}\n]*#\}|\$\{\w+\})[ \t]*$`)
-	// The parser quotes an unknown anchor, which may be a password that begins with *.
-	anchorName = regexp.MustCompile(`anchor '[^;]*`)
-	plainKey   = regexp.MustCompile(`^[\w./-]{1,80}$`)
+	plainKey  = regexp.MustCompile(`^[\w./-]{1,80}$`)
 )
 
 func parse(text string) (documents []*yaml.Node, err error) {
@@ -55,7 +54,7 @@ func (s *scanner) structured(text string, at place) bool {
 	}
 	if err != nil {
 		if s.mustParse(text, at) {
-			problem := anchorName.ReplaceAllString(err.Error(), "anchor")
+			problem := err.Error()
 			if strings.Contains(text, "{{") || strings.Contains(text, "{%") {
 				problem += "; if it is a template, scan what it renders"
 			}
@@ -121,7 +120,11 @@ func (s *scanner) node(n *yaml.Node, key string, base place) {
 	case yaml.SequenceNode:
 		for i, item := range n.Content {
 			leave := s.enter(fmt.Sprintf("[%d]", i))
-			s.node(item, key, base)
+			if what := flagBefore(n, i); what != "" {
+				s.report(s.startOf(item, base), what)
+			} else {
+				s.node(item, key, base)
+			}
 			leave()
 		}
 	case yaml.MappingNode:
@@ -129,6 +132,15 @@ func (s *scanner) node(n *yaml.Node, key string, base place) {
 	default:
 		s.value(textOf(n), s.startOf(n, base))
 	}
+}
+
+// flagBefore returns what a list's item is, if it is the value of a flag such as --token.
+func flagBefore(list *yaml.Node, i int) string {
+	if i == 0 || !strings.HasPrefix(list.Content[i-1].Value, "--") || strings.ContainsAny(list.Content[i-1].Value, "= ") ||
+		!isLiteralNode(list.Content[i]) || strings.HasPrefix(list.Content[i].Value, "-") {
+		return ""
+	}
+	return secretName(list.Content[i-1].Value)
 }
 
 func (s *scanner) mapping(n *yaml.Node, key string, base place) {
@@ -173,6 +185,11 @@ func (e entry) holds() string {
 		return ""
 	case key == "secret" && e.parent == "keys": // of an EncryptionConfiguration
 		return "secret"
+	case key == "auth": // of a registry
+		if login, _ := fromBase64(e.Value.Value); strings.Contains(login, ":") && printable.Is(login) {
+			return "registry login"
+		}
+		return ""
 	default:
 		return secretName(key)
 	}

@@ -26,13 +26,21 @@ func (s Source) ReadKey(_ context.Context, from ref.Ref, key string) (value secr
 	if s == "" {
 		return secret.Value{}, "", errNowhere
 	}
-	file, err := os.Open(filepath.Join(string(s), from.Namespace, from.Name, key))
+	content, err := readFile(filepath.Join(string(s), from.Namespace, from.Name, key))
+	return secret.New(string(content)), "", err
+}
+
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path) //nolint:gosec // It lies under the operator's directory.
 	if err != nil {
-		return secret.Value{}, "", err
+		return nil, err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, textfile.KeyLimit+1)) // Whoever asks refuses that much.
-	return secret.New(string(content)), "", err
+	content, err := io.ReadAll(io.LimitReader(file, textfile.KeyLimit+1))
+	if len(content) > textfile.KeyLimit {
+		return nil, fmt.Errorf("%s is larger than the limit of %d MiB", path, textfile.KeyLimit>>20)
+	}
+	return content, err
 }
 
 // Read returns the keys of a secret-ref.
@@ -73,5 +81,5 @@ func read(dir string, fields []root.Field) (root.Root, error) {
 	for _, entry := range entries {
 		keys = append(keys, entry.Name())
 	}
-	return root.FromSecret(dir, keys, fields, func(key string) (secret.Value, error) { return textfile.ReadKey(filepath.Join(dir, key)) })
+	return root.FromSecret(dir, keys, fields, func(key string) ([]byte, error) { return readFile(filepath.Join(dir, key)) })
 }

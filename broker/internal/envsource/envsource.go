@@ -18,7 +18,7 @@ type Source func(name string) string
 func (getenv Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
 	return root.Assemble(fields, func(f root.Field) (secret.Value, error) {
 		name := doc.Source.Name + "_" + f.Name
-		value, err := textfile.Key(getenv(name))
+		value, err := f.Parse([]byte(getenv(name)))
 		if err != nil && !errors.Is(err, textfile.ErrEmpty) {
 			return secret.Value{}, fmt.Errorf("the variable %s %w", name, err)
 		}

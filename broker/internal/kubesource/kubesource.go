@@ -21,7 +21,6 @@ import (
 	"github.com/credbroker/credbroker/internal/kube"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/secret"
-	"github.com/credbroker/credbroker/internal/textfile"
 )
 
 const (
@@ -122,13 +121,8 @@ func (s *Source) Read(doc *config.Credential, fields []root.Field) (root.Root, e
 			return root.Root{}, wrongType
 		}
 	}
-	keys, err := root.FromSecret(name, slices.Sorted(maps.Keys(v.data)), fields, func(key string) (secret.Value, error) {
-		raw, _ := base64.StdEncoding.DecodeString(v.data[key].Reveal()) // The API server wrote it.
-		text, err := textfile.DecodeKey(raw)
-		if err != nil {
-			err = fmt.Errorf("the key %s of %s %w", key, name, err)
-		}
-		return text, err
+	keys, err := root.FromSecret(name, slices.Sorted(maps.Keys(v.data)), fields, func(key string) ([]byte, error) {
+		return base64.StdEncoding.DecodeString(v.data[key].Reveal())
 	})
 	keys.Warning = wrongType
 	return keys, err

@@ -1,5 +1,5 @@
 // Package provider is what the broker asks of a cloud. Every Credential has a
-// Minter, which may also be a Checker, Denier, Ender, Sweeper or Relayer.
+// Minter, which may also have any of the other interfaces here.
 //
 // No error that any of them returns may hold any part of a root.
 package provider
@@ -51,6 +51,9 @@ type Checker interface {
 	// Check says what a root lacks, with no call to the cloud.
 	Check(root.Root) error
 }
+
+// A PerEndpoint's sessions are each good for only the endpoint of their grant.
+type PerEndpoint interface{ PerEndpoint() }
 
 // A Denier's sessions cannot be ended, only denied by a policy on their role.
 type Denier interface {

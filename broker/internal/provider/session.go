@@ -27,6 +27,8 @@ type Session struct {
 
 	AWS       *AWS
 	OpenStack *OpenStack
+	Azure     *Azure
+	GCP       *GCP
 }
 
 // A Header is how a relayed request carries its session.
@@ -53,6 +55,18 @@ type OpenStack struct {
 	Catalog []CatalogEndpoint
 	// Identity has every URL of Keystone that the whole catalog names. Callers do not see it.
 	Identity []endpoint.URL
+}
+
+// Azure is the rest of a token for one resource.
+type Azure struct {
+	Token                              secret.Value
+	TenantID, ClientID, SubscriptionID string
+}
+
+// GCP is the rest of a Google Cloud token.
+type GCP struct {
+	Token                     secret.Value
+	ServiceAccount, ProjectID string
 }
 
 // A CatalogEndpoint is one URL of one service.

@@ -2,7 +2,9 @@
 package root
 
 import (
+	"bytes"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -25,6 +27,22 @@ type Field struct {
 	// GuessableBelow is the length under which a person may have chosen the value.
 	// Such a value is left out of the version that others see, or they could test guesses against it.
 	GuessableBelow int
+	// Document says that the value may have many lines, or be binary. Read it with [Root.Decoded].
+	Document bool
+}
+
+// Parse returns the value in a source's bytes. Its errors read on from the name of the source.
+func (f Field) Parse(raw []byte) (secret.Value, error) {
+	if !f.Document {
+		return textfile.DecodeKey(raw)
+	}
+	text, err := textfile.ReadAll("", bytes.NewReader(raw), textfile.KeyLimit)
+	if err != nil {
+		text = base64.StdEncoding.AppendEncode(nil, raw)
+	} else if text = bytes.TrimSpace(text); len(text) == 0 {
+		return secret.Value{}, textfile.ErrEmpty
+	}
+	return secret.New(string(text)), nil
 }
 
 // Always is the GuessableBelow of a password.
@@ -93,7 +111,7 @@ func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing 
 }
 
 // FromSecret assembles a Root from the keys of a Secret. read returns one key's value.
-func FromSecret(name string, keys []string, fields []Field, read func(key string) (secret.Value, error)) (Root, error) {
+func FromSecret(name string, keys []string, fields []Field, read func(key string) ([]byte, error)) (Root, error) {
 	return Assemble(fields, func(f Field) (secret.Value, error) {
 		var found secret.Value
 		var foundIn string
@@ -101,11 +119,15 @@ func FromSecret(name string, keys []string, fields []Field, read func(key string
 			if strings.HasPrefix(key, ".") || !f.matches(key) {
 				continue
 			}
-			value, err := read(key)
+			raw, err := read(key)
+			if err != nil {
+				return secret.Value{}, err
+			}
+			value, err := f.Parse(raw)
 			switch {
 			case errors.Is(err, textfile.ErrEmpty):
 			case err != nil:
-				return secret.Value{}, err
+				return secret.Value{}, fmt.Errorf("the key %s of %s %w", key, name, err)
 			case !found.Empty() && found.Reveal() != value.Reveal():
 				return secret.Value{}, fmt.Errorf("the keys %s and %s in %s differ; keep one", foundIn, key, name)
 			default:
@@ -121,6 +143,19 @@ func FromSecret(name string, keys []string, fields []Field, read func(key string
 // Get returns a field's value. It is empty if an optional field is absent.
 func (r Root) Get(f Field) secret.Value { return r.values[f.Name] }
 
+// Decoded returns a Document's bytes, whether or not the source had them in base64.
+func (r Root) Decoded(f Field) []byte { return decoded(r.Get(f)) }
+
+func decoded(value secret.Value) []byte {
+	if raw, err := base64.StdEncoding.DecodeString(value.Reveal()); err == nil {
+		return bytes.TrimPrefix(raw, []byte("\ufeff"))
+	}
+	return []byte(value.Reveal())
+}
+
+// keyLine matches the last full line of a private key, in PEM or in PEM within JSON.
+var keyLine = regexp.MustCompile(`([A-Za-z0-9+/]{64})(?:\\n|\n)(?:[A-Za-z0-9+/=]{1,64}(?:\\n|\n))?-----END [A-Z ]*PRIVATE KEY`)
+
 // identifier matches the fields that name an account, and prove nothing.
 var identifier = regexp.MustCompile(`(_ID|NAME)$`)
 
@@ -128,6 +163,8 @@ var identifier = regexp.MustCompile(`(_ID|NAME)$`)
 func (r Root) In(text string) bool {
 	for name, value := range r.values {
 		if !identifier.MatchString(name) && len(value.Reveal()) >= 8 && strings.Contains(text, value.Reveal()) {
+			return true
+		} else if line := keyLine.FindSubmatch(decoded(value)); line != nil && strings.Contains(text, string(line[1])) {
 			return true
 		}
 	}

@@ -26,10 +26,10 @@ import (
 // those that would lead an AWS SDK to one.
 var withheld = regexp.MustCompile(`^(CREDBROKER_\w+` +
 	`|\w+_(ACCESS_KEY|ACCESS_KEY_ID|ACCESS_KEY_SECRET|APPLICATION_CREDENTIAL_(ID|SECRET))` +
-	`|(AWS|MACHINE_\w+)_(SECRET_KEY|SESSION_TOKEN|SECURITY_TOKEN|TOKEN|PASSWORD|CLIENT_SECRET|SERVICE_ACCOUNT)` +
+	`|(AWS|MACHINE_\w+)_(SECRET_KEY|SESSION_TOKEN|SECURITY_TOKEN|TOKEN|PASSWORD|CLIENT_SECRET|CLIENT_CERTIFICATE|CLIENT_CERTIFICATE_PASSWORD|FEDERATED_TOKEN|SERVICE_ACCOUNT)` +
 	`|AWS_(PROFILE|DEFAULT_PROFILE|CREDENTIAL_\w+|CONTAINER_\w+|ROLE_\w+|ASSUME_ROLE_\w+|WEB_IDENTITY_TOKEN_FILE|IGNORE_CONFIGURED_ENDPOINT_URLS)` +
 	`|(OS|VSPHERE|NUTANIX|VCD|ONE|AZURE)_PASSWORD|(OS|HZ|HCLOUD|DO|DIGITALOCEAN|DIGITALOCEAN_ACCESS|LINODE|ANEXIA|METAL_AUTH|VCD_API)_TOKEN` +
-	`|AZURE_CLIENT_(SECRET|CERTIFICATE_\w+)|AZURE_FEDERATED_TOKEN_FILE|GOOGLE_(SERVICE_ACCOUNT|APPLICATION_CREDENTIALS)|VULTR_API_KEY|SCW_SECRET_KEY)=`)
+	`|AZURE_CLIENT_(SECRET|CERTIFICATE_\w+)|AZURE_FEDERATED_TOKEN_FILE|IDENTITY_(ENDPOINT|HEADER|SERVER_THUMBPRINT)|MSI_(ENDPOINT|SECRET)|GOOGLE_(SERVICE_ACCOUNT|APPLICATION_CREDENTIALS)|VULTR_API_KEY|SCW_SECRET_KEY)=`)
 
 // ownLogin matches what would take an OpenStack client round the agent.
 var ownLogin = regexp.MustCompile(`^OS_(CLOUD|AUTH_\w+|ENDPOINT|URL|\w+_ENDPOINT_OVERRIDE|USER_?ID|PASSCODE|SYSTEM_SCOPE|TRUST_ID|APPLICATION_CREDENTIAL_NAME|(\w+_)?(DOMAIN|PROJECT|TENANT)_ID)=`)
@@ -54,7 +54,7 @@ func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, c
 	case received := <-signals:
 		return fmt.Errorf("stopped before the command was started: %v", received)
 	case <-time.After(s.startTimeout):
-		s.Logger.Warn("starting the command with no credential yet; unless the broker has answered, it gets no placeholder for an API token")
+		s.Logger.Warn("starting the command with no credential yet; unless the broker has answered, it gets none for Azure, Google or an API token")
 	}
 	if region != "" {
 		cmd.Env = append(cmd.Env, "AWS_REGION="+region, "AWS_DEFAULT_REGION="+cmp.Or(os.Getenv("AWS_DEFAULT_REGION"), region))
@@ -62,7 +62,7 @@ func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, c
 	// The directory is made only if a file needs it, since /tmp may be read-only.
 	dir := filepath.Join(os.TempDir(), "credbroker-agent-"+rand.Text())
 	defer os.RemoveAll(dir)
-	if err := s.furnish(cmd, a, url, dir); err != nil {
+	if err := s.furnish(ctx, cmd, a, url, dir); err != nil {
 		return err
 	}
 	err := child.Run(cmd, signals)
@@ -73,7 +73,7 @@ func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, c
 }
 
 // furnish gives a command the variables and files that lead it to the agent.
-func (s *settings) furnish(cmd *exec.Cmd, a *agent.Agent, url, dir string) error {
+func (s *settings) furnish(ctx context.Context, cmd *exec.Cmd, a *agent.Agent, url, dir string) error {
 	makeDir := sync.OnceValue(func() error { return errors.Join(os.Mkdir(dir, 0o700), handOver(dir, cmd)) })
 	write := func(name string, text []byte) (string, error) {
 		if err := makeDir(); err != nil {
@@ -88,11 +88,20 @@ func (s *settings) furnish(cmd *exec.Cmd, a *agent.Agent, url, dir string) error
 			return err
 		}
 	}
-	relayed := a.Variables(url)
+	relayed := a.Variables(ctx, url)
 	if slices.ContainsFunc(relayed, func(v string) bool { return strings.HasPrefix(v, "OS_AUTH_URL=") }) {
 		cmd.Env = slices.DeleteFunc(cmd.Env, ownLogin.MatchString)
 	}
 	cmd.Env = slices.Concat(cmd.Env, s.Preset.Variables(url, s.Placeholder, file), relayed)
+
+	if key, err := a.GoogleKey(ctx, url, nil); err != nil {
+		return err
+	} else if key != nil {
+		if file, err = write("google-key.json", key); err != nil {
+			return err
+		}
+		cmd.Env = append(cmd.Env, s.Preset.GoogleVariable(key, file))
+	}
 
 	bundle, err := startProxy(a)
 	if bundle != nil {

@@ -29,11 +29,11 @@ const sidecarAddr = "127.0.0.1:9911"
 
 type settings struct {
 	agent.Options
-	broker                *client.Config
-	listen, metricsListen string
-	placeholderFile, user string
-	bundleFile            string
-	startTimeout          time.Duration
+	broker                    *client.Config
+	listen, metricsListen     string
+	placeholderFile, user     string
+	bundleFile, googleKeyFile string
+	startTimeout              time.Duration
 }
 
 // Command returns the program.
@@ -63,13 +63,14 @@ variables, and returns its status. As a sidecar, it takes the placeholder from
 	for _, p := range agent.Presets() {
 		names = append(names, p.Name)
 	}
-	preset := cli.Choice(cmd, "preset", "", "the protocol in which the controller asks for AWS sessions", names...)
+	preset := cli.Choice(cmd, "preset", "", "the protocols that the controller speaks", names...)
 	f.StringSliceVar(&s.References, "credential", nil, "serve only this `REF`; may be repeated, and the first is the default (default: all of this caller's)")
 	f.StringVar(&s.listen, "listen", "", "the loopback `ADDR` to answer on (default: "+sidecarAddr+", or any free port with a COMMAND)")
 	f.StringVar(&s.metricsListen, "metrics-listen", "", "another `ADDR` for /metrics, /healthz and /readyz, which need not be loopback")
 	f.StringVar(&s.placeholderFile, "placeholder-file", "", "the `FILE` that holds the placeholder; the agent makes it if it is missing")
 	f.StringVar(&s.user, "user", "", "run the COMMAND as this `USER` or UID[:GID], so that it cannot read the agent's token")
 	f.StringVar(&s.bundleFile, "ca-bundle-file", "", "as a sidecar, be an HTTPS proxy, and write the CAs that the controller must trust to this `FILE`")
+	f.StringVar(&s.googleKeyFile, "google-key-file", "", "as a sidecar, keep a placeholder service account key in this `FILE`")
 	f.DurationVar(&s.startTimeout, "start-timeout", 3*time.Second, "how long a COMMAND is held back for the broker's first answer")
 	logger := cli.Logger(cmd)
 
@@ -91,8 +92,8 @@ func (s *settings) check(hasCommand bool) (err error) {
 		}
 		s.References[i] = r.String()
 	}
-	if hasCommand && s.bundleFile != "" {
-		return errors.New("--ca-bundle-file is for a sidecar; a command gets its own file in SSL_CERT_FILE")
+	if hasCommand && s.bundleFile+s.googleKeyFile != "" {
+		return errors.New("--ca-bundle-file and --google-key-file are for a sidecar; a command gets files of its own")
 	} else if hasCommand {
 		s.listen = cmp.Or(s.listen, "127.0.0.1:0")
 	} else if s.user != "" {
@@ -105,7 +106,7 @@ func (s *settings) check(hasCommand bool) (err error) {
 		host = "127.0.0.1"
 	}
 	s.listen = net.JoinHostPort(host, port)
-	if s.OpenStackKey, err = openStackKey(); err != nil {
+	if s.PodKey, err = podKey(); err != nil {
 		return err
 	}
 	s.Placeholder, err = placeholder(s.placeholderFile, hasCommand)
@@ -123,28 +124,27 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	defer a.Wait()
 	defer stop()
 
-	if s.bundleFile != "" { // The probes answer only after this, which holds the controller back.
-		signalled, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-		err, stopped := awaitProxy(signalled, a, s.bundleFile), signalled.Err() != nil
-		if release(); err != nil {
-			return fmt.Errorf("--ca-bundle-file: %w", err)
-		} else if stopped {
-			return nil
-		}
-	}
-	addr, closeMain, err := serve(ctx, s.listen, a)
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.listen)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
-	defer closeMain()
+	defer listener.Close()
+	addr := listener.Addr().String()
+	waiting, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	err = s.shareFiles(waiting, a, "http://"+addr) // The probes answer only after this, which holds the controller back.
+	stopped := waiting.Err() != nil
+	if release(); err != nil || stopped {
+		return err
+	}
+	defer serve(ctx, listener, a)()
 	fields := []any{"version", version.String(), "preset", s.Preset.Name, "addr", addr}
 	if s.metricsListen != "" {
-		addr, closeProbes, err := serve(ctx, s.metricsListen, a.Probes())
+		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", s.metricsListen)
 		if err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
-		defer closeProbes()
-		fields = append(fields, "metrics", addr)
+		defer serve(ctx, probes, a.Probes())()
+		fields = append(fields, "metrics", probes.Addr().String())
 	}
 	if len(command) > 0 {
 		s.Logger.Info("serving", fields...)
@@ -158,17 +158,13 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	return nil
 }
 
-// serve returns the address that it got, and a function that stops it gracefully.
-func serve(ctx context.Context, addr string, handler http.Handler) (string, func(), error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", addr)
-	if err != nil {
-		return "", nil, err
-	}
+// serve returns a function that stops it gracefully.
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) (stop func()) {
 	web := monitor.NewServer(handler)
 	go func() { _ = web.Serve(listener) }() // It rides out failures to accept, and returns only when stopped.
-	return listener.Addr().String(), func() {
+	return func() {
 		ctx, cancel := context.WithTimeout(ctx, 4*time.Second)
 		defer cancel()
 		_ = web.Shutdown(ctx) // The process ends next.
-	}, nil
+	}
 }

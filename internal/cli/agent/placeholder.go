@@ -24,10 +24,10 @@ func newPlaceholder() secret.Value { return secret.New("placeholder-" + rand.Tex
 // keyForm has no "v", which clients would take for the start of a version. A pod's uid fits.
 var keyForm = regexp.MustCompile(`^([0-9a-f-]{16,128})?$`)
 
-func openStackKey() (secret.Value, error) {
-	key := strings.TrimSpace(os.Getenv("CREDBROKER_OPENSTACK_KEY"))
+func podKey() (secret.Value, error) {
+	key := strings.TrimSpace(os.Getenv("CREDBROKER_POD_KEY"))
 	if !keyForm.MatchString(key) {
-		return secret.Value{}, errors.New("CREDBROKER_OPENSTACK_KEY must be 16 to 128 of 0-9, a-f and -; use the pod's uid, or 'openssl rand -hex 16'")
+		return secret.Value{}, errors.New("CREDBROKER_POD_KEY must be 16 to 128 of 0-9, a-f and -; use the pod's uid, or 'openssl rand -hex 16'")
 	}
 	return secret.New(key), nil
 }

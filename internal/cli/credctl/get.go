@@ -74,6 +74,11 @@ func credentialTable(reply *pb.IssueResponse) (t table) {
 	for _, e := range c.GetOpenstack().GetCatalog() {
 		t.field("Catalog", strings.Join([]string{e.GetType(), e.GetInterface(), e.GetRegion(), e.GetUrl()}, " "))
 	}
+	t.field("Client id", c.GetAzure().GetClientId())
+	t.field("Subscription", c.GetAzure().GetSubscriptionId())
+	t.field("Service account", c.GetGcp().GetServiceAccount())
+	t.field("Project", c.GetGcp().GetProjectId())
+	t.field("Scopes", strings.Join(c.GetGcp().GetScopes(), " "))
 	if c.GetAws() != nil {
 		t.field("Secret", "hidden; use -o env, json or credential-process")
 	} else {
@@ -88,6 +93,10 @@ func credentialTable(reply *pb.IssueResponse) (t table) {
 func variablesOf(c *pb.Credential) [][2]string {
 	if s := c.GetOpenstack(); s != nil {
 		return openStackVariables(c.GetEndpoint(), s)
+	} else if t := c.GetAzure(); t != nil {
+		return [][2]string{{"AZURE_ACCESS_TOKEN", t.GetAccessToken()}, {"AZURE_SUBSCRIPTION_ID", t.GetSubscriptionId()}}
+	} else if t := c.GetGcp(); t != nil {
+		return [][2]string{{"CLOUDSDK_AUTH_ACCESS_TOKEN", t.GetAccessToken()}, {"GOOGLE_OAUTH_ACCESS_TOKEN", t.GetAccessToken()}, {"CLOUDSDK_CORE_PROJECT", t.GetProjectId()}}
 	}
 	return [][2]string{
 		{"AWS_ACCESS_KEY_ID", c.GetAws().GetAccessKeyId()},

@@ -117,7 +117,7 @@ func (o order) report(cmd *cobra.Command, out output, reply proto.Message, r *pb
 }
 
 // A broker that names no provider has only AWS.
-var cloudNames = map[string]string{"": "AWS", "aws": "AWS", "openstack": "Keystone"}
+var cloudNames = map[string]string{"": "AWS", "aws": "AWS", "openstack": "Keystone", "azure": "Azure", "gcp": "Google"}
 
 func (o order) describeOutcome(role *pb.RoleOutcome) table {
 	sessions := role.GetRole() + ": " + count(int(role.GetLeaseCount()), "session")

@@ -539,6 +539,8 @@ type Credential struct {
 	//
 	//	*Credential_Aws
 	//	*Credential_Openstack
+	//	*Credential_Azure
+	//	*Credential_Gcp
 	Value isCredential_Value `protobuf_oneof:"value"`
 	// Finds the mint with ListLeases.
 	LeaseId       string `protobuf:"bytes,7,opt,name=lease_id,json=leaseId,proto3" json:"lease_id,omitempty"`
@@ -636,6 +638,24 @@ func (x *Credential) GetOpenstack() *OpenStackCredential {
 	return nil
 }
 
+func (x *Credential) GetAzure() *AzureCredential {
+	if x != nil {
+		if x, ok := x.Value.(*Credential_Azure); ok {
+			return x.Azure
+		}
+	}
+	return nil
+}
+
+func (x *Credential) GetGcp() *GcpCredential {
+	if x != nil {
+		if x, ok := x.Value.(*Credential_Gcp); ok {
+			return x.Gcp
+		}
+	}
+	return nil
+}
+
 func (x *Credential) GetLeaseId() string {
 	if x != nil {
 		return x.LeaseId
@@ -655,9 +675,21 @@ type Credential_Openstack struct {
 	Openstack *OpenStackCredential `protobuf:"bytes,8,opt,name=openstack,proto3,oneof"`
 }
 
+type Credential_Azure struct {
+	Azure *AzureCredential `protobuf:"bytes,9,opt,name=azure,proto3,oneof"`
+}
+
+type Credential_Gcp struct {
+	Gcp *GcpCredential `protobuf:"bytes,10,opt,name=gcp,proto3,oneof"`
+}
+
 func (*Credential_Aws) isCredential_Value() {}
 
 func (*Credential_Openstack) isCredential_Value() {}
+
+func (*Credential_Azure) isCredential_Value() {}
+
+func (*Credential_Gcp) isCredential_Value() {}
 
 // AwsCredential is an STS session.
 type AwsCredential struct {
@@ -844,6 +876,146 @@ func (x *OpenStackCredential) GetPairedEndpoints() []string {
 	return nil
 }
 
+// AzureCredential is an access token whose resource is the endpoint.
+type AzureCredential struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	AccessToken string                 `protobuf:"bytes,1,opt,name=access_token,json=accessToken,proto3" json:"access_token,omitempty"`
+	TenantId    string                 `protobuf:"bytes,2,opt,name=tenant_id,json=tenantId,proto3" json:"tenant_id,omitempty"`
+	ClientId    string                 `protobuf:"bytes,3,opt,name=client_id,json=clientId,proto3" json:"client_id,omitempty"`
+	// Empty if the operator has named none.
+	SubscriptionId string `protobuf:"bytes,4,opt,name=subscription_id,json=subscriptionId,proto3" json:"subscription_id,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *AzureCredential) Reset() {
+	*x = AzureCredential{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AzureCredential) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AzureCredential) ProtoMessage() {}
+
+func (x *AzureCredential) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AzureCredential.ProtoReflect.Descriptor instead.
+func (*AzureCredential) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *AzureCredential) GetAccessToken() string {
+	if x != nil {
+		return x.AccessToken
+	}
+	return ""
+}
+
+func (x *AzureCredential) GetTenantId() string {
+	if x != nil {
+		return x.TenantId
+	}
+	return ""
+}
+
+func (x *AzureCredential) GetClientId() string {
+	if x != nil {
+		return x.ClientId
+	}
+	return ""
+}
+
+func (x *AzureCredential) GetSubscriptionId() string {
+	if x != nil {
+		return x.SubscriptionId
+	}
+	return ""
+}
+
+// GcpCredential is a Google Cloud access token.
+type GcpCredential struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	AccessToken string                 `protobuf:"bytes,1,opt,name=access_token,json=accessToken,proto3" json:"access_token,omitempty"`
+	// The address of the account that the token is for.
+	ServiceAccount string   `protobuf:"bytes,2,opt,name=service_account,json=serviceAccount,proto3" json:"service_account,omitempty"`
+	ProjectId      string   `protobuf:"bytes,3,opt,name=project_id,json=projectId,proto3" json:"project_id,omitempty"`
+	Scopes         []string `protobuf:"bytes,4,rep,name=scopes,proto3" json:"scopes,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *GcpCredential) Reset() {
+	*x = GcpCredential{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GcpCredential) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GcpCredential) ProtoMessage() {}
+
+func (x *GcpCredential) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GcpCredential.ProtoReflect.Descriptor instead.
+func (*GcpCredential) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *GcpCredential) GetAccessToken() string {
+	if x != nil {
+		return x.AccessToken
+	}
+	return ""
+}
+
+func (x *GcpCredential) GetServiceAccount() string {
+	if x != nil {
+		return x.ServiceAccount
+	}
+	return ""
+}
+
+func (x *GcpCredential) GetProjectId() string {
+	if x != nil {
+		return x.ProjectId
+	}
+	return ""
+}
+
+func (x *GcpCredential) GetScopes() []string {
+	if x != nil {
+		return x.Scopes
+	}
+	return nil
+}
+
 // CatalogEndpoint is one URL of one OpenStack service.
 type CatalogEndpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -861,7 +1033,7 @@ type CatalogEndpoint struct {
 
 func (x *CatalogEndpoint) Reset() {
 	*x = CatalogEndpoint{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -873,7 +1045,7 @@ func (x *CatalogEndpoint) String() string {
 func (*CatalogEndpoint) ProtoMessage() {}
 
 func (x *CatalogEndpoint) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[10]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -886,7 +1058,7 @@ func (x *CatalogEndpoint) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CatalogEndpoint.ProtoReflect.Descriptor instead.
 func (*CatalogEndpoint) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{10}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CatalogEndpoint) GetType() string {
@@ -936,7 +1108,7 @@ type ResolveProviderSpecRequest struct {
 
 func (x *ResolveProviderSpecRequest) Reset() {
 	*x = ResolveProviderSpecRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -948,7 +1120,7 @@ func (x *ResolveProviderSpecRequest) String() string {
 func (*ResolveProviderSpecRequest) ProtoMessage() {}
 
 func (x *ResolveProviderSpecRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[11]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -961,7 +1133,7 @@ func (x *ResolveProviderSpecRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveProviderSpecRequest.ProtoReflect.Descriptor instead.
 func (*ResolveProviderSpecRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{11}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ResolveProviderSpecRequest) GetProviderSpec() string {
@@ -990,7 +1162,7 @@ type ResolveProviderSpecResponse struct {
 
 func (x *ResolveProviderSpecResponse) Reset() {
 	*x = ResolveProviderSpecResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1002,7 +1174,7 @@ func (x *ResolveProviderSpecResponse) String() string {
 func (*ResolveProviderSpecResponse) ProtoMessage() {}
 
 func (x *ResolveProviderSpecResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[12]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1015,7 +1187,7 @@ func (x *ResolveProviderSpecResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveProviderSpecResponse.ProtoReflect.Descriptor instead.
 func (*ResolveProviderSpecResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{12}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ResolveProviderSpecResponse) GetOutcome() SpecOutcome {
@@ -1074,7 +1246,7 @@ type RelayRequest struct {
 
 func (x *RelayRequest) Reset() {
 	*x = RelayRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1086,7 +1258,7 @@ func (x *RelayRequest) String() string {
 func (*RelayRequest) ProtoMessage() {}
 
 func (x *RelayRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[13]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1099,7 +1271,7 @@ func (x *RelayRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayRequest.ProtoReflect.Descriptor instead.
 func (*RelayRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{13}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RelayRequest) GetRef() *Ref {
@@ -1135,7 +1307,7 @@ type RelayResponse struct {
 
 func (x *RelayResponse) Reset() {
 	*x = RelayResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1147,7 +1319,7 @@ func (x *RelayResponse) String() string {
 func (*RelayResponse) ProtoMessage() {}
 
 func (x *RelayResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[14]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1160,7 +1332,7 @@ func (x *RelayResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RelayResponse.ProtoReflect.Descriptor instead.
 func (*RelayResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{14}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RelayResponse) GetHead() *HttpResponseHead {
@@ -1188,7 +1360,7 @@ type DescribeSessionRequest struct {
 
 func (x *DescribeSessionRequest) Reset() {
 	*x = DescribeSessionRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1372,7 @@ func (x *DescribeSessionRequest) String() string {
 func (*DescribeSessionRequest) ProtoMessage() {}
 
 func (x *DescribeSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[15]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1385,7 @@ func (x *DescribeSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeSessionRequest.ProtoReflect.Descriptor instead.
 func (*DescribeSessionRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{15}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *DescribeSessionRequest) GetRef() *Ref {
@@ -1240,7 +1412,7 @@ type DescribeSessionResponse struct {
 
 func (x *DescribeSessionResponse) Reset() {
 	*x = DescribeSessionResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1424,7 @@ func (x *DescribeSessionResponse) String() string {
 func (*DescribeSessionResponse) ProtoMessage() {}
 
 func (x *DescribeSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[16]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1437,7 @@ func (x *DescribeSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DescribeSessionResponse.ProtoReflect.Descriptor instead.
 func (*DescribeSessionResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{16}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *DescribeSessionResponse) GetJson() []byte {
@@ -1287,7 +1459,7 @@ type ListCredentialsRequest struct {
 
 func (x *ListCredentialsRequest) Reset() {
 	*x = ListCredentialsRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1299,7 +1471,7 @@ func (x *ListCredentialsRequest) String() string {
 func (*ListCredentialsRequest) ProtoMessage() {}
 
 func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[17]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1312,7 +1484,7 @@ func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsRequest.ProtoReflect.Descriptor instead.
 func (*ListCredentialsRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{17}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ListCredentialsRequest) GetPageSize() int32 {
@@ -1340,7 +1512,7 @@ type ListCredentialsResponse struct {
 
 func (x *ListCredentialsResponse) Reset() {
 	*x = ListCredentialsResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1352,7 +1524,7 @@ func (x *ListCredentialsResponse) String() string {
 func (*ListCredentialsResponse) ProtoMessage() {}
 
 func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[18]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1365,7 +1537,7 @@ func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsResponse.ProtoReflect.Descriptor instead.
 func (*ListCredentialsResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{18}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ListCredentialsResponse) GetCredentials() []*CredentialInfo {
@@ -1387,7 +1559,7 @@ type CredentialInfo struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Name   string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	Tenant string                 `protobuf:"bytes,2,opt,name=tenant,proto3" json:"tenant,omitempty"`
-	// "aws", "openstack" or "http".
+	// "aws", "openstack", "azure", "gcp" or "http".
 	Provider string `protobuf:"bytes,3,opt,name=provider,proto3" json:"provider,omitempty"`
 	// "env:NAME", "secret:NAMESPACE/NAME" or "ambient".
 	Source string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
@@ -1398,14 +1570,16 @@ type CredentialInfo struct {
 	// The Keystone of an OpenStack Credential.
 	OpenstackAuthUrl string `protobuf:"bytes,7,opt,name=openstack_auth_url,json=openstackAuthUrl,proto3" json:"openstack_auth_url,omitempty"`
 	// How the clients of an http Credential send their token.
-	Http          *HttpTokenInfo `protobuf:"bytes,8,opt,name=http,proto3" json:"http,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Http *HttpTokenInfo `protobuf:"bytes,8,opt,name=http,proto3" json:"http,omitempty"`
+	// Where clients of an Azure Credential's cloud log in.
+	AzureAuthorityHost string `protobuf:"bytes,9,opt,name=azure_authority_host,json=azureAuthorityHost,proto3" json:"azure_authority_host,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *CredentialInfo) Reset() {
 	*x = CredentialInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1417,7 +1591,7 @@ func (x *CredentialInfo) String() string {
 func (*CredentialInfo) ProtoMessage() {}
 
 func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1430,7 +1604,7 @@ func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialInfo.ProtoReflect.Descriptor instead.
 func (*CredentialInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{19}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *CredentialInfo) GetName() string {
@@ -1489,6 +1663,13 @@ func (x *CredentialInfo) GetHttp() *HttpTokenInfo {
 	return nil
 }
 
+func (x *CredentialInfo) GetAzureAuthorityHost() string {
+	if x != nil {
+		return x.AzureAuthorityHost
+	}
+	return ""
+}
+
 // HttpTokenInfo is what an agent needs to give a client a placeholder.
 type HttpTokenInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1504,7 +1685,7 @@ type HttpTokenInfo struct {
 
 func (x *HttpTokenInfo) Reset() {
 	*x = HttpTokenInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1697,7 @@ func (x *HttpTokenInfo) String() string {
 func (*HttpTokenInfo) ProtoMessage() {}
 
 func (x *HttpTokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1710,7 @@ func (x *HttpTokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpTokenInfo.ProtoReflect.Descriptor instead.
 func (*HttpTokenInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{20}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *HttpTokenInfo) GetHeader() string {
@@ -1589,7 +1770,7 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"credential\x18\x01 \x01(\v2\x19.credbroker.v1.CredentialR\n" +
 	"credential\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"\xe0\x02\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\"\xca\x03\n" +
 	"\n" +
 	"Credential\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
@@ -1599,7 +1780,10 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"expires_at\x18\x04 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x125\n" +
 	"\brenew_at\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\arenewAt\x120\n" +
 	"\x03aws\x18\x06 \x01(\v2\x1c.credbroker.v1.AwsCredentialH\x00R\x03aws\x12B\n" +
-	"\topenstack\x18\b \x01(\v2\".credbroker.v1.OpenStackCredentialH\x00R\topenstack\x12\x19\n" +
+	"\topenstack\x18\b \x01(\v2\".credbroker.v1.OpenStackCredentialH\x00R\topenstack\x126\n" +
+	"\x05azure\x18\t \x01(\v2\x1e.credbroker.v1.AzureCredentialH\x00R\x05azure\x120\n" +
+	"\x03gcp\x18\n" +
+	" \x01(\v2\x1c.credbroker.v1.GcpCredentialH\x00R\x03gcp\x12\x19\n" +
 	"\blease_id\x18\a \x01(\tR\aleaseIdB\a\n" +
 	"\x05value\"\x93\x02\n" +
 	"\rAwsCredential\x12\"\n" +
@@ -1617,7 +1801,18 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"project_id\x18\x03 \x01(\tR\tprojectId\x12\x17\n" +
 	"\auser_id\x18\x04 \x01(\tR\x06userId\x128\n" +
 	"\acatalog\x18\x05 \x03(\v2\x1e.credbroker.v1.CatalogEndpointR\acatalog\x12)\n" +
-	"\x10paired_endpoints\x18\x06 \x03(\tR\x0fpairedEndpoints\"\x81\x01\n" +
+	"\x10paired_endpoints\x18\x06 \x03(\tR\x0fpairedEndpoints\"\x9c\x01\n" +
+	"\x0fAzureCredential\x12&\n" +
+	"\faccess_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\vaccessToken\x12\x1b\n" +
+	"\ttenant_id\x18\x02 \x01(\tR\btenantId\x12\x1b\n" +
+	"\tclient_id\x18\x03 \x01(\tR\bclientId\x12'\n" +
+	"\x0fsubscription_id\x18\x04 \x01(\tR\x0esubscriptionId\"\x97\x01\n" +
+	"\rGcpCredential\x12&\n" +
+	"\faccess_token\x18\x01 \x01(\tB\x03\x80\x01\x01R\vaccessToken\x12'\n" +
+	"\x0fservice_account\x18\x02 \x01(\tR\x0eserviceAccount\x12\x1d\n" +
+	"\n" +
+	"project_id\x18\x03 \x01(\tR\tprojectId\x12\x16\n" +
+	"\x06scopes\x18\x04 \x03(\tR\x06scopes\"\x81\x01\n" +
 	"\x0fCatalogEndpoint\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1c\n" +
@@ -1654,7 +1849,7 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"\x82\x01\n" +
 	"\x17ListCredentialsResponse\x12?\n" +
 	"\vcredentials\x18\x01 \x03(\v2\x1d.credbroker.v1.CredentialInfoR\vcredentials\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x90\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc2\x02\n" +
 	"\x0eCredentialInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +
@@ -1664,7 +1859,8 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\faws_role_arn\x18\x06 \x01(\tR\n" +
 	"awsRoleArn\x12,\n" +
 	"\x12openstack_auth_url\x18\a \x01(\tR\x10openstackAuthUrl\x120\n" +
-	"\x04http\x18\b \x01(\v2\x1c.credbroker.v1.HttpTokenInfoR\x04http\"\\\n" +
+	"\x04http\x18\b \x01(\v2\x1c.credbroker.v1.HttpTokenInfoR\x04http\x120\n" +
+	"\x14azure_authority_host\x18\t \x01(\tR\x12azureAuthorityHost\"\\\n" +
 	"\rHttpTokenInfo\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\tR\x06header\x12\x10\n" +
 	"\x03env\x18\x02 \x01(\tR\x03env\x12!\n" +
@@ -1696,7 +1892,7 @@ func file_credbroker_v1_credential_proto_rawDescGZIP() []byte {
 }
 
 var file_credbroker_v1_credential_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_credbroker_v1_credential_proto_goTypes = []any{
 	(SpecOutcome)(0),                    // 0: credbroker.v1.SpecOutcome
 	(*Ref)(nil),                         // 1: credbroker.v1.Ref
@@ -1709,20 +1905,22 @@ var file_credbroker_v1_credential_proto_goTypes = []any{
 	(*Credential)(nil),                  // 8: credbroker.v1.Credential
 	(*AwsCredential)(nil),               // 9: credbroker.v1.AwsCredential
 	(*OpenStackCredential)(nil),         // 10: credbroker.v1.OpenStackCredential
-	(*CatalogEndpoint)(nil),             // 11: credbroker.v1.CatalogEndpoint
-	(*ResolveProviderSpecRequest)(nil),  // 12: credbroker.v1.ResolveProviderSpecRequest
-	(*ResolveProviderSpecResponse)(nil), // 13: credbroker.v1.ResolveProviderSpecResponse
-	(*RelayRequest)(nil),                // 14: credbroker.v1.RelayRequest
-	(*RelayResponse)(nil),               // 15: credbroker.v1.RelayResponse
-	(*DescribeSessionRequest)(nil),      // 16: credbroker.v1.DescribeSessionRequest
-	(*DescribeSessionResponse)(nil),     // 17: credbroker.v1.DescribeSessionResponse
-	(*ListCredentialsRequest)(nil),      // 18: credbroker.v1.ListCredentialsRequest
-	(*ListCredentialsResponse)(nil),     // 19: credbroker.v1.ListCredentialsResponse
-	(*CredentialInfo)(nil),              // 20: credbroker.v1.CredentialInfo
-	(*HttpTokenInfo)(nil),               // 21: credbroker.v1.HttpTokenInfo
-	(*timestamppb.Timestamp)(nil),       // 22: google.protobuf.Timestamp
-	(*HttpRequestHead)(nil),             // 23: credbroker.v1.HttpRequestHead
-	(*HttpResponseHead)(nil),            // 24: credbroker.v1.HttpResponseHead
+	(*AzureCredential)(nil),             // 11: credbroker.v1.AzureCredential
+	(*GcpCredential)(nil),               // 12: credbroker.v1.GcpCredential
+	(*CatalogEndpoint)(nil),             // 13: credbroker.v1.CatalogEndpoint
+	(*ResolveProviderSpecRequest)(nil),  // 14: credbroker.v1.ResolveProviderSpecRequest
+	(*ResolveProviderSpecResponse)(nil), // 15: credbroker.v1.ResolveProviderSpecResponse
+	(*RelayRequest)(nil),                // 16: credbroker.v1.RelayRequest
+	(*RelayResponse)(nil),               // 17: credbroker.v1.RelayResponse
+	(*DescribeSessionRequest)(nil),      // 18: credbroker.v1.DescribeSessionRequest
+	(*DescribeSessionResponse)(nil),     // 19: credbroker.v1.DescribeSessionResponse
+	(*ListCredentialsRequest)(nil),      // 20: credbroker.v1.ListCredentialsRequest
+	(*ListCredentialsResponse)(nil),     // 21: credbroker.v1.ListCredentialsResponse
+	(*CredentialInfo)(nil),              // 22: credbroker.v1.CredentialInfo
+	(*HttpTokenInfo)(nil),               // 23: credbroker.v1.HttpTokenInfo
+	(*timestamppb.Timestamp)(nil),       // 24: google.protobuf.Timestamp
+	(*HttpRequestHead)(nil),             // 25: credbroker.v1.HttpRequestHead
+	(*HttpResponseHead)(nil),            // 26: credbroker.v1.HttpResponseHead
 }
 var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	2,  // 0: credbroker.v1.Ref.env_ref:type_name -> credbroker.v1.EnvRef
@@ -1731,36 +1929,38 @@ var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	8,  // 3: credbroker.v1.IssueResponse.credential:type_name -> credbroker.v1.Credential
 	1,  // 4: credbroker.v1.WatchRequest.ref:type_name -> credbroker.v1.Ref
 	8,  // 5: credbroker.v1.WatchResponse.credential:type_name -> credbroker.v1.Credential
-	22, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
-	22, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
+	24, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
+	24, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
 	9,  // 8: credbroker.v1.Credential.aws:type_name -> credbroker.v1.AwsCredential
 	10, // 9: credbroker.v1.Credential.openstack:type_name -> credbroker.v1.OpenStackCredential
-	11, // 10: credbroker.v1.OpenStackCredential.catalog:type_name -> credbroker.v1.CatalogEndpoint
-	0,  // 11: credbroker.v1.ResolveProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
-	8,  // 12: credbroker.v1.ResolveProviderSpecResponse.credential:type_name -> credbroker.v1.Credential
-	1,  // 13: credbroker.v1.RelayRequest.ref:type_name -> credbroker.v1.Ref
-	23, // 14: credbroker.v1.RelayRequest.head:type_name -> credbroker.v1.HttpRequestHead
-	24, // 15: credbroker.v1.RelayResponse.head:type_name -> credbroker.v1.HttpResponseHead
-	1,  // 16: credbroker.v1.DescribeSessionRequest.ref:type_name -> credbroker.v1.Ref
-	20, // 17: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
-	21, // 18: credbroker.v1.CredentialInfo.http:type_name -> credbroker.v1.HttpTokenInfo
-	4,  // 19: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
-	6,  // 20: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
-	18, // 21: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
-	12, // 22: credbroker.v1.CredentialService.ResolveProviderSpec:input_type -> credbroker.v1.ResolveProviderSpecRequest
-	14, // 23: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
-	16, // 24: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
-	5,  // 25: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
-	7,  // 26: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
-	19, // 27: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
-	13, // 28: credbroker.v1.CredentialService.ResolveProviderSpec:output_type -> credbroker.v1.ResolveProviderSpecResponse
-	15, // 29: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
-	17, // 30: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
-	25, // [25:31] is the sub-list for method output_type
-	19, // [19:25] is the sub-list for method input_type
-	19, // [19:19] is the sub-list for extension type_name
-	19, // [19:19] is the sub-list for extension extendee
-	0,  // [0:19] is the sub-list for field type_name
+	11, // 10: credbroker.v1.Credential.azure:type_name -> credbroker.v1.AzureCredential
+	12, // 11: credbroker.v1.Credential.gcp:type_name -> credbroker.v1.GcpCredential
+	13, // 12: credbroker.v1.OpenStackCredential.catalog:type_name -> credbroker.v1.CatalogEndpoint
+	0,  // 13: credbroker.v1.ResolveProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
+	8,  // 14: credbroker.v1.ResolveProviderSpecResponse.credential:type_name -> credbroker.v1.Credential
+	1,  // 15: credbroker.v1.RelayRequest.ref:type_name -> credbroker.v1.Ref
+	25, // 16: credbroker.v1.RelayRequest.head:type_name -> credbroker.v1.HttpRequestHead
+	26, // 17: credbroker.v1.RelayResponse.head:type_name -> credbroker.v1.HttpResponseHead
+	1,  // 18: credbroker.v1.DescribeSessionRequest.ref:type_name -> credbroker.v1.Ref
+	22, // 19: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
+	23, // 20: credbroker.v1.CredentialInfo.http:type_name -> credbroker.v1.HttpTokenInfo
+	4,  // 21: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
+	6,  // 22: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
+	20, // 23: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
+	14, // 24: credbroker.v1.CredentialService.ResolveProviderSpec:input_type -> credbroker.v1.ResolveProviderSpecRequest
+	16, // 25: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
+	18, // 26: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
+	5,  // 27: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
+	7,  // 28: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
+	21, // 29: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
+	15, // 30: credbroker.v1.CredentialService.ResolveProviderSpec:output_type -> credbroker.v1.ResolveProviderSpecResponse
+	17, // 31: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
+	19, // 32: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
+	27, // [27:33] is the sub-list for method output_type
+	21, // [21:27] is the sub-list for method input_type
+	21, // [21:21] is the sub-list for extension type_name
+	21, // [21:21] is the sub-list for extension extendee
+	0,  // [0:21] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_credential_proto_init() }
@@ -1778,6 +1978,8 @@ func file_credbroker_v1_credential_proto_init() {
 	file_credbroker_v1_credential_proto_msgTypes[7].OneofWrappers = []any{
 		(*Credential_Aws)(nil),
 		(*Credential_Openstack)(nil),
+		(*Credential_Azure)(nil),
+		(*Credential_Gcp)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1785,7 +1987,7 @@ func file_credbroker_v1_credential_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_credential_proto_rawDesc), len(file_credbroker_v1_credential_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   21,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

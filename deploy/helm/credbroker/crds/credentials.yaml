@@ -103,6 +103,26 @@ spec:
                 required:
                 - roleARN
                 type: object
+              azure:
+                nullable: true
+                properties:
+                  authorityHost:
+                    nullable: true
+                    type: string
+                  clientID:
+                    nullable: true
+                    type: string
+                  cloud:
+                    nullable: true
+                    type: string
+                  subscriptionID:
+                    nullable: true
+                    type: string
+                  tenantID:
+                    nullable: true
+                    type: string
+                required: []
+                type: object
               caBundle:
                 nullable: true
                 type: string
@@ -178,6 +198,26 @@ spec:
                 - message: needs exactly one of envRef, secretRef, ambient
                   rule: '[has(self.envRef), has(self.secretRef), has(self.ambient)].exists_one(set,
                     set)'
+              gcp:
+                nullable: true
+                properties:
+                  iamEndpoint:
+                    nullable: true
+                    type: string
+                  impersonate:
+                    nullable: true
+                    type: string
+                  projectID:
+                    nullable: true
+                    type: string
+                  scopes:
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                required:
+                - scopes
+                type: object
               http:
                 nullable: true
                 properties:

@@ -1,9 +1,12 @@
 package agent
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 
@@ -44,16 +47,38 @@ func startProxy(a *agent.Agent) ([]byte, error) {
 	return slices.Concat(roots, []byte("\n"), ca), nil
 }
 
-// awaitProxy is startProxy for a sidecar, whose controller must not start before the file is there.
-func awaitProxy(ctx context.Context, a *agent.Agent, path string) error {
+// shareFiles writes what a sidecar's controller must find at its start. That takes the broker's first answer.
+func (s *settings) shareFiles(ctx context.Context, a *agent.Agent, url string) error {
+	if s.bundleFile == "" && s.googleKeyFile == "" {
+		return nil
+	}
 	select {
 	case <-ctx.Done():
 		return nil
 	case <-a.Listed():
 	}
-	bundle, err := startProxy(a)
-	if bundle == nil {
-		return cmp.Or(err, errors.New("no Credential of this caller needs the proxy; remove the flag, and the controller's HTTPS_PROXY"))
+	write := func(flag, path string, content []byte, err error) error {
+		if content == nil {
+			return fmt.Errorf("%s: %w", flag, cmp.Or(err, errors.New("no Credential of this caller needs that file; remove the flag")))
+		}
+		return share(path, content)
 	}
-	return share(path, bundle)
+	if s.bundleFile != "" {
+		bundle, err := startProxy(a)
+		if err := write("--ca-bundle-file", s.bundleFile, bundle, err); err != nil {
+			return err
+		}
+	}
+	if s.googleKeyFile == "" {
+		return nil
+	}
+	old, err := textfile.Read(s.googleKeyFile, textfile.KeyLimit) // After a restart, the controller still has that key.
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	key, err := a.GoogleKey(ctx, url, old)
+	if key != nil && bytes.Equal(key, bytes.TrimSpace(old)) { // It may be on a volume that is read-only.
+		return nil
+	}
+	return write("--google-key-file", s.googleKeyFile, key, err)
 }
