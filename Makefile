@@ -13,6 +13,7 @@ DEBIAN_PEERS := prometheus:promtool python3-openstackclient:openstack \
 	keystone python3-keystone:keystone-manage,keystone-wsgi-public \
 	ignition:ignition cloud-init:cloud-init
 
+VAULT_VERSION := 2.0.1
 POSTGRES_VERSION := 18.6
 # PostgreSQL refuses to run as root, and another user may not be able to enter root's checkout.
 POSTGRES := $(if $(filter 0,$(shell id -u)),/var/tmp/credbroker,$(TOOLS))/postgresql-$(POSTGRES_VERSION)
@@ -56,8 +57,11 @@ peers:
 	@sh scripts/install-peers.sh "$(POSTGRES)" postgresql=$(POSTGRES_VERSION)
 	@sh scripts/install-debian.sh "$(TOOLS)/debian" "$(TOOLS)/peers/bin" $(DEBIAN_PEERS)
 
+# CHART=$PWD/docs/throughput.svg draws the chart again.
+BENCH ?= Throughput|Fleet|Flood|Agent|Relay|Leases
 bench: build
-	go test -run '^$$' -bench . -benchtime 3s -count 3 -timeout 20m ./bench/ ./internal/store/
+	@sh scripts/install-peers.sh "$(TOOLS)/vault" vault=$(VAULT_VERSION)
+	BENCH_VAULT="$(TOOLS)/vault/bin/vault" BENCH_CHART="$(CHART)" go test -run '^$$' -bench '$(BENCH)' -benchtime 1s -timeout 20m ./bench/ ./internal/store/
 
 .tools/buf-$(BUF_VERSION)/buf:
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/bufbuild/buf/cmd/buf@v$(BUF_VERSION)

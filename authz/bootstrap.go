@@ -24,7 +24,7 @@ func (p *Policy) addBootstraps(docs []*config.Bootstrap, report *config.Report) 
 }
 
 // IsSource reports whether a Secret is the root of any Credential.
-func (p *Policy) IsSource(secret ref.Ref) bool { return len(p.selectable[secret]) > 0 }
+func (p *Policy) IsSource(secret ref.Ref) bool { return len(p.selectable.find(secret)) > 0 }
 
 // Bootstrap returns the one Bootstrap document that lists a caller and, unless name is empty, has that name.
 func (p *Policy) Bootstrap(c Caller, name string) (*config.Bootstrap, error) {

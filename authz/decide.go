@@ -80,7 +80,7 @@ func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL) Decision {
 	var selected []*config.Credential
 	unmet := ""
 	for pat := range p.patterns.matching(c.issuer, c.subject) {
-		docs := p.paired[pairing{pat, r}]
+		docs := pat.find(r)
 		if len(docs) == 0 {
 			continue
 		}
@@ -138,7 +138,7 @@ func (p *Policy) only(selected []*config.Credential, r ref.Ref) (*config.Credent
 		return selected[0], nil
 	case len(selected) > 1:
 		return nil, fault.New(fault.AmbiguousReference, "%s matches the Credentials %s; ask for one by name", r, names(selected))
-	case len(p.selectable[r]) == 0:
+	case len(p.selectable.find(r)) == 0:
 		return nil, notAllowed.Because("no Credential has this reference")
 	default:
 		return nil, notAllowed.Because("the Credential exists, and is not this caller's")

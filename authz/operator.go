@@ -49,7 +49,7 @@ func (p *Policy) Scope(c Caller, verb string) (Scope, error) {
 }
 
 func (p *Policy) visible(s Scope, r ref.Ref) []*config.Credential {
-	return slices.DeleteFunc(slices.Clone(p.selectable[r]), func(doc *config.Credential) bool { return !s.Has(doc.Tenant) })
+	return slices.DeleteFunc(slices.Clone(p.selectable.find(r)), func(doc *config.Credential) bool { return !s.Has(doc.Tenant) })
 }
 
 // DecideProbe grants a trial mint in the operator's name. Whoever uses the grant

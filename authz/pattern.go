@@ -12,8 +12,8 @@ import (
 // documents that do.
 type pattern struct {
 	config.Caller
-	credentials []*config.Credential // in order of name
-	otherTenant *config.Credential   // one whose tenant differs from the first's
+	selection                      // the Credentials that list it: this is the allowlist
+	otherTenant *config.Credential // one whose tenant differs from the first's
 	bootstraps  []*config.Bootstrap
 	operators   []*config.Operator
 }

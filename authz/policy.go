@@ -16,7 +16,6 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/ref"
 )
 
 // A Policy is one set of documents, indexed. It is safe for concurrent use, and
@@ -29,15 +28,8 @@ type Policy struct {
 	logins         *otter.Cache[[sha256.Size]byte, login]
 
 	patterns patternIndex
-	// paired is the allowlist: what a reference selects for those who match a pattern.
-	paired map[pairing][]*config.Credential
 	// selectable is what a reference selects whoever asks. Only operators learn of it.
-	selectable map[ref.Ref][]*config.Credential
-}
-
-type pairing struct {
-	pattern *pattern
-	ref     ref.Ref
+	selectable selection
 }
 
 // Outside is how a Policy reaches its issuers.
@@ -55,8 +47,6 @@ func NewPolicy(set *config.Set, previous *Policy, outside Outside, report *confi
 		jwtIssuers:  map[string][]*jwtIssuer{},
 		issuerNames: map[string]bool{},
 		logins:      otter.Must(&otter.Options[[sha256.Size]byte, login]{MaximumSize: maxLogins}),
-		paired:      make(map[pairing][]*config.Credential, 3*len(set.Credentials)),
-		selectable:  make(map[ref.Ref][]*config.Credential, 3*len(set.Credentials)),
 	}
 	for _, doc := range set.Issuers {
 		p.issuerNames[doc.Name] = true
@@ -83,21 +73,15 @@ func NewPolicy(set *config.Set, previous *Policy, outside Outside, report *confi
 }
 
 func (p *Policy) addCredential(doc *config.Credential) {
-	refs := doc.References()
-	for _, r := range refs {
-		p.selectable[r] = append(p.selectable[r], doc)
-	}
+	p.selectable.add(doc)
 	for _, caller := range doc.Spec.Callers {
 		pat := p.patterns.add(caller)
-		if n := len(pat.credentials); n > 0 && pat.credentials[n-1] == doc {
+		if n := len(pat.docs); n > 0 && pat.docs[n-1] == doc {
 			continue // The document lists this caller twice.
 		}
-		pat.credentials = append(pat.credentials, doc)
-		if pat.otherTenant == nil && doc.Tenant != pat.credentials[0].Tenant {
+		pat.add(doc)
+		if pat.otherTenant == nil && doc.Tenant != pat.docs[0].Tenant {
 			pat.otherTenant = doc
-		}
-		for _, r := range refs {
-			p.paired[pairing{pat, r}] = append(p.paired[pairing{pat, r}], doc)
 		}
 	}
 }
@@ -120,8 +104,8 @@ func (p *Policy) warnOfSharedCallers(set *config.Set, report *config.Report) {
 
 func (p *Policy) foreignCredential(caller config.Caller, tenant string) *config.Credential {
 	for pat := range p.patterns.matching(caller.Issuer, caller.Subject) {
-		if len(pat.credentials) > 0 && pat.credentials[0].Tenant != tenant {
-			return pat.credentials[0]
+		if len(pat.docs) > 0 && pat.docs[0].Tenant != tenant {
+			return pat.docs[0]
 		}
 		if pat.otherTenant != nil {
 			return pat.otherTenant
@@ -135,13 +119,11 @@ func (p *Policy) foreignCredential(caller config.Caller, tenant string) *config.
 func (p *Policy) Credentials(c Caller, after string, limit int) []*config.Credential {
 	var out []*config.Credential
 	for pat := range p.admitting(c) {
-		start, found := slices.BinarySearchFunc(pat.credentials, after, func(doc *config.Credential, name string) int {
-			return strings.Compare(doc.Name, name)
-		})
+		start, found := pat.place(after)
 		if found {
 			start++
 		}
-		out = append(out, pat.credentials[start:min(start+limit, len(pat.credentials))]...)
+		out = append(out, pat.docs[start:min(start+limit, len(pat.docs))]...)
 	}
 	out = distinct(out)
 	return out[:min(limit, len(out))]

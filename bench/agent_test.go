@@ -6,7 +6,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -54,9 +53,8 @@ func BenchmarkAgent(b *testing.B) {
 				}
 				times = append(times, time.Since(start))
 			}
-			slices.Sort(times)
-			b.ReportMetric(times[len(times)*99/100].Seconds()*1000, "p99-ms")
-			b.ReportMetric(peakMiB(r, process), "peak-MiB")
+			b.ReportMetric(percentile(times, 99), "p99-ms")
+			b.ReportMetric(memoryMiB(r, process, "VmHWM"), "peak-MiB")
 		})
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"net/http/httptest"
 	"net/url"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -46,7 +45,7 @@ func startRelay(b *testing.B) *relayed {
 	r.Configure(r.APICredential("acme", API, r.url))
 
 	var addr, agent string
-	addr, r.broker = startBroker(r.Rig, "MACHINE_ACME_API_TOKEN="+APIToken("acme"))
+	addr, r.broker = startBroker(r.Rig, []string{"MACHINE_ACME_API_TOKEN=" + APIToken("acme")}, noRateLimit...)
 	agent, r.agent = startAgent(r.Rig, addr, "msg=serving", "--ca-bundle-file", r.Path("bundle.crt"))
 	r.base = agent + "/relay/acme-api/v1"
 	bundle, err := os.ReadFile(r.Path("bundle.crt"))
@@ -71,11 +70,6 @@ func (r *relayed) get(transport *http.Transport, base string, kib int) time.Dura
 	return time.Since(start)
 }
 
-func median(times []time.Duration) float64 {
-	slices.Sort(times)
-	return times[len(times)/2].Seconds() * 1000
-}
-
 // BenchmarkRelay makes each call both ways, in turn.
 func BenchmarkRelay(b *testing.B) {
 	r := startRelay(b)
@@ -83,8 +77,8 @@ func BenchmarkRelay(b *testing.B) {
 	for b.Loop() {
 		direct, proxied = append(direct, r.get(r.direct, r.url, 1)), append(proxied, r.get(r.proxied, r.url, 1))
 	}
-	b.ReportMetric(median(direct), "direct-ms")
-	b.ReportMetric(median(proxied)-median(direct), "added-ms")
+	b.ReportMetric(percentile(direct, 50), "direct-ms")
+	b.ReportMetric(percentile(proxied, 50)-percentile(direct, 50), "added-ms")
 }
 
 // BenchmarkRelayLargeReply takes the base URL, where the agent also rewrites links. It needs Linux.
@@ -96,8 +90,8 @@ func BenchmarkRelayLargeReply(b *testing.B) {
 			for b.Loop() {
 				r.get(r.direct, r.base, mib<<10)
 			}
-			b.ReportMetric(peakMiB(r.Rig, r.broker), "broker-peak-MiB")
-			b.ReportMetric(peakMiB(r.Rig, r.agent), "agent-peak-MiB")
+			b.ReportMetric(memoryMiB(r.Rig, r.broker, "VmHWM"), "broker-peak-MiB")
+			b.ReportMetric(memoryMiB(r.Rig, r.agent, "VmHWM"), "agent-peak-MiB")
 		})
 	}
 }

@@ -78,6 +78,7 @@ func New(config Config, options ...grpc.DialOption) (*Client, error) {
 	own = append(own,
 		grpc.WithDisableServiceConfig(), // Or whoever runs DNS could set one.
 		grpc.WithDefaultServiceConfig(serviceConfig),
+		grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(4<<20), // These spare a ping after each reply.
 		grpc.WithUnaryInterceptor(retry),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -35,7 +36,7 @@ func credential(r broker.Release) *pb.Credential {
 	case r.AWS != nil:
 		c.Value = &pb.Credential_Aws{Aws: &pb.AwsCredential{
 			AccessKeyId: r.KeyID, SecretAccessKey: r.AWS.SecretAccessKey.Reveal(), SessionToken: r.AWS.SessionToken.Reveal(),
-			Region: r.AWS.Regions[r.Endpoint], AssumedRoleArn: r.AWS.ARN, AssumedRoleId: r.AWS.UserID, RoleArn: r.Credential.Spec.AWS.RoleARN,
+			Region: r.AWS.Regions[slices.Index(r.Credential.Endpoints, r.Endpoint)], AssumedRoleArn: r.AWS.ARN, AssumedRoleId: r.AWS.UserID, RoleArn: r.Credential.Spec.AWS.RoleARN,
 		}}
 	case r.Azure != nil:
 		c.Value = &pb.Credential_Azure{Azure: &pb.AzureCredential{

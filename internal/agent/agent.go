@@ -166,16 +166,15 @@ func (a *Agent) handler(writeError func(http.ResponseWriter, refusal), serve fun
 }
 
 // Variables returns what leads a controller to the agent at url, for OpenStack, Azure and API tokens.
-func (a *Agent) Variables(ctx context.Context, url string) (variables []string) {
+func (a *Agent) Variables(ctx context.Context, url string) (variables []string, err error) {
 	c := a.catalog.Load()
-	if c == nil || len(c.openStack) > 0 {
-		variables = a.openStackVariables(url)
+	if c == nil {
+		return a.openStackVariables(url), nil
+	} else if len(c.azure) > 0 {
+		variables, err = a.azureVariables(ctx, url, c)
 	}
-	if c != nil && len(c.azure) > 0 {
-		variables = append(variables, a.azureVariables(ctx, url, c)...)
+	if len(c.openStack) > 0 {
+		variables = append(variables, a.openStackVariables(url)...)
 	}
-	if c != nil {
-		variables = append(variables, a.tokenVariables(url, c.tokens)...)
-	}
-	return variables
+	return append(variables, a.tokenVariables(url, c.tokens)...), err
 }

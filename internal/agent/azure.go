@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -26,7 +27,7 @@ func azureOf(c *catalog) []*pb.CredentialInfo { return c.azure }
 // azureSecret is never the placeholder itself: a Machine's tenantID can steer a login to any host.
 func (a *Agent) azureSecret() string { return cmp.Or(a.PodKey.Reveal(), a.derived("azure")) }
 
-func (a *Agent) azureVariables(ctx context.Context, url string, c *catalog) []string {
+func (a *Agent) azureVariables(ctx context.Context, url string, c *catalog) ([]string, error) {
 	variables := []string{"IDENTITY_ENDPOINT=" + url + identityPath, "IDENTITY_HEADER=" + a.derived("managed identity")}
 	if a.Preset.keysOnly {
 		variables = []string{
@@ -36,8 +37,10 @@ func (a *Agent) azureVariables(ctx context.Context, url string, c *catalog) []st
 	}
 	if held, err := a.bearer(ctx, azureOf, ""); err == nil && held.Azure != nil && held.Azure.SubscriptionID != "" {
 		variables = append(variables, "AZURE_SUBSCRIPTION_ID="+held.Azure.SubscriptionID)
+	} else if err != nil && a.Preset.keysOnly { // The controller would run on without one.
+		return nil, fmt.Errorf("the controller needs its subscription, which comes with Azure's first token: %w", err)
 	}
-	return variables
+	return variables, nil
 }
 
 // serveManagedIdentity speaks App Service's protocol.
@@ -83,11 +86,11 @@ func (a *Agent) serveAzureLogin(w http.ResponseWriter, r *http.Request, origin e
 	}
 	form, _ := url.ParseQuery(string(body)) // What cannot be read has no placeholder.
 	switch id, secret := form.Get("client_id") == azurePlaceholder, same(form.Get("client_secret"), a.azureSecret()); {
-	case !id && !secret:
+	case !id && !secret && !strings.HasPrefix(r.URL.Path, "/"+azurePlaceholder+"/"):
 		r.Body = io.NopCloser(bytes.NewReader(body))
 		return a.passOn(w, r, route{origin: origin.String(), path: r.URL.EscapedPath()})
 	case !id || !secret:
-		return refusal{unauthorized.class, unauthorized.reason, "the placeholder is wrong, or only half there; give a Machine a clientID and a clientSecret of its own, or neither", ""}
+		return refusal{unauthorized.class, unauthorized.reason, "the placeholder is wrong, or only partly there; give a Machine a tenantID, clientID and clientSecret of its own, or none of them", ""}
 	case r.Method != http.MethodPost || form.Get("grant_type") != "client_credentials":
 		return malformed("the agent answers only the client credentials grant")
 	case strings.HasSuffix(r.URL.Path, "/oauth2/token"):

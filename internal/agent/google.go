@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/rsa"
@@ -8,6 +9,7 @@ import (
 	"encoding/json"
 	"encoding/pem"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
@@ -28,8 +30,10 @@ func (a *Agent) GoogleKey(ctx context.Context, url string, old []byte) ([]byte, 
 		return nil, nil
 	}
 	var before struct {
-		PEM string `json:"private_key"`
-		ID  string `json:"private_key_id"`
+		PEM     string `json:"private_key"`
+		ID      string `json:"private_key_id"`
+		Email   string `json:"client_email"`
+		Project string `json:"project_id"`
 	}
 	key, err := rsa.GenerateKey(rand.Reader, 2048)
 	if len(old) > 0 {
@@ -46,11 +50,11 @@ func (a *Agent) GoogleKey(ctx context.Context, url string, old []byte) ([]byte, 
 		return nil, err
 	}
 	// machine-controller takes its project, and its machines' service account, from the key.
-	email, project := "credbroker@placeholder.invalid", "credbroker-placeholder"
+	email, project := before.Email, before.Project
 	if held, err := a.bearer(ctx, googleOf, ""); err == nil && held.GCP != nil {
 		email, project = held.GCP.ServiceAccount, held.GCP.ProjectID
-	} else {
-		a.Logger.Warn("there is no Google token yet, so the placeholder key names neither the real project nor the real account", "error", err)
+	} else if email == "" {
+		return nil, fmt.Errorf("the placeholder key must name the real project, which comes with Google's first token: %w", cmp.Or[error](err, changedCloud))
 	}
 	a.googleKey.Store(&key.PublicKey)
 	return json.MarshalIndent(map[string]string{

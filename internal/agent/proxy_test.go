@@ -86,7 +86,9 @@ func withProxy(t *testing.T, test func(*testing.T, *proxied)) {
 		var err error
 		p.ca, err = a.StartProxy()
 		p.Must(err)
-		for _, variable := range a.Variables(ctx, agentURL) {
+		variables, err := a.Variables(ctx, agentURL)
+		p.Must(err)
+		for _, variable := range variables {
 			name, value, _ := strings.Cut(variable, "=")
 			p.variables[name] = value
 		}

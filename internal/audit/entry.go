@@ -2,10 +2,7 @@
 package audit
 
 import (
-	"encoding/json"
 	"time"
-
-	"github.com/credbroker/credbroker/internal/printable"
 )
 
 // The verdicts.
@@ -49,18 +46,4 @@ type Entry struct {
 	Note     string `json:"note,omitempty"`
 	// Count is the number of events that a summary stands for, or of leases revoked.
 	Count int `json:"count,omitempty"`
-}
-
-// line stamps and encodes e. Fields that can hold outside text are clipped, and
-// escaped beyond what JSON asks, so they are harmless after jq -r too.
-func (e Entry) line() []byte {
-	e.Time, e.Expiry = time.Now().UTC(), e.Expiry.UTC()
-	for _, field := range []*string{&e.Caller, &e.Pod, &e.Node, &e.Reference, &e.Endpoint, &e.AccessKeyID, &e.Detail} {
-		*field = printable.Clip(*field, 2048)
-	}
-	line, err := json.Marshal(e)
-	if err != nil {
-		panic(err) // Only a time past the year 9999 cannot be encoded.
-	}
-	return append(line, '\n')
 }

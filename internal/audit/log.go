@@ -35,6 +35,7 @@ type Log struct {
 	mu      sync.Mutex
 	pending *batch // filling up
 	writing *batch
+	spare   []byte // the last batch's buffer
 	failure error
 	lost    int // entries refused since the failure
 }
@@ -87,7 +88,6 @@ func (l *Log) Close() {
 }
 
 func (l *Log) enqueue(e Entry) (*batch, error) {
-	line := e.line()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.failure != nil {
@@ -95,13 +95,13 @@ func (l *Log) enqueue(e Entry) (*batch, error) {
 		return nil, l.failure
 	}
 	if l.pending == nil {
-		l.pending = &batch{done: make(chan struct{})}
+		l.pending, l.spare = &batch{lines: l.spare, done: make(chan struct{})}, nil
 		select {
 		case l.wake <- struct{}{}:
 		default:
 		}
 	}
-	l.pending.lines = append(l.pending.lines, line...)
+	l.pending.lines = e.appendLine(l.pending.lines, time.Now())
 	l.pending.count += max(e.Count, 1)
 	return l.pending, nil
 }
@@ -151,7 +151,7 @@ func (l *Log) flush(watchdog *time.Timer) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.writing == b { // Otherwise the watchdog has answered its callers.
-		l.writing = nil
+		l.writing, l.spare = nil, b.lines[:0]
 		close(b.done)
 	}
 }
@@ -161,7 +161,7 @@ func (l *Log) resume() {
 	l.mu.Lock()
 	gap := Entry{Action: "AuditResumed", Count: l.lost, Detail: l.failure.Error()}
 	l.mu.Unlock()
-	if l.write(gap.line()) != nil {
+	if l.write(gap.appendLine(nil, time.Now())) != nil {
 		return
 	}
 	l.mu.Lock()

@@ -116,7 +116,7 @@ func (c *Credential) Provider() (name string) {
 
 // References returns every way in which a caller can select the Credential.
 func (c *Credential) References() []ref.Ref {
-	refs := []ref.Ref{{Name: c.Name}}
+	refs := append(make([]ref.Ref, 0, 3), ref.Ref{Name: c.Name})
 	if c.Source != (ref.Ref{}) {
 		refs = append(refs, c.Source)
 	}

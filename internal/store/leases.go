@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,9 +12,6 @@ import (
 // longestLife is more than any session lasts. With it, a search for live leases
 // can pass over the old ones by their ids.
 const longestLife = 25 * time.Hour
-
-// ErrOutOfDate says that something was revoked, suspended or resumed since the caller last looked.
-var ErrOutOfDate = errors.New("the generation has moved on")
 
 // A Lease records one mint.
 type Lease struct {
@@ -70,24 +66,6 @@ func NewLeaseID(created time.Time) string {
 func IsLeaseID(s string) bool { return len(s) == 28 && strings.Trim(s, "0123456789abcdef") == "" }
 
 func idPrefix(t time.Time) string { return fmt.Sprintf("%012x", t.UnixMilli()) }
-
-// Add records a lease durably, if the generation is still the one given. So a
-// revoke either finds the lease, or is known to whoever adds it.
-func (s *Store) Add(ctx context.Context, l *Lease, generation int64) error {
-	//nolint:gosec // The text is made of constants.
-	result, err := s.write.ExecContext(ctx, `INSERT INTO leases (`+mintColumns+`)
-		SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16 FROM control WHERE generation = $17`+s.dialect.shareLock,
-		l.ID, l.Tenant, l.Credential, l.Provider, l.Source, l.Issuer, l.Subject, l.Endpoint, l.KeyID, l.SessionName, l.RootVersion,
-		l.Role, l.Principal, l.Created.UnixMilli(), l.Expires.UnixMilli(), l.MintedBefore.UnixMilli(), generation)
-	if err != nil {
-		return err
-	}
-	added, err := result.RowsAffected()
-	if err == nil && added == 0 {
-		return ErrOutOfDate
-	}
-	return err
-}
 
 // A Selector matches what has all of its fields that are set.
 type Selector struct{ Tenant, Credential, Source, Issuer, Subject string }

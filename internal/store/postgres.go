@@ -41,9 +41,10 @@ func OpenPostgres(ctx context.Context, url secret.Value) (*Store, error) {
 	}
 	s := &Store{read: open(4), write: open(8), dialect: dialect{
 		goose: goose.DialectPostgres, gooseOptions: []goose.ProviderOption{goose.WithSessionLocker(locker)},
-		hasControl: `SELECT count(to_regclass('control'))`,
-		shareLock:  ` FOR SHARE`,
-		nameLock:   `SELECT pg_advisory_xact_lock(1, hashtext($1))`,
+		hasControl:   `SELECT count(to_regclass('control'))`,
+		leaseWriters: 4,
+		shareLock:    ` FOR SHARE`,
+		nameLock:     `SELECT pg_advisory_xact_lock(1, hashtext($1))`,
 		// A replica that freezes in mid-revoke must not hold up the others' mints for long.
 		begin: `SET LOCAL idle_in_transaction_session_timeout = '10s'`,
 	}}

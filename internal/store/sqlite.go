@@ -78,7 +78,7 @@ func openSQLite(ctx context.Context, path string) (*Store, error) {
 		read:  open(4, "_pragma=query_only(1)"),
 		write: open(1, "_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate"),
 		dialect: dialect{
-			goose: goose.DialectSQLite3, hasControl: `SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = 'control'`,
+			goose: goose.DialectSQLite3, leaseWriters: 1, hasControl: `SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = 'control'`,
 		},
 	}
 	verdict := "ok"

@@ -28,6 +28,7 @@ type Store struct {
 	read, write  *sql.DB
 	dialect      dialect
 	installation string
+	adds         adds
 }
 
 // dialect is all that differs between the databases.
@@ -37,6 +38,7 @@ type dialect struct {
 	hasControl   string // a query that counts the tables named control
 	shareLock    string // makes a revoke wait for the leases being written, and those for it
 	nameLock     string // makes transactions on one name take turns
+	leaseWriters int    // transactions at once
 	begin        string // the first statement of a transaction
 }
 

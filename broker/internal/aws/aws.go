@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
 
@@ -64,7 +65,7 @@ type minter struct {
 	stsRegion   string
 	stsEndpoint *string
 	iamEndpoint *string
-	policy      string
+	policy      unique.Handle[string] // Many tenants have the same.
 	policyARNs  []types.PolicyDescriptorType
 	tags        []types.Tag
 }
@@ -90,7 +91,7 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 		m.homeRegion = reach.regions[0]
 	}
 	m.stsRegion, m.stsEndpoint = check.sts(m.role, m.homeRegion)
-	m.policy = check.sessionPolicy(m.role, reach)
+	m.policy = unique.Make(check.sessionPolicy(m.role, reach))
 	m.policyARNs = check.policyARNs(m.role)
 	m.tags = check.tags()
 	m.iamEndpoint = check.revoker(m.role, m.stsEndpoint)

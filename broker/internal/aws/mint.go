@@ -18,7 +18,6 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/awsname"
-	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/secret"
 )
@@ -49,7 +48,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	name := sessionName(grant)
 	in := &sts.AssumeRoleInput{
 		RoleArn: &spec.RoleARN, RoleSessionName: &name, DurationSeconds: new(int32(ttl / time.Second)),
-		Policy: &m.policy, PolicyArns: m.policyARNs, Tags: m.tags,
+		Policy: new(m.policy.Value()), PolicyArns: m.policyARNs, Tags: m.tags,
 	}
 	if spec.ExternalID != "" {
 		in.ExternalId = &spec.ExternalID
@@ -128,10 +127,9 @@ func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl ti
 // quotes reports whether text holds a key that is too long to be there by chance.
 func quotes(text, key string) bool { return len(key) >= 12 && strings.Contains(text, key) }
 
-func (m *minter) regions() map[endpoint.URL]string {
-	regions := make(map[endpoint.URL]string, len(m.doc.Endpoints))
+func (m *minter) regions() (regions []string) {
 	for _, url := range m.doc.Endpoints {
-		regions[url] = cmp.Or(awsname.ParseHost(url.Host()).Region, m.homeRegion)
+		regions = append(regions, cmp.Or(awsname.ParseHost(url.Host()).Region, m.homeRegion))
 	}
 	return regions
 }

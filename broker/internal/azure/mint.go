@@ -77,6 +77,10 @@ func (m *minter) Check(r root.Root) error {
 		return errors.New("AZURE_FEDERATED_TOKEN_FILE is not set; give the broker's pod a workload identity, since a node's is never used")
 	case m.doc.Spec.From.Ambient == nil && proofs != 1:
 		return errors.New("it needs exactly one of CLIENT_SECRET, CLIENT_CERTIFICATE and FEDERATED_TOKEN")
+	case !r.Get(certificate).Empty():
+		if _, _, err := azidentity.ParseCertificates(r.Decoded(certificate), []byte(r.Get(password).Reveal())); err != nil {
+			return errors.New("CLIENT_CERTIFICATE must be PEM with its key and no password; or PKCS #12 from 'openssl pkcs12 -export -legacy', with the right password")
+		}
 	}
 	return nil
 }
@@ -99,7 +103,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 		Cloud: azcloud.Configuration{ActiveDirectoryAuthorityHost: authority + "/"}, Transport: x.Client(), Retry: policy.RetryOptions{MaxRetries: -1},
 	})
 	if err != nil {
-		return nil, x.Failed("a certificate must have its RSA key, in PEM with no password or in PKCS #12")
+		return nil, x.Failed("a certificate's key must be RSA")
 	}
 	token, err := credential.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{grant.Endpoint().String() + "/.default"}})
 	if err != nil {

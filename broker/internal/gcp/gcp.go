@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"net/http"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/oauth"
@@ -66,6 +67,8 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 	case spec.Impersonate == "":
 	case !emailForm.MatchString(spec.Impersonate):
 		errorf("spec.gcp.impersonate", "must be a service account's address, such as machines@acme.iam.gserviceaccount.com")
+	case spec.ProjectID == "" && !strings.HasSuffix(spec.Impersonate, ".iam.gserviceaccount.com"):
+		errorf("spec.gcp.projectID", "is required, since the address to impersonate does not name its project")
 	case doc.TTL < 5*time.Minute || doc.TTL > 12*time.Hour:
 		errorf("spec.ttl", "must be from 5m to 12h; over 1h, Google also needs an organisation policy")
 	}

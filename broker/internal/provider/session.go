@@ -43,8 +43,8 @@ type Header struct {
 type AWS struct {
 	SecretAccessKey, SessionToken secret.Value
 	ARN, UserID                   string
-	// Regions has the region to use with each of the Credential's endpoints.
-	Regions map[endpoint.URL]string
+	// Regions has the region to use with each of the Credential's endpoints, in their order.
+	Regions []string
 }
 
 // OpenStack is the rest of a Keystone session.

@@ -33,6 +33,7 @@ type settings struct {
 
 // serve runs the broker until ctx ends. It calls listening once it can be dialled.
 func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func(addr string)) error {
+	go paceCollector(ctx)
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)

@@ -1,0 +1,34 @@
+package audit
+
+import (
+	"encoding/json"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+// Every field is filled by reflection, so one that appendLine does not know fails this test.
+func TestEveryFieldIsWritten(t *testing.T) {
+	now := time.Now().UTC()
+	for text, want := range map[string]string{
+		"plain": "plain", `a"b\c<é>`: `a"b\c<é>`, "a\n\x1b[2J\u202e": `a\n\x1b[2J\u202e`, strings.Repeat("x", 3000): strings.Repeat("x", maxField) + "...",
+	} {
+		fill := func(text string) (e Entry) {
+			for _, field := range reflect.ValueOf(&e).Elem().Fields() {
+				field.Set(reflect.ValueOf(map[reflect.Kind]any{reflect.String: text, reflect.Int: 7, reflect.Struct: now, reflect.Slice: []string{text, text}}[field.Kind()]))
+			}
+			return e
+		}
+		written, read := fill(text), Entry{}
+		line := written.appendLine(nil, now)
+		if err := json.Unmarshal(line, &read); err != nil || strings.Count(string(line), "\n") != 1 {
+			t.Fatalf("%s: %v", line, err)
+		}
+		if diff := cmp.Diff(fill(want), read); diff != "" {
+			t.Error(diff)
+		}
+	}
+}

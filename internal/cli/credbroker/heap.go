@@ -1,0 +1,40 @@
+package credbroker
+
+import (
+	"context"
+	"os"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+const (
+	leastHeadroom = 24 << 20
+	// A heap may grow by its own size, less this.
+	thrift = 40 << 20
+	// The runtime's smallest heap is this, times the percentage.
+	smallHeap = 4 << 20
+)
+
+// paceCollector sets how far the heap may grow between collections. Go's default
+// would collect a small heap a hundred times a second, and double one of middling size.
+// An operator's GOGC comes first.
+func paceCollector(ctx context.Context) {
+	if os.Getenv("GOGC") != "" {
+		return
+	}
+	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
+	for last := 0; ; {
+		metrics.Read(live)
+		size := max(int64(live[0].Value.Uint64()), smallHeap) //nolint:gosec // No heap is that large.
+		if percent := int(100 * max(leastHeadroom, size-thrift) / size); percent < last*9/10 || percent > last*11/10 {
+			debug.SetGCPercent(percent)
+			last = percent
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+}
