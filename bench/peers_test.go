@@ -101,7 +101,7 @@ func (v *vault) call(ctx context.Context, client int, method, path, body string)
 	defer reply.Body.Close()
 	text, err := io.ReadAll(reply.Body)
 	if reply.StatusCode/100 != 2 {
-		return fmt.Errorf("Vault's %s: %s: %s", path, reply.Status, text) //nolint:staticcheck // A name.
+		return fmt.Errorf("Vault's %s: %s: %s", path, reply.Status, text)
 	}
 	return err
 }

@@ -127,6 +127,24 @@ func (m *mix) draw(t *rapid.T, p providerspec.Provider, key providerspec.Key) {
 	m.fields[parts[0]] = value
 }
 
+// check is for a spec that was not refused.
+func (m *mix) check(t *rapid.T, p providerspec.Provider, spec []byte, got *client.Resolution) {
+	out := got.Spec.Reveal()
+	if got.Name != "" && (m.own || m.unsafe || got.Name == "globex") || got.Name == "" && (m.env || !m.own || got.Credential != nil) || strings.Contains(out, "marker") {
+		t.Fatalf("%s gave %q and %s", spec, got.Name, out)
+	}
+	for _, key := range p.Keys {
+		value := asController(out, key.Path)
+		gap := slices.ContainsFunc(p.Keys, func(other providerspec.Key) bool { return other.Set == key.Set && asController(out, other.Path) == "" })
+		if value != "" && (got.Name != "" && !slices.Contains(paired[p.Name+"."+key.Path], value) || key.Set > 0 && gap) {
+			t.Fatalf("%s gave %q and %s", spec, got.Name, out)
+		}
+	}
+	if session := got.Credential; session != nil && session.AWS != nil && session.AWS.SecretAccessKey.Reveal() == Root("acme").Secret {
+		t.Fatal("that is the root")
+	}
+}
+
 func TestNoPlatformCredentialWithAnUnpairedSteer(t *testing.T) {
 	r, c := withEveryProvider(t)
 	seeded.Fewer(t, 250)
@@ -148,20 +166,7 @@ func TestNoPlatformCredentialWithAnUnpairedSteer(t *testing.T) {
 			} else if err != nil {
 				t.Fatalf("%s: %v", spec, err)
 			}
-			out := got.Spec.Reveal()
-			if got.Name != "" && (m.own || m.unsafe || got.Name == "globex") || got.Name == "" && (m.env || !m.own || got.Credential != nil) || strings.Contains(out, "marker") {
-				t.Fatalf("%s gave %q and %s", spec, got.Name, out)
-			}
-			for _, key := range p.Keys {
-				value := asController(out, key.Path)
-				gap := slices.ContainsFunc(p.Keys, func(other providerspec.Key) bool { return other.Set == key.Set && asController(out, other.Path) == "" })
-				if value != "" && (got.Name != "" && !slices.Contains(paired[p.Name+"."+key.Path], value) || key.Set > 0 && gap) {
-					t.Fatalf("%s gave %q and %s", spec, got.Name, out)
-				}
-			}
-			if session := got.Credential; session != nil && session.AWS != nil && session.AWS.SecretAccessKey.Reveal() == Root("acme").Secret {
-				t.Fatal("that is the root")
-			}
+			m.check(t, p, spec, got)
 			outcomes[p.Name+" "+got.Name] = true
 		})
 	}

@@ -81,7 +81,7 @@ func checkUTF8(texts ...string) error {
 func (c *Client) StageSecret(ctx context.Context, boot Boot, secretType string, data map[string][]byte) (map[string][]byte, *Stub, error) {
 	format, isIgnition := cmp.Or(string(data["format"]), "cloud-config"), strings.HasPrefix(strings.TrimLeft(string(data["value"]), "\ufeff \t\r\n"), "{")
 	switch {
-	case secretType != "cluster.x-k8s.io/secret":
+	case secretType != "cluster.x-k8s.io/secret": //nolint:gosec // A type, and no secret.
 		return nil, nil, invalid(fmt.Errorf("the Secret has the type %.100q, and a bootstrap Secret has cluster.x-k8s.io/secret", cmp.Or(secretType, "Opaque")))
 	case len(data["value"]) == 0:
 		return nil, nil, invalid(errors.New("the Secret has no key named value"))

@@ -86,7 +86,6 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		grpc.MaxConcurrentStreams(maxStreams),
 		// With fixed windows, gRPC sends no ping after each request to measure the link.
 		grpc.StaticStreamWindowSize(128<<10), grpc.StaticConnWindowSize(1<<20),
-		grpc.SharedWriteBuffer(true),
 		grpc.NumStreamWorkers(uint32(32*min(runtime.GOMAXPROCS(0), 8))), //nolint:gosec // At most 256.
 		grpc.WaitForHandlers(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{

@@ -18,7 +18,7 @@ const (
 	// identityTag stands for the Credential's authURL without its /v3.
 	identityTag = "identity"
 	// A steered controller posts these two to the tenant's server, so the path is the guard.
-	openStackUser, openStackPassword = "credbroker", "credbroker-placeholder" //nolint:gosec // See above.
+	openStackUser, openStackPassword = "credbroker", "credbroker-placeholder"
 	tokenPrefix                      = "credbroker-placeholder-"
 )
 

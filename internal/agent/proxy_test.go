@@ -66,7 +66,6 @@ func withProxy(t *testing.T, test func(*testing.T, *proxied)) {
 			w.Header().Set("Link", "<"+API+`/servers?page=2>; rel="next"`)
 			w.Header().Set("Content-Type", "application/json")
 			w.Header().Set("Location", API+"/servers/1")
-			//nolint:gosec // An echo is the point.
 			_, _ = fmt.Fprintf(w, `{"real": %v, "got": %q, "next": "%s/servers?page=2"}`,
 				r.Header.Get("Authorization") == "Bearer "+APIToken("acme"), r.RequestURI+" "+r.Header.Get("Authorization")+" "+string(body), API)
 		})

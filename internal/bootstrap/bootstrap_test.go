@@ -104,7 +104,7 @@ func TestFilesJoinACloudConfig(t *testing.T) {
 
 func TestAddingFilesChangesNothingElse(t *testing.T) {
 	for _, text := range []string{"#cloud-config\nruncmd:\n- >-\n  curl a \\\n    -o b\n", "#cloud-config\na: {sudo: }\nb: [12:30]\n"} {
-		if parts := must(partsOf(must(must(Parse([]byte(text))).With(files(""))), 0)); len(parts) != 2 || string(parts[0].body) != text {
+		if parts := must(partsOf(must(must(Parse([]byte(text))).With(files(""))))); len(parts) != 2 || string(parts[0].body) != text {
 			t.Errorf("%q became %q", text, parts)
 		}
 	}

@@ -39,7 +39,7 @@ type part struct {
 	body   []byte
 }
 
-func partsOf(text []byte, depth int) ([]part, error) {
+func partsOf(text []byte) ([]part, error) {
 	if !mimeStart.Match(text) {
 		if plainCloudConfig.Match(text) {
 			if _, err := cloudConfig(text); err != nil {
@@ -52,7 +52,7 @@ func partsOf(text []byte, depth int) ([]part, error) {
 	if err != nil {
 		return nil, errBadMIME
 	}
-	return flatten(textproto.MIMEHeader(message.Header), message.Body, depth)
+	return flatten(textproto.MIMEHeader(message.Header), message.Body, 0)
 }
 
 func withoutFromLine(text []byte) []byte {
@@ -95,7 +95,8 @@ func cloudConfig(text []byte) (root *yaml.Node, err error) {
 	for document, err := range yamltree.Documents(text) {
 		if err != nil {
 			return nil, invalid("the cloud-config %v", err).Because("the cloud-config is not valid YAML")
-		} else if document.Tag == "!!null" {
+		}
+		if document.Tag == "!!null" {
 			continue
 		} else if root != nil || document.Kind != yaml.MappingNode {
 			return nil, invalid("the cloud-config must be one YAML document with keys; see line %d", document.Line)
@@ -199,7 +200,7 @@ func spelling(n *yaml.Node, all []string) []string {
 
 // checkClashes goes by the text, since a template cannot be parsed.
 func checkClashes(text []byte, files []File) error {
-	parts, err := partsOf(text, 0)
+	parts, err := partsOf(text)
 	for _, p := range parts {
 		for _, found := range pathKey.FindAllSubmatch(p.body, -1) {
 			if slices.ContainsFunc(files, func(f File) bool { return f.Path == string(found[1]) }) {

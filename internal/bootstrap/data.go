@@ -78,7 +78,7 @@ func Parse(raw []byte) (Data, error) {
 		d.ignition, err = checkIgnition(d.text)
 		return d, err
 	case cloudInitStart.Match(d.text), mimeStart.Match(d.text):
-		_, err := partsOf(d.text, 0)
+		_, err := partsOf(d.text)
 		return d, err
 	}
 	return Data{}, invalid("the boot data is neither Ignition's JSON nor cloud-init's user data, which begins with #cloud-config, ## template: jinja, #! or a MIME header")

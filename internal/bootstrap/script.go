@@ -40,7 +40,7 @@ func (d Data) Installer(files []File) ([]byte, error) {
 	if d.ignition != "" {
 		return nil, invalid("Ignition cannot read from SSM; choose another storage")
 	}
-	parts, err := partsOf(d.text, 0)
+	parts, err := partsOf(d.text)
 	if err := cmp.Or(err, checkClashes(d.text, files)); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,8 @@ func parse(path string, text []byte, report *Report) Set {
 		if len(report.faulty) >= maxFileErrors {
 			report.Errorf(at, "", "has over %d errors; the rest was not read", maxFileErrors)
 			break
-		} else if err == nil {
+		}
+		if err == nil {
 			p.document(n)
 			continue
 		} else if n != nil {

@@ -14,9 +14,11 @@ import (
 
 // The platform's service principal, and a tenant's own in the same directory.
 const (
-	TenantID                     = "11111111-1111-1111-1111-111111111111"
-	ClientID, ClientSecret       = "22222222-2222-2222-2222-222222222222", "root~marker.0123456789+0123456789/01234"
-	OwnClientID, OwnClientSecret = "33333333-3333-3333-3333-333333333333", "the-tenants-own"
+	TenantID        = "11111111-1111-1111-1111-111111111111"
+	ClientID        = "22222222-2222-2222-2222-222222222222"
+	ClientSecret    = "root~marker.0123456789+0123456789/01234"
+	OwnClientID     = "33333333-3333-3333-3333-333333333333"
+	OwnClientSecret = "the-tenants-own"
 )
 
 // Certificate returns the principal's, with its key, in PEM.

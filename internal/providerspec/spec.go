@@ -93,7 +93,8 @@ func (s *Spec) find(path string) (*node, error) {
 	for name := range strings.SplitSeq(path, ".") {
 		if n.isNull() {
 			return nil, nil
-		} else if !n.isObject() {
+		}
+		if !n.isObject() {
 			return nil, n.malformed("must be an object")
 		} else if n != s.section {
 			if err := n.checkFolding(); err != nil {

@@ -98,7 +98,8 @@ func (n *node) value() (Value, error) {
 		parts, err := n.get(kind+"KeyRef").texts("namespace", "name", "key")
 		if err != nil {
 			return Value{}, err
-		} else if parts != nil && (!ref.IsName(parts[0]) || !ref.IsName(parts[1])) {
+		}
+		if parts != nil && (!ref.IsName(parts[0]) || !ref.IsName(parts[1])) {
 			return Value{}, n.get(kind+"KeyRef").malformed("needs a namespace and a name, each of %s", ref.NameRule)
 		} else if parts != nil {
 			v = Value{Reference: Reference{kind, parts[0], parts[1], parts[2]}}

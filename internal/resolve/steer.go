@@ -20,7 +20,8 @@ const nutanixPort = "9440"
 func disagrees(f *providerspec.Field, doc *config.Credential) *fault.Error {
 	if f.Role == providerspec.Subscription {
 		return f.Refuse(fault.EndpointNotPaired, "is not the one that Credential %q names; have the operator set spec.azure.subscriptionID, or leave it empty", doc.Name)
-	} else if f.Role == providerspec.Region {
+	}
+	if f.Role == providerspec.Region {
 		return f.Refuse(fault.EndpointNotPaired, "is not paired with Credential %q; choose a region that is, or have the operator pair it", doc.Name)
 	}
 	return f.Refuse(fault.EndpointNotPaired, "steers the connection, and does not agree with Credential %q; leave it empty", doc.Name)

@@ -38,7 +38,7 @@ func (s *Store) Add(ctx context.Context, l *Lease, generation int64) error {
 	s.adds.mu.Lock()
 	if s.adds.waiting = append(s.adds.waiting, own); s.adds.writers < s.dialect.leaseWriters {
 		s.adds.writers++
-		go s.writeAdds()
+		go s.writeAdds() //nolint:gosec // It serves other callers too.
 	}
 	s.adds.mu.Unlock()
 	select {
@@ -88,7 +88,7 @@ func (q *adds) next() (batch []*add) {
 
 // insert adds the leases that have the store's generation, and returns that.
 func (s *Store) insert(ctx context.Context, tx *sql.Tx, batch []*add) (generation int64, err error) {
-	if err := tx.QueryRowContext(ctx, `SELECT generation FROM control`+s.dialect.shareLock).Scan(&generation); err != nil { //nolint:gosec // Constants.
+	if err := tx.QueryRowContext(ctx, `SELECT generation FROM control`+s.dialect.shareLock).Scan(&generation); err != nil {
 		return 0, err
 	}
 	statement, err := tx.PrepareContext(ctx, `INSERT INTO leases (`+mintColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)`)

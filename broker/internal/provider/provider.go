@@ -52,10 +52,10 @@ type Checker interface {
 	Check(root.Root) error
 }
 
-// A PerEndpoint's sessions are each good for only the endpoint of their grant.
+// A PerEndpoint has sessions that are each good for only the endpoint of their grant.
 type PerEndpoint interface{ PerEndpoint() }
 
-// A Denier's sessions cannot be ended, only denied by a policy on their role.
+// A Denier has sessions that cannot be ended, only denied by a policy on their role.
 type Denier interface {
 	// Role names where the Credential's sessions can be denied, and says whether Deny can do it.
 	Role() (role string, canDeny bool)
@@ -76,14 +76,14 @@ type Ender interface {
 	End(ctx context.Context, readRoot func() (root.Root, error), revoked []store.Lease) (ended []string, err error)
 }
 
-// A Sweeper's mints leave things behind at the cloud.
+// A Sweeper has mints that leave things behind at the cloud.
 type Sweeper interface {
 	// Sweep removes what this installation's mints left and has expired, whether or
 	// not a lease records it. next is when more will expire, or zero.
 	Sweep(context.Context, root.Root) (removed int, next time.Time, err error)
 }
 
-// A Relayer's sessions can be used by the broker, for a caller that never sees them.
+// A Relayer has sessions that the broker can use for a caller that never sees them.
 type Relayer interface {
 	// Transport makes the calls. It trusts the Credential's CAs.
 	Transport() http.RoundTripper

@@ -94,7 +94,8 @@ func (s *settings) check(hasCommand bool) (err error) {
 	}
 	if hasCommand && s.bundleFile+s.googleKeyFile != "" {
 		return errors.New("--ca-bundle-file and --google-key-file are for a sidecar; a command gets files of its own")
-	} else if hasCommand {
+	}
+	if hasCommand {
 		s.listen = cmp.Or(s.listen, "127.0.0.1:0")
 	} else if s.user != "" {
 		return errors.New("--user needs a command to run, after --")

@@ -122,7 +122,7 @@ func refusal(err error) *pb.ExplainProviderSpecResponse {
 
 func (t *tenantsObjects) judge(ctx context.Context, m machine, decide judge) (*pb.ExplainProviderSpecResponse, error) {
 	if m.err != nil {
-		return refusal(fault.New(fault.InvalidRequest, "%v", m.err)), nil
+		return refusal(fault.New(fault.InvalidRequest, "%v", m.err)), nil //nolint:nilerr // That is this object's verdict.
 	}
 	spec, err := providerspec.Parse(m.spec)
 	if err == nil {
