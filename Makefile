@@ -63,6 +63,26 @@ bench: build
 	@sh scripts/install-peers.sh "$(TOOLS)/vault" vault=$(VAULT_VERSION)
 	BENCH_VAULT="$(TOOLS)/vault/bin/vault" BENCH_CHART="$(CHART)" go test -run '^$$' -bench '$(BENCH)' -benchtime 1s -timeout 20m ./bench/ ./internal/store/
 
+.PHONY: dist compat baseline vuln
+
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+dist:
+	@sh scripts/dist.sh "$(VERSION)" $(PLATFORMS)
+
+# Additions pass, and are protected from the next 'make baseline' on.
+compat: $(BUF)
+	$(BUF) breaking --against api/proto.txtpb
+	go run ./api/check api/go.txt
+
+baseline: $(BUF)
+	$(BUF) build --exclude-source-info -o api/proto.txtpb
+	go run ./api/check -write api/go.txt
+
+# It fetches the Go vulnerability database, so its answer can change with no commit.
+GOVULNCHECK_VERSION := 1.10.0
+vuln:
+	go run golang.org/x/vuln/cmd/govulncheck@v$(GOVULNCHECK_VERSION) ./...
+
 .tools/buf-$(BUF_VERSION)/buf:
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/bufbuild/buf/cmd/buf@v$(BUF_VERSION)
 
