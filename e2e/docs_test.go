@@ -1,0 +1,122 @@
+//go:build e2e
+
+package e2e
+
+import (
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	. "github.com/credbroker/credbroker/internal/brokertest"
+	"github.com/credbroker/credbroker/internal/fakests"
+	"github.com/credbroker/credbroker/internal/kubetest"
+)
+
+// A terminal runs blocks of commands in one directory, and keeps what they export.
+type terminal struct {
+	w   *world
+	dir string
+	env []string
+}
+
+// newTerminal has an empty directory, and neither our programs nor Go on its PATH.
+func (w *world) newTerminal() *terminal {
+	return &terminal{w, w.t.TempDir(), []string{"PATH=" + os.Getenv("E2E_PEERS") + ":/usr/bin:/bin", "HOME=" + w.Dir}}
+}
+
+// command stops at the first line that fails. 'sh -e' alone would pass over the left side of &&.
+func (term *terminal) command(script string) *exec.Cmd {
+	var strict strings.Builder
+	for line := range strings.Lines(script) {
+		if strict.WriteString(line); strings.HasSuffix(line, "\n") && !strings.HasSuffix(line, "\\\n") {
+			strict.WriteString("[ $? = 0 ] || exit 1\n")
+		}
+	}
+	cmd := term.w.command("sh", "-ec", strict.String())
+	cmd.Dir, cmd.Env = term.dir, term.env
+	return cmd
+}
+
+// run returns all output.
+func (term *terminal) run(script string) string {
+	w := term.w
+	w.t.Helper()
+	out, err := term.command(strings.TrimSpace(script) + "\nenv -0 >'" + w.Path("exported") + "'").CombinedOutput()
+	if err != nil {
+		w.t.Fatalf("%s\n%v\n%s", script, err, out)
+	}
+	exported, err := os.ReadFile(w.Path("exported"))
+	w.Must(err)
+	term.env = strings.Split(strings.TrimSuffix(string(exported), "\x00"), "\x00")
+	return string(out)
+}
+
+// followGuide does all that comes after installing, against a real API server and a
+// stand-in for STS. It leaves the broker running, and the clients' variables set.
+func (term *terminal) followGuide(guide *page) {
+	w, t := term.w, term.w.t
+	cluster := kubetest.Start(t)
+	cluster.Apply(tenantAccount)
+	term.env = append(term.env, "KUBECONFIG="+cluster.Admin)
+	sts, root := httptest.NewServer(w.STS), Root("acme")
+	t.Cleanup(sts.Close)
+	w.STS.AddKey(root)
+	w.STS.AddRole(Role("machines"), fakests.Role{})
+
+	Contains(t, term.run(guide.take(t, "mkdir config")), `"issuer":"https://kubernetes.default.svc"`)
+	documents := guide.take(t, "kind: Credential", "  aws:\n", "  aws:\n    stsEndpoint: "+sts.URL+"\n")
+	Contains(t, guide.prose, "`config/acme.yaml`")
+	w.Must(os.WriteFile(filepath.Join(term.dir, "config/acme.yaml"), []byte(documents), 0o600))
+	Contains(t, term.run(guide.take(t, "credctl validate")), "valid: 1 Issuer, 1 Credential, 1 Operator, 0 warnings", "acme-aws")
+	term.run(guide.take(t, "openssl req"))
+
+	addr, probes := w.freeAddr(), w.freeAddr()
+	serve := term.command("exec " + guide.take(t, "credbroker serve", "127.0.0.1:8443", addr, "127.0.0.1:9090", probes))
+	serve.Env = slices.Concat(serve.Env, []string{"MACHINE_ACME_ACCESS_KEY_ID=" + root.ID, "MACHINE_ACME_SECRET_ACCESS_KEY=" + root.Secret})
+	broker := w.launch(serve)
+	t.Cleanup(func() { w.Must(broker.stop(syscall.SIGTERM)) })
+	w.await(broker, "msg=serving")
+	w.eventually("a ready broker", func() bool { return w.status("http://"+probes+"/readyz") == http.StatusOK })
+
+	_, port, _ := net.SplitHostPort(addr)
+	term.checkIssued(term.run(guide.take(t, "credctl get", "localhost:8443", "localhost:"+port)))
+}
+
+// checkIssued wants the session that the broker released last in a command's output, and no root.
+func (term *terminal) checkIssued(out string) {
+	t := term.w.t
+	t.Helper()
+	var released string
+	for _, line := range ParseAudit(t, term.run("cat audit.log")) {
+		if line.AccessKeyID != "" {
+			released = line.AccessKeyID
+		}
+	}
+	if released == "" || !strings.Contains(out, released) || strings.Contains(out, Root("acme").Secret) {
+		t.Errorf("want the session %q and no root in:\n%s", released, out)
+	}
+}
+
+// standInController asks for a session as machine-controller does.
+const standInController = `#!/bin/sh
+exec curl -q -sS --fail-with-body --aws-sigv4 aws:amz:eu-central-1:sts --user "$AWS_ACCESS_KEY_ID:$AWS_SECRET_ACCESS_KEY" \
+	-d Action=AssumeRole -d Version=2011-06-15 -d RoleSessionName=controller --data-urlencode "RoleArn=$AWS_ASSUME_ROLE_ARN" "$AWS_ENDPOINT_URL_STS/"
+`
+
+// runAgent runs the README's agent against the guide's broker.
+func (term *terminal) runAgent(readme *page) {
+	w := term.w
+	w.run("chmod", "a+rx", w.Write("controller/machine-controller", standInController), "controller", ".", "..")
+	term.run(`export PATH="$PATH:` + w.Path("controller") + `"`)
+	user := "--user nobody"
+	if os.Getuid() != 0 { // Only root can change users.
+		user = ""
+	}
+	term.checkIssued(term.run(readme.take(w.t, "credbroker-agent", "--user controller", user)))
+}
