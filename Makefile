@@ -22,7 +22,7 @@ POSTGRES := $(if $(filter 0,$(shell id -u)),/var/tmp/credbroker,$(TOOLS))/postgr
 BUF ?= .tools/buf-$(BUF_VERSION)/buf
 GOLANGCI_LINT ?= .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 
-.PHONY: build demo test lint generate e2e peers bench clean
+.PHONY: build demo test lint generate e2e peers fuzz bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags "-X github.com/credbroker/credbroker/internal/version.release=$(VERSION)" -o bin/ ./cmd/...
@@ -57,6 +57,10 @@ peers:
 	@sh scripts/install-peers.sh "$(POSTGRES)" postgresql=$(POSTGRES_VERSION)
 	@sh scripts/install-debian.sh "$(TOOLS)/debian" "$(TOOLS)/peers/bin" $(DEBIAN_PEERS)
 
+FUZZ ?= 2m
+fuzz:
+	sh scripts/fuzz.sh $(FUZZ)
+
 # CHART=$PWD/docs/throughput.svg draws the chart again.
 BENCH ?= Throughput|Fleet|Flood|Agent|Relay|Leases
 bench: build
@@ -90,4 +94,4 @@ vuln:
 	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 
 clean:
-	rm -rf bin .tools
+	rm -rf bin dist .tools
