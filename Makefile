@@ -52,6 +52,13 @@ generate: $(BUF)
 e2e: build peers
 	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 9m $(E2E_FLAGS) ./e2e/ ./internal/store/
 
+# SOAK_SEED chooses the order of the faults. The round of faults under way at the end is finished.
+SOAK ?= 10m
+.PHONY: soak
+soak: build
+	@sh scripts/install-peers.sh "$(POSTGRES)" postgresql=$(POSTGRES_VERSION)
+	SOAK="$(SOAK)" E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 0 -v -run '^TestSoak' ./e2e/
+
 peers:
 	@sh scripts/install-peers.sh "$(TOOLS)/peers" $(PEERS)
 	@sh scripts/install-peers.sh "$(POSTGRES)" postgresql=$(POSTGRES_VERSION)
