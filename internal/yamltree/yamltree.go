@@ -23,6 +23,8 @@ const (
 	aliasAllowance = 10_000
 )
 
+var errTooDeep = fmt.Errorf("is nested deeper than the limit of %d levels", maxDepth)
+
 // Documents yields the root of each document, and ends at the first error. That
 // reads on from the file's name, and comes with the root if there is one.
 func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
@@ -31,6 +33,9 @@ func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
 		for stream := yaml.NewDecoder(bytes.NewReader(respell(text))); ; {
 			var document yaml.Node
 			if err := stream.Decode(&document); errors.Is(err, io.EOF) {
+				return
+			} else if err != nil && strings.Contains(err.Error(), "exceeded max depth") { // The parser's own limit is far above ours.
+				yield(nil, errTooDeep)
 				return
 			} else if err != nil {
 				yield(nil, fmt.Errorf("is not valid YAML or JSON: %s; %s", printable.Clip(quotedName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor"), 200), syntaxHint(text)))
@@ -145,7 +150,7 @@ func checkSize(root *yaml.Node, budget *int) error {
 	var walk func(n *yaml.Node, depth int) error
 	walk = func(n *yaml.Node, depth int) error {
 		if depth > maxDepth {
-			return fmt.Errorf("is nested deeper than the limit of %d levels", maxDepth)
+			return errTooDeep
 		}
 		if *budget -= weight(Resolve(n)); *budget < 0 {
 			return errors.New("has YAML aliases that expand past the limit of ten times its size; write the values out")
