@@ -88,6 +88,9 @@ func (s *scan) directory(dir string, parents []fs.FileInfo) {
 		s.unreadable(dir, err)
 	}
 	for _, entry := range entries {
+		if len(s.set.Credentials) > maxCredentials { // The set will be refused, and the rest could fill the memory.
+			return
+		}
 		// Hidden entries are editors' files, .git, and the kubelet's ..data.
 		if strings.HasPrefix(entry.Name(), ".") || entry.Name() == "lost+found" {
 			continue
