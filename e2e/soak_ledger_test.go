@@ -31,6 +31,10 @@ type receipt struct {
 	unpaired    bool
 }
 
+func (r receipt) String() string {
+	return fmt.Sprintf("%s, key %q, request %q, at %s, expiring %s", r.path, r.keyID, r.requestID, r.at.UTC().Format(time.StampMilli), r.expires.UTC().Format(time.StampMilli))
+}
+
 // A ledger holds all that the soak's clients received.
 type ledger struct {
 	t        *testing.T
@@ -66,9 +70,9 @@ func (l *ledger) violation(format string, args ...any) {
 
 func (l *ledger) receive(r receipt) {
 	if r.unpaired {
-		l.violation("unpaired: %+v", r)
+		l.violation("unpaired: %v", r)
 	} else if r.keyID != "" && !r.expires.After(r.at) {
-		l.violation("expired: %+v", r)
+		l.violation("expired: %v", r)
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -107,15 +111,15 @@ func (s *soak) checkRecords() {
 	leases, released, sessions := s.leaseExpiries(), s.releases(), map[string]bool{}
 	for _, r := range s.ledger.receipts {
 		if !released[recordKey{r.tenant, r.keyID, r.requestID}] {
-			s.ledger.violation("no audit line: %+v", r)
+			s.ledger.violation("no audit line: %v", r)
 		}
 		if r.keyID == "" {
 			continue
 		}
 		if expires, ok := leases[recordKey{tenant: r.tenant, keyID: r.keyID}]; !ok {
-			s.ledger.violation("no lease: %+v", r)
+			s.ledger.violation("no lease: %v", r)
 		} else if !expires.After(r.at) {
-			s.ledger.violation("expired at %v, by its lease: %+v", expires, r)
+			s.ledger.violation("expired at %v, by its lease: %v", expires, r)
 		}
 		if !sessions[r.keyID] {
 			sessions[r.keyID] = true
