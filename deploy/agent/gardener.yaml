@@ -1,4 +1,4 @@
-# A strategic merge patch for the Deployment of machine-controller-manager. See docs/controllers/gardener.md.
+# A strategic merge patch for the Deployment of machine-controller-manager. See docs/controllers.md.
 # Set the image and CREDBROKER_ADDR. A null removes what the Deployment had there.
 spec:
   template:

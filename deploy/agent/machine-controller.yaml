@@ -1,4 +1,4 @@
-# A strategic merge patch for the Deployments of machine-controller and its webhook. See docs/controllers/machine-controller.md.
+# A strategic merge patch for the Deployments of machine-controller and its webhook. See docs/controllers.md.
 # Set the image and CREDBROKER_ADDR. A null removes what the Deployment had there.
 spec:
   template:

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	leastHeadroom = 24 << 20
+	leastHeadroom = 20 << 20
 	// A heap may grow by its own size, less this.
 	thrift = 40 << 20
 	// The runtime's smallest heap is this, times the percentage.
