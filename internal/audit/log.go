@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -119,6 +120,7 @@ func (l *Log) run() {
 		}
 		select {
 		case <-l.wake:
+			runtime.Gosched() // The calls that are ready to run can then share this write.
 			l.flush(watchdog)
 		case <-retry:
 			l.resume()

@@ -43,8 +43,8 @@ type file struct {
 func NewLoader(root string) *Loader { return &Loader{root: filepath.Clean(root)} }
 
 // Load returns the documents and reports their problems. A set with errors is
-// good only for finding more errors. It also says whether anything differs from
-// the last load. With reread, it trusts no file's size and time.
+// good only for finding more errors. If nothing differs from the last load, it
+// says so, and checks and returns nothing. With reread, it trusts no file's size and time.
 func (l *Loader) Load(reread bool, report *Report) (set *Set, changed bool) {
 	s := scan{
 		old: l.files, reread: reread, report: report,
@@ -60,12 +60,14 @@ func (l *Loader) Load(reread bool, report *Report) (set *Set, changed bool) {
 	for i, issuer := range s.set.Issuers {
 		s.set.Issuers[i] = s.withKeys(*issuer)
 	}
-	s.set.check(l.root, report)
-
 	digest := sha256.Sum256(s.seen)
 	changed = l.files == nil || digest != l.digest
 	l.files, l.digest, l.dirs = s.files, digest, s.dirs
-	return &s.set, changed
+	if !changed {
+		return nil, false
+	}
+	s.set.check(l.root, report)
+	return &s.set, true
 }
 
 // Directories returns where a change could alter the result of the last load.
