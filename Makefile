@@ -50,7 +50,7 @@ generate: $(BUF)
 	go run ./internal/crd deploy/helm/credbroker/crds
 
 e2e: build peers
-	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 9m $(E2E_FLAGS) ./e2e/ ./internal/store/
+	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 13m $(E2E_FLAGS) ./e2e/ ./internal/store/
 
 # SOAK_SEED chooses the order of the faults. The round of faults under way at the end is finished.
 SOAK ?= 10m

@@ -147,6 +147,11 @@ func admissionInjection(t *testing.T, c deployCluster) {
 		deployment := fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {template: {spec: %s}}", strings.ReplaceAll(controller.spec, "\t", " "))
 		patched := c.run(t, deployment, "patch", "--local", "-f", "-", "--patch-file", deployPath(t, "agent/"+controller.patch+".yaml"), "-o", "jsonpath={.spec.template.spec}")
 		admissionCheckToken(t, patched)
+		if controller.patch == "machine-controller" {
+			again := "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {template: {spec: " + patched + "}}"
+			Contains(t, c.run(t, again, "patch", "--local", "-f", "-", "--patch-file", deployPath(t, "agent/machine-controller-openstack.yaml"), "-o", "yaml"),
+				"CREDBROKER_POD_KEY", "CREDBROKER_PLACEHOLDER", "/openstack/$(POD_UID)/identity/v3")
+		}
 		if diff := gocmp.Diff(admissionNormal(t, injected), admissionNormal(t, admit("cluster-acme", controller.labels, patched))); diff != "" {
 			t.Errorf("%s: the policy (-) and the patch (+) differ:\n%s", controller.name, diff)
 		}

@@ -131,6 +131,9 @@ func TestDeployChartValues(t *testing.T) {
 	w.run(deployHelm(t, "lint --strict", everything)...)
 	Contains(t, w.run(deployHelm(t, "template credbroker", everything)...), "kind: ServiceMonitor", `dnsNames: ["credbroker.credbroker.svc"]`)
 
+	Contains(t, w.run(deployHelm(t, "template credbroker", "bootEndpoint.url=https://boot.test,bootEndpoint.tlsSecretName=public")...),
+		"--bootstrap-url=https://boot.test", `secretName: "public"`, "externalTrafficPolicy: Local", "ports: [{port: 8444}]")
+
 	out := w.run(deployHelm(t, "template credbroker", "injection.enabled=true,injection.targets.gardener=null,podSecurityContext=null")...)
 	if strings.Contains(out, "gardener") || strings.Contains(out, "fsGroup") {
 		t.Errorf("null must remove a default:\n%s", out)
