@@ -125,7 +125,7 @@ func BenchmarkFlood(b *testing.B) {
 				times = append(times, time.Since(start))
 			}
 		})
-		flood := drive(r, broker, 2*spell, func(ctx context.Context, client int) error {
+		flood := drive(r, broker, 6*spell, func(ctx context.Context, client int) error {
 			_, _ = flooders[client].Issue(ctx, issueFor(1)) // Most are refused.
 			return nil
 		})

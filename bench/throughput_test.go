@@ -18,8 +18,9 @@ import (
 )
 
 const (
-	rounds = 5
-	spell  = 3 * time.Second
+	// A shared machine changes speed within seconds, so the rounds are many and short.
+	rounds = 21
+	spell  = time.Second
 	// hot is how many tenants the cached cases ask for.
 	hot = 10
 )
@@ -118,7 +119,7 @@ func BenchmarkThroughput(b *testing.B) {
 	for round := -1; round < rounds; round++ {
 		for _, c := range all {
 			if round < 0 {
-				drive(r, c.server, spell/6, c.call)
+				drive(r, c.server, spell/2, c.call)
 			} else {
 				c.runs = append(c.runs, drive(r, c.server, spell, c.call))
 			}
