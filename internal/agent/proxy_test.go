@@ -197,6 +197,33 @@ func TestOtherRequestsGoOnUnchanged(t *testing.T) {
 	})
 }
 
+func TestIdleTunnelIsClosed(t *testing.T) {
+	withProxy(t, func(t *testing.T, p *proxied) {
+		listener := p.Net.Listen("other.test:7")
+		defer listener.Close()
+		conn, err := p.Net.Dial(t.Context(), "tcp", "127.0.0.1:9911")
+		p.Must(err)
+		defer conn.Close()
+		_, err = io.WriteString(conn, "CONNECT other.test:7 HTTP/1.1\r\nHost: other.test:7\r\n\r\n")
+		p.Must(err)
+		far, err := listener.Accept()
+		p.Must(err)
+		defer far.Close()
+		start := time.Now()
+		p.Must(conn.SetDeadline(start.Add(2 * time.Hour)))
+		go func() { // One side's traffic keeps it open.
+			for range 2 {
+				time.Sleep(20 * time.Minute)
+				_, _ = io.WriteString(far, "event")
+			}
+		}()
+		text, err := io.ReadAll(conn)
+		if took := time.Since(start); err != nil || !strings.HasSuffix(string(text), "eventevent") || took != 70*time.Minute {
+			t.Errorf("closed after %v, with %q and %v", took, text, err)
+		}
+	})
+}
+
 func TestNoTunnelToLinkLocal(t *testing.T) {
 	withProxy(t, func(t *testing.T, p *proxied) {
 		before := len(p.Net.Dialled())

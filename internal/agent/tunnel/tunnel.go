@@ -43,7 +43,22 @@ func (b buffered) Read(p []byte) (int, error) {
 	return b.Conn.Read(p)
 }
 
-// Pass joins a CONNECT to target, until either side closes or ctx ends.
+// maxIdle is longer than a controller's watches stay silent.
+const maxIdle = 30 * time.Minute
+
+// lively puts a timer off whenever something is read.
+type lively struct {
+	from io.Reader
+	idle *time.Timer
+}
+
+func (l lively) Read(p []byte) (int, error) {
+	n, err := l.from.Read(p)
+	l.idle.Reset(maxIdle)
+	return n, err
+}
+
+// Pass joins a CONNECT to target, until either side closes, both are silent for long, or ctx ends.
 func Pass(ctx context.Context, w http.ResponseWriter, target net.Conn) {
 	defer target.Close()
 	conn, err := accept(w)
@@ -52,10 +67,12 @@ func Pass(ctx context.Context, w http.ResponseWriter, target net.Conn) {
 	}
 	end := func() { _, _ = conn.Close(), target.Close() }
 	defer context.AfterFunc(ctx, end)()
+	idle := time.AfterFunc(maxIdle, end)
+	defer idle.Stop()
 	var copies sync.WaitGroup
 	for _, ends := range [][2]net.Conn{{conn, target}, {target, conn}} {
 		copies.Go(func() {
-			_, _ = io.Copy(ends[0], ends[1]) // However it ends, the tunnel is over.
+			_, _ = io.Copy(ends[0], lively{ends[1], idle}) // However it ends, the tunnel is over.
 			end()
 		})
 	}
