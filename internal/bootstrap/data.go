@@ -21,8 +21,8 @@ import (
 const (
 	// MaxData is the most boot data, unpacked and with its files.
 	MaxData = 1 << 20
-	// MaxUserData is EC2's limit.
-	MaxUserData = 16 << 10
+	// maxUserData is EC2's limit.
+	maxUserData = 16 << 10
 )
 
 var (
@@ -129,8 +129,8 @@ func (d Data) With(files []File) (text []byte, err error) {
 
 // Fit refuses what is too large to be user data.
 func Fit(what string, userData []byte) error {
-	if len(userData) > MaxUserData {
-		return invalid("%s has %d bytes, over the limit of %d KiB for user data", what, len(userData), MaxUserData>>10)
+	if len(userData) > maxUserData {
+		return invalid("%s has %d bytes, over the limit of %d KiB for user data", what, len(userData), maxUserData>>10)
 	}
 	return nil
 }

@@ -13,8 +13,8 @@ import (
 	"strings"
 )
 
-// MaxLength is the longest endpoint, in bytes.
-const MaxLength = 2048
+// maxLength is the longest endpoint, in bytes.
+const maxLength = 2048
 
 // A URL is a normalised endpoint. URLs can be compared with ==.
 type URL struct {
@@ -26,8 +26,8 @@ type URL struct {
 // Parse normalises an endpoint. Its errors read on from "the endpoint", and do
 // not quote s, which may hold a password.
 func Parse(s string) (URL, error) {
-	if len(s) > MaxLength {
-		return URL{}, fmt.Errorf("is longer than the limit of %d bytes", MaxLength)
+	if len(s) > maxLength {
+		return URL{}, fmt.Errorf("is longer than the limit of %d bytes", maxLength)
 	}
 	if s = strings.Trim(s, " \t\r\n"); s == "" {
 		return URL{}, errors.New("is empty; give a URL such as https://ec2.eu-central-1.amazonaws.com")

@@ -32,7 +32,7 @@ func TestCases(t *testing.T) {
 		"a.example../v3", "a.example:/v3", "a.example:0443/v3", "a.example:65536", "a.example/v3//x", "a.example/v3;x", "a.example/v3/.",
 		"*.example", "\u0430.example", "a.example\t.x", "ftp://a.example", "//a.example", "https:///v3", "https:a.example", "http://0x7f.1",
 		"http://127.1", "http://0177.0.0.1", "http://localhost.tenant.example", "https://[::ffff:1.2.3.4]", "https://[fe80::1%25eth0]",
-		entry + "/" + strings.Repeat("a", MaxLength-len(entry)),
+		entry + "/" + strings.Repeat("a", maxLength-len(entry)),
 	} {
 		rows = append(rows, []string{entry, bad, "invalid"})
 	}
@@ -59,7 +59,7 @@ func checkAccepted(t rapid.TB, text string) {
 	if err != nil {
 		return
 	}
-	if again, err := Parse(ours.String()); len(ours.String()) <= MaxLength && (err != nil || again != ours) {
+	if again, err := Parse(ours.String()); len(ours.String()) <= maxLength && (err != nil || again != ours) {
 		t.Fatalf("%q became %q, and then %q (%v)", text, ours, again, err)
 	}
 	if text = strings.TrimSpace(text); !strings.Contains(text, "://") {

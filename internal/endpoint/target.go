@@ -9,8 +9,8 @@ import (
 	"unicode/utf8"
 )
 
-// MaxTarget is the longest URL of a relayed request, in bytes.
-const MaxTarget = 16 << 10
+// maxTarget is the longest URL of a relayed request, in bytes.
+const maxTarget = 16 << 10
 
 // A Target is the URL of one request. Unlike a URL, it may have a query and
 // escapes. What is checked are the decoded segments, and what is sent is made
@@ -27,8 +27,8 @@ type Target struct {
 
 // ParseTarget reads the URL of a request. Its errors read on from "the URL".
 func ParseTarget(s string) (Target, error) {
-	if len(s) > MaxTarget {
-		return Target{}, fmt.Errorf("is longer than the limit of %d bytes", MaxTarget)
+	if len(s) > maxTarget {
+		return Target{}, fmt.Errorf("is longer than the limit of %d bytes", maxTarget)
 	}
 	if strings.ContainsFunc(s, func(r rune) bool { return r <= ' ' || r > '~' || r == '#' }) {
 		return Target{}, errors.New("has a fragment, a space or a character outside ASCII; escape it")
@@ -54,7 +54,7 @@ func ParseTarget(s string) (Target, error) {
 			return Target{}, errors.New(`has a path that servers read in different ways: an empty segment, one of dots, or an escaped /, \, ;, %, ?, # or control character`)
 		}
 		t.Segments = append(t.Segments, segment)
-		plain = plain && len(t.Endpoint.text)+len(segment) < MaxLength && checkCharacters(segment) == nil && checkPath("/"+segment) == nil
+		plain = plain && len(t.Endpoint.text)+len(segment) < maxLength && checkCharacters(segment) == nil && checkPath("/"+segment) == nil
 		if plain {
 			t.Endpoint.text += "/" + segment
 		}

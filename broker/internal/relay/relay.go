@@ -21,17 +21,17 @@ import (
 
 // The limits of one exchange.
 const (
-	MaxRequest = 32 << 20
-	MaxReply   = 1 << 30
-	MaxTime    = 2 * time.Minute
+	maxRequest = 32 << 20
+	maxReply   = 1 << 30
+	maxTime    = 2 * time.Minute
 
 	partSize = 64 << 10
 )
 
 var (
-	errLargeRequest = limitError(fmt.Sprintf("the request is over the limit of %d MiB", MaxRequest>>20))
-	errLargeReply   = limitError(fmt.Sprintf("the reply is over the limit of %d GiB", MaxReply>>30))
-	errSlow         = limitError(fmt.Sprintf("the exchange took longer than the limit of %v", MaxTime))
+	errLargeRequest = limitError(fmt.Sprintf("the request is over the limit of %d MiB", maxRequest>>20))
+	errLargeReply   = limitError(fmt.Sprintf("the reply is over the limit of %d GiB", maxReply>>30))
+	errSlow         = limitError(fmt.Sprintf("the exchange took longer than the limit of %v", maxTime))
 	errUnreadable   = limitError("the reply is a range, an upgrade, or in an encoding in which the credential could not be masked")
 
 	buffers = sync.Pool{New: func() any { return new([partSize]byte) }}
@@ -69,13 +69,13 @@ func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, hea
 	if method == "" {
 		return Result{}, fault.From(provider.ErrNoGrant)
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, MaxTime, errSlow)
+	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, errSlow)
 	defer cancel()
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	var body io.Reader
 	if req.Length != 0 {
-		body = &limited{req.Body, MaxRequest, errLargeRequest}
+		body = &limited{req.Body, maxRequest, errLargeRequest}
 	}
 	out, err := http.NewRequestWithContext(ctx, method, target.String(), body)
 	if err != nil {
@@ -106,7 +106,7 @@ func pass(reply *http.Response, m *mask, w Writer) (echoed bool, err error) {
 	switch encoding := strings.ToLower(strings.Join(reply.Header.Values("Content-Encoding"), ",")); {
 	case reply.StatusCode == http.StatusPartialContent, reply.StatusCode < http.StatusOK, isWide(reply.Header.Get("Content-Type")):
 		return echoed, errUnreadable
-	case reply.ContentLength > MaxReply && reply.Body != http.NoBody:
+	case reply.ContentLength > maxReply && reply.Body != http.NoBody:
 		return echoed, errLargeReply
 	case encoding == "", encoding == "identity", reply.Body == http.NoBody:
 	case encoding == "gzip", encoding == "x-gzip": // We did not ask for it, but some servers know no other way.
@@ -122,7 +122,7 @@ func pass(reply *http.Response, m *mask, w Writer) (echoed bool, err error) {
 	}
 	buffer := buffers.Get().(*[partSize]byte)
 	defer buffers.Put(buffer)
-	inBody, err := m.copy(buffer[:], &limited{body, MaxReply, errLargeReply}, w.Part)
+	inBody, err := m.copy(buffer[:], &limited{body, maxReply, errLargeReply}, w.Part)
 	return echoed || inBody, err
 }
 
