@@ -11,8 +11,6 @@ import (
 const (
 	maxBatch     = 256
 	batchTimeout = 4 * time.Second
-	// batchEvery spaces a busy writer's transactions, since each costs as much as several leases.
-	batchEvery = 2 * time.Millisecond
 )
 
 // ErrOutOfDate says that something was revoked, suspended or resumed since the caller last looked.
@@ -53,7 +51,6 @@ func (s *Store) Add(ctx context.Context, l *Lease, generation int64) error {
 
 func (s *Store) writeAdds() {
 	for batch := s.adds.next(); batch != nil; batch = s.adds.next() {
-		began := time.Now()
 		ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
 		var generation int64
 		err := s.inTransaction(ctx, func(tx *sql.Tx) (err error) {
@@ -68,17 +65,7 @@ func (s *Store) writeAdds() {
 				a.done <- err
 			}
 		}
-		if s.adds.worthWaiting() {
-			time.Sleep(batchEvery - time.Since(began))
-		}
 	}
-}
-
-// worthWaiting reports whether leases come in a stream, and do not fill a batch yet. A lone one is never held up.
-func (q *adds) worthWaiting() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return 0 < len(q.waiting) && len(q.waiting) < maxBatch
 }
 
 // next returns nil when none is waiting, and the writer must then end.
