@@ -2,7 +2,6 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -140,33 +139,14 @@ func (a *Agent) ahead(c *catalog) (targets []target) {
 	return targets[:min(len(targets), maxAhead)]
 }
 
-// A wish is what a controller asks for. An empty field stands for the default.
-// All of it may be a tenant's input.
-type wish struct{ name, role, endpoint string }
-
-func (w wish) selects(info *pb.CredentialInfo) bool {
-	return (w.name == "" || w.name == info.GetName()) && (w.role == "" || w.role == info.GetAwsRoleArn())
-}
-
-var errNoMatch = errors.New("no Credential matches")
-
-// resolve returns the one target that the catalog has for a wish.
-func (a *Agent) resolve(c *catalog, w wish) (target, error) {
-	var found []target
-	for _, info := range c.served {
-		switch {
-		case !w.selects(info):
-		case w.endpoint == "":
-			found = append(found, target{info.GetName(), info.GetEndpoints()[0]})
-		case slices.Contains(info.GetEndpoints(), w.endpoint):
-			found = append(found, target{info.GetName(), w.endpoint})
-		}
+// listedAs returns the Credentials that pick finds in the catalog. If there are none, it looks in a newer one.
+func (a *Agent) listedAs(ctx context.Context, pick func(*catalog) []*pb.CredentialInfo) ([]*pb.CredentialInfo, error) {
+	if c := a.catalog.Load(); c != nil && len(pick(c)) > 0 {
+		return pick(c), nil
 	}
-	switch {
-	case len(found) == 0:
-		return target{}, errNoMatch
-	case len(found) > 1 && len(a.References) == 0:
-		return target{}, ambiguous(found[0].name, found[1].name)
+	c, err := a.fetchCatalog(ctx, time.Now().Add(-catalogCooldown))
+	if err != nil {
+		return nil, err
 	}
-	return found[0], nil
+	return pick(c), nil
 }

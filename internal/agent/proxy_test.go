@@ -173,6 +173,50 @@ func TestEarlyReplyLosesNoneOfTheBody(t *testing.T) {
 	})
 }
 
+// net/http panics if it reads a connection's next request while the last one's body is being read.
+func TestRefusedBodyLeavesNoConnectionToReuse(t *testing.T) {
+	withProxy(t, func(t *testing.T, p *proxied) {
+		for _, base := range []string{API, p.variables["API_URL"]} {
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, base+"/tokens", strings.NewReader(strings.Repeat("x", 30_000)))
+			p.Must(err)
+			req.Header.Set("Authorization", "Bearer "+p.variables["API_TOKEN"])
+			reply, err := p.transport.RoundTrip(req)
+			p.Must(err)
+			if p.Must(reply.Body.Close()); reply.StatusCode != http.StatusForbidden || !reply.Close {
+				t.Errorf("%s: %s, and Close is %v", base, reply.Status, reply.Close)
+			}
+			Contains(t, p.post(base+"/servers", "", p.variables["API_TOKEN"], "body"), "200 OK")
+		}
+	})
+}
+
+func TestUpgradeWithAnotherTokenGoesOn(t *testing.T) {
+	withProxy(t, func(t *testing.T, p *proxied) {
+		p.Must(p.Net.Listen("api.cloud.test:443").Close())
+		p.Serve("api.cloud.test:443", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			conn, stream, err := http.NewResponseController(w).Hijack()
+			p.Must(err)
+			defer conn.Close()
+			_, _ = io.WriteString(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+			line, _ := stream.ReadString('\n')
+			_, _ = io.WriteString(conn, line)
+		}))
+		for _, base := range []string{API, p.variables["API_URL"]} {
+			req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, base+"/console", nil)
+			p.Must(err)
+			req.Header = http.Header{"Authorization": {"Bearer own"}, "Connection": {"Upgrade"}, "Upgrade": {"websocket"}}
+			reply, err := p.transport.RoundTrip(req)
+			p.Must(err)
+			time.Sleep(time.Second)
+			_, _ = io.WriteString(reply.Body.(io.Writer), "hello\n")
+			if echo, _ := io.ReadAll(reply.Body); string(echo) != "hello\n" {
+				t.Errorf("%s: got %q", base, echo)
+			}
+			_ = reply.Body.Close()
+		}
+	})
+}
+
 func TestHostMustAgreeWithTheTunnel(t *testing.T) {
 	withProxy(t, func(t *testing.T, p *proxied) {
 		for _, host := range []string{"other.test", "api.cloud.test:8443", "127.0.0.1:9911"} {

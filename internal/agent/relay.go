@@ -2,10 +2,6 @@ package agent
 
 import (
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"crypto/subtle"
-	"encoding/hex"
 	"io"
 	"log"
 	"net/http"
@@ -22,16 +18,6 @@ import (
 
 // relayTime is a little over the broker's limit, whose error says more.
 const relayTime = 130 * time.Second
-
-// derived returns the placeholder for one purpose. A tenant may learn it from a
-// Machine's events, and then knows no other.
-func (a *Agent) derived(purpose string) string {
-	mac := hmac.New(sha256.New, []byte(a.Placeholder.Reveal()))
-	mac.Write([]byte(purpose))
-	return hex.EncodeToString(mac.Sum(nil))
-}
-
-func same(a, b string) bool { return subtle.ConstantTimeCompare([]byte(a), []byte(b)) == 1 }
 
 // A route is where a request to the agent is really meant for.
 type route struct {
@@ -63,6 +49,10 @@ func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper
 	// Otherwise an early reply makes the server discard parts of the body that is still being sent on.
 	if err := control.EnableFullDuplex(); err != nil {
 		return err
+	}
+	if r.ContentLength != 0 {
+		// The reply may end with the body unread, or still being read. The server would then read the next request at the same time, and panic.
+		w.Header().Set("Connection", "close")
 	}
 	deadline := time.Now().Add(relayTime)
 	_, _ = control.SetReadDeadline(deadline), control.SetWriteDeadline(deadline) // Without them the server's own hold.
@@ -120,16 +110,4 @@ func originsOf(info *pb.CredentialInfo) (origins []endpoint.URL) {
 		origins = append(origins, origin)
 	}
 	return origins
-}
-
-// listedAs returns the Credentials that pick finds in the catalog. If there are none, it looks in a newer one.
-func (a *Agent) listedAs(ctx context.Context, pick func(*catalog) []*pb.CredentialInfo) ([]*pb.CredentialInfo, error) {
-	if c := a.catalog.Load(); c != nil && len(pick(c)) > 0 {
-		return pick(c), nil
-	}
-	c, err := a.fetchCatalog(ctx, time.Now().Add(-catalogCooldown))
-	if err != nil {
-		return nil, err
-	}
-	return pick(c), nil
 }

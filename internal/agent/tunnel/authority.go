@@ -92,5 +92,5 @@ func constrain(ca *x509.Certificate, hosts []string) {
 	}
 }
 
-// Covers reports whether the Authority, which may be nil, has vouched for a host.
-func (a *Authority) Covers(host string) bool { return a != nil && a.leaves[host] != nil }
+// Covers reports whether the Authority has vouched for a host.
+func (a *Authority) Covers(host string) bool { return a.leaves[host] != nil }

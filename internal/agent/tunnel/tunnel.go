@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/credbroker/credbroker/internal/monitor"
@@ -89,10 +90,15 @@ func (a *Authority) Serve(ctx context.Context, w http.ResponseWriter, host strin
 	defer conn.Close()
 	ctx, over := context.WithCancel(ctx)
 	defer over()
-	web := monitor.NewServer(handler)
+	var upgraded atomic.Bool
+	web := monitor.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if handler.ServeHTTP(w, r); upgraded.Load() {
+			over()
+		}
+	}))
 	web.ErrorLog = log.New(io.Discard, "", 0)
 	web.ConnState = func(_ net.Conn, state http.ConnState) {
-		if state == http.StateClosed || state == http.StateHijacked {
+		if upgraded.Store(state == http.StateHijacked); state == http.StateClosed {
 			over()
 		}
 	}
