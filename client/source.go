@@ -48,12 +48,20 @@ func (h *held) fresh() bool {
 func (p *Source) Get(ctx context.Context) (*Credential, error) {
 	h := p.held.Load()
 	if busy := len(p.turn) > 0; !h.fresh() && (!busy || !h.valid()) {
-		h = p.renew(ctx)
+		h = p.renew(ctx, h)
 	}
 	return h.credential, h.err
 }
 
-func (p *Source) renew(ctx context.Context) *held {
+// Refresh is Get for when the cloud has rejected a credential: it asks the broker at once.
+// Calls that wait together share the answer, which may be the same credential.
+func (p *Source) Refresh(ctx context.Context) (*Credential, error) {
+	h := p.renew(ctx, p.held.Load())
+	return h.credential, h.err
+}
+
+// renew asks the broker, unless another call has replaced seen meanwhile.
+func (p *Source) renew(ctx context.Context, seen *held) *held {
 	select {
 	case p.turn <- struct{}{}:
 		defer func() { <-p.turn }()
@@ -61,7 +69,7 @@ func (p *Source) renew(ctx context.Context) *held {
 		return &held{err: newError(ctx.Err())}
 	}
 	old := p.held.Load()
-	if old.fresh() {
+	if old != seen && old.fresh() {
 		return old
 	}
 	limited := ctx

@@ -1,11 +1,14 @@
 package openstack
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 
+	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/endpoint"
 )
 
@@ -14,28 +17,41 @@ var ErrNotPaired = errors.New("the URL is outside the Credential's endpoints; an
 
 // guard adds the token below the http.Client, so each redirect passes it too.
 type guard struct {
-	source *source
+	source *client.Source
 	next   http.RoundTripper
+	last   atomic.Pointer[client.OpenStackSession]
 }
 
-func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
-	a := g.source.current(req.Context())
-	resp, err := g.send(req, a)
+// get takes the source's Get or Refresh.
+func (g *guard) get(ctx context.Context, from func(context.Context) (*client.Credential, error)) (*client.Credential, error) {
+	credential, err := from(ctx)
+	if err != nil {
+		return nil, err
+	} else if credential.OpenStack == nil {
+		return nil, fmt.Errorf("the Credential %q is not for OpenStack", credential.Name)
+	}
+	g.last.Store(credential.OpenStack)
+	return credential, nil
+}
+
+func (g *guard) RoundTrip(req *http.Request) (*http.Response, error) {
+	used, err := g.get(req.Context(), g.source.Get)
+	resp, err := g.send(req, used, err)
 	// Where others say 401, Keystone says 404 to a token whose application credential was deleted.
 	if err == nil && resp.StatusCode == http.StatusNotFound && req.Method == http.MethodGet && req.Body == nil &&
-		strings.HasPrefix(req.URL.String(), a.credential.OpenStack.AuthURL+"/") {
-		if newer := g.source.renew(req.Context(), a); newer.err != nil || newer.credential.LeaseID != a.credential.LeaseID {
+		strings.HasPrefix(req.URL.String(), used.OpenStack.AuthURL+"/") {
+		if newer, err := g.get(req.Context(), g.source.Refresh); err != nil || newer.LeaseID != used.LeaseID {
 			_ = resp.Body.Close()
-			return g.send(req, newer)
+			return g.send(req, newer, err)
 		}
 	}
 	return resp, err
 }
 
-func (g guard) send(req *http.Request, a *answer) (*http.Response, error) {
-	err := a.err
+// send takes the results of get, and closes the body if there is no credential.
+func (g *guard) send(req *http.Request, credential *client.Credential, err error) (*http.Response, error) {
 	if err == nil {
-		err = checkPaired(req, a.credential.OpenStack.PairedEndpoints)
+		err = checkPaired(req, credential.OpenStack.PairedEndpoints)
 	}
 	if err != nil {
 		if req.Body != nil {
@@ -44,7 +60,7 @@ func (g guard) send(req *http.Request, a *answer) (*http.Response, error) {
 		return nil, err
 	}
 	req = req.Clone(req.Context())
-	req.Header.Set("X-Auth-Token", a.credential.OpenStack.Token.Reveal())
+	req.Header.Set("X-Auth-Token", credential.OpenStack.Token.Reveal())
 	return g.next.RoundTrip(req)
 }
 

@@ -25,22 +25,19 @@ func NewProviderClient(ctx context.Context, c *client.Client, reference, endpoin
 	if transport == nil {
 		transport = http.DefaultTransport
 	}
-	s := &source{client: c, reference: reference, endpoint: endpoint, turn: make(chan struct{}, 1)}
-	first := s.current(ctx)
-	if first.err != nil {
-		return nil, first.err
+	g := &guard{source: c.Source(reference, endpoint), next: transport}
+	first, err := g.get(ctx, g.source.Get)
+	if err != nil {
+		return nil, err
 	}
-	session := first.credential.OpenStack
 	p := &gophercloud.ProviderClient{
-		IdentityBase: strings.TrimSuffix(session.AuthURL, "v3"), IdentityEndpoint: session.AuthURL + "/",
-		HTTPClient: http.Client{Transport: guard{s, transport}},
-		ReauthFunc: func(ctx context.Context) error { return s.renew(ctx, s.held.Load()).err },
-		EndpointLocator: func(opts gophercloud.EndpointOpts) (string, error) {
-			if h := s.held.Load(); h.credential != nil {
-				return locate(h.credential.OpenStack.Catalog, opts)
-			}
-			return locate(session.Catalog, opts)
+		IdentityBase: strings.TrimSuffix(first.OpenStack.AuthURL, "v3"), IdentityEndpoint: first.OpenStack.AuthURL + "/",
+		HTTPClient: http.Client{Transport: g},
+		ReauthFunc: func(ctx context.Context) error {
+			_, err := g.get(ctx, g.source.Refresh)
+			return err
 		},
+		EndpointLocator: func(opts gophercloud.EndpointOpts) (string, error) { return locate(g.last.Load().Catalog, opts) },
 	}
 	p.UseTokenLock()
 	return p, nil
