@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -15,8 +16,11 @@ import (
 	"github.com/credbroker/credbroker/internal/store"
 )
 
-// holderPatience, after the store's poll, is how long the replica that holds a session gets to end it.
-const holderPatience = 3 * time.Second
+const (
+	// holderPatience, after the store's poll, is how long the replica that holds a session gets to end it.
+	holderPatience = 3 * time.Second
+	retryRefused   = 5 * time.Minute
+)
 
 // ender returns the Credential that can end a lease's session, or nil.
 func (s *state) ender(l store.Lease) *entry {
@@ -34,8 +38,8 @@ func (b *Broker) endRevoked() {
 	for b.life.Err() == nil {
 		c := b.news.latest.Load().controls
 		var again <-chan time.Time
-		if c.unended && b.endAll() {
-			again = time.After(retryDenial)
+		if c.unended {
+			again = b.endAll()
 		}
 		select {
 		case <-b.life.Done():
@@ -45,8 +49,13 @@ func (b *Broker) endRevoked() {
 	}
 }
 
-// endAll reports whether another try could end more.
-func (b *Broker) endAll() (again bool) {
+// futile reports whether no other try by this replica would go better.
+func futile(err error) bool {
+	return errors.Is(err, provider.ErrNotHeld) || errors.Is(err, provider.ErrEndless)
+}
+
+// endAll returns when to try again, or nil. A refusal is repeated slowly, or wrong passwords would lock the user out.
+func (b *Broker) endAll() (again <-chan time.Time) {
 	ctx, cancel := context.WithTimeout(b.life, storeTimeout)
 	defer cancel()
 	revoked, err := b.store.Revoked(ctx, "", time.Now())
@@ -58,15 +67,26 @@ func (b *Broker) endAll() (again bool) {
 	}
 	var group errgroup.Group
 	group.SetLimit(rolesAtOnce)
+	var refused atomic.Bool
 	for e, leases := range owed {
 		group.Go(func() error {
-			if err := b.endSessions(b.life, e, leases); !errors.Is(err, provider.ErrNotHeld) {
+			switch err := b.endSessions(b.life, e, leases); {
+			case err == nil, futile(err):
+			case fault.From(err).Reason == fault.UpstreamRefused:
+				refused.Store(true)
+			default:
 				return err
 			}
 			return nil
 		})
 	}
-	return errors.Join(group.Wait(), err) != nil
+	switch {
+	case errors.Join(group.Wait(), err) != nil:
+		return time.After(retryDenial)
+	case refused.Load():
+		return time.After(retryRefused)
+	}
+	return nil
 }
 
 func (b *Broker) endSessions(ctx context.Context, e *entry, leases []store.Lease) error {
@@ -79,11 +99,11 @@ func (b *Broker) endSessions(ctx context.Context, e *entry, leases []store.Lease
 		ended, err = e.minter.(provider.Ender).End(ctx, func() (root.Root, error) { return b.readRoot(e) }, leases)
 		return err
 	})
-	if errors.Is(err, provider.ErrNotHeld) && len(ended) == 0 {
+	if futile(err) && len(ended) == 0 {
 		return err
 	}
 	line, result := audit.Entry{Action: "EndSessions", Verdict: audit.Allow, Tenant: e.doc.Tenant, Credential: e.doc.Name, Count: len(ended)}, "ok"
-	if err != nil && !errors.Is(err, provider.ErrNotHeld) {
+	if err != nil && !futile(err) {
 		result, line.Verdict, line.Detail = "failed", audit.Error, fault.From(err).Cause()
 		b.logger.Warn("revoked sessions were not all ended; trying again", "credential", e.doc.Name, "error", line.Detail)
 	}
@@ -114,6 +134,8 @@ func (b *Broker) awaitEnd(ctx context.Context, e *entry, leases []*store.Lease) 
 		return true, "the database has not recorded their end yet"
 	case notHeld:
 		return false, provider.ErrNotHeld.Error() + ", and none has; it may have been restarted"
+	case futile(err):
+		return false, err.Error()
 	}
 	return true, fault.From(err).Cause()
 }

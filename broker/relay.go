@@ -30,7 +30,7 @@ type Exchange struct {
 // The audit line comes first, since the request may have an effect. A second one
 // follows if the reply broke off, or held the secret.
 func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
-	line, request := call.line(), relay.Request{Header: x.Header, Length: x.Length, Body: x.Body}
+	line, request := call.line(), relay.Request{Header: x.Header, Length: x.Length}
 	if slices.Contains(config.Methods(), x.Method) {
 		line.Method = x.Method
 	}
@@ -56,8 +56,10 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		return x.Reply.Part(answer)
 	}
 
-	result, err := relay.Do(ctx, e.minter.(provider.Relayer).Transport(), release.grant, release.Header, request, whileAllowed{x.Reply, b, release.grant})
-	if result.Status == http.StatusUnauthorized && release.OpenStack != nil {
+	relayer, guarded := e.minter.(provider.Relayer), whileAllowed{x, b, call, release.grant}
+	request.Body = guarded
+	result, err := relay.Do(ctx, relayer.Transport(), release.grant, release.Header, request, guarded)
+	if relayer.Rejected(release.grant, release.Session, result.Status) {
 		b.sessions.doubt(keyOf(e, release.grant), release.Session)
 	}
 	b.metrics.relayed(e.doc.Provider(), result, err)
@@ -69,18 +71,47 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	return err
 }
 
-// whileAllowed ends a long reply when its caller is suspended.
+// whileAllowed ends an exchange, in either direction, once its caller has lost the right to it.
 type whileAllowed struct {
-	relay.Writer
+	Exchange
 	broker *Broker
+	call   *Call
 	grant  authz.Grant
 }
 
-func (w whileAllowed) Part(part []byte) error {
+func (w whileAllowed) check() error {
+	if now := w.broker.state.Load(); now != w.call.state {
+		if denial := now.policy.DecideRelay(w.call.caller, w.Ref, w.Method, w.URL).Denial; denial != nil {
+			return denial
+		}
+	}
 	if denial := w.broker.news.latest.Load().check(w.grant); denial != nil {
 		return denial
 	}
-	return w.Writer.Part(part)
+	return nil
+}
+
+// Read checks last, since a caller can hold its body back.
+func (w whileAllowed) Read(p []byte) (int, error) {
+	n, err := w.Body.Read(p)
+	if denial := w.check(); denial != nil {
+		return 0, denial
+	}
+	return n, err
+}
+
+func (w whileAllowed) Head(status int, header http.Header) error {
+	if err := w.check(); err != nil {
+		return err
+	}
+	return w.Reply.Head(status, header)
+}
+
+func (w whileAllowed) Part(part []byte) error {
+	if err := w.check(); err != nil {
+		return err
+	}
+	return w.Reply.Part(part)
 }
 
 // Describe says what the session is that Relay uses for a caller.

@@ -49,6 +49,7 @@ func withRelay(t *testing.T, test func(*testing.T, *relayRig), oldNew ...string)
 }
 
 func (a *relayRig) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	_ = http.NewResponseController(w).SetReadDeadline(time.Time{}) // The limits under test are the broker's.
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return
@@ -133,6 +134,9 @@ func TestRelayKindsOfToken(t *testing.T) {
 		{"auth: basic", "me", "a marker:b", "", basic("me:a marker:b")},
 		{"auth: basic", "", "", "me:marker", basic("me:marker")},
 		{"auth: basic", "", "", "key-marker", basic("key-marker:")},
+		{"auth: basic", "", "", "key-marker:x", basic("key-marker:x")},
+		{"auth: basic", "key-marker", "x", "", basic("key-marker:x")},
+		{"auth: basic", "", "", "a-longer-key-marker:api_token", basic("a-longer-key-marker:api_token")},
 	} {
 		withRelay(t, func(t *testing.T, a *relayRig) {
 			a.Setenv("MACHINE_ACME_API_USERNAME", c.user)
@@ -145,9 +149,10 @@ func TestRelayKindsOfToken(t *testing.T) {
 					t.Errorf("got %s, want %s", got, c.want)
 				}
 				user, password, _ := r.BasicAuth()
-				_, _ = fmt.Fprint(w, r.Header, user, password)
+				_, _ = fmt.Fprint(w, r.Header, user, password, " linux")
 			})
-			if text := a.ok("GET", API+"/servers", nil); strings.Contains(text, "marker") || strings.Contains(text, strings.Fields(c.want)[len(strings.Fields(c.want))-1]) {
+			if text := a.ok("GET", API+"/servers", nil); !strings.Contains(text, "linux") || strings.Contains(text, "marker") ||
+				strings.Contains(text, strings.Fields(c.want)[len(strings.Fields(c.want))-1]) {
 				t.Errorf("%s: %s", c.spec, text)
 			}
 		}, "auth: bearer", c.spec)
@@ -315,6 +320,48 @@ func TestRelayStopsForASuspendedTenant(t *testing.T) {
 		a.Must(err)
 		if a.ok("GET", API+"/servers", nil); len(a.seen()) != 2 {
 			t.Errorf("the API got %d requests", len(a.seen()))
+		}
+	})
+}
+
+func TestRelayCompletesNoRequestWhoseRightIsGone(t *testing.T) {
+	for name, withdraw := range map[string]func(*relayRig){
+		"suspend": func(a *relayRig) {
+			_, err := a.As(Operator).Suspend(a.t.Context(), &pb.SuspendRequest{Selector: &pb.Selector{Tenant: "acme"}})
+			a.Must(err)
+		},
+		"spec.suspended": func(a *relayRig) {
+			a.Configure(a.APICredential("acme", "  tenant: acme", "  tenant: acme\n  suspended: true"))
+		},
+		"removed": func(a *relayRig) { a.Configure(Credential("acme")) },
+	} {
+		withRelay(t, func(t *testing.T, a *relayRig) {
+			body, rest := io.Pipe()
+			go func() {
+				time.Sleep(time.Second)
+				withdraw(a)
+				time.Sleep(6 * time.Second)
+				_, _ = io.WriteString(rest, "held back")
+				_ = rest.Close()
+			}()
+			if a.fails(fault.RelayFailed, "POST", API+"/servers", body); len(a.seen()) > 0 {
+				t.Errorf("%s: the API got the request", name)
+			}
+		})
+	}
+}
+
+func TestEmptyPartsOutlastNoLimit(t *testing.T) {
+	withRelay(t, func(t *testing.T, a *relayRig) {
+		stream, err := a.As(Subject("acme")).Relay(t.Context())
+		a.Must(err)
+		start := time.Now()
+		a.Must(stream.Send(&pb.RelayRequest{Ref: Ref("acme-api"), Head: &pb.HttpRequestHead{Method: "POST", Url: API + "/servers", ContentLength: 5}}))
+		for time.Since(start) < 10*time.Minute && stream.Send(&pb.RelayRequest{}) == nil {
+			time.Sleep(20 * time.Second)
+		}
+		if _, err := stream.Recv(); Reason(err) != fault.RelayFailed || time.Since(start) > 3*time.Minute {
+			t.Errorf("ended after %v: %v", time.Since(start), err)
 		}
 	})
 }

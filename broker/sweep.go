@@ -38,7 +38,12 @@ func (b *Broker) sweepDue() {
 			continue
 		}
 		group.Go(func() error {
-			b.sweep(e)
+			next := b.sweep(e)
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			if !next.IsZero() && next.Before(h.sweepAt) {
+				h.sweepAt = next
+			}
 			return nil
 		})
 		if started++; started == sweepsARound {
@@ -48,15 +53,15 @@ func (b *Broker) sweepDue() {
 	_ = group.Wait() // None fails.
 }
 
-func (b *Broker) sweep(e *entry) {
+// sweep returns when to come back, if that is known.
+func (b *Broker) sweep(e *entry) (next time.Time) {
 	keys, err := b.readRoot(e)
 	if err != nil {
-		return // That is in the log already.
+		return time.Now().Add(time.Minute) // That is in the log already.
 	}
 	ctx, cancel := context.WithTimeout(b.life, mintTimeout)
 	defer cancel()
 	line := audit.Entry{Action: "Sweep", Verdict: audit.Allow, Tenant: e.doc.Tenant, Credential: e.doc.Name}
-	var next time.Time
 	err = shielded(func() (err error) {
 		line.Count, next, err = e.minter.(provider.Sweeper).Sweep(ctx, keys)
 		return err
@@ -71,9 +76,5 @@ func (b *Broker) sweep(e *entry) {
 	if line.Count > 0 || line.Verdict == audit.Error {
 		_ = b.audit.Write(line) // Nothing is released.
 	}
-	e.health.mu.Lock()
-	defer e.health.mu.Unlock()
-	if !next.IsZero() && next.Before(e.health.sweepAt) {
-		e.health.sweepAt = next
-	}
+	return next
 }

@@ -74,8 +74,9 @@ type relayBody struct {
 	part   []byte
 }
 
+// Read waits for one message at most, so that a stream of empty ones outlasts no limit.
 func (b *relayBody) Read(p []byte) (int, error) {
-	for len(b.part) == 0 {
+	if len(b.part) == 0 {
 		next, err := patiently(b.stream.Recv)
 		if err != nil {
 			return 0, err

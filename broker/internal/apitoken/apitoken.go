@@ -32,7 +32,8 @@ var (
 
 	variableForm = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	// taken are variables that the agent sets for itself, or that decide what a command runs.
-	taken = regexp.MustCompile(`(?i)^(PATH|HOME|LD_\w+|\w+_PROXY|SSL_CERT_\w+|CREDBROKER_\w+|AWS_\w+|OS_\w+)$`)
+	taken = regexp.MustCompile(`(?i)^(PATH|HOME|LD_\w+|\w+_PROXY|SSL_CERT_\w+|CREDBROKER_\w+|AWS_\w+|OS_\w+|` +
+		`AZURE_(TENANT|CLIENT|AUTHORITY|SUBSCRIPTION)_\w+|IDENTITY_(ENDPOINT|HEADER)|GOOGLE_(APPLICATION_CREDENTIALS|SERVICE_ACCOUNT))$`)
 )
 
 type cloud struct{ transports relay.Transports }
@@ -119,21 +120,28 @@ func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provi
 	}, nil
 }
 
+// basic masks the password, unless it is a dummy such as "x" beside a key. Either half of a TOKEN may be the key.
 func basic(r root.Root) (encoded secret.Value, secrets []secret.Value) {
+	const longestDummy, shortestKey = 3, 16
 	user, pass := r.Get(username).Reveal(), r.Get(password).Reveal()+r.Get(pair).Reveal()
-	hidden := pass
-	if user == "" {
-		if user, pass, _ = strings.Cut(pass, ":"); pass != "" {
-			hidden = pass
-		} else {
-			hidden = user
-		}
+	inOne := user == ""
+	if inOne {
+		user, pass, _ = strings.Cut(pass, ":")
 	}
 	encoded = secret.New(base64.StdEncoding.EncodeToString([]byte(user + ":" + pass)))
-	return encoded, []secret.Value{encoded, secret.New(hidden)}
+	switch {
+	case len(pass) <= longestDummy && len(user) > len(pass):
+		return encoded, []secret.Value{encoded, secret.New(user)}
+	case inOne && len(user) >= shortestKey:
+		return encoded, []secret.Value{encoded, secret.New(user), secret.New(pass)}
+	}
+	return encoded, []secret.Value{encoded, secret.New(pass)}
 }
 
 func (m *minter) Transport() http.RoundTripper { return m.transport() }
 
 // Vet leaves it to the operator's rules.
 func (*minter) Vet(authz.Grant, *provider.Session) ([]byte, error) { return nil, nil }
+
+// Rejected is never so: another mint would give the same token.
+func (*minter) Rejected(authz.Grant, *provider.Session, int) bool { return false }

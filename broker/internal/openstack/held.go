@@ -2,6 +2,7 @@ package openstack
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"sync"
 	"time"
@@ -30,8 +31,9 @@ type heldToken struct {
 	expires  time.Time
 	hasRules bool
 
-	turn    chan struct{} // guards revoked
-	revoked bool
+	turn    chan struct{} // guards the rest
+	settled bool
+	outcome error
 }
 
 func (h *heldTokens) add(keyID string, k keystone, t *token) {
@@ -64,8 +66,8 @@ func (h *heldTokens) revoke(ctx context.Context, keyID string) error {
 	case <-ctx.Done():
 		return revoking.explain(ctx.Err())
 	}
-	if t.revoked {
-		return nil
+	if t.settled {
+		return t.outcome
 	}
 	client := t.keystone.as(t.value)
 	_, err := client.Delete(ctx, client.ServiceURL("auth", "tokens"), &gophercloud.RequestOpts{ //nolint:bodyclose // gophercloud closes it.
@@ -74,10 +76,10 @@ func (h *heldTokens) revoke(ctx context.Context, keyID string) error {
 	over := gophercloud.ResponseCodeIs(err, http.StatusUnauthorized)
 	switch {
 	case t.hasRules && (over || gophercloud.ResponseCodeIs(err, http.StatusNotFound)): // Both are said of such tokens while they work.
-		return refused.Because("Keystone does not revoke a token that has access rules; to end it, delete the root and make a new one")
+		t.outcome = fmt.Errorf("%w: Keystone does not revoke a token that has access rules; delete the root and make a new one", provider.ErrEndless)
 	case err != nil && !over:
 		return revoking.explain(err)
 	}
-	t.revoked = true
-	return nil
+	t.settled = true
+	return t.outcome
 }

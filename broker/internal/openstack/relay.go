@@ -48,6 +48,13 @@ func (m *minter) Vet(grant authz.Grant, s *provider.Session) ([]byte, error) {
 		method, printable.Clip(target.Path(), 200))
 }
 
+// Rejected knows that Keystone says 404 to a token whose application credential was deleted.
+func (m *minter) Rejected(grant authz.Grant, s *provider.Session, status int) bool {
+	_, target := grant.Request()
+	_, atKeystone := m.identityPath(target, s.OpenStack)
+	return status == http.StatusUnauthorized || status == http.StatusNotFound && atKeystone
+}
+
 // identityPath returns what follows Keystone's unversioned URL, if the target is Keystone's.
 func (m *minter) identityPath(target endpoint.Target, s *provider.OpenStack) (path string, ok bool) {
 	for _, url := range append([]endpoint.URL{m.keystone.url}, s.Identity...) {

@@ -68,6 +68,9 @@ type Denier interface {
 // ErrNotHeld says that ending a session takes its secret, which only the replica that minted it has.
 var ErrNotHeld = errors.New("only the replica that minted a session can end it")
 
+// ErrEndless says that no try will end a session. Wrap it with the reason.
+var ErrEndless = errors.New("the session cannot be ended")
+
 // An Ender can end single sessions.
 type Ender interface {
 	// End returns the ids of the leases whose sessions are now over, and why any
@@ -90,4 +93,6 @@ type Relayer interface {
 	// Vet looks at the grant's request, which the operator's rules allow. It returns
 	// a *fault.Error to refuse it, JSON to answer it with, or neither to let it through.
 	Vet(authz.Grant, *Session) (answer []byte, err error)
+	// Rejected reports whether the status of the reply suggests that the session no longer works.
+	Rejected(grant authz.Grant, s *Session, status int) bool
 }

@@ -75,7 +75,7 @@ func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, hea
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	var body io.Reader
 	if req.Length != 0 {
-		body = &limited{req.Body, maxRequest, errLargeRequest}
+		body = &limited{ctx, req.Body, maxRequest, errLargeRequest}
 	}
 	out, err := http.NewRequestWithContext(ctx, method, target.String(), body)
 	if err != nil {
@@ -122,7 +122,7 @@ func pass(reply *http.Response, m *mask, w Writer) (echoed bool, err error) {
 	}
 	buffer := buffers.Get().(*[partSize]byte)
 	defer buffers.Put(buffer)
-	inBody, err := m.copy(buffer[:], &limited{body, maxReply, errLargeReply}, w.Part)
+	inBody, err := m.copy(buffer[:], &limited{reply.Request.Context(), body, maxReply, errLargeReply}, w.Part)
 	return echoed || inBody, err
 }
 
@@ -151,14 +151,19 @@ func failure(err error, connected bool, m *mask) *fault.Error {
 	return fault.New(fault.RelayFailed, "%s; the request may have had its effect", what).Because("%s", detail)
 }
 
-// limited fails where io.LimitReader would pretend that the body had ended.
+// limited fails where io.LimitReader would pretend that the body had ended. It also
+// fails once the exchange's time is up, since net/http waits for a request's body.
 type limited struct {
+	ctx context.Context //nolint:containedctx // Read has none.
 	io.Reader
 	left int64
 	err  error
 }
 
 func (l *limited) Read(p []byte) (int, error) {
+	if err := l.ctx.Err(); err != nil {
+		return 0, err
+	}
 	n, err := l.Reader.Read(p)
 	if l.left -= int64(n); l.left < 0 {
 		return 0, l.err
