@@ -120,7 +120,7 @@ func isDocumentFile(path string) bool {
 func (s *scan) file(path string, info fs.FileInfo) {
 	f := s.old[path]
 	if f == nil || s.reread || !f.unchanged(info) {
-		settled := time.Since(info.ModTime()) > settleTime
+		settled := time.Since(changeTime(info)) > settleTime
 		text, err := textfile.Read(path, maxFileSize)
 		if err != nil {
 			s.unreadable(path, err)
@@ -143,7 +143,7 @@ func (s *scan) file(path string, info fs.FileInfo) {
 }
 
 func (f *file) unchanged(info fs.FileInfo) bool {
-	return f.settled && os.SameFile(f.info, info) && f.info.Size() == info.Size() && f.info.ModTime().Equal(info.ModTime())
+	return f.settled && os.SameFile(f.info, info) && f.info.Size() == info.Size() && changeTime(f.info).Equal(changeTime(info))
 }
 
 func (s *scan) unreadable(path string, err error) {
