@@ -111,6 +111,19 @@ func TestFixSaysWhyNot(t *testing.T) {
 	}
 }
 
+func TestFixFreezesNoTemplate(t *testing.T) {
+	for line, moves := range map[string]bool{
+		`{{ required "x" .Values.a }}`: false, "{{- if .Values.proxy }}": false, "{{ tenant }}": false, `"$TENANT_ID"`: false,
+		"{{ ds.meta_data.name }}": true, "{{ v1.region }}": true, "$6$SALT$hash": true,
+	} {
+		path := filepath.Join(t.TempDir(), "a.yaml")
+		write(t, path, kubeadm(`""`, block("a="+line+"\npassword=x", 6)))
+		if findings := fix(t, path); len(findings) != 1 || (findings[0].MovedTo != "") != moves {
+			t.Errorf("%s: %+v", line, findings)
+		}
+	}
+}
+
 func TestALaterFixLosesNoSecret(t *testing.T) {
 	dir := t.TempDir()
 	path, link := filepath.Join(dir, "real"), filepath.Join(dir, "a.yaml")

@@ -25,6 +25,8 @@ const (
 	// All of a file's layers together may hold allowance bytes, and growth for each of its own.
 	allowance = 16 << 20
 	growth    = 16
+	// Nodes and findings count too, since each YAML text inside a value can multiply them with aliases.
+	nodeSize, findingSize = 8, 128
 
 	gzipMagic = "\x1f\x8b\x08"
 )
@@ -38,12 +40,10 @@ var (
 // value examines bytes that may be anything, one layer further in.
 func (s *scanner) value(data string, at place) {
 	at.layers++
-	s.budget -= len(data)
 	switch {
+	case !s.spend(len(data), at):
 	case at.layers > maxLayers:
 		s.fail(at, fmt.Sprintf("is nested deeper than the limit of %d values and encodings; unpack it, and scan that", maxLayers))
-	case s.budget < 0:
-		s.fail(at, fmt.Sprintf("takes the file past the limit of %d MiB and %d times its size, unpacked; split the file", allowance>>20, growth))
 	case strings.HasPrefix(data, gzipMagic):
 		s.inflate(data, at)
 	case printable.Is(data):
@@ -55,6 +55,14 @@ func (s *scanner) value(data string, at place) {
 			s.lines(data, at) // Text in a legacy encoding still has ASCII keys.
 		}
 	}
+}
+
+// spend reports whether the file's budget has that much left.
+func (s *scanner) spend(size int, at place) bool {
+	if s.budget -= size; s.budget < 0 && s.err == nil {
+		s.fail(at, fmt.Sprintf("takes the file past the limit of %d MiB and %d times its size, unpacked; split the file", allowance>>20, growth))
+	}
+	return s.budget >= 0
 }
 
 // decoded examines what an encoding held.

@@ -14,6 +14,7 @@ var (
 	word     = regexp.MustCompile(`\A(?:(?i:bearer|basic) +)?(?:` + variable.String() + `|[^\s"'])+`)
 	// These are expressions of a shell or of YAML, and no values.
 	expression = regexp.MustCompile("\\A(?:\\$[a-zA-Z_]\\w*;?\\z|\\$\\(|`|[|>][+-]?\\z|[{\\[=\\\\]|--|(?:null|true|false)[,}])")
+	curlHeader = regexp.MustCompile(`(?:-H|--header)[ =]*["']?\z`)
 	encoded    = regexp.MustCompile(`data:[\w/+.;=-]*,[^\s"'\\]+|(?:[A-Za-z0-9+/]{60,}\n[ \t]*)+[A-Za-z0-9+/]*|[A-Za-z0-9+/]{24,}`)
 )
 
@@ -80,7 +81,7 @@ func assignedValue(before, key, rest string) (value string, length int) {
 	if separator == "" && !strings.HasPrefix(key, "--") {
 		return "", 0
 	} else if match := quoted.FindStringSubmatch(rest[length:]); match != nil {
-		if value = strings.Join(match[1:], ""); strings.HasPrefix(value, "$") && expression.MatchString(value) {
+		if value = strings.Join(match[1:], ""); strings.HasPrefix(value, "$") && match[3] == "" && expression.MatchString(value) {
 			value = ""
 		}
 		return value, length + len(match[0])
@@ -89,7 +90,7 @@ func assignedValue(before, key, rest string) (value string, length int) {
 	length += len(value)
 	after := strings.TrimSpace(rest[length:])
 	// In a sentence, a colon is followed by more words, and in a name or URL by no space.
-	prose := separator == ":" && (match[0] == ":" && before != "" || after != "" && !strings.ContainsAny(after[:1], quotes+"#"))
+	prose := separator == ":" && (match[0] == ":" && before != "" && !curlHeader.MatchString(before[max(0, len(before)-12):]) || after != "" && !strings.ContainsAny(after[:1], quotes+"#"))
 	if prose || expression.MatchString(value) {
 		return "", length
 	}

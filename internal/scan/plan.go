@@ -21,9 +21,10 @@ const (
 var (
 	// A Secret can share its object's ${VARIABLES}: the API server refuses a name that still has one.
 	usableName = regexp.MustCompile(`^(?:[\w.-]|\$\{\w+\}){0,253}$`)
-	// These are filled in before a manifest is applied. cloud-init's {{ ds.x }} is filled in after.
-	earlyVariable = regexp.MustCompile(`\$\{\w|\$\([A-Z_][A-Z0-9_]*\)|\{\{-? *(?:[.$]|include\b)`)
-	notInKey      = regexp.MustCompile(`[^\w.-]+`)
+	// These may be filled in before a manifest is applied, except for cloud-init's own.
+	anyVariable  = regexp.MustCompile(`\$\{\w|\$\([A-Z_][A-Z0-9_]*\)|\{\{|(?:^|[^\w$./])\$[A-Z_][A-Z0-9_]*\b`)
+	lateVariable = regexp.MustCompile(`\{\{-? *(?:(?:ds|v1)[.\[]|(?:local_hostname|instance_id)\b)`)
+	notInKey     = regexp.MustCompile(`[^\w.-]+`)
 )
 
 type secretObject struct {
@@ -123,7 +124,7 @@ func (p *plan) add(s *slot) (obstacle string) {
 		return "it has both a value and a reference; keep one"
 	case s.Value.Tag != "!!binary" && !strings.HasPrefix(string(yamltree.JSON(s.Value)), `"`), !strings.HasPrefix(s.Value.Tag, "!!"):
 		return "YAML does not read it as a string; put it in quotes"
-	case earlyVariable.MatchString(value):
+	case anyVariable.MatchString(lateVariable.ReplaceAllString(value, "")):
 		return "it has template variables, which would not be filled in inside a Secret; fix the rendered manifest, or move it by hand"
 	case secret.obstacle != "":
 		return secret.obstacle

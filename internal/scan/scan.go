@@ -129,6 +129,7 @@ func (s *scanner) field() string {
 }
 
 func (s *scanner) report(at place, what string) {
+	s.spend(findingSize, at)
 	s.findings = append(s.findings, Finding{File: s.name, Line: at.line, Field: s.field(), What: what, slot: at.slot})
 }
 

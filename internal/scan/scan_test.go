@@ -88,6 +88,8 @@ var cases = map[string]struct{ text, want string }{
 		"#!/bin/sh\nexport A_TOKEN=" + marker + "\nlogin --password " + marker + "\necho " + b64(azure) + " | base64 -d\ncurl https://u:" + marker + "@h",
 		"2 A_TOKEN, 3 password, 4 base64 > aadClientSecret, 5 ",
 	},
+	"no shell's":       {"#!/bin/sh\nA_SECRET='$ecr3t'\ncurl -H \"X-Auth-Token:" + marker + "\"\ndocker pull \"token:v1\"", "2 A_SECRET, 3 X-Auth-Token"},
+	"bare metal":       {machine("baremetal", "driverSpec: {auth: {kubeconfig: "+marker+"}}"), "8 spec.providerSpec.value.cloudProviderSpec.driverSpec.auth.kubeconfig"},
 	"variable in flow": {"a: {name: ${NAME}, password: " + marker + `, token: ${T:=""}}`, "1 a.password"},
 	"default":          {"password: ${P:=" + marker + "}", "1 password"},
 	"env":              {"env: [{name: DB_PASSWORD, value: " + marker + "}]", "1 env[0].value"},
@@ -150,6 +152,14 @@ func TestManyBombsShareOneBudget(t *testing.T) {
 	text := strings.Repeat("- "+b64(gz(strings.Repeat(" ", maxInflated+1)))+"\n", 20)
 	if s, _ := read("input", strings.NewReader(text)); s.budget < -maxInflated-len(text) || s.budget >= 0 {
 		t.Errorf("budget = %d, want decompressing to stop once it is spent", s.budget)
+	}
+}
+
+func TestAliasesInValuesShareOneBudget(t *testing.T) {
+	bomb := "a: &a {token: x}\nb: &b [" + strings.Repeat("*a,", 14) + "]\nc: &c [" + strings.Repeat("*b,", 14) + "]\nd: [" + strings.Repeat("*c,", 14) + "]\n"
+	text := strings.Repeat(fmt.Sprintf("- %q\n", bomb), 400)
+	if findings, err := Read("input", strings.NewReader(text)); !strings.Contains(fmt.Sprint(err), "limit of 16 MiB") || len(findings) > 150_000 {
+		t.Errorf("%d findings, and %v", len(findings), err)
 	}
 }
 

@@ -85,7 +85,9 @@ func credentialFields(spec *yaml.Node) (slots []*slot) {
 	for _, key := range provider.Keys {
 		if key.Role == providerspec.Secret || key.Role == providerspec.Kubeconfig {
 			like := slot{reference: keyRef, within: true, label: key.Path}
-			slots = append(slots, slotsAt(spec, "cloudProviderSpec."+key.Path, like)...)
+			for _, section := range []string{"cloudProviderSpec.", "cloudProviderSpec.driverSpec."} { // The second is bare metal's.
+				slots = append(slots, slotsAt(spec, section+key.Path, like)...)
+			}
 		}
 	}
 	return slots

@@ -116,6 +116,9 @@ func (s *scanner) startOf(n *yaml.Node, base place) place {
 
 // node examines the value of a key, or an item of that key's list.
 func (s *scanner) node(n *yaml.Node, key string, base place) {
+	if !s.spend(nodeSize, base) {
+		return
+	}
 	switch n = yamltree.Resolve(n); n.Kind {
 	case yaml.SequenceNode:
 		for i, item := range n.Content {
