@@ -68,6 +68,9 @@ func readMachines(cmd *cobra.Command, paths []string) (*tenantsObjects, error) {
 				t.others[providerspec.Reference{Kind: o.Kind, Namespace: cmp.Or(o.Namespace, "default"), Name: o.Name}] = o
 			case "":
 			case "List", "MachineList", "MachineSetList", "MachineDeploymentList":
+				if items, _ := manifest.Find(o.Node, "items"); items == nil || items.Tag == "!!str" {
+					return nil, cli.Usagef("%s: the %s has no list of items; check the indentation", place, o.Kind)
+				}
 				emptyList = true
 			default:
 				if slices.Contains([]string{"machine", "machineset", "machinedeployment"}, strings.TrimSuffix(strings.ToLower(o.Kind), "s")) {
