@@ -120,6 +120,25 @@ func TestAddingFilesChangesNothingElse(t *testing.T) {
 	}
 }
 
+func TestOnlyAWrittenFileClashes(t *testing.T) {
+	const pod = "write_files:\n- content: |\n    hostPath:\n\n      path: /a\n  path: /pod.yaml\n"
+	for _, start := range []string{"#cloud-config\n", "## template: jinja\n#cloud-config\n{% if x %}\n"} {
+		for path, clashes := range map[string]bool{"/a": false, "/pod.yaml": true} {
+			if _, err := must(Parse([]byte(start + pod))).With([]File{must(NewFile(path, "", ""))}); (err != nil) != clashes {
+				t.Errorf("%s after %q: %v", path, start, err)
+			}
+		}
+	}
+}
+
+func TestScriptKeepsItsCarriageReturns(t *testing.T) {
+	for text, want := range map[string]string{"#!/bin/sh\ntr -d '\r'\n": "#!/bin/sh\ntr -d '\r'\n", "#!/bin/sh\r\ntrue\r\n": "#!/bin/sh\ntrue\n"} {
+		if got := must(must(Parse([]byte(text))).With(nil)); string(got) != want {
+			t.Errorf("%q became %q", text, got)
+		}
+	}
+}
+
 func TestInstallerWritesAwkwardPaths(t *testing.T) {
 	installer := must(must(Parse([]byte("#!/bin/sh\necho hello\n"))).Installer(files("")))
 	dir := t.TempDir()
@@ -161,6 +180,13 @@ func TestBadData(t *testing.T) {
 	}
 	check(packed("#!"+strings.Repeat(" ", MaxData-2)), "<nil>")
 	check(packed("#!"+strings.Repeat(" ", 8*MaxData)), "limit of 1 MiB")
+	for n, want := range map[int]string{maxNodes - 1: "<nil>", maxNodes: "limit of 2000"} {
+		var links string
+		for i := range n {
+			links += fmt.Sprintf(`, {"path": "/l%d", "target": "/"}`, i)
+		}
+		check(`{"ignition": {"version": "3.4.0"}, "storage": {"files": [{"path": "/a"}], "links": [`+links[1:]+`]}}`, want)
+	}
 	for _, f := range [][3]string{{"a"}, {"/a/../b"}, {"/a\nb"}, {"/a/"}, {"/a", "root;id"}, {"/a", "-R"}, {"/a", "", "4755"}, {"/a", "", "rw"}} {
 		if _, err := NewFile(f[0], f[1], f[2]); err == nil {
 			t.Errorf("%q is accepted", f)

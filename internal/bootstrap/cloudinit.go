@@ -29,7 +29,6 @@ const (
 var (
 	errBadMIME       = invalid("the boot data begins as MIME, but is not a whole message, or is nested over %d deep", maxNesting)
 	errRespelt       = errors.New("writing the cloud-config again would change it")
-	pathKey          = regexp.MustCompile(`\bpath"?:[ \t]+["']?([^\s"',}]+)`)
 	plainCloudConfig = regexp.MustCompile(`(?i)^#cloud-config[ \t]*(\n|$)`)
 )
 
@@ -196,17 +195,4 @@ func spelling(n *yaml.Node, all []string) []string {
 		all = spelling(child, all)
 	}
 	return all
-}
-
-// checkClashes goes by the text, since a template cannot be parsed.
-func checkClashes(text []byte, files []File) error {
-	parts, err := partsOf(text)
-	for _, p := range parts {
-		for _, found := range pathKey.FindAllSubmatch(p.body, -1) {
-			if slices.ContainsFunc(files, func(f File) bool { return f.Path == string(found[1]) }) {
-				return errClash
-			}
-		}
-	}
-	return err
 }

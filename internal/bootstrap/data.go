@@ -31,6 +31,7 @@ var (
 
 	cloudInitStart = regexp.MustCompile(`(?i)^(#cloud-config|#cloud-boothook|#!|#include|#part-handler|## *template: *jinja)`)
 	mimeStart      = regexp.MustCompile(`(?i)^(From \S.*\n)?(Content-Type|MIME-Version):`)
+	unixScript     = regexp.MustCompile(`(?i)^(#!|#cloud-boothook|Content-Type:|MIME-Version:|From )[^\r\n]*\n`)
 	ownerForm      = regexp.MustCompile(`^(\w[\w.-]{0,31})(?::(\w[\w.-]{0,31}))?$`)
 )
 
@@ -72,6 +73,8 @@ func Parse(raw []byte) (Data, error) {
 	text, err := textfile.ReadAll("the boot data", bytes.NewReader(raw), MaxData)
 	if err != nil {
 		return Data{}, invalid("%v", err)
+	} else if unixScript.Match(raw) {
+		text = raw // A carriage return in it is meant.
 	}
 	switch d := (Data{text: bytes.TrimLeft(text, " \t\n")}); {
 	case bytes.HasPrefix(d.text, []byte("{")):

@@ -17,6 +17,9 @@ import (
 	"github.com/credbroker/credbroker/internal/printable"
 )
 
+// maxNodes bounds Ignition's parser, which compares each link with every file.
+const maxNodes = 2000
+
 type object = map[string]any
 
 var ignitionVersions = []string{"2.3.0", "2.4.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0"}
@@ -27,13 +30,18 @@ func badIgnition(format string, args ...any) error {
 }
 
 func checkIgnition(text []byte) (version string, err error) {
-	var head struct{ Ignition struct{ Version string } }
+	var head struct {
+		Ignition struct{ Version string }
+		Storage  struct{ Files, Directories, Links []struct{} }
+	}
 	if err := decodeJSON(text, &head); err != nil {
 		return "", err
 	}
 	switch version = head.Ignition.Version; {
 	case !slices.Contains(ignitionVersions, version):
 		return "", badIgnition("unsupported config version; ignition.version must be one of %s", strings.Join(ignitionVersions, ", "))
+	case len(head.Storage.Files)+len(head.Storage.Directories)+len(head.Storage.Links) > maxNodes:
+		return "", invalid("the Ignition config is over the limit of %d files, directories and links; fetch an archive from a unit instead", maxNodes)
 	case version < "3":
 		return version, checkOldIgnition(text)
 	}
