@@ -198,6 +198,54 @@ func TestStageRefusals(t *testing.T) {
 	})
 }
 
+func TestNoCopyOfARootIsStaged(t *testing.T) {
+	const key = `a+root&"key"/0123`
+	for _, c := range []struct {
+		root       map[string]string
+		file, want string
+	}{
+		{map[string]string{"accessKeyId": "AKIA", "secretAccessKey": key}, `{"k": "a\u002Broot\u0026\"key\"\/0123"}`, "is or holds a"},
+		{map[string]string{"secretAccessKey": key}, key, "is or holds a"},
+		{map[string]string{"accessKeyId": "two\nlines", "secretAccessKey": key}, key, "is unreadable"},
+		{map[string]string{"secretAccessKey": key}, "harmless", "<nil>"},
+		{nil, "harmless", "<nil>"},
+	} {
+		withBoot(t, Credential("acme", FromSecret("acme")...)+Bootstrap("acme"), func(t *testing.T, r bootRig) {
+			if r.Mount("secrets/cluster-acme/azure-json", map[string]string{"worker": c.file}); c.root != nil {
+				r.Mount("secrets/cluster-acme/cloud", c.root)
+			}
+			_, err := r.acme.Stage(t.Context(), client.Boot{Machine: "a", Files: []client.SecretFile{azureJSON}}, []byte(bootData))
+			Contains(t, fmt.Sprint(err), c.want)
+		})
+	}
+}
+
+func TestWhatCannotBeDeletedDoesNotFillTheQuota(t *testing.T) {
+	documents := Credential("acme", Endpoint, Endpoint+`, "http://127.0.0.1:2"`) + Bootstrap("acme") +
+		"  maxStaged: 1\n  storage: [Broker, ClusterObjectStore]\n  s3: {credential: acme, region: eu-central-1, bucket: boot, endpoint: 'http://127.0.0.1:2'}\n"
+	withBoot(t, documents, func(t *testing.T, r bootRig) {
+		r.Serve("127.0.0.1:2", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
+		_, err := r.acme.Stage(t.Context(), client.Boot{Machine: "a", Storage: "ClusterObjectStore"}, []byte(bootData))
+		Contains(t, fmt.Sprint(err), "AWS refused")
+		time.Sleep(31 * time.Minute)
+		r.stage(r.acme, "b")
+	})
+}
+
+func TestTicketKeepsItsAddressThroughAnOutage(t *testing.T) {
+	withBoot(t, Bootstrap("acme"), func(t *testing.T, r bootRig) {
+		ticket := r.stage(r.acme, "a")
+		r.Audit.Before(func() error { return errors.New("disk full") })
+		if _, err := r.Broker.Fetch(t.Context(), broker.NewCall("FetchBootData", "192.0.2.1:1"), secret.New(ticket)); err == nil {
+			t.Error("served with no audit line")
+		}
+		r.Audit.Before(nil)
+		time.Sleep(2 * time.Minute)
+		r.fetch("192.0.2.2", ticket, fault.TicketReplayed)
+		r.fetch("192.0.2.1", ticket, "")
+	})
+}
+
 // A bucket is S3 as far as the sweeper can tell.
 type bucket struct {
 	mu      sync.Mutex

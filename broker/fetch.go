@@ -53,6 +53,8 @@ func (b *Broker) Fetch(ctx context.Context, call *Call, text secret.Value) ([]by
 
 func (b *Broker) mayFetch(r *store.Staged, from string) error {
 	switch over := !r.Removed.IsZero() || !time.Now().Before(r.Closes()); {
+	case r.Used.IsZero() && r.UsedFrom != "" && from != r.UsedFrom:
+		return fault.New(fault.TicketReplayed, badTicket).Because("the ticket was first tried from %s", r.UsedFrom)
 	case !r.Used.IsZero() && (over || from != r.UsedFrom):
 		return fault.New(fault.TicketReplayed, badTicket).Because("the ticket was first used from %s at %s", r.UsedFrom, r.Used.Format(time.RFC3339))
 	case over:

@@ -3,10 +3,11 @@ package broker
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
+	"io/fs"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/kubesource"
@@ -24,7 +25,10 @@ const (
 	clusterAPIType = "cluster.x-k8s.io/secret"
 )
 
-var keyForm = regexp.MustCompile(`^\.?[\w-][\w.-]{0,251}$`)
+var (
+	keyForm    = regexp.MustCompile(`^\.?[\w-][\w.-]{0,251}$`)
+	jsonEscape = regexp.MustCompile(`(?:\\u[[:xdigit:]]{4})+|\\["\\/]`)
+)
 
 // A SecretFile is a file for a machine, with the content of a Secret's key.
 type SecretFile struct {
@@ -97,19 +101,45 @@ func (b *Broker) refuseRoots(s *state, tenant string, wanted []SecretFile, files
 	if len(files) == 0 {
 		return nil
 	}
+	var unescaped []string
+	for _, f := range files {
+		unescaped = append(unescaped, jsonEscape.ReplaceAllStringFunc(f.Content.Reveal(), func(escape string) (letter string) {
+			_ = json.Unmarshal([]byte(`"`+escape+`"`), &letter) // The pattern has checked it.
+			return letter
+		}))
+	}
 	for _, doc := range s.set.Credentials {
 		if doc.Tenant != tenant && !slices.ContainsFunc(wanted, func(w SecretFile) bool { return w.Secret.Namespace == doc.Source.Namespace }) {
 			continue
 		}
-		keys, err := b.readRoot(s.entries[doc.Name])
-		if err != nil && fault.From(err).RetryAfter > 0 {
-			return fault.New(fault.SourceUnavailable, "the files cannot be compared with the roots at present; try again").Because("%s", fault.From(err).Cause()).Retry(time.Second)
+		keys, err := b.readParts(s.entries[doc.Name])
+		if errors.Is(err, root.ErrPassing) {
+			return fault.New(fault.SourceUnavailable, "the files cannot be compared with the roots at present; try again").Because("%v", err).Retry(time.Second)
+		} else if err != nil {
+			return fault.New(fault.SourceUnavailable, "the files cannot be compared with a root that is unreadable; an operator can see why with 'credctl status'").
+				Because("Credential %q: %v", doc.Name, err)
 		}
 		for i, f := range files {
-			if keys.In(strings.ReplaceAll(f.Content.Reveal(), `\/`, "/")) {
+			if keys.In(f.Content.Reveal()) || keys.In(unescaped[i]) {
 				return isRoot(wanted[i]).Because("%s holds the root of Credential %q", wanted[i].Secret, doc.Name)
 			}
 		}
 	}
 	return nil
+}
+
+// readParts returns what there is of a root, which need not be whole to be worth stealing.
+func (b *Broker) readParts(e *entry) (root.Root, error) {
+	if e.doc.Spec.From.Ambient != nil {
+		return root.Ambient, nil
+	}
+	fields := slices.Clone(e.minter.Fields())
+	for i := range fields {
+		fields[i].Optional = true
+	}
+	keys, err := b.sources[e.doc.Source.Kind].Read(e.doc, fields)
+	if errors.Is(err, fs.ErrNotExist) {
+		return root.Root{}, nil
+	}
+	return keys, err
 }

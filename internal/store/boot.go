@@ -45,7 +45,7 @@ func (s *Staged) fields() []any {
 	}
 }
 
-// Stage adds a record, unless its tenant has most that are not removed.
+// Stage adds a record, unless its tenant has most that are neither removed nor expired.
 func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, most int) error {
 	return s.inTransaction(ctx, func(tx *sql.Tx) error {
 		if s.dialect.nameLock != "" {
@@ -54,7 +54,8 @@ func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, most int) e
 			}
 		}
 		var count int
-		if err := tx.QueryRowContext(ctx, `SELECT count(*) FROM boot_data WHERE tenant = $1 AND removed_at = 0`, r.Tenant).Scan(&count); err != nil {
+		if err := tx.QueryRowContext(ctx, `SELECT count(*) FROM boot_data WHERE tenant = $1 AND removed_at = 0 AND expires_at > $2`,
+			r.Tenant, r.Created.UnixMilli()).Scan(&count); err != nil {
 			return err
 		} else if count >= most {
 			return ErrFull
@@ -76,17 +77,17 @@ func (s *Store) ByTicket(ctx context.Context, hash string) (*Staged, []byte, err
 	return &r, sealed, err
 }
 
-// Use notes a ticket's first use, unless it has had one, and updates r to say who was first.
+// Use notes a ticket's first use, unless it has had one or is removed, and updates r to say who was first.
 func (s *Store) Use(ctx context.Context, r *Staged, from string) error {
 	now := time.Now().UnixMilli()
-	return s.write.QueryRowContext(ctx, `UPDATE boot_data SET used_from = CASE used_at WHEN 0 THEN $1 ELSE used_from END,
-		due_at = CASE used_at WHEN 0 THEN $2 + retry_ms ELSE due_at END, used_at = CASE used_at WHEN 0 THEN $2 ELSE used_at END
+	return s.write.QueryRowContext(ctx, `UPDATE boot_data SET used_from = CASE WHEN used_from = '' AND removed_at = 0 THEN $1 ELSE used_from END,
+		due_at = CASE used_at + removed_at WHEN 0 THEN $2 + retry_ms ELSE due_at END, used_at = CASE used_at + removed_at WHEN 0 THEN $2 ELSE used_at END
 		WHERE id = $3 RETURNING `+stagedColumns, from, now, r.ID).Scan(r.fields()...)
 }
 
-// Unuse takes back a first use whose data was never sent.
+// Unuse takes back a first use whose data was never sent. The address stays: another fetch from there may have got the data.
 func (s *Store) Unuse(ctx context.Context, id string) error {
-	_, err := s.write.ExecContext(ctx, `UPDATE boot_data SET used_at = 0, used_from = '', due_at = expires_at WHERE id = $1 AND removed_at = 0`, id)
+	_, err := s.write.ExecContext(ctx, `UPDATE boot_data SET used_at = 0, due_at = expires_at WHERE id = $1 AND removed_at = 0`, id)
 	return err
 }
 

@@ -58,6 +58,10 @@ func testBootData(t *testing.T, db database) {
 	if r, sealed, err := s.ByTicket(t.Context(), "globex0"); err != nil || sealed != nil || r.Removed.IsZero() {
 		t.Errorf("after Remove: %+v, %q, %v", r, sealed, err)
 	}
+	must(t, s.Remove(t.Context(), own[0].ID, time.Now().Add(time.Hour)))
+	if must(t, s.Use(t.Context(), &own[0], "late")); !own[0].Used.IsZero() || own[0].UsedFrom != "" {
+		t.Errorf("a removed ticket was used: %+v", own[0])
+	}
 	must(t, s.Stage(t.Context(), staged("globex", 1), nil, 1))
 	must(t, s.Forget(t.Context(), "globex0"))
 	if r, _, err := s.ByTicket(t.Context(), "globex0"); err != nil || r != nil {

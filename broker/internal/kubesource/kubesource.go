@@ -8,6 +8,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"sync"
@@ -101,13 +102,18 @@ func (s *Source) Close() {
 	s.running.Wait()
 }
 
+// missing is like the error for a Secret that is not mounted.
+type missing struct{ error }
+
+func (missing) Is(target error) bool { return target == fs.ErrNotExist }
+
 // Read returns the root of a Credential. While the API server is away, that is the last one seen.
 func (s *Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
 	name := "the Secret " + doc.Source.Namespace + "/" + doc.Source.Name
 	v, err := s.get(doc.Source)
 	switch {
 	case errors.Is(err, errMissing):
-		return root.Root{}, fmt.Errorf("%s %w", name, err)
+		return root.Root{}, fmt.Errorf("%s %w", name, missing{err})
 	case apierrors.IsForbidden(err):
 		return root.Root{}, fmt.Errorf("the broker may not list and watch %s; add a RoleBinding in its namespace", name)
 	case err != nil:
