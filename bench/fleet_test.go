@@ -20,16 +20,18 @@ const (
 	watchConnections = 100
 )
 
-// BenchmarkFleet has a file, a caller and a live lease for each of 10,000 tenants.
+// BenchmarkFleet has a file, a Secret, a caller and a live lease for each of 10,000 tenants.
 func BenchmarkFleet(b *testing.B) {
 	r := New(b)
 	sts := startSTS(r)
 	var tokens []grpc.CallOption
 	for i := range tenants {
-		r.Write("config/"+tenant(i)+".yaml", sts.document(i))
+		r.Write("config/"+tenant(i)+".yaml", sts.document(i, FromSecret(tenant(i))...))
+		r.Write("secrets/cluster-"+tenant(i)+"/cloud/accessKeyId", Root(tenant(i)).ID)
+		r.Write("secrets/cluster-"+tenant(i)+"/cloud/secretAccessKey", Root(tenant(i)).Secret)
 		tokens = append(tokens, grpc.PerRPCCredentials(tokenOf(r, Subject(tenant(i)))))
 	}
-	addr, broker := startBroker(r, theRoot)
+	addr, broker := startBroker(r, nil)
 	all, _ := connect(r, addr, watchConnections)
 	each(r, tenants, func(i int) error {
 		_, err := all[i%len(all)].Issue(b.Context(), issueFor(i), tokens[i])
@@ -41,7 +43,7 @@ func BenchmarkFleet(b *testing.B) {
 
 	const added = "https://ec2.eu-west-1.amazonaws.com"
 	written := time.Now()
-	r.Write("config/"+tenant(7)+".yaml", sts.document(7, Endpoint, Endpoint+", "+added))
+	r.Write("config/"+tenant(7)+".yaml", sts.document(7, append(FromSecret(tenant(7)), Endpoint, Endpoint+", "+added)...))
 	for time.Since(written) < time.Minute {
 		if _, err := all[0].Issue(b.Context(), &pb.IssueRequest{Ref: Ref(tenant(7)), Endpoint: added}, tokens[7]); err == nil {
 			break
@@ -82,7 +84,7 @@ func BenchmarkFleet(b *testing.B) {
 
 	r.Must(broker.Kill())
 	killed := time.Now()
-	addr, broker = startBroker(r, theRoot)
+	addr, broker = startBroker(r, nil)
 	all, _ = connect(r, addr, 1)
 	_, err := all[0].Issue(b.Context(), issueFor(0), tokens[0])
 	r.Must(err)

@@ -128,9 +128,11 @@ func startSTS(r *Rig) *instantSTS {
 
 func tenant(i int) string { return fmt.Sprint("t", i) }
 
-// document returns a tenant's Credential. All have one root, since an environment holds no 100,000.
+// document returns a tenant's Credential, with a session policy of its own. Unless
+// oldNew says otherwise all have one root, since an environment holds no 100,000.
 func (s *instantSTS) document(i int, oldNew ...string) string {
-	return Credential(tenant(i), append(oldNew, Variable(tenant(i)), "MACHINE_ALL", STSURL, s.url)...)
+	return Credential(tenant(i), append(oldNew, Variable(tenant(i)), "MACHINE_ALL", STSURL, s.url,
+		"passRoles: []", fmt.Sprintf("passRoles: [%q]", Role("nodes-"+tenant(i))))...)
 }
 
 var theRoot = []string{"MACHINE_ALL_ACCESS_KEY_ID=AKIABENCH", "MACHINE_ALL_SECRET_ACCESS_KEY=the-root-of-the-benchmarks"}

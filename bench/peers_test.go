@@ -21,9 +21,9 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// TestMain lets the test binary be the floor: a gRPC server with its defaults, that does nothing.
+// TestMain lets the test binary be the floor: a gRPC server that does nothing, with its defaults or tuned.
 func TestMain(m *testing.M) {
-	if len(os.Args) != 4 || os.Args[1] != "floor" {
+	if len(os.Args) != 4 || os.Args[1] != "floor" && os.Args[1] != "tuned" {
 		m.Run()
 		return
 	}
@@ -35,7 +35,11 @@ func TestMain(m *testing.M) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := grpc.NewServer(grpc.Creds(identity))
+	options := []grpc.ServerOption{grpc.Creds(identity)}
+	if os.Args[1] == "tuned" { // As in package server.
+		options = append(options, grpc.StaticStreamWindowSize(128<<10), grpc.StaticConnWindowSize(1<<20), grpc.NumStreamWorkers(64))
+	}
+	server := grpc.NewServer(options...)
 	pb.RegisterCredentialServiceServer(server, empty{})
 	log.Print("msg=serving addr=", listener.Addr())
 	log.Fatal(server.Serve(listener))

@@ -84,14 +84,18 @@ func asking(r *Rig, addr string) func(context.Context, int) error {
 	}
 }
 
-// minting asks for another Credential each time, so that each call is a mint and a lease.
+// minting asks for each Credential in turn, and then again as another caller, so that each call is a mint and a lease.
 func minting(r *Rig, sts *instantSTS) (*contender, *atomic.Int64) {
-	const most = 100_000
-	addr, broker := withCredentials(r, most, func(i int) string { return sts.document(i, Subject(tenant(i)), "minter") + "  tenant: all\n" })
-	all, _ := connect(r, addr, clients, grpc.WithPerRPCCredentials(tokenOf(r, "minter")))
+	addr, broker := withCredentials(r, tenants, func(i int) string { return sts.document(i, Subject(tenant(i)), "minter:*") + "  tenant: all\n" })
+	all, _ := connect(r, addr, clients)
+	var callers []grpc.CallOption
+	for i := range 1000 {
+		callers = append(callers, grpc.PerRPCCredentials(tokenOf(r, fmt.Sprint("minter:", i))))
+	}
 	var asked atomic.Int64
 	return &contender{name: "Issue with a new mint", server: broker, call: func(ctx context.Context, client int) error {
-		_, err := all[client].Issue(ctx, issueFor(int(asked.Add(1))))
+		n := int(asked.Add(1))
+		_, err := all[client].Issue(ctx, issueFor(n%tenants), callers[n/tenants])
 		return err
 	}}, &asked
 }
@@ -101,6 +105,7 @@ func BenchmarkThroughput(b *testing.B) {
 	r := New(b)
 	sts, ours := startSTS(r), startSTS(r)
 	floorAddr, bare := start(r, "msg=serving", nil, os.Args[0], "floor", r.Path("tls.crt"), r.Path("tls.key"))
+	tunedAddr, tuned := start(r, "msg=serving", []string{"GOGC=500"}, os.Args[0], "tuned", r.Path("tls.crt"), r.Path("tls.key"))
 	few, small := withCredentials(r, hot, func(i int) string { return sts.document(i) })
 	many, large := withCredentials(r, 100_000, func(i int) string { return sts.document(i) })
 	mint, asked := minting(r, ours)
@@ -110,6 +115,7 @@ func BenchmarkThroughput(b *testing.B) {
 	}
 	all := []*contender{
 		{name: "an empty gRPC call", server: bare, call: asking(r, floorAddr)},
+		{name: "the same, tuned like the broker", server: tuned, call: asking(r, tunedAddr)},
 		{name: "cached Issue", server: small, call: asking(r, few)},
 		{name: "cached Issue, 100,000 Credentials", server: large, call: asking(r, many)},
 		mint,
@@ -134,12 +140,13 @@ func BenchmarkThroughput(b *testing.B) {
 		fmt.Printf("%-36s %7.0f calls/s   p99 %5.1f ms   CPU a call: server %4.0f µs, load %4.0f µs\n", c.name, m.perSecond, m.p99, m.server, m.load)
 	}
 	fmt.Printf("resident: Vault %.0f MiB, a broker with 100,000 Credentials %.0f MiB\n", memoryMiB(r, v.process, "VmRSS"), memoryMiB(r, large, "VmRSS"))
-	floor, cached, crowded, minted, theirs := all[0].median(), all[1].median(), all[2].median(), all[3].median(), all[5].median()
+	floor, cached, crowded, minted, theirs := all[0].median(), all[2].median(), all[3].median(), all[4].median(), all[6].median()
 	atLeast := func(what string, ratio, least float64) {
 		target(what, ratio, ratio >= least, fmt.Sprint("at least ", least))
 	}
 	atLeast("cached Issue over Vault's STS read", cached.perSecond/theirs.perSecond, 15)
 	atLeast("cached Issue over the floor", cached.perSecond/floor.perSecond, 0.7)
+	atLeast("cached Issue over the tuned floor", cached.perSecond/all[1].median().perSecond, 0.7)
 	target("its p99 over the floor's", cached.p99/floor.p99, cached.p99 <= 2*floor.p99, "at most 2")
 	atLeast("Issue with a new mint over Vault's STS read", minted.perSecond/theirs.perSecond, 2)
 	atLeast("100,000 Credentials over 10", crowded.perSecond/cached.perSecond, 0.9)
