@@ -38,6 +38,8 @@ test:
 		echo "There is no C compiler, so the tests run WITHOUT the race detector." >&2; go test ./...; \
 	fi
 
+# The linter's cache holds absolute paths, and gives wrong results when checkouts share it.
+lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache
 lint: $(BUF) $(GOLANGCI_LINT)
 	go vet -tags e2e ./...
 	$(GOLANGCI_LINT) run

@@ -44,7 +44,11 @@ func testBootData(t *testing.T, db database) {
 	if err != nil || stored.Load() != 5 || len(own) != 5 || first.Load() != 1 {
 		t.Fatalf("%d stored, %d found, %d first uses: %v", stored.Load(), len(own), first.Load(), err)
 	}
+	testEndOfBootData(t, s, own[0])
+}
 
+// testEndOfBootData follows globex's used record, and an unused one, until they are gone.
+func testEndOfBootData(t *testing.T, s *Store, unused Staged) {
 	time.Sleep(5 * time.Millisecond)
 	for _, want := range []int{1, 0} { // The used one is due, and then claimed.
 		if due, err := s.ClaimDue(t.Context(), time.Hour); err != nil || len(due) != want {
@@ -58,9 +62,9 @@ func testBootData(t *testing.T, db database) {
 	if r, sealed, err := s.ByTicket(t.Context(), "globex0"); err != nil || sealed != nil || r.Removed.IsZero() {
 		t.Errorf("after Remove: %+v, %q, %v", r, sealed, err)
 	}
-	must(t, s.Remove(t.Context(), own[0].ID, time.Now().Add(time.Hour)))
-	if must(t, s.Use(t.Context(), &own[0], "late")); !own[0].Used.IsZero() || own[0].UsedFrom != "" {
-		t.Errorf("a removed ticket was used: %+v", own[0])
+	must(t, s.Remove(t.Context(), unused.ID, time.Now().Add(time.Hour)))
+	if must(t, s.Use(t.Context(), &unused, "late")); !unused.Used.IsZero() || unused.UsedFrom != "" {
+		t.Errorf("a removed ticket was used: %+v", unused)
 	}
 	must(t, s.Stage(t.Context(), staged("globex", 1), nil, 1))
 	must(t, s.Forget(t.Context(), "globex0"))
