@@ -11,7 +11,6 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unique"
 
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
 
@@ -65,7 +64,7 @@ type minter struct {
 	stsRegion   string
 	stsEndpoint *string
 	iamEndpoint *string
-	policy      unique.Handle[string] // Many tenants have the same.
+	reach       reach
 	policyARNs  []types.PolicyDescriptorType
 	tags        []types.Tag
 }
@@ -86,16 +85,20 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 		check.errorf("externalID", "must be 2 to 1224 letters, digits and _+=,.@:/-")
 	}
 	check.ttl()
-	reach := check.reach(m.role)
-	if len(reach.regions) > 0 {
-		m.homeRegion = reach.regions[0]
+	if m.reach = check.reach(m.role); len(m.reach.regions) > 0 {
+		m.homeRegion = m.reach.regions[0]
 	}
 	m.stsRegion, m.stsEndpoint = check.sts(m.role, m.homeRegion)
-	m.policy = unique.Make(check.sessionPolicy(m.role, reach))
+	check.sessionPolicy(m.role, m.reach)
 	m.policyARNs = check.policyARNs(m.role)
 	m.tags = check.tags()
 	m.iamEndpoint = check.revoker(m.role, m.stsEndpoint)
 	return m
+}
+
+// policy is written for each mint: kept, it would be a sixth of a tenant's memory. Prepare has reported its problems.
+func (m *minter) policy() string {
+	return checker{m.doc, &config.Report{}}.sessionPolicy(m.role, m.reach)
 }
 
 type checker struct {

@@ -48,7 +48,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	name := sessionName(grant)
 	in := &sts.AssumeRoleInput{
 		RoleArn: &spec.RoleARN, RoleSessionName: &name, DurationSeconds: new(int32(ttl / time.Second)),
-		Policy: new(m.policy.Value()), PolicyArns: m.policyARNs, Tags: m.tags,
+		Policy: new(m.policy()), PolicyArns: m.policyARNs, Tags: m.tags,
 	}
 	if spec.ExternalID != "" {
 		in.ExternalId = &spec.ExternalID

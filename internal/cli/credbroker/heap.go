@@ -11,7 +11,7 @@ import (
 const (
 	leastHeadroom = 20 << 20
 	// A heap may grow by its own size, less this.
-	thrift = 40 << 20
+	thrift = 48 << 20
 	// The runtime's smallest heap is this, times the percentage.
 	smallHeap = 4 << 20
 )
