@@ -129,7 +129,7 @@ func TestALaterFixLosesNoSecret(t *testing.T) {
 	path, link := filepath.Join(dir, "real"), filepath.Join(dir, "a.yaml")
 	write(t, path, header+"  users:\n  - {name: a, passwd: one}\n  - {name: a, passwd: two}\n")
 	if err := os.Symlink(path, link); err != nil {
-		t.Skip(err)
+		t.Fatal(err)
 	}
 	first := fix(t, link)[0].MovedTo
 	write(t, path, contents(t, path)+"  - {name: a, passwd: three}\n")
