@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -25,7 +26,8 @@ const (
 	maxReply   = 1 << 30
 	maxTime    = 2 * time.Minute
 
-	partSize = 64 << 10
+	// partSize leaves room for a message's framing in 32 KiB. gRPC's next size of buffer is 1 MiB.
+	partSize = 31 << 10
 )
 
 var (
@@ -122,7 +124,14 @@ func pass(reply *http.Response, m *mask, w Writer) (echoed bool, err error) {
 	}
 	buffer := buffers.Get().(*[partSize]byte)
 	defer buffers.Put(buffer)
-	inBody, err := m.copy(buffer[:], &limited{reply.Request.Context(), body, maxReply, errLargeReply}, w.Part)
+	inBody, err := m.copy(buffer[:], &limited{reply.Request.Context(), body, maxReply, errLargeReply}, func(masked []byte) error {
+		for part := range slices.Chunk(masked, partSize) {
+			if err := w.Part(part); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 	return echoed || inBody, err
 }
 
