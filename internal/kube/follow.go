@@ -63,7 +63,7 @@ func (f Follower) once(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	defer changes.Stop()
+	context.AfterFunc(ctx, changes.Stop) // ctx also ends when this function returns.
 	f.Listed(list.Items, nil)
 	for event := range changes.ResultChan() {
 		o, ok := event.Object.(*Object)

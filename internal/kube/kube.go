@@ -27,9 +27,14 @@ type Object = unstructured.Unstructured
 
 // A Client talks to one cluster.
 type Client struct {
-	*dynamic.DynamicClient
+	dynamic.Interface
 	http *http.Client
 	host string
+}
+
+// New returns a Client that reads objects from api, and fetches all else from host with web.
+func New(api dynamic.Interface, web *http.Client, host string) *Client {
+	return &Client{api, web, strings.TrimSuffix(host, "/")}
 }
 
 // InCluster reports whether this process runs in a pod that has a token.
@@ -82,7 +87,7 @@ func newClient(config *rest.Config) (*Client, error) {
 		return nil, err
 	}
 	client, err := dynamic.NewForConfigAndClient(config, own)
-	return &Client{client, own, strings.TrimSuffix(base.String(), "/")}, err
+	return New(client, own, base.String()), err
 }
 
 func (c *Client) core(resource string) dynamic.NamespaceableResourceInterface {
