@@ -14,6 +14,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/kube"
@@ -30,7 +32,7 @@ const (
 
 type resourceStatus struct {
 	Conditions []metav1.Condition `json:"conditions"`
-	// RootVersion is the root that Verified speaks of.
+	// RootVersion is the root that Verified speaks of. It leaves out what could be guessed.
 	RootVersion string `json:"rootVersion"`
 }
 
@@ -45,7 +47,7 @@ func statusOf(o *kube.Object) resourceStatus {
 
 // reportStatuses brings some resources' conditions up to date, the newest first.
 // It waits for no mint. Replicas take each other's word, so a Credential is
-// minted for about once.
+// minted for about once. Each tries a password for itself, since a status cannot name one.
 func (b *Broker) reportStatuses() {
 	s, rs := b.state.Load(), b.resources
 	var group errgroup.Group
@@ -71,47 +73,82 @@ func (b *Broker) reportStatuses() {
 
 // assess updates a status, and reports whether that changed it.
 func (b *Broker) assess(s *state, r *resource, status *resourceStatus) (changed bool) {
-	set := func(kind string, ok bool, reason, message string) {
-		c := metav1.Condition{Type: kind, Status: metav1.ConditionFalse, Reason: reason, Message: printable.Clip(message, maxMessage), ObservedGeneration: r.generation}
-		if ok {
-			c.Status = metav1.ConditionTrue
-		}
+	set := func(kind string, c metav1.Condition) {
+		c.Type, c.ObservedGeneration = kind, r.generation
 		changed = meta.SetStatusCondition(&status.Conditions, c) || changed
 	}
 	if errs := s.resources[r].Errors(); len(errs) > 0 {
-		if set("Accepted", false, "Invalid", inWords(errs)); r.kind == "Credential" {
-			set("Verified", false, "Invalid", "")
+		set("Accepted", condition(metav1.ConditionFalse, "Invalid", inWords(errs)))
+		if r.kind == "Credential" {
+			set("Verified", condition(metav1.ConditionFalse, "Invalid", ""))
 		}
 		return changed
 	}
-	if set("Accepted", true, "Valid", inWords(s.resources[r].Warnings())); r.kind != "Credential" {
+	set("Accepted", condition(metav1.ConditionTrue, "Valid", inWords(s.resources[r].Warnings())))
+	if r.kind != "Credential" {
 		return changed
 	}
 
 	version, err := b.rootVersion(r.entry)
-	old := meta.FindStatusCondition(status.Conditions, "Verified")
-	current := old != nil && old.ObservedGeneration == r.generation && old.Reason != "Invalid"
-	if err != nil && fault.From(err).RetryAfter > 0 || // The API server is away.
-		err == nil && current && old.Status == metav1.ConditionTrue && status.RootVersion == version.String() {
+	if err != nil && fault.From(err).RetryAfter > 0 { // The API server is away.
 		return changed
 	}
-	if err == nil {
-		var done bool
-		if done, err = b.verified(s, r, version); !done {
-			return changed
-		}
+	old := meta.FindStatusCondition(status.Conditions, "Verified")
+	current := old != nil && old.ObservedGeneration == r.generation && old.Reason != "Invalid"
+	wasTrue := old != nil && old.Status == metav1.ConditionTrue
+	var next metav1.Condition
+	if err != nil {
+		next = failedCondition(fault.From(err))
+	} else {
+		next = b.verifiedCondition(s, r, version, wasTrue, current && status.RootVersion == version.String())
+	}
+	if next.Status == "" {
+		return changed
 	}
 	// Replicas that see different roots, as in a rollout, must not correct each other without pause.
-	if !r.verification.maySay(fmt.Sprint(version, err)) && current {
+	if !r.verification.maySay(fmt.Sprint(version, next.Reason)) && current {
 		return changed
 	}
 	changed, status.RootVersion = changed || status.RootVersion != version.String(), version.String()
-	if err != nil {
-		set("Verified", false, string(fault.From(err).Reason), fault.From(err).Cause())
-	} else {
-		set("Verified", true, "Minted", "the cloud granted a session")
-	}
+	set("Verified", next)
 	return changed
+}
+
+// verifiedCondition returns the zero Condition to leave Verified as it is.
+// upToDate says that it was written for this generation, and for the shown part of this version.
+func (b *Broker) verifiedCondition(s *state, r *resource, version root.Version, wasTrue, upToDate bool) metav1.Condition {
+	e := r.entry
+	if !e.canVerify() {
+		return condition(metav1.ConditionUnknown, "NoProbe", notProbed)
+	}
+	if wasTrue && upToDate && e.health.trustsOthers() {
+		return metav1.Condition{}
+	}
+	earlier := e.health.latestVerdict()
+	rootChanged := !earlier.at.IsZero() && earlier.rootVersion != version
+	outdated := !upToDate || rootChanged
+	latest, ok := b.verified(s, r, version, wasTrue && !outdated)
+	prober, isProber := e.minter.(provider.Prober)
+	switch {
+	case !ok && wasTrue && outdated:
+		return condition(metav1.ConditionUnknown, "Verifying", "the Credential or its root has changed, and is being tried")
+	case !ok:
+		return metav1.Condition{}
+	case latest.failure != nil:
+		return failedCondition(latest.failure)
+	case isProber:
+		return condition(metav1.ConditionTrue, "Probed", "the API accepted the token for GET "+prober.ProbeURL())
+	default:
+		return condition(metav1.ConditionTrue, "Minted", "the cloud granted a session")
+	}
+}
+
+func condition(status metav1.ConditionStatus, reason, message string) metav1.Condition {
+	return metav1.Condition{Status: status, Reason: reason, Message: printable.Clip(message, maxMessage)}
+}
+
+func failedCondition(failure *fault.Error) metav1.Condition {
+	return condition(metav1.ConditionFalse, string(failure.Reason), failure.Cause())
 }
 
 func inWords(problems []config.Problem) string {

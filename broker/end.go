@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"runtime/debug"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -38,13 +40,30 @@ func (b *Broker) endRevoked() {
 	for b.life.Err() == nil {
 		c := b.news.latest.Load().controls
 		var again <-chan time.Time
+		var orphans []store.Lease
 		if c.unended {
-			again = b.endAll()
+			again, orphans = b.endAll()
+		}
+		b.awaitWork(c, again, orphans)
+	}
+}
+
+// awaitWork returns when there are newer controls, when it is time to try again,
+// or when a Credential is loaded that can end one of the orphans.
+func (b *Broker) awaitWork(c *controls, again <-chan time.Time, orphans []store.Lease) {
+	for {
+		s := b.state.Load()
+		if slices.ContainsFunc(orphans, func(l store.Lease) bool { return s.ender(l) != nil }) {
+			return
 		}
 		select {
 		case <-b.life.Done():
+			return
 		case <-c.replaced:
+			return
 		case <-again:
+			return
+		case <-s.replaced:
 		}
 	}
 }
@@ -54,15 +73,20 @@ func futile(err error) bool {
 	return errors.Is(err, provider.ErrNotHeld) || errors.Is(err, provider.ErrEndless)
 }
 
-// endAll returns when to try again, or nil. A refusal is repeated slowly, or wrong passwords would lock the user out.
-func (b *Broker) endAll() (again <-chan time.Time) {
+// endAll returns when to try again, or nil, and the leases that no loaded Credential can end.
+func (b *Broker) endAll() (again <-chan time.Time, orphans []store.Lease) {
 	ctx, cancel := context.WithTimeout(b.life, storeTimeout)
 	defer cancel()
 	revoked, err := b.store.Revoked(ctx, "", time.Now())
 	s, owed := b.state.Load(), map[*entry][]store.Lease{}
 	for _, l := range revoked {
-		if e := s.ender(l); e != nil && l.Denied.IsZero() {
+		if !l.Denied.IsZero() {
+			continue
+		}
+		if e := s.ender(l); e != nil {
 			owed[e] = append(owed[e], l)
+		} else {
+			orphans = append(orphans, l)
 		}
 	}
 	var group errgroup.Group
@@ -82,23 +106,17 @@ func (b *Broker) endAll() (again <-chan time.Time) {
 	}
 	switch {
 	case errors.Join(group.Wait(), err) != nil:
-		return time.After(retryDenial)
+		return time.After(retryDenial), orphans
 	case refused.Load():
-		return time.After(retryRefused)
+		return time.After(retryRefused), orphans
 	}
-	return nil
+	return nil, orphans
 }
 
 func (b *Broker) endSessions(ctx context.Context, e *entry, leases []store.Lease) error {
 	ctx, cancel := context.WithTimeout(ctx, claimLife)
 	defer cancel()
-	var ended []string
-	err := shielded(func() (err error) {
-		ctx, cancel := context.WithTimeout(ctx, denyTimeout)
-		defer cancel()
-		ended, err = e.minter.(provider.Ender).End(ctx, func() (root.Root, error) { return b.readRoot(e) }, leases)
-		return err
-	})
+	ended, err := b.callEnder(ctx, e, leases)
 	if futile(err) && len(ended) == 0 {
 		return err
 	}
@@ -113,6 +131,30 @@ func (b *Broker) endSessions(ctx context.Context, e *entry, leases []store.Lease
 		return storeErr
 	}
 	return err
+}
+
+// callEnder begins a login only if the provider asks for the root, since some sessions end without one.
+func (b *Broker) callEnder(ctx context.Context, e *entry, leases []store.Lease) (ended []string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, denyTimeout)
+	defer cancel()
+	var keys root.Root
+	var done func(error) error
+	logIn := sync.OnceValues(func() (_ root.Root, err error) {
+		keys, err = b.readRoot(e)
+		if err == nil {
+			done, err = b.beginLogin(ctx, e, keys, false)
+		}
+		return keys, err
+	})
+	err = shielded(func() (err error) {
+		ended, err = e.minter.(provider.Ender).End(ctx, logIn, leases)
+		return err
+	})
+	if done != nil {
+		err = done(err)
+	}
+	e.health.noteRefusedLogin(keys.Version, err)
+	return ended, err
 }
 
 // awaitEnd ends what this replica can, and gives the others a moment for the

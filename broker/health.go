@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,11 +24,14 @@ type health struct {
 	wrongType   error
 	rootVersion root.Version
 	sourceErr   error
+	// guessable says that part of the root is left out of the version that others see.
+	guessable bool
 
 	mintedAt   time.Time
 	mintedWith string
 	mintErr    *fault.Error
 	warning    string
+	verdict    verdict
 
 	sweepAt time.Time
 }
@@ -102,6 +106,9 @@ func (b *Broker) checkSource(e *entry) root.Root {
 		err = failure
 	}
 	h.checked, h.rootVersion, h.sourceErr = time.Now(), keys.Version, err
+	h.guessable = slices.ContainsFunc(e.minter.Fields(), func(f root.Field) bool {
+		return !keys.Get(f).Empty() && len(keys.Get(f).Reveal()) < f.GuessableBelow
+	})
 	return keys
 }
 
@@ -136,4 +143,45 @@ func (b *Broker) noteMint(e *entry, minted *session, failure *fault.Error) {
 		h.sweepAt = minted.Expires
 	}
 	h.mintedAt, h.mintedWith, h.mintErr, h.warning = time.Now(), minted.rootVersion.String(), nil, minted.Warning
+	if _, ok := e.minter.(provider.Prober); ok && h.verdict.rootVersion == minted.rootVersion {
+		h.mintErr = h.verdict.failure // Only another probe can show that the failure is over.
+	}
+}
+
+// noteAnswer keeps the outcome of a call to the cloud, if it says whether the root is accepted.
+func (h *health) noteAnswer(rootVersion root.Version, failure *fault.Error) {
+	if failure == nil || failure.Reason == fault.UpstreamRefused || failure.Reason == fault.ClockSkew {
+		h.setVerdict(rootVersion, failure)
+	}
+}
+
+// noteRefusedLogin shows in Status and in Verified that the login of a call other than a mint was refused.
+func (h *health) noteRefusedLogin(rootVersion root.Version, err error) {
+	if !errors.Is(err, provider.ErrLoginRefused) {
+		return
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.mintErr = fault.From(err)
+	h.verdict = verdict{rootVersion, time.Now(), h.mintErr}
+}
+
+func (h *health) setVerdict(rootVersion root.Version, failure *fault.Error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.verdict = verdict{rootVersion, time.Now(), failure}
+}
+
+func (h *health) latestVerdict() verdict {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.verdict
+}
+
+// trustsOthers reports whether another replica's success with a root of the same shown
+// version can stand for this one's: that version covers the whole root, and this replica has not tried it.
+func (h *health) trustsOthers() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.guessable && h.verdict.rootVersion != h.rootVersion
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/backoff"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/kube"
@@ -49,10 +50,14 @@ type loader struct {
 	providers map[string]provider.Provider
 	envPrefix string
 	outside   authz.Outside
+	// logins is shared by all Credentials, and outlasts their documents.
+	logins *backoff.Logins
 }
 
 func newLoader(opts Options) *loader {
-	l := &loader{providers: providers(opts), envPrefix: opts.EnvPrefix, outside: authz.Outside{Dial: opts.Dial}}
+	l := &loader{
+		providers: providers(opts), envPrefix: opts.EnvPrefix, outside: authz.Outside{Dial: opts.Dial}, logins: backoff.New(),
+	}
 	if opts.Config != "" {
 		l.files = config.NewLoader(opts.Config)
 	}

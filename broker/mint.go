@@ -49,12 +49,32 @@ func renewalTime(expires time.Time) time.Time {
 	return expires.Add(max(min(half, life-refreshWindow), life/5) - life)
 }
 
-// mint asks the cloud for a new session, and notes how that went.
-func (b *Broker) mint(ctx context.Context, e *entry, grant authz.Grant) (minted *session, failure *fault.Error) {
+// A purpose is why a session is minted. Unless it is for use, the cloud must have accepted the root.
+type purpose int
+
+const (
+	forUse purpose = iota
+	forVerifying
+	// forProbing is an operator's request, which is tried even while the broker is backing off.
+	forProbing
+)
+
+// mint asks the cloud for a new session to use, and notes how that went.
+func (b *Broker) mint(ctx context.Context, e *entry, grant authz.Grant) (*session, *fault.Error) {
+	return b.mintFor(ctx, e, grant, forUse)
+}
+
+func (b *Broker) mintFor(ctx context.Context, e *entry, grant authz.Grant, why purpose) (minted *session, failure *fault.Error) {
+	_, isProber := e.minter.(provider.Prober)
+	callsCloud := !isProber || why != forUse && e.canVerify()
+	var keys root.Root
 	defer func() {
 		// No interceptor stands above a flight. The panic's value may hold a root.
 		if recover() != nil {
 			minted, failure = nil, fault.From(panicked(debug.Stack()))
+		}
+		if callsCloud {
+			e.health.noteAnswer(keys.Version, failure)
 		}
 		b.noteMint(e, minted, failure)
 	}()
@@ -69,7 +89,16 @@ func (b *Broker) mint(ctx context.Context, e *entry, grant authz.Grant) (minted 
 	ctx, cancel := context.WithTimeout(ctx, mintTimeout)
 	defer cancel()
 	for try, pause := 1, firstPause; ; try, pause = try+1, 2*pause {
-		s, err := b.try(ctx, e, grant, keys)
+		var s *provider.Session
+		call := func() (err error) {
+			s, err = b.try(ctx, e, grant, keys, callsCloud)
+			return err
+		}
+		if callsCloud {
+			err = b.withLogin(ctx, e, keys, why == forProbing, call)
+		} else {
+			err = call()
+		}
 		if err == nil {
 			return &session{Session: s, rootVersion: keys.Version, renewAt: renewalTime(s.Expires)}, nil
 		}
@@ -84,8 +113,8 @@ type panicked []byte
 
 func (stack panicked) Error() string { return "panic in a provider: " + string(stack) }
 
-// try makes one upstream call, within the tenant's share.
-func (b *Broker) try(ctx context.Context, e *entry, grant authz.Grant, keys root.Root) (*provider.Session, error) {
+// try makes one upstream call, within the tenant's share. With probe, a Prober's session is tried out too.
+func (b *Broker) try(ctx context.Context, e *entry, grant authz.Grant, keys root.Root, probe bool) (*provider.Session, error) {
 	wait, ok := b.tenants.Take(e.doc.Tenant, tenantBurst)
 	if !ok || !sleep(ctx, wait) {
 		return nil, fault.New(fault.RateLimited, "the tenant has used up its share of calls to the cloud (--tenant-rate); try again").Retry(time.Second)
@@ -94,6 +123,9 @@ func (b *Broker) try(ctx context.Context, e *entry, grant authz.Grant, keys root
 	defer cancel()
 	start := time.Now()
 	s, err := e.minter.Mint(ctx, grant, keys)
+	if prober, ok := e.minter.(provider.Prober); ok && probe && err == nil {
+		err = prober.Probe(ctx, s)
+	}
 	b.metrics.called(e.doc.Provider(), time.Since(start), err)
 	return s, err
 }

@@ -171,19 +171,19 @@ func (rs *resources) snapshot() []*resource {
 	})
 }
 
-// admit adds to the files' documents each resource that is valid. It returns
-// what was found in each: one that is invalid is left out, and harms no other.
+// admit adds to the files' documents each resource that is valid, the oldest first. It
+// returns what was found in each: one that is invalid is left out, and harms no other.
 func (l *loader) admit(files *config.Set, all []*resource, previous *state, report *config.Report) (*config.Set, map[*resource]*config.Report) {
-	merged, found := files, make(map[*resource]*config.Report, len(all))
+	admission, found := config.NewAdmission(files), make(map[*resource]*config.Report, len(all))
 	for _, kind := range resourceKinds {
-		sets := []*config.Set{merged}
 		for _, r := range all {
 			if r.kind != kind {
 				continue
 			}
 			own := &config.Report{}
+			found[r] = own
 			own.Add(r.problems...)
-			merged.Admit(&r.set, own)
+			admission.Check(kind, &r.set, own)
 			if own.Err() == nil && kind == "Issuer" {
 				authz.NewPolicy(&r.set, nil, l.outside, own)
 			} else if own.Err() == nil && kind == "Credential" {
@@ -192,18 +192,11 @@ func (l *loader) admit(files *config.Set, all []*resource, previous *state, repo
 				}
 				own.Add(r.entry.problems...)
 			}
-			if found[r] = own; own.Err() == nil {
-				sets = append(sets, &r.set)
+			if own.Err() == nil {
+				admission.Add(&r.set)
 				report.Add(r.problems...) // They are only warnings.
 			}
-			if kind == "Issuer" && len(sets) > 1 { // The next one is checked against this one too.
-				merged = config.Merge(sets...)
-				sets = []*config.Set{merged}
-			}
-		}
-		if len(sets) > 1 {
-			merged = config.Merge(sets...)
 		}
 	}
-	return merged, found
+	return admission.Set(), found
 }

@@ -61,11 +61,17 @@ func (b *Broker) sweep(e *entry) (next time.Time) {
 	}
 	ctx, cancel := context.WithTimeout(b.life, mintTimeout)
 	defer cancel()
+	done, err := b.beginLogin(ctx, e, keys, false)
+	if err != nil {
+		e.health.noteRefusedLogin(keys.Version, err)
+		return time.Now().Add(retryRefused) // No call was made, so there is nothing to record.
+	}
 	line := audit.Entry{Action: "Sweep", Verdict: audit.Allow, Tenant: e.doc.Tenant, Credential: e.doc.Name}
-	err = shielded(func() (err error) {
+	err = done(shielded(func() (err error) {
 		line.Count, next, err = e.minter.(provider.Sweeper).Sweep(ctx, keys)
 		return err
-	})
+	}))
+	e.health.noteRefusedLogin(keys.Version, err)
 	if err != nil && b.life.Err() == nil {
 		line.Verdict, line.Detail = audit.Error, fault.From(err).Cause()
 		b.logger.Warn("what has expired at the cloud was not all removed", "credential", e.doc.Name, "error", line.Detail)

@@ -9,7 +9,7 @@ spec:
   callers:
     - {issuer: platform, subject: "system:serviceaccount:cluster-acme:machine-controller"}
   endpoints: [https://api.digitalocean.com/v2]
-  http: {auth: bearer, env: DO_TOKEN}
+  http: {auth: bearer, env: DO_TOKEN, probe: /v2/regions}
   # Left out: droplet actions, and the APIs that hand out credentials, such as registries, databases and Kubernetes.
   rules:
     - methods: [GET]

@@ -9,7 +9,7 @@ spec:
   callers:
     - {issuer: platform, subject: "system:serviceaccount:cluster-acme:machine-controller"}
   endpoints: [https://api.hetzner.cloud/v1]
-  http: {auth: bearer, env: HZ_TOKEN}
+  http: {auth: bearer, env: HZ_TOKEN, probe: /v1/locations}
   # Left out: server actions, which reset passwords and open consoles, and all else that makes or deletes.
   rules:
     - methods: [GET]

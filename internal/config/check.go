@@ -13,7 +13,9 @@ import (
 )
 
 const (
+	// maxCredentials also bounds Operators and Bootstraps, of which each tenant may have its own.
 	maxCredentials = 200_000
+	maxIssuers     = 10_000
 	defaultTTL     = time.Hour
 	// MaxSubject is the longest subject, in bytes.
 	MaxSubject = 1024
@@ -59,6 +61,7 @@ func (c *Credential) check(r *Report) {
 		r.Errorf(c.Origin, "spec", "needs exactly one of aws, openstack, azure, gcp and http")
 	} else {
 		c.checkRules(r)
+		c.checkProbe(r)
 	}
 }
 
@@ -139,20 +142,35 @@ func checkName(at Origin, field, name string, r *Report) {
 	}
 }
 
+// limitOf returns how many documents of a kind may be in force.
+func limitOf(kind string) int {
+	if kind == "Issuer" {
+		return maxIssuers
+	}
+	return maxCredentials
+}
+
 // check sorts the set, and checks what concerns several documents.
 func (s *Set) check(dir string, r *Report) {
-	if len(s.Credentials) > maxCredentials {
-		r.Errorf(Origin{File: dir}, "", "holds more Credentials than the limit of %d", maxCredentials)
-		s.Credentials = nil
+	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap"} {
+		if len(s.origins(kind)) > limitOf(kind) {
+			r.Errorf(Origin{File: dir}, "", "holds more %ss than the limit of %d", kind, limitOf(kind))
+			*s = Set{}
+		}
 	}
 	s.sort(r)
-	for _, c := range s.Credentials {
+	s.checkReferences(s, r)
+}
+
+// checkReferences checks that s has the Issuers and Credentials that some documents name.
+func (s *Set) checkReferences(documents *Set, r *Report) {
+	for _, c := range documents.Credentials {
 		s.checkIssuers(c.Origin, c.Spec.Callers, r)
 	}
-	for _, o := range s.Operators {
+	for _, o := range documents.Operators {
 		s.checkIssuers(o.Origin, o.Spec.Callers, r)
 	}
-	for _, b := range s.Bootstraps {
+	for _, b := range documents.Bootstraps {
 		s.checkIssuers(b.Origin, b.Spec.Callers, r)
 		s.checkUses(b, r)
 	}

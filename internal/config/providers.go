@@ -103,6 +103,8 @@ type HTTP struct {
 	// Env and EndpointEnv name the variables that an agent sets: to a placeholder, and to its own URL.
 	Env         string `json:"env,omitempty"`
 	EndpointEnv string `json:"endpointEnv,omitempty"`
+	// Probe is the path, from the host on, of a harmless GET that shows whether the API accepts the token.
+	Probe string `json:"probe,omitempty"`
 }
 
 // HeaderName returns the header that carries the token.

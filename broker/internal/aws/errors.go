@@ -12,6 +12,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/printable"
@@ -29,6 +30,9 @@ var (
 )
 
 var passing = []string{"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "IDPCommunicationError"}
+
+// badKey has the codes that refuse the root itself, whatever role it asks for.
+var badKey = []string{"InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken"}
 
 // explain turns the SDK's error into ours, with every one of secrets masked.
 func (m *minter) explain(err error, secrets ...string) error {
@@ -56,6 +60,9 @@ func (m *minter) explain(err error, secrets ...string) error {
 	}
 	if code == "RequestExpired" || strings.HasPrefix(message, "Signature expired") || strings.HasPrefix(message, "Signature not yet current") {
 		return skewed.Because("clock skew: %s; check NTP", said)
+	}
+	if slices.Contains(badKey, code) {
+		return provider.LoginRefused(refused.Because("%s; %s", said, m.hint(code)))
 	}
 	return refused.Because("%s; %s", said, m.hint(code))
 }

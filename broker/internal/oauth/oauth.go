@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -100,6 +101,8 @@ func (x *Exchange) Failed(hint string) error {
 		return unavailable.Because("%s", cause)
 	case x.status >= http.StatusInternalServerError, x.status == http.StatusTooManyRequests, x.status == http.StatusRequestTimeout:
 		return unavailable.Because("%s", said)
+	case slices.Contains(x.codes, "invalid_client"), slices.Contains(x.codes, "invalid_grant"):
+		return provider.LoginRefused(x.Refused("%s; %s", said, hint))
 	case x.status == 0:
 		return x.Refused("the root is not in a form that can be used; %s", hint)
 	}

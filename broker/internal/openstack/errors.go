@@ -12,6 +12,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/printable"
@@ -51,6 +52,8 @@ func (s step) explain(err error) error {
 		switch status := reply.Actual; {
 		case status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, status == http.StatusConflict:
 			return unavailable.Because("%s", said)
+		case status == http.StatusUnauthorized && (s == passwordLogin || s == rootLogin):
+			return provider.LoginRefused(refused.Because("%s; %s", said, s.hint))
 		case status < 400, status == http.StatusNotFound, status == http.StatusMethodNotAllowed:
 			return refused.Because("%s; check spec.openstack.authURL, and %s", said, s.hint)
 		}

@@ -96,3 +96,11 @@ type Relayer interface {
 	// Rejected reports whether the status of the reply suggests that the session no longer works.
 	Rejected(grant authz.Grant, s *Session, status int) bool
 }
+
+// A Prober has sessions that are made with no call to the cloud, so a mint proves nothing about the root.
+type Prober interface {
+	// ProbeURL returns where Probe sends a GET. It is empty if the Credential names no such call.
+	ProbeURL() string
+	// Probe makes that call once with a session. Its errors are like those of Mint.
+	Probe(context.Context, *Session) error
+}

@@ -500,7 +500,8 @@ func (x *ProbeRequest) GetRef() *Ref {
 type ProbeResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Credential string                 `protobuf:"bytes,1,opt,name=credential,proto3" json:"credential,omitempty"`
-	// Whether the cloud granted a session.
+	// Whether the cloud accepted the root. It is also true for an API token that
+	// has no spec.http.probe; then a warning says that no call was made.
 	Ok bool `protobuf:"varint,2,opt,name=ok,proto3" json:"ok,omitempty"`
 	// If not: the reason that Issue would give.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`

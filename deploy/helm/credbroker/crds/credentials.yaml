@@ -233,6 +233,9 @@ spec:
                   header:
                     nullable: true
                     type: string
+                  probe:
+                    nullable: true
+                    type: string
                   scheme:
                     nullable: true
                     type: string
