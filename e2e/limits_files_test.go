@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	. "github.com/credbroker/credbroker/internal/brokertest"
+	"github.com/credbroker/credbroker/internal/parsetest"
 )
 
 // credctlWithin runs credctl under caps on memory and time. It must succeed, or else refuse its input by naming the limit.
@@ -87,6 +88,30 @@ kind: Machine
 metadata: {name: web, namespace: kube-system}
 spec: {providerSpec: {value: {cloudProvider: aws, cloudProviderSpec: {region: eu-central-1}}}}
 `
+
+func TestLimitsOfDenseFiles(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.Configure(Credential("acme"))
+	for _, name := range []string{"flow keys", "flow pairs", "explicit keys", "comments", "anchors", "JSON lists"} {
+		w.Write("dense/a.yaml", parsetest.DenseYAML[name].Text(8*mib))
+		w.credctlWithin(320*mib, "the limit is", "validate", "dense")
+	}
+	w.credctlWithin(320*mib, "the limit is", "resolve", "-f", "dense/a.yaml", "--config", "config", "--issuer", "platform", "--subject", Subject("acme"))
+}
+
+func TestALargeListLoads(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.Configure(Credential("acme"))
+	var list strings.Builder
+	list.WriteString("apiVersion: v1\nkind: List\nitems:")
+	for i := range 20_000 { // That is more nodes than a small file may have.
+		list.WriteString(strings.Replace(strings.ReplaceAll(Credential(fmt.Sprint("t", i)), "\n", "\n  "), "---", "\n-", 1))
+	}
+	w.Write("config/list.yaml", list.String())
+	w.credctlWithin(768*mib, "", "validate", "config")
+}
 
 // TestSoakCredentials takes too long for every run.
 func TestSoakCredentials(t *testing.T) {

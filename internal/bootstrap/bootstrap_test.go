@@ -180,7 +180,7 @@ func TestBadData(t *testing.T) {
 	}
 	check(packed("#!"+strings.Repeat(" ", MaxData-2)), "<nil>")
 	check(packed("#!"+strings.Repeat(" ", 8*MaxData)), "limit of 1 MiB")
-	for n, want := range map[int]string{maxNodes - 1: "<nil>", maxNodes: "limit of 2000"} {
+	for n, want := range map[int]string{maxPaths - 1: "<nil>", maxPaths: "limit of 2000"} {
 		var links string
 		for i := range n {
 			links += fmt.Sprintf(`, {"path": "/l%d", "target": "/"}`, i)

@@ -15,24 +15,29 @@ var (
 )
 
 func checkClashes(text []byte, files []File) error {
+	if len(files) == 0 {
+		return nil
+	}
+	isTaken := func(path string) bool {
+		return slices.ContainsFunc(files, func(f File) bool { return f.Path == path })
+	}
 	parts, err := partsOf(text)
 	for _, p := range parts {
-		own := writtenPaths(p.body)
-		if slices.ContainsFunc(files, func(f File) bool { return slices.Contains(own, f.Path) }) {
+		if writesTo(p.body, maxNodes/len(parts), isTaken) {
 			return errClash
 		}
 	}
 	return err
 }
 
-// writtenPaths returns those in a part's write_files, and none that a file's content mentions.
-func writtenPaths(body []byte) (paths []string) {
+// writesTo looks at the paths in a part's write_files, and at none that a file's content mentions.
+func writesTo(body []byte, nodes int, isTaken func(path string) bool) bool {
 	if !bytes.Contains(body, []byte("write_files")) {
-		return nil
+		return false
 	}
-	root, err := cloudConfig(body)
+	root, err := cloudConfig(body, nodes)
 	if err != nil {
-		return pathsInTemplate(body)
+		return templateWritesTo(body, isTaken)
 	}
 	for _, top := range yamltree.Pairs(root) {
 		if top.Key.Value != "write_files" {
@@ -40,17 +45,17 @@ func writtenPaths(body []byte) (paths []string) {
 		}
 		for _, file := range top.Value.Content {
 			for _, field := range yamltree.Pairs(file) {
-				if field.Key.Value == "path" {
-					paths = append(paths, field.Value.Value)
+				if field.Key.Value == "path" && isTaken(field.Value.Value) {
+					return true
 				}
 			}
 		}
 	}
-	return paths
+	return false
 }
 
-// pathsInTemplate goes by the text, since a template need not be YAML yet.
-func pathsInTemplate(body []byte) (paths []string) {
+// templateWritesTo goes by the text, since a template need not be YAML yet.
+func templateWritesTo(body []byte, isTaken func(path string) bool) bool {
 	blockKey := -1 // the column of the key whose block of text this is
 	for line := range bytes.Lines(body) {
 		text := bytes.TrimLeft(line, " ")
@@ -61,9 +66,12 @@ func pathsInTemplate(body []byte) (paths []string) {
 		if start := blockStart.FindSubmatch(line); start != nil {
 			blockKey = len(start[1])
 		}
-		for _, found := range pathKey.FindAllSubmatch(line, -1) {
-			paths = append(paths, string(found[1]))
+		for found := pathKey.FindSubmatchIndex(line); found != nil; found = pathKey.FindSubmatchIndex(line) {
+			if isTaken(string(line[found[2]:found[3]])) {
+				return true
+			}
+			line = line[found[1]:]
 		}
 	}
-	return paths
+	return false
 }

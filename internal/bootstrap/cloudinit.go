@@ -3,15 +3,9 @@ package bootstrap
 import (
 	"bytes"
 	"cmp"
-	"crypto/rand"
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
-	"mime"
-	"mime/multipart"
-	"net/mail"
-	"net/textproto"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,77 +16,23 @@ import (
 )
 
 const (
-	maxNesting = 4
-	digits     = "0123456789"
+	digits = "0123456789"
+	// maxRewrittenNodes bounds the YAML encoder, which keeps some 700 bytes for each node.
+	maxRewrittenNodes = 5000
 )
 
 var (
-	errBadMIME       = invalid("the boot data begins as MIME, but is not a whole message, or is nested over %d deep", maxNesting)
-	errRespelt       = errors.New("writing the cloud-config again would change it")
+	errRespelt       = errors.New("writing the cloud-config again would change it, or cost too much")
 	plainCloudConfig = regexp.MustCompile(`(?i)^#cloud-config[ \t]*(\n|$)`)
+	includeStart     = regexp.MustCompile(`(?i)^#include`)
 )
 
-// A part is one piece of cloud-init's user data.
-type part struct {
-	header textproto.MIMEHeader
-	body   []byte
-}
-
-func partsOf(text []byte) ([]part, error) {
-	if !mimeStart.Match(text) {
-		if plainCloudConfig.Match(text) {
-			if _, err := cloudConfig(text); err != nil {
-				return nil, err
-			}
-		}
-		return []part{{body: text}}, nil
-	}
-	message, err := mail.ReadMessage(bytes.NewReader(withoutFromLine(text)))
-	if err != nil {
-		return nil, errBadMIME
-	}
-	return flatten(textproto.MIMEHeader(message.Header), message.Body, 0)
-}
-
-func withoutFromLine(text []byte) []byte {
-	if bytes.HasPrefix(text, []byte("From ")) {
-		_, text, _ = bytes.Cut(text, []byte("\n"))
-	}
-	return text
-}
-
-func flatten(header textproto.MIMEHeader, body io.Reader, depth int) (parts []part, err error) {
-	kind, parameters, _ := mime.ParseMediaType(header.Get("Content-Type")) // cloud-init goes by the body if there is no type.
-	if !strings.HasPrefix(kind, "multipart/") {
-		if strings.EqualFold(header.Get("Content-Transfer-Encoding"), "base64") {
-			body = base64.NewDecoder(base64.StdEncoding, body)
-		}
-		text, err := io.ReadAll(body)
-		if err != nil {
-			return nil, errBadMIME
-		}
-		return []part{{header, text}}, nil
-	}
-	for reader := multipart.NewReader(body, parameters["boundary"]); depth < maxNesting; {
-		next, err := reader.NextPart()
-		if err == io.EOF && parts != nil { //nolint:errorlint // A wrapped EOF is a message that breaks off.
-			return parts, nil
-		} else if err != nil {
-			break
-		}
-		more, err := flatten(next.Header, next, depth+1)
-		if err != nil {
-			return nil, err
-		}
-		parts = append(parts, more...)
-	}
-	return nil, errBadMIME
-}
-
 // cloudConfig returns the one mapping of a plain cloud-config.
-func cloudConfig(text []byte) (root *yaml.Node, err error) {
-	for document, err := range yamltree.Documents(text) {
-		if err != nil {
+func cloudConfig(text []byte, nodes int) (root *yaml.Node, err error) {
+	for document, err := range yamltree.DocumentsWithin(text, nodes) {
+		if errors.Is(err, yamltree.ErrTooManyNodes) {
+			return nil, invalid("the cloud-config %v", err)
+		} else if err != nil {
 			return nil, invalid("the cloud-config %v", err).Because("the cloud-config is not valid YAML")
 		}
 		if document.Tag == "!!null" {
@@ -119,25 +59,43 @@ func addToCloudInit(text []byte, files []File) ([]byte, error) {
 		}
 	}
 	added, err := appendWriteFiles([]byte("#cloud-config\n"), files)
-	boundary := rand.Text()
+	if errors.Is(err, errRespelt) { // Only their size can cause that.
+		return nil, errTooLarge
+	} else if err != nil {
+		return nil, err
+	}
 	first := withoutFromLine(text)
 	if !mimeStart.Match(text) {
 		first = encodedPart("Content-Type: text/plain\n", text) // cloud-init then goes by the first line.
 	}
-	last := encodedPart("Content-Type: text/cloud-config\nMerge-Type: list(append)+dict(no_replace,recurse_list)+str()\n", added)
-	return fmt.Appendf(nil, "Content-Type: multipart/mixed; boundary=\"%[1]s\"\nMIME-Version: 1.0\n\n--%[1]s\n%s\n--%[1]s\n%[3]s\n--%[1]s--\n", boundary, first, last), err
+	parts := [][]byte{first}
+	if mimeStart.Match(text) || includeStart.Match(text) || bytes.Contains(text, []byte("write_files")) {
+		parts = append(parts, repairParts...)
+	}
+	const appending = "Content-Type: text/cloud-config\nMerge-Type: list(append)+dict(no_replace,recurse_list)+str()\n"
+	return multipartOf(append(parts, encodedPart(appending, added))), nil
 }
 
-func encodedPart(header string, body []byte) []byte {
-	out := []byte(header + "Content-Transfer-Encoding: base64\n\n")
-	for ; len(body) > 0; body = body[min(57, len(body)):] {
-		out = append(base64.StdEncoding.AppendEncode(out, body[:min(57, len(body))]), '\n')
-	}
-	return out
+// repairParts make write_files a list, whatever the parts before them have left there. A template
+// or an include can leave it null, which shows only on the machine, and none of cloud-init's mergers
+// appends to null. A JSON patch has no conditions, but one that fails is passed over whole.
+var repairParts = [][]byte{
+	// A patch can move only a key that exists.
+	[]byte("Content-Type: text/cloud-config\nMerge-Type: dict(no_replace)\n\n#cloud-config\nwrite_files: []"),
+	// Set the value aside, and start an empty list.
+	patchPart(`{"op": "move", "from": "/write_files", "path": "/own_files"}, {"op": "add", "path": "/write_files", "value": []}`),
+	// Put the value back. The first step fails if it is null.
+	patchPart(`{"op": "add", "path": "/own_files/0", "value": 0}, {"op": "remove", "path": "/own_files/0"},
+ {"op": "copy", "from": "/own_files", "path": "/write_files"}`),
+	patchPart(`{"op": "remove", "path": "/own_files"}`),
+}
+
+func patchPart(operations string) []byte {
+	return []byte("Content-Type: text/cloud-config-jsonp\n\n#cloud-config-jsonp\n[" + operations + "]")
 }
 
 func appendWriteFiles(text []byte, files []File) ([]byte, error) {
-	root, err := cloudConfig(text)
+	root, err := cloudConfig(text, maxNodes)
 	if err != nil {
 		return nil, err
 	}
@@ -176,21 +134,50 @@ func appendWriteFiles(text []byte, files []File) ([]byte, error) {
 		root.Content = append(root.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: "write_files"}, list)
 	}
 	root.Content[0].HeadComment = "" // That is the header.
-	out := bytes.NewBufferString("#cloud-config\n")
-	encoder := yaml.NewEncoder(out)
-	encoder.SetIndent(2)
+	return rewrite(root)
+}
+
+// rewrite returns a cloud-config as text, if that says the same to any parser.
+func rewrite(root *yaml.Node) ([]byte, error) {
 	before := spelling(root, nil)
-	if errors.Join(encoder.Encode(root), encoder.Close()) != nil {
-		return nil, errRespelt
-	} else if after, err := cloudConfig(out.Bytes()); err != nil || !slices.Equal(before, spelling(after, nil)) {
+	if len(before) > maxRewrittenNodes {
 		return nil, errRespelt
 	}
-	return out.Bytes(), nil
+	var out cappedBuffer
+	out.text = []byte("#cloud-config\n")
+	encoder := yaml.NewEncoder(&out)
+	encoder.SetIndent(2)
+	if errors.Join(encoder.Encode(root), encoder.Close()) != nil {
+		return nil, errRespelt
+	}
+	after, err := cloudConfig(out.text, maxNodes)
+	if err != nil || !slices.Equal(before, spelling(after, nil)) {
+		return nil, errRespelt
+	}
+	return out.text, nil
+}
+
+// A cappedBuffer stops an encoder at MaxData. Indentation can make a text a hundred times longer.
+type cappedBuffer struct{ text []byte }
+
+func (b *cappedBuffer) Write(more []byte) (int, error) {
+	if len(b.text)+len(more) > MaxData {
+		return 0, errTooLarge
+	}
+	b.text = append(b.text, more...)
+	return len(more), nil
+}
+
+type nodeSpelling struct {
+	kind     yaml.Kind
+	isPlain  bool
+	children int
+	value    string
 }
 
 // spelling lists all that any parser could go by. Whether a value is quoted decides its type.
-func spelling(n *yaml.Node, all []string) []string {
-	all = append(all, fmt.Sprint(n.Kind, n.Style&^(yaml.FlowStyle|yaml.TaggedStyle) == 0, len(n.Content)), n.Value)
+func spelling(n *yaml.Node, all []nodeSpelling) []nodeSpelling {
+	all = append(all, nodeSpelling{n.Kind, n.Style&^(yaml.FlowStyle|yaml.TaggedStyle) == 0, len(n.Content), n.Value})
 	for _, child := range n.Content {
 		all = spelling(child, all)
 	}

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"compress/gzip"
+	"encoding/base64"
 	"io"
 	"path"
 	"regexp"
@@ -21,6 +22,8 @@ import (
 const (
 	// MaxData is the most boot data, unpacked and with its files.
 	MaxData = 1 << 20
+	// maxNodes is the most keys and values in a cloud-config or an Ignition config.
+	maxNodes = 40_000
 	// maxUserData is EC2's limit.
 	maxUserData = 16 << 10
 )
@@ -28,6 +31,8 @@ const (
 var (
 	errTooLarge = invalid("the boot data is over the limit of %d MiB, as it came, unpacked or with its files", MaxData>>20)
 	errClash    = invalid("the boot data already has a file at the path of one from a Secret; remove it there")
+
+	gzipMagic = []byte{0x1f, 0x8b}
 
 	cloudInitStart = regexp.MustCompile(`(?i)^(#cloud-config|#cloud-boothook|#!|#include|#part-handler|## *template: *jinja)`)
 	mimeStart      = regexp.MustCompile(`(?i)^(From \S.*\n)?(Content-Type|MIME-Version):`)
@@ -59,7 +64,7 @@ func Parse(raw []byte) (Data, error) {
 	if len(raw) > MaxData {
 		return Data{}, errTooLarge
 	}
-	if bytes.HasPrefix(raw, []byte{0x1f, 0x8b}) {
+	if bytes.HasPrefix(raw, gzipMagic) {
 		packed, err := gzip.NewReader(bytes.NewReader(raw))
 		if err == nil {
 			raw, err = io.ReadAll(io.LimitReader(packed, MaxData+1))
@@ -79,6 +84,9 @@ func Parse(raw []byte) (Data, error) {
 	switch d := (Data{text: bytes.TrimLeft(text, " \t\n")}); {
 	case bytes.HasPrefix(d.text, []byte("{")):
 		d.ignition, err = checkIgnition(d.text)
+		return d, err
+	case plainCloudConfig.Match(d.text):
+		_, err := cloudConfig(d.text, maxNodes)
 		return d, err
 	case cloudInitStart.Match(d.text), mimeStart.Match(d.text):
 		_, err := partsOf(d.text)
@@ -116,9 +124,15 @@ func NewFile(name, owner, mode string) (File, error) {
 
 // With returns the data as the machine is to get it, with the files added.
 func (d Data) With(files []File) (text []byte, err error) {
+	added := 0
+	for _, f := range files {
+		added += base64.StdEncoding.EncodedLen(len(f.Content.Reveal()))
+	}
 	switch {
 	case len(files) == 0:
 		return d.text, nil
+	case added > MaxData:
+		return nil, errTooLarge
 	case d.ignition != "":
 		text, err = addToIgnition(d, files)
 	default:

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha512"
 	"encoding/base64"
 	"encoding/json"
@@ -12,17 +13,33 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/coreos/ignition/v2/config/v3_0"
+	"github.com/coreos/ignition/v2/config/v3_1"
+	"github.com/coreos/ignition/v2/config/v3_2"
+	"github.com/coreos/ignition/v2/config/v3_3"
+	"github.com/coreos/ignition/v2/config/v3_4"
 	"github.com/coreos/ignition/v2/config/v3_5"
+	"github.com/coreos/vcontext/report"
 
 	"github.com/credbroker/credbroker/internal/printable"
 )
 
-// maxNodes bounds Ignition's parser, which compares each link with every file.
-const maxNodes = 2000
-
 type object = map[string]any
 
 var ignitionVersions = []string{"2.3.0", "2.4.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0"}
+
+// Each version has its own parser. The newest reads them all, but only by translating step by step.
+var ignitionParsers = map[string]func([]byte) (report.Report, error){
+	"3.0.0": reportOf(v3_0.Parse), "3.1.0": reportOf(v3_1.Parse), "3.2.0": reportOf(v3_2.Parse),
+	"3.3.0": reportOf(v3_3.Parse), "3.4.0": reportOf(v3_4.Parse), "3.5.0": reportOf(v3_5.Parse),
+}
+
+func reportOf[Config any](parse func([]byte) (Config, report.Report, error)) func([]byte) (report.Report, error) {
+	return func(text []byte) (report.Report, error) {
+		_, problems, err := parse(text)
+		return problems, err
+	}
+}
 
 // The parser's message may quote a part of the data, so the audit log gets less.
 func badIgnition(format string, args ...any) error {
@@ -30,9 +47,13 @@ func badIgnition(format string, args ...any) error {
 }
 
 func checkIgnition(text []byte) (version string, err error) {
+	if err := checkJSONSize(text); err != nil {
+		return "", err
+	}
 	var head struct {
 		Ignition struct{ Version string }
-		Storage  struct{ Files, Directories, Links []struct{} }
+		Storage  storagePaths
+		Systemd  unitTexts
 	}
 	if err := decodeJSON(text, &head); err != nil {
 		return "", err
@@ -40,13 +61,16 @@ func checkIgnition(text []byte) (version string, err error) {
 	switch version = head.Ignition.Version; {
 	case !slices.Contains(ignitionVersions, version):
 		return "", badIgnition("unsupported config version; ignition.version must be one of %s", strings.Join(ignitionVersions, ", "))
-	case len(head.Storage.Files)+len(head.Storage.Directories)+len(head.Storage.Links) > maxNodes:
-		return "", invalid("the Ignition config is over the limit of %d files, directories and links; fetch an archive from a unit instead", maxNodes)
+	case len(head.Storage.Files)+len(head.Storage.Directories)+len(head.Storage.Links) > maxPaths:
+		return "", invalid("the Ignition config is over the limit of %d files, directories and links; fetch an archive from a unit instead", maxPaths)
 	case version < "3":
 		return version, checkOldIgnition(text)
 	}
-	_, report, err := v3_5.ParseCompatibleVersion(text)
-	for _, entry := range report.Entries {
+	if err := cmp.Or(head.Storage.checkLinks(), head.Systemd.checkLines()); err != nil {
+		return "", err
+	}
+	problems, err := ignitionParsers[version](text)
+	for _, entry := range problems.Entries {
 		if entry.Kind.IsFatal() {
 			return "", badIgnition("%s", entry)
 		}
@@ -57,7 +81,6 @@ func checkIgnition(text []byte) (version string, err error) {
 	return version, nil
 }
 
-// decodeJSON also bounds the depth that Ignition's parser will meet.
 func decodeJSON(text []byte, into any) error {
 	err := json.Unmarshal(text, into)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -166,7 +189,9 @@ func addToIgnition(d Data, files []File) ([]byte, error) {
 	}
 	storage["files"], config["storage"] = list, storage
 	text, err := json.Marshal(config)
-	if err == nil {
+	if len(text) > MaxData {
+		return nil, errTooLarge
+	} else if err == nil {
 		_, err = checkIgnition(text) // A path may be taken.
 	}
 	return text, err

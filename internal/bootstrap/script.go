@@ -30,8 +30,11 @@ const (
 
 var (
 	templateLine = regexp.MustCompile(`(?i)^## *template: *jinja[^\n]*\n\s*`)
+	configStart  = regexp.MustCompile(`(?i)^#cloud-config(\s|$)`) // A remark may follow.
 	mergeKey     = regexp.MustCompile(`\bmerge_(how|type)\b`)
 )
+
+const putFunction = `put() { (umask 022; mkdir -p "$root$1"); rm -f "$root$2"; printf %s "$4" | base64 -d >"$root$2"; chmod "$3" "$root$2"; }`
 
 func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 
@@ -44,33 +47,33 @@ func (d Data) Installer(files []File) ([]byte, error) {
 	if err := cmp.Or(err, checkClashes(d.text, files)); err != nil {
 		return nil, err
 	}
-	var script, owners strings.Builder
-	write := func(name string, mode int, content string) {
-		fmt.Fprintf(&script, "put %s %s %04o %s\n", quote(path.Dir(name)), quote(name), mode, quote(base64.StdEncoding.EncodeToString([]byte(content))))
+	var packed bytes.Buffer
+	var owners strings.Builder
+	script := gzip.NewWriter(&packed) // A buffer cannot fail.
+	write := func(name string, mode int, content []byte) {
+		_, _ = fmt.Fprintf(script, "put %s %s %04o '", quote(path.Dir(name)), quote(name), mode)
+		_, _ = script.Write(append(base64.StdEncoding.AppendEncode(nil, content), "'\n"...))
 	}
-	script.WriteString(`put() { (umask 022; mkdir -p "$root$1"); rm -f "$root$2"; printf %s "$4" | base64 -d >"$root$2"; chmod "$3" "$root$2"; }` + "\n")
+	_, _ = script.Write([]byte(putFunction + "\n"))
 	for i, p := range parts {
 		switch kind := p.kind(); {
 		case p.header.Get("Merge-Type")+p.header.Get("X-Merge-Type") != "" || kind == "" || len(parts) > 1 && mergeKey.Match(p.body):
 			return nil, invalid("part %d of the boot data cannot go through the aws CLI, which suits cloud-config and scripts with no rules for merging; choose another storage", i+1)
 		case kind == "cloud-config":
-			write(fmt.Sprintf("/etc/cloud/cloud.cfg.d/99-zz-credbroker-%03d.cfg", i), 0o600, string(p.body))
+			write(fmt.Sprintf("/etc/cloud/cloud.cfg.d/99-zz-credbroker-%03d.cfg", i), 0o600, p.body)
 		default:
-			write(fmt.Sprintf("/var/lib/cloud/instance/scripts/part-credbroker-%03d", i), 0o700, string(p.body))
+			write(fmt.Sprintf("/var/lib/cloud/instance/scripts/part-credbroker-%03d", i), 0o700, p.body)
 		}
 	}
 	for _, f := range files {
-		if write(f.Path, f.Mode, f.Content.Reveal()); f.User != "root" || f.Group != "root" {
+		if write(f.Path, f.Mode, []byte(f.Content.Reveal())); f.User != "root" || f.Group != "root" {
 			fmt.Fprintf(&owners, "chown %s %s\n", quote(f.User+":"+f.Group), quote(f.Path))
 		}
 	}
 	if owners.Len() > 0 { // Users are made later, and this runs before the other scripts.
-		write("/var/lib/cloud/instance/scripts/00-credbroker-owners", 0o700, "#!/bin/sh\n"+owners.String())
+		write("/var/lib/cloud/instance/scripts/00-credbroker-owners", 0o700, []byte("#!/bin/sh\n"+owners.String()))
 	}
-	var packed bytes.Buffer
-	w := gzip.NewWriter(&packed)
-	_, _ = w.Write([]byte(script.String())) // A buffer cannot fail.
-	_ = w.Close()
+	_ = script.Close()
 	if packed.Len() > MaxData {
 		return nil, errTooLarge
 	}
@@ -82,7 +85,7 @@ func (p part) kind() string {
 	declared, _, _ := mime.ParseMediaType(p.header.Get("Content-Type"))
 	body := bytes.TrimLeft(p.body, " \t\n")
 	switch {
-	case declared == "text/cloud-config", plainCloudConfig.Match(templateLine.ReplaceAll(body, nil)):
+	case declared == "text/cloud-config", configStart.Match(templateLine.ReplaceAll(body, nil)):
 		return "cloud-config"
 	case slices.Contains([]string{"", "text/plain", "text/x-shellscript"}, declared) && bytes.HasPrefix(p.body, []byte("#!")):
 		return "script"

@@ -15,6 +15,9 @@ import (
 	"github.com/credbroker/credbroker/internal/yamltree"
 )
 
+// maxEmbeddedNodes is for JSON in a string, which is a policy or a set of keys.
+const maxEmbeddedNodes = 100_000
+
 // A decoder fills Go values from the nodes of one document, by their json tags.
 //
 // The YAML libraries' own decoders stop at the first error or lose the field's
@@ -120,17 +123,18 @@ func (d *decoder) unknown(f field, path string, known []string) {
 // embedded reads a JSON document that is written as YAML, or as JSON in a string.
 func (d *decoder) embedded(n *yaml.Node, v reflect.Value, path string) {
 	if n.Kind == yaml.ScalarNode {
-		var inner yaml.Node
-		if !json.Valid([]byte(n.Value)) || yaml.Unmarshal([]byte(strings.TrimSpace(n.Value)), &inner) != nil {
+		if !json.Valid([]byte(n.Value)) {
 			d.errorf(n, path, "is not valid JSON; give JSON text, or write the object as YAML")
 			return
 		}
-		if err := yamltree.CheckSize(inner.Content[0]); err != nil {
-			d.errorf(n, path, "%v", err)
-			return
+		for inner, err := range yamltree.DocumentsWithin([]byte(strings.TrimSpace(n.Value)), maxEmbeddedNodes) {
+			if err != nil {
+				d.errorf(n, path, "%v", err)
+				return
+			}
+			setLine(inner, n.Line)
+			n = inner
 		}
-		setLine(&inner, n.Line)
-		n = inner.Content[0]
 	}
 	text, err := json.Marshal(d.plain(n, path))
 	if err != nil {

@@ -15,20 +15,24 @@ const maxFileErrors = 1000
 
 // parse reads the documents of one file, and checks each on its own.
 func parse(path string, text []byte, report *Report) Set {
-	p := parser{path: path, report: report}
+	p := parser{path: path, report: &Report{maxErrors: maxFileErrors}}
 	for n, err := range yamltree.Documents(text) {
-		at := Origin{File: path}
-		if len(report.faulty) >= maxFileErrors {
-			report.Errorf(at, "", "has over %d errors; the rest was not read", maxFileErrors)
+		if p.report.isFull() {
 			break
 		}
 		if err == nil {
 			p.document(n)
 			continue
-		} else if n != nil {
+		}
+		at := Origin{File: path}
+		if n != nil {
 			at.Line = n.Line
 		}
-		report.Errorf(at, "", "%v", err)
+		p.report.Errorf(at, "", "%v", err)
+	}
+	report.Add(p.report.All()...)
+	if p.report.isFull() {
+		report.Errorf(Origin{File: path}, "", "has over %d errors; the rest was not read", maxFileErrors)
 	}
 	return p.set
 }
@@ -42,7 +46,7 @@ type parser struct {
 
 func (p *parser) document(n *yaml.Node) {
 	switch n = yamltree.Resolve(n); {
-	case n.Tag == "!!null", n.Kind == yaml.MappingNode && len(n.Content) == 0:
+	case n.Tag == "!!null", n.Kind == yaml.MappingNode && len(n.Content) == 0, p.report.isFull():
 		return
 	case n.Kind == yaml.SequenceNode:
 		for _, item := range n.Content {

@@ -50,6 +50,8 @@ func (p Problem) String() string {
 type Report struct {
 	problems []Problem
 	faulty   map[faultKey]bool
+	// maxErrors, unless zero, is how many errors the report takes.
+	maxErrors, errors int
 }
 
 type faultKey struct {
@@ -72,8 +74,11 @@ func (r *Report) Warnf(at Origin, field, format string, args ...any) {
 // Add reports problems that were found earlier.
 func (r *Report) Add(problems ...Problem) {
 	for _, p := range problems {
-		if r.covered(p) {
+		if r.isFull() || r.covered(p) {
 			continue
+		}
+		if !p.Warning {
+			r.errors++
 		}
 		if !p.Warning && p.Field != "" {
 			if r.faulty == nil {
@@ -84,6 +89,8 @@ func (r *Report) Add(problems ...Problem) {
 		r.problems = append(r.problems, p)
 	}
 }
+
+func (r *Report) isFull() bool { return r.maxErrors > 0 && r.errors >= r.maxErrors }
 
 func (r *Report) covered(p Problem) bool {
 	for field := p.Field; field != ""; field = field[:max(strings.LastIndexAny(field, ".["), 0)] {

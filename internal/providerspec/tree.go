@@ -15,7 +15,11 @@ import (
 	"github.com/credbroker/credbroker/internal/printable"
 )
 
-const maxDepth = 100
+const (
+	maxDepth = 100
+	// MaxValues is the most values in a spec, with its objects and lists.
+	MaxValues = 10_000
+)
 
 // A node is JSON with its order kept. encoding/json alone would hide a repeated key.
 type node struct {
@@ -48,7 +52,7 @@ func parseTree(text []byte) (*node, error) {
 	notJSON := fault.New(fault.InvalidRequest, "the provider spec must be one JSON object, in UTF-8: the value of spec.providerSpec.value")
 	decoder, root := json.NewDecoder(bytes.NewReader(text)), &node{}
 	decoder.UseNumber()
-	err := root.read(decoder, 1)
+	err := root.read(decoder, 1, new(MaxValues))
 	if _, ours := errors.AsType[*fault.Error](err); ours {
 		return nil, err
 	}
@@ -58,7 +62,11 @@ func parseTree(text []byte) (*node, error) {
 	return root, nil
 }
 
-func (n *node) read(decoder *json.Decoder, depth int) error {
+func (n *node) read(decoder *json.Decoder, depth int, valuesLeft *int) error {
+	*valuesLeft--
+	if *valuesLeft < 0 {
+		return fault.New(fault.InvalidRequest, "the provider spec is over the limit of %d values; write long data as one string", MaxValues)
+	}
 	if depth > maxDepth {
 		return fault.New(fault.InvalidRequest, "the provider spec is nested deeper than the limit of %d levels", maxDepth)
 	}
@@ -80,7 +88,7 @@ func (n *node) read(decoder *json.Decoder, depth int) error {
 			}
 			seen[child.name] = true
 		}
-		if err := child.read(decoder, depth+1); err != nil {
+		if err := child.read(decoder, depth+1, valuesLeft); err != nil {
 			return err
 		}
 	}

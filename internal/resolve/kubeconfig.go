@@ -2,6 +2,8 @@ package resolve
 
 import (
 	"encoding/base64"
+	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -10,6 +12,9 @@ import (
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/yamltree"
 )
+
+// maxKubeconfigNodes is enough for some 300 clusters, each with a user and a context.
+const maxKubeconfigNodes = 10_000
 
 // localKeys are those of a kubeconfig that make its reader open a file, or run a program.
 var localKeys = []string{"exec", "auth-provider", "tokenFile", "token-file", "client-certificate", "client-key", "certificate-authority"}
@@ -23,7 +28,10 @@ func checkKubeconfig(value secret.Value) (problem string) {
 	}
 	const unreadable = "is not a kubeconfig: one YAML or JSON object, or that in base64"
 	problem = unreadable
-	for document, err := range yamltree.Documents(text) {
+	for document, err := range yamltree.DocumentsWithin(text, maxKubeconfigNodes) {
+		if errors.Is(err, yamltree.ErrTooManyNodes) {
+			return fmt.Sprintf("is over the limit of %d keys, values and comments; keep only the cluster that is used", maxKubeconfigNodes)
+		}
 		if err == nil && document.Tag == "!!null" {
 			continue
 		} else if err != nil || document.Kind != yaml.MappingNode || problem == "" {

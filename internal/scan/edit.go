@@ -43,7 +43,7 @@ func rewrite(s *scanner, moves []move) ([]byte, bool) {
 	c := cursor{text: s.text, line: 1, column: 1}
 	for _, m := range moves {
 		edits = append(edits, m.edits(&c)...)
-		reference, err := parse(m.json)
+		reference, err := parse(m.json, 0)
 		if err != nil {
 			return nil, false
 		}
@@ -56,7 +56,7 @@ func rewrite(s *scanner, moves []move) ([]byte, bool) {
 	if err != nil {
 		return nil, false
 	}
-	documents, err := parse(string(text))
+	documents, err := parse(string(text), 0)
 	return raw, err == nil && slices.EqualFunc(documents, s.documents, func(a, b *yaml.Node) bool {
 		return bytes.Equal(yamltree.JSON(a), yamltree.JSON(b))
 	})

@@ -9,12 +9,12 @@ import (
 	"mime"
 	"mime/multipart"
 	"mime/quotedprintable"
-	"net/mail"
 	"net/url"
 	"regexp"
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/manifest"
+	"github.com/credbroker/credbroker/internal/mimehead"
 	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/textfile"
 )
@@ -168,7 +168,10 @@ func (s *scanner) multipart(text string, at place) bool {
 	if !mimeStart.MatchString(text) {
 		return false
 	}
-	message, err := mail.ReadMessage(strings.NewReader(text))
+	message, err := mimehead.ReadMessage(strings.NewReader(text))
+	if errors.Is(err, mimehead.ErrTooLarge) {
+		s.fail(at, err.Error())
+	}
 	if err != nil {
 		return false
 	}

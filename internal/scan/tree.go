@@ -1,6 +1,7 @@
 package scan
 
 import (
+	"errors"
 	"fmt"
 	"path"
 	"regexp"
@@ -19,8 +20,16 @@ var (
 	plainKey  = regexp.MustCompile(`^[\w./-]{1,80}$`)
 )
 
-func parse(text string) (documents []*yaml.Node, err error) {
-	for document, err := range yamltree.Documents([]byte(text)) {
+// maxInnerNodes is for a text inside a value. Each layer keeps its nodes while the next is read.
+const maxInnerNodes = 100_000
+
+func parse(text string, layers int) (documents []*yaml.Node, err error) {
+	source := []byte(text)
+	all := yamltree.Documents(source)
+	if layers > 0 {
+		all = yamltree.DocumentsWithin(source, maxInnerNodes)
+	}
+	for document, err := range all {
 		if err != nil {
 			return nil, err
 		}
@@ -44,16 +53,16 @@ func (s *scanner) structured(text string, at place) bool {
 	if strings.HasPrefix(text, "#!") || at.layers > 0 && !strings.ContainsAny(text, "\n{") {
 		return false
 	}
-	documents, err := parse(text)
+	documents, err := parse(text, at.layers)
 	if err == nil && at.layers == 0 {
 		s.documents = documents
 	} else if err != nil {
 		if masked := maskTemplate(text); masked != text {
-			documents, err = parse(masked)
+			documents, err = parse(masked, at.layers)
 		}
 	}
 	if err != nil {
-		if s.mustParse(text, at) {
+		if s.mustParse(text, at) || errors.Is(err, yamltree.ErrTooManyNodes) {
 			problem := err.Error()
 			if strings.Contains(text, "{{") || strings.Contains(text, "{%") {
 				problem += "; if it is a template, scan what it renders"

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/credbroker/credbroker/internal/printable"
 )
@@ -25,20 +26,38 @@ const (
 
 var errTooDeep = fmt.Errorf("is nested deeper than the limit of %d levels", maxDepth)
 
-// Documents yields the root of each document, and ends at the first error. That
+// Documents yields the root of each document of a file, and ends at the first error. That
 // reads on from the file's name, and comes with the root if there is one.
 func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
+	return documents(text, func(bytesRead int) int { return max(fileNodes, bytesRead/bytesPerNode) })
+}
+
+// DocumentsWithin is Documents with a fixed limit on the nodes of all documents together.
+func DocumentsWithin(text []byte, nodes int) iter.Seq2[*yaml.Node, error] {
+	return documents(text, func(int) int { return nodes })
+}
+
+func documents(raw []byte, limit func(bytesRead int) int) iter.Seq2[*yaml.Node, error] {
 	return func(yield func(*yaml.Node, error) bool) {
+		text := respell(fromUTF16(raw))
+		if err := checkTagDirectives(text); err != nil {
+			yield(nil, err)
+			return
+		}
 		allowance := aliasAllowance // All documents share it.
-		for stream := yaml.NewDecoder(bytes.NewReader(respell(text))); ; {
+		decoder, source := newDecoder(text, limit)
+		for {
 			var document yaml.Node
-			if err := stream.Decode(&document); errors.Is(err, io.EOF) {
+			err := decoder.Decode(&document)
+			switch {
+			case source.err != nil:
+				yield(nil, source.err)
 				return
-			} else if err != nil && strings.Contains(err.Error(), "exceeded max depth") { // The parser's own limit is far above ours.
-				yield(nil, errTooDeep)
+			case errors.Is(err, io.EOF):
 				return
-			} else if err != nil {
-				yield(nil, fmt.Errorf("is not valid YAML or JSON: %s; %s", printable.Clip(quotedName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor"), 200), syntaxHint(text)))
+			case err != nil:
+				problem := quotedName.ReplaceAllString(strings.TrimPrefix(err.Error(), "yaml: "), "anchor")
+				yield(nil, fmt.Errorf("is not valid YAML or JSON: %s; %s", printable.Clip(problem, 200), syntaxHint(text)))
 				return
 			}
 			if err := checkSize(document.Content[0], &allowance); !yield(document.Content[0], err) || err != nil {
@@ -46,6 +65,15 @@ func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
 			}
 		}
 	}
+}
+
+// fromUTF16 does ahead of the parser what that would do, so that the checks see the same text.
+func fromUTF16(text []byte) []byte {
+	if !bytes.HasPrefix(text, []byte("\xff\xfe")) && !bytes.HasPrefix(text, []byte("\xfe\xff")) {
+		return text
+	}
+	text, _ = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Bytes(text) // It fails only without the mark.
+	return text
 }
 
 // A secret that begins with * is taken for an alias, whose name the parser quotes.
@@ -142,9 +170,7 @@ func mergedFrom(n *yaml.Node) (pairs []Pair) {
 	return pairs
 }
 
-// CheckSize refuses a document that is too deep, or that its aliases would blow up.
-func CheckSize(root *yaml.Node) error { return checkSize(root, new(aliasAllowance)) }
-
+// checkSize refuses a document that is too deep, or that its aliases would blow up.
 func checkSize(root *yaml.Node, budget *int) error {
 	*budget += 10 * countNodes(root)
 	var walk func(n *yaml.Node, depth int) error
