@@ -8,7 +8,7 @@ import (
 
 // Ignition's validator compares the items of many lists with one another, and each link with every path.
 const (
-	maxListItems = 4000 // in all lists together
+	maxListItems = 2500 // in all lists together
 	maxPaths     = 2000
 	maxLinkBytes = 64 << 10
 	maxUnitLines = 10_000

@@ -48,9 +48,9 @@ func TestLimitsOfIgnitionAndMIME(t *testing.T) {
 	}
 	for _, c := range []struct{ text, want string }{
 		{disk + numbered(128, `{"number":%d}`) + "]}]}}", "<nil>"},
-		{disk + numbered(23_000, `{"number":%d}`) + "]}]}}", "limit of 4000 items"},
-		{ignitionStart + `"_":[` + numbered(4000, "%d") + "]}", "<nil>"},
-		{ignitionStart + `"_":[` + numbered(2000, "[%d]") + ",0]}", "limit of 4000 items"},
+		{disk + numbered(23_000, `{"number":%d}`) + "]}]}}", "limit of 2500 items"},
+		{ignitionStart + `"_":[` + numbered(2500, "%d") + "]}", "<nil>"},
+		{ignitionStart + `"_":[` + numbered(1250, "[%d]") + ",0]}", "limit of 2500 items"},
 		{ignitionStart + numbered(20_000, `"%d":0`) + "}", "limit of 40000 keys"},
 		{ignitionStart + `"_":` + strings.Repeat("[", 100) + strings.Repeat("]", 100) + "}", "limit of 100 levels"},
 		{storage(`"files":[{"path":"/a/b"}],"links":[{"path":"/a","target":"/"}]`), `path includes the link "/a"`},

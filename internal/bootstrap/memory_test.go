@@ -85,7 +85,7 @@ func TestMemoryBoundsTheCostliestData(t *testing.T) {
 			t.Errorf("%s in %d bytes, with %d files: held %d KiB, and the bound is %d KiB", name, len(raw), len(files), peak>>10, bound>>10)
 		}
 	}
-	for name, text := range costlyData(11_900) { // Most of these are just within the limits.
+	for name, text := range costlyData(7500) { // That is about as many list items as Ignition may have.
 		check(name, []byte(text), nil)
 	}
 	medium, large := costlyData(190_000), costlyData(MaxData-1000)
@@ -107,7 +107,7 @@ func TestOrdinaryDataIsChargedLittle(t *testing.T) {
 }
 
 func BenchmarkCostliestData(b *testing.B) {
-	for _, size := range []int{11_900, 190_000, MaxData - 1000} {
+	for _, size := range []int{7500, 190_000, MaxData - 1000} {
 		all := costlyData(size)
 		for _, name := range slices.Sorted(maps.Keys(all)) {
 			b.Run(fmt.Sprint(name, "/", size), func(b *testing.B) {

@@ -59,8 +59,6 @@ func TestMemoryBoundsDecide(t *testing.T) {
 		for name, spec := range specs {
 			question := resolve.Question{Spec: []byte(spec)}
 			peak := parsetest.PeakMemory(func() { resolve.Decide(question) })
-				fmt.Println(name, len(spec), peak>>10, resolve.Memory(len(spec))>>10)
-			}
 			if bound := resolve.Memory(len(spec)); peak > bound {
 				t.Errorf("%s in %d bytes: held %d KiB, over the bound of %d KiB", name, len(spec), peak>>10, bound>>10)
 			}
