@@ -105,7 +105,7 @@ func (b *Broker) Status(call *Call, page Page) (Status, error) {
 		if scope.All() {
 			status.InvalidResources = firstProblems(call.state.invalid)
 		}
-		if err := b.news.latest.Load().err; err != nil && scope.All() {
+		if err := b.storeErr(); err != nil && scope.All() {
 			status.StoreError = err.Error()
 		} else if err != nil {
 			status.StoreError = storeAway.Message

@@ -95,8 +95,12 @@ type Broker struct {
 	store           *store.Store
 	grace           time.Duration
 	news            news
+	writes          writeHealth
 	poll, retention time.Duration
 	http            *http.Client
+
+	leaseQuota, bootQuota quota
+	tenantLeases          int
 
 	life       context.Context //nolint:containedctx // Mints outlive the requests that start them.
 	end        context.CancelFunc
@@ -148,12 +152,17 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	if err := b.sync(ctx); err != nil {
 		return nil, fmt.Errorf("reading the database: %w", err)
 	}
+	b.writes.turn = make(chan struct{}, 1)
+	b.writes.latest.Store(&writeCheck{started: time.Now()}) // Opening the store has written to it.
+	b.tenantLeases = leaseLimit(opts.TenantRate)
+	b.leaseQuota.trim, b.bootQuota.trim = b.trimLeases, b.store.TrimStaged
 	b.sessions = newCache()
 	b.metrics = newMetrics(b, opts.Metrics)
 	b.adopt(first, &report)
 
 	b.life, b.end = context.WithCancel(context.WithoutCancel(ctx))
 	b.every(opts.StorePoll, func() { _ = b.sync(b.life) }) // It logs for itself.
+	b.every(max(opts.StorePoll, time.Second), b.checkWritesIfDue)
 	b.every(8*opts.StorePoll, b.enforceDue)
 	b.every(8*opts.StorePoll, b.sweepDue)
 	b.every(8*opts.StorePoll, b.sweepStaged)

@@ -60,7 +60,7 @@ func (b *Broker) login(ctx context.Context, call *Call) error {
 func (b *Broker) Refuse(call *Call, err error) error {
 	line := call.line()
 	b.judge(&line, err)
-	b.audit.WriteOrSum(line)
+	_ = b.audit.WriteOrSum(line) // A refusal stands either way, and the log counts its gaps.
 	b.metrics.decided(&line)
 	return err
 }
@@ -79,10 +79,13 @@ func recorded[T any](b *Broker, call *Call, serve func(line *audit.Entry) (T, er
 // record writes the line of an outcome. Only if it returns nil may anything be released.
 func (b *Broker) record(line *audit.Entry, outcome error) error {
 	b.judge(line, outcome)
-	if line.Verdict == audit.Deny {
-		// A denial stands whether or not it is written: told to retry, an agent would keep its credential.
-		b.audit.WriteOrSum(*line)
-	} else if b.audit.Write(*line) != nil {
+	write := b.audit.Write
+	if line.Verdict != audit.Allow && line.RequestID != "" { // A caller can repeat a failure at will.
+		write = b.audit.WriteOrSum
+	}
+	err := write(*line)
+	// A denial stands whether or not it is written: told to retry, an agent would keep its credential.
+	if err != nil && line.Verdict != audit.Deny {
 		outcome = auditDown
 		b.judge(line, outcome)
 	}

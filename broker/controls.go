@@ -20,8 +20,6 @@ const (
 	settleAfterMint = 1100 * time.Millisecond
 )
 
-var storeAway = fault.New(fault.StoreUnavailable, "the broker cannot reach its database; try again").Retry(time.Second)
-
 // controls is what operators have revoked and suspended, as of one generation of
 // the store. It never changes, so a cache hit needs no lock and no query.
 type controls struct {

@@ -18,12 +18,13 @@ const badTicket = "the ticket is unknown, used or expired"
 // Fetch returns the boot data of a ticket, which is all the login that the call has.
 // Unless the error has a RetryAfter, trying again will not help.
 func (b *Broker) Fetch(ctx context.Context, call *Call, text secret.Value) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	// A hang-up must not interrupt a query: that would cost a connection to PostgreSQL, and could use the ticket up.
+	query, cancel := context.WithTimeout(context.WithoutCancel(ctx), writeTimeout)
 	defer cancel()
 	ticket, first := bootstrap.Ticket{Value: text}, ""
 	from, _, _ := net.SplitHostPort(call.peer)
 	data, err := recorded(b, call, func(line *audit.Entry) ([]byte, error) {
-		r, sealed, err := b.store.ByTicket(ctx, ticket.Hash())
+		r, sealed, err := b.store.ByTicket(query, ticket.Hash())
 		if err != nil {
 			return nil, storeAway.Because("%v", err)
 		} else if r == nil {
@@ -34,16 +35,19 @@ func (b *Broker) Fetch(ctx context.Context, call *Call, text secret.Value) ([]by
 		if err := b.mayFetch(r, from); err != nil {
 			return nil, err
 		} else if r.Used.IsZero() {
-			if err := b.store.Use(ctx, r, from); err != nil {
+			if err := b.store.Use(query, r, from); err != nil {
 				return nil, storeAway.Because("%v", err)
 			} else if err := b.mayFetch(r, from); err != nil { // Another may have come first.
 				return nil, err
 			}
 			first = r.ID
 		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
 		return ticket.Open(r.ID, sealed)
 	})
-	if err != nil && first != "" { // The machine must not lose its ticket to our outage.
+	if err != nil && first != "" { // The machine must not lose its ticket with nothing sent.
 		undo, cancel := context.WithTimeout(b.life, writeTimeout)
 		defer cancel()
 		_ = b.store.Unuse(undo, first) // Otherwise it still has the retry window.

@@ -25,12 +25,15 @@ func (b *Broker) lease(e *entry, grant authz.Grant) (*session, *fault.Error) {
 	ctx, cancel := context.WithTimeout(b.life, mintTimeout+writeTimeout)
 	defer cancel()
 	for {
-		known := b.news.latest.Load()
-		if known.err != nil {
-			return nil, storeAway.Because("%v", known.err)
+		if err := b.storeErr(); err != nil {
+			return nil, storeAway.Because("%v", err)
 		}
+		known := b.news.latest.Load()
 		if denial := known.check(grant); denial != nil {
 			return nil, denial
+		}
+		if failure := b.reserveLease(ctx, e.doc.Tenant); failure != nil {
+			return nil, failure
 		}
 		sleep(ctx, min(time.Until(known.tenants[e.doc.Tenant].settled), settleAfterMint))
 
@@ -48,6 +51,7 @@ func (b *Broker) lease(e *entry, grant authz.Grant) (*session, *fault.Error) {
 			return minted, nil
 		} else if !errors.Is(err, errOvertaken) {
 			b.logger.Warn("a lease could not be recorded, so its session is discarded", "credential", e.doc.Name, "error", err)
+			b.writeFailed()
 			return nil, storeAway.Because("%v", err)
 		}
 	}
@@ -87,11 +91,13 @@ func (b *Broker) addLease(ctx context.Context, l *store.Lease, grant authz.Grant
 }
 
 func (b *Broker) prune(retention time.Duration) {
+	b.leaseQuota.forgetIdle()
+	b.bootQuota.forgetIdle()
 	ctx, cancel := context.WithTimeout(b.life, storeTimeout)
 	defer cancel()
 	// A deny policy is made from leases, so they must outlast it.
 	before := time.Now().Add(-max(retention, clockAllowance))
-	if err := b.store.Prune(ctx, before); err != nil && b.life.Err() == nil && b.news.latest.Load().err == nil {
+	if err := b.store.Prune(ctx, before); err != nil && b.life.Err() == nil && b.storeErr() == nil {
 		b.logger.Warn("old leases could not be pruned", "error", err)
 	}
 }
@@ -120,12 +126,12 @@ func (b *Broker) Leases(ctx context.Context, call *Call, q LeaseQuery) (LeasePag
 			return LeasePage{}, fault.New(fault.InvalidRequest, "the page token is not one that a list has given")
 		}
 		line.Selector = q.String()
-		ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+		ctx, cancel := withOwnTimeout(ctx, storeTimeout)
 		defer cancel()
 		filter := store.Filter{Selector: q.Selector.Selector, ID: q.LeaseID, KeyID: q.KeyID, Tenants: scope.Tenants(), Live: q.LiveOnly}
 		leases, err := b.store.Leases(ctx, filter, q.Token, size+1)
 		if err != nil {
-			return LeasePage{}, storeAway.Because("%v", err)
+			return LeasePage{}, storeFailure(ctx, err)
 		}
 		if len(leases) > size {
 			return LeasePage{leases[:size], leases[size-1].ID}, nil

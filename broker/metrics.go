@@ -38,7 +38,8 @@ func newMetrics(b *Broker, registry prometheus.Registerer) *metrics {
 		func() bool { return b.refused.Load() == nil })
 	flag("audit_writable", "0 if the audit log cannot be written, and nothing is served.",
 		func() bool { return b.audit.Err() == nil })
-	flag("store_reachable", "0 if the database is away, and nothing new is minted.", func() bool { return b.news.latest.Load().err == nil })
+	flag("store_reachable", "0 if the database cannot be read or written, and nothing new is minted.",
+		func() bool { return b.storeErr() == nil })
 	gauge("secrets_of_wrong_type", "Credentials whose Secret has the wrong type.", func() float64 { return b.state.Load().wrongTypes() })
 	gauge("invalid_resources", "Custom resources that are invalid, and grant nothing.", func() float64 { return float64(len(b.state.Load().invalid)) })
 	gauge("failing_kubernetes_watches", "Secrets and kinds of resource that stay in force as they were last seen.", func() (n float64) {

@@ -18,6 +18,8 @@ const shortestMemory = 24 * time.Hour
 
 // ReleaseMachine removes all that a tenant has staged for a machine, and says how many stagings that was.
 func (b *Broker) ReleaseMachine(ctx context.Context, call *Call, bootstrap, machine string) (int, error) {
+	ctx, cancel := withOwnTimeout(ctx, stageTimeout)
+	defer cancel()
 	return recorded(b, call, func(line *audit.Entry) (int, error) {
 		doc, err := b.bootstrapOf(call, bootstrap, machine, line)
 		if err != nil {
@@ -25,7 +27,7 @@ func (b *Broker) ReleaseMachine(ctx context.Context, call *Call, bootstrap, mach
 		}
 		records, err := b.store.StagedFor(ctx, doc.Tenant, machine)
 		if err != nil {
-			return 0, storeAway.Because("%v", err)
+			return 0, storeFailure(ctx, err)
 		}
 		var removed atomic.Int32
 		err = eachStaged(records, func(r store.Staged) error {
@@ -68,7 +70,7 @@ func (b *Broker) removeStaged(ctx context.Context, r store.Staged) error {
 		}
 	}
 	if err := b.store.Remove(ctx, r.ID, due); err != nil {
-		return storeAway.Because("%v", err)
+		return storeFailure(ctx, err)
 	}
 	return nil
 }

@@ -16,6 +16,9 @@ import (
 
 const maxReason = 500
 
+var orderNotStored = fault.New(fault.StoreUnavailable,
+	"the broker cannot write to its database, so the order has no effect; try again, or set spec.suspended in the Credential").Retry(time.Second)
+
 // An Order is an operator's wish to revoke, suspend or resume.
 type Order struct {
 	Selector
@@ -84,9 +87,11 @@ func (b *Broker) revoke(ctx context.Context, call *Call, o Order, suspend bool) 
 	return r, nil
 }
 
-// ordered checks an order, carries it out whether or not its sender waits, and records it.
+// ordered checks an order, carries it out, and records it. An order whose sender has stopped
+// waiting is dropped, so that it cannot take effect long after it was seen to fail.
 func ordered[T any](ctx context.Context, b *Broker, call *Call, o Order, do func(context.Context, authz.Scope, *audit.Entry) (T, error)) (T, error) {
-	done := false
+	var done bool
+	var unknown error
 	result, err := operated(b, call, config.VerbRevoke, func(scope authz.Scope, line *audit.Entry) (result T, err error) {
 		if o.Selector == (Selector{}) {
 			return result, fault.New(fault.InvalidRequest, "the selector is empty; give a tenant, Credential, subject, source or lease")
@@ -101,21 +106,44 @@ func ordered[T any](ctx context.Context, b *Broker, call *Call, o Order, do func
 		if b.audit.Err() != nil {
 			return result, auditDown
 		}
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), storeTimeout)
+		ctx, cancel := withOwnTimeout(ctx, storeTimeout)
 		defer cancel()
 		result, err = do(ctx, scope, line)
-		if _, refused := errors.AsType[*fault.Error](err); err != nil && !refused {
-			return result, storeAway.Because("%v", err)
+		if err != nil {
+			failure := b.orderFailure(ctx, err)
+			if failure.Reason == fault.OutcomeUnknown {
+				unknown = failure
+			}
+			return result, failure
 		}
-		_ = b.sync(ctx) // This replica need not wait for its poll, but can.
-		done = err == nil && !o.DryRun
-		return result, err
+		done = !o.DryRun
+		_ = b.sync(ctx) // If this fails, the next poll brings the order to this replica.
+		return result, nil
 	})
+	if unknown != nil { // That matters more than a failure of the audit log.
+		b.logger.Error("an order may have taken effect", "request_id", call.id, "action", call.action, "selector", o.String())
+		return result, unknown
+	}
 	if done && err != nil {
 		b.logger.Error("an order took effect with no audit line", "request_id", call.id, "action", call.action, "caller", call.caller.Subject(), "selector", o.String())
 		err = fault.New(fault.AuditUnavailable, "the order has taken effect, but the audit log could not record it; the broker's own log has it")
 	}
 	return result, err
+}
+
+// orderFailure tells the operator whether an order that has failed can still take effect.
+func (b *Broker) orderFailure(ctx context.Context, err error) *fault.Error {
+	if refusal, ok := errors.AsType[*fault.Error](err); ok {
+		return refusal
+	}
+	if errors.Is(err, store.ErrOutcomeUnknown) {
+		return fault.UnknownOutcome("the database did not confirm it").Because("%v", err)
+	}
+	if failure := storeFailure(ctx, err); failure.Reason == fault.Canceled {
+		return failure
+	}
+	b.background.Go(b.writeFailed)
+	return orderNotStored.Because("%v", err)
 }
 
 // widen turns a lease into its caller and Credential. It returns nil if there is no such lease.

@@ -53,7 +53,7 @@ type staging struct {
 
 // Stage stores boot data, and returns a stub that fetches it. The endpoint is nil if the server has none.
 func (b *Broker) Stage(ctx context.Context, call *Call, req StageRequest, boot *BootEndpoint) (Stub, error) {
-	ctx, cancel := context.WithTimeout(ctx, stageTimeout)
+	ctx, cancel := withOwnTimeout(ctx, stageTimeout)
 	defer cancel()
 	var s staging
 	stub, err := recorded(b, call, func(line *audit.Entry) (stub Stub, err error) {
@@ -163,11 +163,23 @@ func (b *Broker) stageHere(ctx context.Context, s *staging, boot *BootEndpoint) 
 }
 
 func (b *Broker) addStaged(ctx context.Context, s *staging, sealed []byte) error {
-	err := b.store.Stage(ctx, &s.record, sealed, s.doc.MaxStaged)
-	if errors.Is(err, store.ErrFull) {
-		return fault.New(fault.RateLimited, "the tenant is at its limit of %d staged machines (spec.maxStaged); release some, or wait until they expire", s.doc.MaxStaged)
-	} else if err != nil {
-		return storeAway.Because("%v", err)
+	most := s.doc.MaxStaged
+	err := b.bootQuota.reserve(ctx, s.doc.Tenant, bootRecordLimit(most))
+	if err == nil {
+		err = b.store.Stage(ctx, &s.record, sealed, most)
 	}
-	return nil
+	const fix = "release some, or wait until they expire"
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrFull):
+		return fault.New(fault.RateLimited, "the tenant is at its limit of %d staged machines (spec.maxStaged); %s", most, fix)
+	case errors.Is(err, store.ErrTooLarge):
+		return fault.New(fault.RateLimited, "the tenant is at its limit of %d MiB of staged boot data; %s", store.MaxSealed(most)>>20, fix)
+	case errors.Is(err, errOverQuota):
+		return fault.New(fault.RateLimited, "the tenant is at its limit of %d stagings whose data is not removed yet; "+
+			"release some, or see the broker's log for why their storage refuses", bootRecordLimit(most))
+	default:
+		return storeFailure(ctx, err)
+	}
 }

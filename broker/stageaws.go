@@ -82,7 +82,7 @@ func (b *Broker) stageAtAWS(ctx context.Context, st *state, s *staging) ([]byte,
 	}
 	// A Release in the meantime may have deleted before we wrote.
 	if records, err := b.store.StagedFor(ctx, s.record.Tenant, s.record.Machine); err != nil {
-		return nil, storeAway.Because("%v", err)
+		return nil, storeFailure(ctx, err)
 	} else if !slices.ContainsFunc(records, func(r store.Staged) bool { return r.ID == s.record.ID }) {
 		return nil, fault.New(fault.RequestNotAllowed, "the machine was released, or its time ran out, while it was being staged")
 	}

@@ -1,7 +1,6 @@
 package broker
 
 import (
-	"context"
 	"time"
 
 	"github.com/credbroker/credbroker/internal/audit"
@@ -11,7 +10,7 @@ import (
 
 // sweepStaged removes the data whose time is over, and later its record.
 func (b *Broker) sweepStaged() {
-	ctx, cancel := context.WithTimeout(b.life, stageTimeout)
+	ctx, cancel := withOwnTimeout(b.life, stageTimeout)
 	defer cancel()
 	records, _ := b.store.ClaimDue(ctx, stageTimeout) // The poll reports a store that is away.
 	_ = eachStaged(records, func(r store.Staged) error {

@@ -1,15 +1,18 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/credbroker/credbroker/internal/fault"
@@ -30,7 +33,8 @@ var (
 // An Error is a call that failed. It holds no secret.
 type Error struct {
 	Code codes.Code
-	// Reason is one of those in docs/api.md. It is empty if no broker answered.
+	// Reason is one of those in docs/api.md. It is empty if no broker answered,
+	// except that a revoke, suspend or resume that may take effect has OUTCOME_UNKNOWN.
 	Reason  string
 	Message string
 	// Field is the field of a provider spec that is at fault, if one is.
@@ -101,22 +105,34 @@ const (
 
 // retry repeats a call that may pass, which moves it to the next replica.
 func retry(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	var answered *Error
+	var answered, unknown *Error
+	order := isOrder(req)
 	for try, pause := 1, firstPause; ; try, pause = try+1, 2*pause {
-		err := invoke(ctx, method, req, reply, conn, opts...)
+		var reached peer.Peer // It stays empty if the request was never sent.
+		options := opts
+		if order {
+			options = append(slices.Clip(opts), grpc.Peer(&reached))
+		}
+		err := invoke(ctx, method, req, reply, conn, options...)
 		if err == nil {
 			return nil
 		}
 		failure := newError(err)
+		if order && tookEffect(failure) {
+			return failure
+		}
+		if reached.Addr != nil { // No later failure takes back that this try may take effect.
+			unknown = cmp.Or(unknown, unknownOutcome(failure))
+		}
 		if failure.Reason != "" {
 			answered = failure
 		} else if answered != nil && (failure.Code == codes.DeadlineExceeded || expired(ctx)) {
-			return answered // It says more than that the time ran out.
+			return cmp.Or(unknown, answered) // It says more than that the time ran out.
 		}
 		// The broker has tried the cloud several times for each of our tries.
 		tired := try == maxTries || try >= 2 && failure.Reason == string(fault.UpstreamUnavailable)
 		if tired || !failure.Is(ErrTemporary) || !rest(ctx, max(pause, failure.RetryAfter)) {
-			return failure
+			return cmp.Or(unknown, failure)
 		}
 	}
 }

@@ -24,6 +24,7 @@ var statusCodes = map[fault.Reason]codes.Code{
 	fault.Suspended:           codes.PermissionDenied,
 	fault.Revoked:             codes.Aborted,
 	fault.StoreUnavailable:    codes.Unavailable,
+	fault.OutcomeUnknown:      codes.Unknown,
 	fault.RateLimited:         codes.ResourceExhausted,
 	fault.SourceUnavailable:   codes.FailedPrecondition,
 	fault.UpstreamRefused:     codes.FailedPrecondition,

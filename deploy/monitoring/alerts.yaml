@@ -19,7 +19,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The database is away, so nothing is minted or revoked.
+          summary: The database is away, full or read-only, so nothing is minted or revoked. Run credctl status.
       - alert: CredbrokerConfigRefused
         expr: credbroker_config_last_reload_successful == 0
         for: 5m

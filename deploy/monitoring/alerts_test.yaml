@@ -38,7 +38,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: credbroker, instance: a}
             exp_annotations:
-              summary: The database is away, so nothing is minted or revoked.
+              summary: The database is away, full or read-only, so nothing is minted or revoked. Run credctl status.
   - interval: 1m
     input_series:
       - series: 'credbroker_config_last_reload_successful{job="credbroker", instance="a"}'

@@ -17,7 +17,7 @@ const (
 	maxSums  = 100 // callers that are told apart in one period
 )
 
-// flood counts the refusals that got no line of their own.
+// flood counts the refusals and failures that got no line of their own.
 type flood struct {
 	// Each caller has an allowance for each reason, so that no flood hides another.
 	strangers, callers *limit.Table[sumKey]
@@ -35,12 +35,13 @@ func newFlood() flood {
 	}
 }
 
-// WriteOrSum records a refusal. Past a rate it only counts, and a later line
-// gives the sum, so that nobody can fill the disk by being refused.
-func (l *Log) WriteOrSum(e Entry) {
+// WriteOrSum records a call that was refused or has failed. Past a rate it only counts, and a
+// later line gives the sum, so that nobody can fill the disk with such calls.
+func (l *Log) WriteOrSum(e Entry) error {
 	if l.flood.admit(e) {
-		_ = l.Write(e) // A refusal stands either way, and the log counts its gaps.
+		return l.Write(e)
 	}
+	return l.Err()
 }
 
 func (f *flood) admit(e Entry) bool {

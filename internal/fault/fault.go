@@ -33,6 +33,7 @@ const (
 	Suspended           Reason = "SUSPENDED"
 	Revoked             Reason = "REVOKED"
 	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
+	OutcomeUnknown      Reason = "OUTCOME_UNKNOWN"
 	RateLimited         Reason = "RATE_LIMITED"
 	SourceUnavailable   Reason = "SOURCE_UNAVAILABLE"
 	UpstreamRefused     Reason = "UPSTREAM_REFUSED"
@@ -67,6 +68,12 @@ type Error struct {
 // New returns an Error with a message for the caller.
 func New(reason Reason, format string, args ...any) *Error {
 	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+}
+
+// UnknownOutcome is the error of a revoke, suspend or resume that was neither confirmed nor refused.
+func UnknownOutcome(why string) *Error {
+	return New(OutcomeUnknown, "the order may have taken effect, or may yet: %s; once the database answers, "+
+		"'credctl status' lists the suspensions and 'credctl leases' shows what is revoked; it is safe to repeat the order", why)
 }
 
 // Because returns a copy of e with a detail for operators.

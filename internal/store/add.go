@@ -86,12 +86,19 @@ func (q *adds) next() (batch []*add) {
 	return batch
 }
 
+// lockGeneration returns the generation, and keeps it from changing until the transaction ends.
+func (s *Store) lockGeneration(ctx context.Context, tx *sql.Tx) (generation int64, err error) {
+	err = tx.QueryRowContext(ctx, `SELECT generation FROM control`+s.dialect.shareLock).Scan(&generation)
+	return generation, err
+}
+
 // insert adds the leases that have the store's generation, and returns that.
 func (s *Store) insert(ctx context.Context, tx *sql.Tx, batch []*add) (generation int64, err error) {
-	if err := tx.QueryRowContext(ctx, `SELECT generation FROM control`+s.dialect.shareLock).Scan(&generation); err != nil {
+	generation, err = s.lockGeneration(ctx, tx)
+	if err != nil {
 		return 0, err
 	}
-	statement, err := tx.PrepareContext(ctx, `INSERT INTO leases (`+mintColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)`)
+	statement, err := tx.PrepareContext(ctx, insertLease)
 	if err != nil {
 		return 0, err
 	}
@@ -100,8 +107,7 @@ func (s *Store) insert(ctx context.Context, tx *sql.Tx, batch []*add) (generatio
 		if a.generation != generation {
 			continue
 		}
-		if _, err := statement.ExecContext(ctx, a.ID, a.Tenant, a.Credential, a.Provider, a.Source, a.Issuer, a.Subject, a.Endpoint, a.KeyID, a.SessionName,
-			a.RootVersion, a.Role, a.Principal, a.Created.UnixMilli(), a.Expires.UnixMilli(), a.MintedBefore.UnixMilli()); err != nil {
+		if _, err := statement.ExecContext(ctx, a.mintValues()...); err != nil {
 			return 0, err
 		}
 	}

@@ -10,6 +10,12 @@ import (
 // ErrFull says that a tenant has as much staged as it may.
 var ErrFull = errors.New("the tenant has too much staged")
 
+// ErrTooLarge says that a tenant's sealed data would be more than MaxSealed.
+var ErrTooLarge = errors.New("the tenant has too many bytes staged")
+
+// MaxSealed returns how many bytes of sealed data a tenant may have that may stage for so many machines.
+func MaxSealed(machines int) int { return max(64<<20, machines*(64<<10)) }
+
 // Staged is the record of one machine's boot data.
 type Staged struct {
 	ID, Tenant, Machine, Issuer, Subject string
@@ -45,7 +51,8 @@ func (s *Staged) fields() []any {
 	}
 }
 
-// Stage adds a record, unless its tenant has most that are neither removed nor expired.
+// Stage adds a record, unless its tenant has most that are neither removed nor expired,
+// or has too many bytes.
 func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, most int) error {
 	return s.inTransaction(ctx, func(tx *sql.Tx) error {
 		if s.dialect.nameLock != "" {
@@ -53,14 +60,18 @@ func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, most int) e
 				return err
 			}
 		}
-		var count int
-		if err := tx.QueryRowContext(ctx, `SELECT count(*) FROM boot_data WHERE tenant = $1 AND removed_at = 0 AND expires_at > $2`,
-			r.Tenant, r.Created.UnixMilli()).Scan(&count); err != nil {
+		var count, size int
+		err := tx.QueryRowContext(ctx, `SELECT count(CASE WHEN expires_at > $2 THEN 1 END), coalesce(sum(length(sealed)), 0)
+			FROM boot_data WHERE tenant = $1 AND removed_at = 0`, r.Tenant, r.Created.UnixMilli()).Scan(&count, &size)
+		switch {
+		case err != nil:
 			return err
-		} else if count >= most {
+		case count >= most:
 			return ErrFull
+		case size+len(sealed) > MaxSealed(most):
+			return ErrTooLarge
 		}
-		_, err := tx.ExecContext(ctx, `INSERT INTO boot_data (`+stagedColumns+`, due_at, sealed) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0, '', 0, $10, $12)`,
+		_, err = tx.ExecContext(ctx, `INSERT INTO boot_data (`+stagedColumns+`, due_at, sealed) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0, '', 0, $10, $12)`,
 			r.ID, r.Tenant, r.Machine, r.Issuer, r.Subject, r.Storage, r.Place, r.TicketHash, r.Created.UnixMilli(), r.Expires.UnixMilli(), r.RetryMillis, sealed)
 		return err
 	})

@@ -39,7 +39,16 @@ const (
 	mintColumns = `id, tenant, credential, provider, source, issuer, subject, endpoint, key_id, session_name, root_version,
 		role, principal, created_at, expires_at, minted_before`
 	selectLeases = `SELECT ` + mintColumns + `, revoked_at, revoked_in, deny_before, denied_at FROM leases`
+	insertLease  = `INSERT INTO leases (` + mintColumns + `)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)`
 )
+
+func (l *Lease) mintValues() []any {
+	return []any{
+		l.ID, l.Tenant, l.Credential, l.Provider, l.Source, l.Issuer, l.Subject, l.Endpoint, l.KeyID, l.SessionName,
+		l.RootVersion, l.Role, l.Principal, l.Created.UnixMilli(), l.Expires.UnixMilli(), l.MintedBefore.UnixMilli(),
+	}
+}
 
 func (l *Lease) fields() []any {
 	return []any{

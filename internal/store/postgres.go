@@ -3,13 +3,12 @@ package store
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/pressly/goose/v3"
 	"github.com/pressly/goose/v3/lock"
 
@@ -32,25 +31,26 @@ func OpenPostgres(ctx context.Context, url secret.Value) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	open := func(connections int) *sql.DB {
-		db := stdlib.OpenDB(*config)
-		db.SetMaxOpenConns(connections)
-		db.SetMaxIdleConns(connections)
-		db.SetConnMaxLifetime(10 * time.Minute) // So that a failover is followed.
-		return db
-	}
-	s := &Store{read: open(4), write: open(8), dialect: dialect{
+	f := newFailover(ctx, config)
+	s := &Store{read: f.pool(4), write: f.pool(7), failover: f, dialect: dialect{
 		goose: goose.DialectPostgres, gooseOptions: []goose.ProviderOption{goose.WithSessionLocker(locker)},
 		hasControl:   `SELECT count(to_regclass('control'))`,
 		leaseWriters: 4,
 		shareLock:    ` FOR SHARE`,
 		nameLock:     `SELECT pg_advisory_xact_lock(1, hashtext($1))`,
 		// A replica that freezes in mid-revoke must not hold up the others' mints for long.
-		begin: `SET LOCAL idle_in_transaction_session_timeout = '10s'`,
+		begin:      `SET LOCAL idle_in_transaction_session_timeout = '10s'`,
+		rolledBack: postgresRolledBack,
 	}}
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("the PostgreSQL database: %w", err)
 	}
 	return s, nil
+}
+
+// postgresRolledBack does not trust a fatal error, which can come after the commit is on disk.
+func postgresRolledBack(err error) bool {
+	answer, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && answer.SeverityUnlocalized == "ERROR"
 }

@@ -34,21 +34,11 @@ type Revocation struct {
 	CanDeny func(role string) bool
 }
 
-// nextGeneration must come first in a transaction: its lock puts changes in order.
-func nextGeneration(ctx context.Context, tx *sql.Tx) (generation int64, err error) {
-	err = tx.QueryRowContext(ctx, `UPDATE control SET generation = generation + 1 RETURNING generation`).Scan(&generation)
-	return generation, err
-}
-
 // Revoke marks leases, and notes the work that is owed at the cloud, in one
 // transaction. It returns the leases, newest first, with those revoked before.
 func (s *Store) Revoke(ctx context.Context, r Revocation) (leases []Lease, err error) {
 	r.Filter.Live = true
-	err = s.inTransaction(ctx, func(tx *sql.Tx) error {
-		generation, err := nextGeneration(ctx, tx)
-		if err != nil {
-			return err
-		}
+	err = s.inOrder(ctx, func(tx *sql.Tx, generation int64) (err error) {
 		for _, p := range r.Suspensions {
 			if _, err := tx.ExecContext(ctx, `INSERT INTO suspensions (`+suspensionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING`,
 				p.Tenant, p.Credential, p.Source, p.Issuer, p.Subject, p.OnlyFor, p.Operator, p.Reason, p.Created.UnixMilli()); err != nil {
@@ -130,10 +120,7 @@ func (s *Store) Resume(ctx context.Context, selector Selector, tenants []string)
 	if tenants != nil {
 		w.in("only_for", tenants)
 	}
-	err = s.inTransaction(ctx, func(tx *sql.Tx) error {
-		if _, err := nextGeneration(ctx, tx); err != nil {
-			return err
-		}
+	err = s.inOrder(ctx, func(tx *sql.Tx, _ int64) (err error) {
 		lifted, err = collect(ctx, tx, (*Suspension).fields, `DELETE FROM suspensions`+w.String()+` RETURNING `+suspensionColumns, w.args...)
 		return err
 	})

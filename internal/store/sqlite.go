@@ -50,6 +50,12 @@ func OpenSQLite(ctx context.Context, dir string) (*Store, error) {
 	return nil, fmt.Errorf("the database %s: %w", path, err)
 }
 
+// sqliteRolledBack does not trust a failed sync, after which the commit may be found at the next start.
+func sqliteRolledBack(err error) bool {
+	failure, ok := errors.AsType[*sqlite.Error](err)
+	return ok && (failure.Code() == sqlite3.SQLITE_FULL || failure.Code() == sqlite3.SQLITE_IOERR_WRITE)
+}
+
 func openSQLite(ctx context.Context, path string) (*Store, error) {
 	info, err := os.Stat(path)
 	if err != nil { // SQLite would make the file readable by all.
@@ -79,6 +85,7 @@ func openSQLite(ctx context.Context, path string) (*Store, error) {
 		write: open(1, "_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate"),
 		dialect: dialect{
 			goose: goose.DialectSQLite3, leaseWriters: 1, hasControl: `SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name = 'control'`,
+			rolledBack: sqliteRolledBack,
 		},
 	}
 	verdict := "ok"

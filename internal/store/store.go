@@ -29,6 +29,7 @@ type Store struct {
 	dialect      dialect
 	installation string
 	adds         adds
+	failover     *failover // nil with SQLite
 }
 
 // dialect is all that differs between the databases.
@@ -40,13 +41,20 @@ type dialect struct {
 	nameLock     string // makes transactions on one name take turns
 	leaseWriters int    // transactions at once
 	begin        string // the first statement of a transaction
+	// rolledBack reports whether the error of a commit proves that nothing was written.
+	rolledBack func(error) bool
 }
 
 // Installation returns a random name that all replicas of one database share.
 func (s *Store) Installation() string { return s.installation }
 
 // Close closes the connections.
-func (s *Store) Close() error { return errors.Join(s.read.Close(), s.write.Close()) }
+func (s *Store) Close() error {
+	if s.failover != nil {
+		s.failover.stop()
+	}
+	return errors.Join(s.read.Close(), s.write.Close())
+}
 
 // prepare brings the schema up to date. It writes nothing to a database that it cannot use.
 func (s *Store) prepare(ctx context.Context) error {

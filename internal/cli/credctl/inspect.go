@@ -106,6 +106,9 @@ func statusTable(reply *pb.StatusResponse) table {
 			state = "failing"
 			below.row("error: " + c.GetName() + ": " + problem)
 		}
+		if reply.GetStoreError() != "" { // Nothing is minted.
+			state = "failing"
+		}
 		if c.GetSuspended() {
 			state = "suspended"
 		}
