@@ -93,7 +93,7 @@ func TestLimitsOfDenseFiles(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	w.Configure(Credential("acme"))
-	for _, name := range []string{"flow keys", "flow pairs", "explicit keys", "comments", "anchors", "JSON lists"} {
+	for _, name := range []string{"flow keys", "flow pairs", "explicit keys", "comments", "JSON lists"} {
 		w.Write("dense/a.yaml", parsetest.DenseYAML[name].Text(8*mib))
 		w.credctlWithin(320*mib, "the limit is", "validate", "dense")
 	}

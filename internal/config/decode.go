@@ -15,8 +15,12 @@ import (
 	"github.com/credbroker/credbroker/internal/yamltree"
 )
 
-// maxEmbeddedNodes is for JSON in a string, which is a policy or a set of keys.
-const maxEmbeddedNodes = 100_000
+const (
+	// maxEmbeddedNodes is for a policy that is JSON in a string.
+	maxEmbeddedNodes = 100_000
+	// Only a list of documents has reason to be larger than this.
+	maxFields = 10_000
+)
 
 // A decoder fills Go values from the nodes of one document, by their json tags.
 //
@@ -177,6 +181,10 @@ type field struct {
 func (d *decoder) fields(n *yaml.Node, path string) []field {
 	if n = yamltree.Resolve(n); n.Kind != yaml.MappingNode {
 		d.errorf(n, path, "must be an object with fields; check the indentation")
+		return nil
+	}
+	if len(n.Content) > 2*maxFields {
+		d.errorf(n, path, "is over the limit of %d fields in one object; put --- between documents", maxFields)
 		return nil
 	}
 	var own, merged []field

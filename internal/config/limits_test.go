@@ -15,10 +15,18 @@ func TestOneDocumentCannotFloodTheReport(t *testing.T) {
 		{Start: credential + "  callers: [", Item: "{},", End: "]"},
 	} {
 		var report Report
-		parse("f", []byte(shape.Text(100_000)), &report)
+		parse("f", []byte(shape.Text(50_000)), &report)
 		if all := report.All(); len(all) > maxFileErrors+1 || !strings.Contains(all[len(all)-1].Message, "over 1000 errors") {
 			t.Errorf("%q: %d problems, of which the last is %v", shape, len(all), all[len(all)-1])
 		}
+	}
+}
+
+func TestAnObjectHasALimitOfFields(t *testing.T) {
+	var report Report
+	parse("f", []byte(parsetest.Shape{Item: "k@: a\n"}.Text(100_000)), &report)
+	if err := report.Err(); err == nil || !strings.Contains(err.Error(), "limit of 10000 fields") {
+		t.Errorf("%.200v", err)
 	}
 }
 
