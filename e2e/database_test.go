@@ -40,15 +40,20 @@ func newDatabaseWorld(t *testing.T) *world {
 	return w
 }
 
-func (w *world) storeHealthy(broker *process) bool {
+// metric returns the value of the broker's series that matches a pattern.
+func (w *world) metric(broker *process, pattern string) float64 {
 	w.t.Helper()
 	_, text, err := httpGet(w.t.Context(), http.DefaultTransport, "http://"+w.await(broker, `metrics=(\S+)`)+"/metrics", "")
 	w.Must(err)
-	value, found := metricValue(text, "credbroker_store_reachable")
+	value, found := metricValue(text, pattern)
 	if !found {
-		w.t.Fatal("credbroker_store_reachable is missing")
+		w.t.Fatalf("%s is missing", pattern)
 	}
-	return value == 1
+	return value
+}
+
+func (w *world) storeHealthy(broker *process) bool {
+	return w.metric(broker, "credbroker_store_reachable") == 1
 }
 
 func (w *world) awaitStore(broker *process, healthy bool) {
@@ -59,13 +64,9 @@ func (w *world) awaitStore(broker *process, healthy bool) {
 	})
 }
 
-// fillDisk lets a broker's SQLite log grow by only so many bytes, and returns what frees the disk.
-func (w *world) fillDisk(broker *process, dataDir string, room int64) (free func()) {
-	info, err := os.Stat(w.Path(dataDir + "/credbroker.db-wal"))
-	w.Must(err)
-	limit := func(size string) { w.run("prlimit", "--pid", strconv.Itoa(broker.Process.Pid), "--fsize="+size+":") }
-	limit(strconv.FormatInt(info.Size()+room, 10))
-	return func() { limit("unlimited") }
+// limitFileSize makes a process's writes fail past a size, as they do on a full disk.
+func (w *world) limitFileSize(p *process, bytes string) {
+	w.run("prlimit", "--pid", strconv.Itoa(p.Process.Pid), "--fsize="+bytes+":")
 }
 
 func (w *world) connectTo(database string) (exec func(statement string)) {
@@ -100,14 +101,16 @@ func TestDatabaseOnAFullDisk(t *testing.T) {
 	w := newDatabaseWorld(t)
 	broker, addr := w.serve("--data-dir", "data", "--audit-log", "-")
 	w.run(w.as(Subject("acme")), "credctl", "get", "acme", "--endpoint", Endpoint)
-	free := w.fillDisk(broker, "data", 6<<10) // One page fits, and a lease does not.
+	log, err := os.Stat(w.Path("data/credbroker.db-wal"))
+	w.Must(err)
+	w.limitFileSize(broker, strconv.FormatInt(log.Size()+6<<10, 10)) // One page fits, and a lease does not.
 	w.checkUnwritable(broker, addr)
 	Contains(t, w.fails(w.as(Operator), "credctl", "suspend", "--tenant", "acme", "--timeout", "2s"), "the order has no effect")
 	if strings.Contains(broker.out.String(), "can be written again") {
 		t.Error("the store was called healthy while the disk was full")
 	}
 
-	free()
+	w.limitFileSize(broker, "unlimited")
 	w.awaitStore(broker, true)
 	if acme, globex := w.verdict(addr, "acme"), w.verdict(addr, "globex"); acme != "" || globex != "" {
 		t.Errorf("with room again, the tenants get %q and %q", acme, globex)

@@ -41,6 +41,8 @@ type ledger struct {
 	mu       sync.Mutex
 	counts   map[string]int
 	receipts []receipt
+	// revoked has, for each revoked key, the time from which no replica may serve it.
+	revoked sync.Map
 }
 
 func newLedger(t *testing.T) *ledger { return &ledger{t: t, counts: map[string]int{}} }
@@ -74,10 +76,20 @@ func (l *ledger) receive(r receipt) {
 	} else if r.keyID != "" && !r.expires.After(r.at) {
 		l.violation("expired: %v", r)
 	}
+	// An agent that is reconnecting may take longer. Its answers have no request id.
+	if from, ok := l.revoked.Load(r.keyID); ok && r.requestID != "" && r.at.After(from.(time.Time)) {
+		l.violation("revoked: %v", r)
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.counts[r.path]++
 	l.receipts = append(l.receipts, r)
+}
+
+func (l *ledger) revoke(keyIDs []string, from time.Time) {
+	for _, keyID := range keyIDs {
+		l.revoked.LoadOrStore(keyID, from)
+	}
 }
 
 // api is the cloud of the relayed calls. It says the token back.

@@ -61,6 +61,7 @@ func (s *soak) drive(ctx context.Context, load *sync.WaitGroup, seed uint64) {
 			}
 		})
 	}
+	repeat(100*time.Millisecond, func(*rand.Rand) { s.useLoneBroker(ctx) })
 	for _, tenant := range soakTenants {
 		for i, addr := range s.addrs {
 			c := s.client(addr, Subject(tenant))

@@ -35,6 +35,8 @@ type soak struct {
 	random   *rand.Rand // Only the test's own goroutine draws from it.
 	postgres *pgtest.Server
 	database string
+	proxy    *pgtest.Proxy
+	lasting  lastingSTS
 	sts      *moodySTS
 	stsURL   string
 	apiURL   string
@@ -42,6 +44,7 @@ type soak struct {
 	addrs    []string
 	replicas []*process // The first is never killed.
 	agents   map[string]string
+	lone     loneBroker
 
 	// withdrawals is odd while all replicas and the agent are known to refuse that tenant.
 	withdrawals atomic.Int64
@@ -85,6 +88,7 @@ func TestSoak(t *testing.T) {
 	stop()
 
 	s.checkRecords()
+	s.checkLoneLeases()
 	for _, g := range gauges {
 		g.checkFlat(t)
 	}
@@ -105,7 +109,10 @@ func startSoak(t *testing.T, seed uint64) *soak {
 		s.STS.AddRole(Role(tenant), fakests.Role{})
 		s.mountRoot(tenant, Root(tenant))
 	}
+	s.proxy = s.postgres.NewProxy()
+	s.startLastingSTS()
 	s.configure()
+	s.startLoneBroker()
 	for range s.replicas {
 		s.addrs = append(s.addrs, s.freeAddr())
 	}
@@ -121,8 +128,9 @@ func startSoak(t *testing.T, seed uint64) *soak {
 }
 
 func (s *soak) startReplica(i int) {
-	cmd := s.brokerCommand(s.addrs[i], "--audit-log", "audit-"+strconv.Itoa(i)+".log", "--connection-age", "20s")
-	cmd.Env = append([]string{"CREDBROKER_DATABASE_URL=" + s.database, Variable(steady) + "_API_TOKEN=" + APIToken(steady)}, cmd.Env...)
+	cmd := s.brokerCommand(s.addrs[i], "--audit-log", "audit-"+strconv.Itoa(i)+".log", "--connection-age", "20s",
+		"--database-grace", soakGrace.String())
+	cmd.Env = append([]string{"CREDBROKER_DATABASE_URL=" + s.proxy.URL(s.database), Variable(steady) + "_API_TOKEN=" + APIToken(steady)}, cmd.Env...)
 	s.replicas[i] = s.launch(cmd)
 	s.await(s.replicas[i], "msg=serving")
 }
@@ -135,6 +143,7 @@ func (s *soak) mountRoot(tenant string, key fakests.Key) {
 // configure writes the documents, with replacements in those of the withdrawn tenant.
 func (s *soak) configure(oldNew ...string) {
 	documents := s.APICredential(steady, API, s.apiURL+"/v1")
+	documents += Credential(lasting, append(FromSecret(lasting), STSURL, s.lasting.url)...)
 	for _, tenant := range soakTenants {
 		changes := append(FromSecret(tenant), STSURL, s.stsURL)
 		if tenant == withdrawn {
