@@ -13,6 +13,7 @@ import (
 	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fakekeystone"
 	"github.com/credbroker/credbroker/internal/fakekube"
+	"github.com/credbroker/credbroker/internal/fakeoauth"
 	"github.com/credbroker/credbroker/internal/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
@@ -177,6 +178,53 @@ func TestRefusedKeyHealsByItself(t *testing.T) {
 		r.As(Subject("globex")).Get("globex")
 		time.Sleep(5 * time.Minute)
 		callers[0].Get("acme")
+	})
+}
+
+func TestNewKeyIsSoonTriedAgain(t *testing.T) {
+	bubble(t, func(_ *testing.T, r *Rig) {
+		r.Configure(Credential("acme", "machine-controller", "*"))
+		refuse := answering(http.StatusForbidden, "InvalidClientTokenId").Before
+		r.STS.Set(fakests.Faults{Before: func(w http.ResponseWriter, req *http.Request, call fakests.Call) bool {
+			time.Sleep(time.Second)
+			return refuse(w, req, call)
+		}})
+		r.Start()
+		var all sync.WaitGroup
+		for i := range 8 {
+			caller := r.As(fmt.Sprint("system:serviceaccount:cluster-acme:", i))
+			all.Go(func() { caller.Refused("acme", fault.UpstreamRefused) })
+		}
+		all.Wait()
+		r.STS.Set(fakests.Faults{})
+		time.Sleep(5 * time.Second)
+		r.As(Subject("acme")).Get("acme")
+	})
+}
+
+func TestOtherRefusedRootsBackOff(t *testing.T) {
+	unknownKey := strings.Replace(fakeoauth.ServiceAccount(googleTokenURL), fakeoauth.Account, "gone@acme.iam.gserviceaccount.com", 1)
+	for _, c := range []struct{ rest, key, value, endpoint string }{
+		{onAzure, "clientSecret", "wrong", manager},
+		{onGoogle, "serviceAccount", unknownKey, compute},
+	} {
+		withBearer(t, fromSecret, c.rest, []string{c.key, c.value}, func(t *testing.T, r bearerRig) {
+			Contains(t, r.grant(c.endpoint), "backing off until 2000-01-01T00:00:05Z")
+			time.Sleep(6 * time.Second)
+			Contains(t, r.grant(c.endpoint), "backing off until 2000-01-01T00:00:16Z")
+		})
+	}
+	withOpenStack(t, func(t *testing.T, o *openstack) {
+		o.Configure(o.sharing("acme", "acme"))
+		o.mount("applicationCredentialID", rootCredential.ID, "applicationCredentialSecret", rootCredential.Secret)
+		refusals, _ := o.countRefusals()
+		o.Start()
+		Contains(t, o.probe().GetDetail(), "backing off")
+		o.rush(fault.UpstreamRefused, "acme")
+		wantRefusals(t, refusals, 1)
+		o.keystone.Add(rootCredential)
+		time.Sleep(6 * time.Second)
+		o.rush("", "acme")
 	})
 }
 

@@ -134,9 +134,11 @@ func (l *Logins) record(login provider.Login, err error) error {
 		delete(a.refusals, login.Scope)
 		return nil
 	}
+	if login.Password || a.refusal(login) == nil { // Tries of a key that overlap lengthen its pause only once.
+		a.failures++
+	}
 	a.latest = fault.From(err)
 	a.refusals[login.Scope] = refusal{a.latest, time.Now()}
-	a.failures++
 	return a.refusal(login)
 }
 
