@@ -209,26 +209,27 @@ func TestSecretOfAnotherType(t *testing.T) {
 	}
 }
 
-func TestCredentialLimitHoldsForFilesAndResources(t *testing.T) {
+// The limit of Credentials takes too long to reach here. An e2e test does that.
+func TestIssuerLimitHoldsForFilesAndResources(t *testing.T) {
 	withCluster(t, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
+		issuer := func(name string) string {
+			return resourceText("Issuer", name, "{kubernetes: {audience: "+name+"}}")
+		}
 		var files strings.Builder
-		for i := range 200_000 - 1 {
-			fmt.Fprintf(&files, `{"apiVersion":"credbroker.io/v1","kind":"Credential","metadata":{"name":"c%d"},"spec":{`+
-				`"tenant":"many","from":{"ambient":{}},"callers":[{"issuer":"platform","subject":"many"}],`+
-				`"endpoints":["https://cloud.test"],"azure":{}}}`+"\n---\n", i)
+		for i := range 10_000 - 2 { // The Rig has one of its own.
+			files.WriteString(issuer(fmt.Sprint("file-", i)))
 		}
 		r.Configure(files.String())
-		c.Apply(Credential("globex"))
+		c.Apply(issuer("older"))
 		time.Sleep(time.Second)
-		c.Apply(Credential("acme"))
+		c.Apply(issuer("newer"))
 		r.Start()
 		settleCluster()
-		r.As(Subject("globex")).Get("globex")
-		r.As(Subject("acme")).Refused("acme", fault.NotAllowed)
-		wantCondition(t, c, "Credential", "acme", "Accepted", "False", "limit of 200000 Credentials")
+		wantCondition(t, c, "Issuer", "older", "Accepted", "True")
+		wantCondition(t, c, "Issuer", "newer", "Accepted", "False", "limit of 10000 Issuers")
 
-		c.Delete("Credential", fakekube.Namespace, "globex")
+		c.Delete("Issuer", fakekube.Namespace, "older")
 		settleCluster()
-		r.As(Subject("acme")).Get("acme")
+		wantCondition(t, c, "Issuer", "newer", "Accepted", "True")
 	})
 }
