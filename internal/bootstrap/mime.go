@@ -90,12 +90,13 @@ func (f *flattener) add(header textproto.MIMEHeader, body io.Reader, depth int) 
 func (f *flattener) addAll(reader *multipart.Reader, depth int) error {
 	for before := len(f.parts); depth < maxNesting; {
 		next, err := reader.NextPart()
-		if err == io.EOF && len(f.parts) > before { //nolint:errorlint // A wrapped EOF is a message that breaks off.
+		switch {
+		case err == io.EOF && len(f.parts) > before: //nolint:errorlint // A wrapped EOF is a message that breaks off.
 			return nil
-		} else if errors.Is(err, multipart.ErrMessageTooLarge) {
+		case errors.Is(err, multipart.ErrMessageTooLarge):
 			return errLongHeaders
-		} else if err != nil {
-			break
+		case err != nil:
+			return errBadMIME
 		}
 		if err := f.add(next.Header, next, depth+1); err != nil {
 			return err

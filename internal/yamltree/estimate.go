@@ -14,14 +14,14 @@ type Estimate struct {
 // Write never fails.
 func (e *Estimate) Write(text []byte) (int, error) {
 	for _, c := range text {
-		// Unicode has line breaks of its own, and in UTF-16 a zero follows each of these marks.
-		if c <= ' ' || c >= 0x80 {
+		switch {
+		case c <= ' ' || c >= 0x80: // Unicode has line breaks of its own, and in UTF-16 a zero follows each mark.
 			e.countIndicator()
 			e.inComment = e.inComment && c == ' '
-		} else if c == ',' || c == '[' || c == '{' {
+		case c == ',' || c == '[' || c == '{':
 			e.Nodes += 2
 			e.inEntry = true
-		} else if c == '#' && !e.inComment {
+		case c == '#' && !e.inComment:
 			e.Nodes += commentNodes
 			e.inComment = true
 		}
