@@ -3,7 +3,6 @@ package broker
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"regexp"
@@ -25,10 +24,7 @@ const (
 	clusterAPIType = "cluster.x-k8s.io/secret"
 )
 
-var (
-	keyForm    = regexp.MustCompile(`^\.?[\w-][\w.-]{0,251}$`)
-	jsonEscape = regexp.MustCompile(`(?:\\u[[:xdigit:]]{4})+|\\["\\/]`)
-)
+var keyForm = regexp.MustCompile(`^\.?[\w-][\w.-]{0,251}$`)
 
 // A SecretFile is a file for a machine, with the content of a Secret's key.
 type SecretFile struct {
@@ -101,12 +97,9 @@ func (b *Broker) refuseRoots(s *state, tenant string, wanted []SecretFile, files
 	if len(files) == 0 {
 		return nil
 	}
-	var unescaped []string
+	var contents []string
 	for _, f := range files {
-		unescaped = append(unescaped, jsonEscape.ReplaceAllStringFunc(f.Content.Reveal(), func(escape string) (letter string) {
-			_ = json.Unmarshal([]byte(`"`+escape+`"`), &letter) // The pattern has checked it.
-			return letter
-		}))
+		contents = append(contents, f.Content.Reveal())
 	}
 	for _, doc := range s.set.Credentials {
 		if doc.Tenant != tenant && !slices.ContainsFunc(wanted, func(w SecretFile) bool { return w.Secret.Namespace == doc.Source.Namespace }) {
@@ -119,10 +112,8 @@ func (b *Broker) refuseRoots(s *state, tenant string, wanted []SecretFile, files
 			return fault.New(fault.SourceUnavailable, "the files cannot be compared with a root that is unreadable; an operator can see why with 'credctl status'").
 				Because("Credential %q: %v", doc.Name, err)
 		}
-		for i, f := range files {
-			if keys.In(f.Content.Reveal()) || keys.In(unescaped[i]) {
-				return isRoot(wanted[i]).Because("%s holds the root of Credential %q", wanted[i].Secret, doc.Name)
-			}
+		if i, found := keys.In(contents...); found {
+			return isRoot(wanted[i]).Because("%s holds the root of Credential %q", wanted[i].Secret, doc.Name)
 		}
 	}
 	return nil

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/credbroker/credbroker/internal/providers"
 )
 
 // A Role says what a field decides.
@@ -52,28 +54,36 @@ type Provider struct {
 	Keys []Key
 }
 
+// credential takes from the table of providers whether the field is secret.
+func credential(path, variable string, set int) Key {
+	if providers.IsSecretVariable(variable) {
+		return Key{path, Secret, variable, set}
+	}
+	return Key{path, Identifier, variable, set}
+}
+
 func token(name, api, path, variable string) Provider {
-	return Provider{name, "http", api, []Key{{path, Secret, variable, 1}}}
+	return Provider{name, "http", api, []Key{credential(path, variable, 1)}}
 }
 
 func login(prefix string, more ...Key) []Key {
-	return append([]Key{{"username", Identifier, prefix + "_USERNAME", 1}, {"password", Secret, prefix + "_PASSWORD", 1}}, more...)
+	return append([]Key{credential("username", prefix + "_USERNAME", 1), credential("password", prefix + "_PASSWORD", 1)}, more...)
 }
 
 // Providers returns the table of machine-controller's providers.
-func Providers() []Provider { return slices.Clone(providers) }
+func Providers() []Provider { return slices.Clone(table) }
 
-var providers = []Provider{
+var table = []Provider{
 	{"aws", "aws", "", []Key{
-		{"accessKeyId", Identifier, "AWS_ACCESS_KEY_ID", 1},
-		{"secretAccessKey", Secret, "AWS_SECRET_ACCESS_KEY", 1},
+		credential("accessKeyId", "AWS_ACCESS_KEY_ID", 1),
+		credential("secretAccessKey", "AWS_SECRET_ACCESS_KEY", 1),
 		{"region", Region, "", 0},
 		{"assumeRoleARN", RoleARN, "AWS_ASSUME_ROLE_ARN", 0},
 		{"assumeRoleExternalID", ExternalID, "AWS_ASSUME_ROLE_EXTERNAL_ID", 0},
 	}},
 	{"openstack", "openstack", "", login("OS", []Key{
-		{"applicationCredentialID", Identifier, "OS_APPLICATION_CREDENTIAL_ID", 2},
-		{"applicationCredentialSecret", Secret, "OS_APPLICATION_CREDENTIAL_SECRET", 2},
+		credential("applicationCredentialID", "OS_APPLICATION_CREDENTIAL_ID", 2),
+		credential("applicationCredentialSecret", "OS_APPLICATION_CREDENTIAL_SECRET", 2),
 		{"tokenId", Secret, "", 0}, // Beside a token, the controller still sends its environment's password.
 		{"identityEndpoint", Keystone, "OS_AUTH_URL", 0},
 		{"region", Region, "OS_REGION_NAME", 0},
@@ -84,21 +94,21 @@ var providers = []Provider{
 		{"tenantID", ProjectID, "OS_TENANT_ID", 0},
 	}...)},
 	{"azure", "azure", "https://management.azure.com", []Key{
-		{"clientID", Identifier, "AZURE_CLIENT_ID", 1},
-		{"clientSecret", Secret, "AZURE_CLIENT_SECRET", 1},
-		{"tenantID", Identifier, "AZURE_TENANT_ID", 1},
+		credential("clientID", "AZURE_CLIENT_ID", 1),
+		credential("clientSecret", "AZURE_CLIENT_SECRET", 1),
+		credential("tenantID", "AZURE_TENANT_ID", 1),
 		{"subscriptionID", Subscription, "AZURE_SUBSCRIPTION_ID", 0},
 	}},
-	{"gce", "gcp", "https://compute.googleapis.com/compute/v1", []Key{{"serviceAccount", Secret, "GOOGLE_SERVICE_ACCOUNT", 1}}},
+	{"gce", "gcp", "https://compute.googleapis.com/compute/v1", []Key{credential("serviceAccount", "GOOGLE_SERVICE_ACCOUNT", 1)}},
 	token("hetzner", "https://api.hetzner.cloud/v1", "token", "HZ_TOKEN"),
 	token("digitalocean", "https://api.digitalocean.com/v2", "token", "DO_TOKEN"),
 	token("linode", "https://api.linode.com/v4", "token", "LINODE_TOKEN"),
 	token("anexia", "https://engine.anexia-it.com/api", "token", "ANEXIA_TOKEN"),
 	token("vultr", "https://api.vultr.com/v2", "apiKey", "VULTR_API_KEY"),
 	token("equinixmetal", "https://api.equinix.com/metal/v1", "token", "METAL_AUTH_TOKEN"),
-	{"scaleway", "", "", []Key{{"accessKey", Identifier, "SCW_ACCESS_KEY", 1}, {"secretKey", Secret, "SCW_SECRET_KEY", 1}}},
+	{"scaleway", "", "", []Key{credential("accessKey", "SCW_ACCESS_KEY", 1), credential("secretKey", "SCW_SECRET_KEY", 1)}},
 	{"alibaba", "", "", []Key{
-		{"accessKeyID", Identifier, "ALIBABA_ACCESS_KEY_ID", 1}, {"accessKeySecret", Secret, "ALIBABA_ACCESS_KEY_SECRET", 1}, {"regionID", Region, "", 0},
+		credential("accessKeyID", "ALIBABA_ACCESS_KEY_ID", 1), credential("accessKeySecret", "ALIBABA_ACCESS_KEY_SECRET", 1), {"regionID", Region, "", 0},
 	}},
 	{"vsphere", "", "", login("VSPHERE", Key{"vsphereURL", Server, "VSPHERE_ADDRESS", 0}, Key{"allowInsecure", Insecure, "VSPHERE_ALLOW_INSECURE", 0})},
 	{"nutanix", "http", "", login("NUTANIX", []Key{
@@ -108,9 +118,9 @@ var providers = []Provider{
 		{"allowInsecure", Insecure, "NUTANIX_INSECURE", 0},
 	}...)},
 	{"vmware-cloud-director", "", "", []Key{
-		{"username", Identifier, "VCD_USER", 1},
-		{"password", Secret, "VCD_PASSWORD", 1},
-		{"apiToken", Secret, "VCD_API_TOKEN", 2},
+		credential("username", "VCD_USER", 1),
+		credential("password", "VCD_PASSWORD", 1),
+		credential("apiToken", "VCD_API_TOKEN", 2),
 		{"url", Server, "VCD_URL", 0},
 		{"allowInsecure", Insecure, "VCD_ALLOW_UNVERIFIED_SSL", 0},
 	}},
@@ -121,8 +131,8 @@ var providers = []Provider{
 
 // Find returns a provider of the table.
 func Find(name string) (Provider, bool) {
-	if i := slices.IndexFunc(providers, func(p Provider) bool { return p.Name == name }); i >= 0 {
-		return providers[i], true
+	if i := slices.IndexFunc(table, func(p Provider) bool { return p.Name == name }); i >= 0 {
+		return table[i], true
 	}
 	return Provider{}, false
 }

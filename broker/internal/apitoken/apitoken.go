@@ -30,6 +30,9 @@ var (
 	// pair is USERNAME:PASSWORD in one value, or a key that stands alone as the user name.
 	pair = root.Field{Name: "TOKEN", Optional: true, GuessableBelow: root.Always}
 
+	tokenFields = root.Declared("http", token)
+	basicFields = root.Declared("http-basic", username, password, pair)
+
 	variableForm = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 	// taken are variables that the agent sets for itself, or that decide what a command runs.
 	taken = regexp.MustCompile(`(?i)^(PATH|HOME|LD_\w+|\w+_PROXY|SSL_CERT_\w+|CREDBROKER_\w+|AWS_\w+|OS_\w+|` +
@@ -84,9 +87,9 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 
 func (m *minter) Fields() []root.Field {
 	if m.doc.Spec.HTTP.Auth == "basic" {
-		return []root.Field{username, password, pair}
+		return basicFields
 	}
-	return []root.Field{token}
+	return tokenFields
 }
 
 func (m *minter) Check(r root.Root) error {
@@ -106,36 +109,19 @@ func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provi
 		return nil, provider.ErrNoGrant
 	}
 	spec, value := m.doc.Spec.HTTP, r.Get(token)
-	scheme, secrets := spec.Scheme, []secret.Value{value}
+	scheme, secrets := spec.Scheme, r.Secrets()
 	switch spec.Auth {
 	case "bearer":
 		scheme = "Bearer"
 	case "basic":
-		value, secrets = basic(r)
-		scheme = "Basic"
+		user, pass, _ := r.Basic()
+		value = secret.New(base64.StdEncoding.EncodeToString([]byte(user.Reveal() + ":" + pass.Reveal())))
+		scheme, secrets = "Basic", append(secrets, value)
 	}
 	return &provider.Session{
 		Expires: time.Now().Add(m.doc.TTL),
 		Header:  &provider.Header{Name: spec.HeaderName(), Value: secret.New(strings.TrimSpace(scheme + " " + value.Reveal())), Secrets: secrets},
 	}, nil
-}
-
-// basic masks the password, unless it is a dummy such as "x" beside a key. Either half of a TOKEN may be the key.
-func basic(r root.Root) (encoded secret.Value, secrets []secret.Value) {
-	const longestDummy, shortestKey = 3, 16
-	user, pass := r.Get(username).Reveal(), r.Get(password).Reveal()+r.Get(pair).Reveal()
-	inOne := user == ""
-	if inOne {
-		user, pass, _ = strings.Cut(pass, ":")
-	}
-	encoded = secret.New(base64.StdEncoding.EncodeToString([]byte(user + ":" + pass)))
-	switch {
-	case len(pass) <= longestDummy && len(user) > len(pass):
-		return encoded, []secret.Value{encoded, secret.New(user)}
-	case inOne && len(user) >= shortestKey:
-		return encoded, []secret.Value{encoded, secret.New(user), secret.New(pass)}
-	}
-	return encoded, []secret.Value{encoded, secret.New(pass)}
 }
 
 func (m *minter) Transport() http.RoundTripper { return m.transport() }

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +12,7 @@ import (
 	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
 	"github.com/aws/smithy-go"
 
+	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
@@ -29,6 +30,9 @@ var (
 	skewed      = fault.New(fault.ClockSkew, "clock skew: the clocks of the broker and AWS STS disagree; an operator must set the broker's")
 )
 
+// asterisks matches what is left of a masked secret, which would show its length.
+var asterisks = regexp.MustCompile(`\*{2,}`)
+
 var passing = []string{"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "IDPCommunicationError"}
 
 // badKey has the codes that refuse the root itself, whatever role it asks for.
@@ -36,7 +40,7 @@ var badKey = []string{"InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredT
 
 // explain turns the SDK's error into ours, with every one of secrets masked.
 func (m *minter) explain(err error, secrets ...string) error {
-	clean := func(text string) string { return mask(text, secrets...) }
+	clean := func(text string) string { return recordable(text, secrets...) }
 	if errors.Is(err, outbound.ErrRedirect) {
 		return refused.Because("%v; set spec.aws.stsEndpoint to the final URL", outbound.ErrRedirect)
 	}
@@ -67,12 +71,14 @@ func (m *minter) explain(err error, secrets ...string) error {
 	return refused.Because("%s; %s", said, m.hint(code))
 }
 
-// mask makes AWS's text fit to be recorded.
-func mask(text string, secrets ...string) string {
-	for _, s := range secrets {
-		if s != "" {
-			text = strings.NewReplacer(s, secret.Mask, url.QueryEscape(s), secret.Mask).Replace(text)
-		}
+// recordable makes AWS's text fit to be recorded.
+func recordable(text string, secrets ...string) string {
+	values := make([]secret.Value, len(secrets))
+	for i, s := range secrets {
+		values[i] = secret.New(s)
+	}
+	if masked, found := mask.New(values...).Mask(text); found {
+		text = asterisks.ReplaceAllLiteralString(masked, secret.Mask)
 	}
 	text, _, _ = strings.Cut(text, "\n") // AWS goes on to quote the request.
 	return printable.Clip(text, 500)

@@ -15,6 +15,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/awsname"
@@ -30,7 +31,9 @@ var (
 
 var roleIDForm = regexp.MustCompile(`^\w{1,64}$`)
 
-func (*minter) Fields() []root.Field { return []root.Field{accessKeyID, secretAccessKey, sessionToken} }
+var fields = root.Declared("aws", accessKeyID, secretAccessKey, sessionToken)
+
+func (*minter) Fields() []root.Field { return fields }
 
 func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
 	if grant.Credential() != m.doc {
@@ -113,7 +116,7 @@ func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl ti
 	switch now := time.Now(); {
 	case id == "" || key == "" || token == "" || !printable.Is(all):
 		return nil, unavailable.Because("STS's reply lacks a field of the credentials, or has a control character in one")
-	case id == keys.AccessKeyID || key == keys.SecretAccessKey || quotes(all, keys.SecretAccessKey) || quotes(all, keys.SessionToken):
+	case id == keys.AccessKeyID || key == keys.SecretAccessKey || mask.Quotes(all, secret.New(keys.SecretAccessKey), secret.New(keys.SessionToken)):
 		return nil, refused.Because("STS's reply holds the root itself; check spec.aws.stsEndpoint")
 	case !c.Expiration.After(now):
 		return nil, skewed.Because("clock skew: STS returned a session that has expired by the broker's clock; check NTP")
@@ -123,9 +126,6 @@ func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl ti
 	}
 	return s, nil
 }
-
-// quotes reports whether text holds a key that is too long to be there by chance.
-func quotes(text, key string) bool { return len(key) >= 12 && strings.Contains(text, key) }
 
 func (m *minter) regions() (regions []string) {
 	for _, url := range m.doc.Endpoints {

@@ -77,7 +77,7 @@ func (m *minter) Deny(ctx context.Context, r root.Root, name string, revoked []s
 	}
 	if err != nil && !errors.Is(err, errNoRoom) {
 		err = fmt.Errorf("%s; the revoker role needs iam:PutRolePolicy and iam:DeleteRolePolicy on the role",
-			mask(err.Error(), keys.SecretAccessKey, keys.SessionToken))
+			recordable(err.Error(), keys.SecretAccessKey, keys.SessionToken))
 	}
 	return covered, err
 }

@@ -44,9 +44,9 @@ type minter struct {
 	getenv func(string) string
 }
 
-func (*minter) Fields() []root.Field {
-	return []root.Field{tenantID, clientID, subscriptionID, clientSecret, federatedToken, certificate, password}
-}
+var fields = root.Declared("azure", tenantID, clientID, subscriptionID, clientSecret, federatedToken, certificate, password)
+
+func (*minter) Fields() []root.Field { return fields }
 
 // PerEndpoint says that each resource has a token of its own.
 func (*minter) PerEndpoint() {}

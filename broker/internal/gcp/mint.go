@@ -49,7 +49,9 @@ type key struct {
 	TokenURI   string `json:"token_uri"`
 }
 
-func (*minter) Fields() []root.Field { return []root.Field{serviceAccount} }
+var fields = root.Declared("gcp", serviceAccount)
+
+func (*minter) Fields() []root.Field { return fields }
 
 func (m *minter) Check(r root.Root) (err error) {
 	if m.doc.Spec.From.Ambient == nil {

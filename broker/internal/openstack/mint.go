@@ -13,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -141,11 +142,11 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 		return nil, err
 	}
 	for _, h := range hidden {
-		if t.value.Reveal() == h.Reveal() || quotes(t.value.Reveal()+keyID+string(text), h) {
+		if t.value.Reveal() == h.Reveal() || mask.Quotes(t.value.Reveal()+keyID+string(text), h) {
 			return nil, refused.Because("Keystone's reply holds the root itself; check spec.openstack.authURL")
 		}
 	}
-	if quotes(keyID+string(text), t.value) {
+	if mask.Quotes(keyID+string(text), t.value) {
 		return nil, refused.Because("Keystone's reply holds the token in its body; check spec.openstack.authURL")
 	}
 	return &provider.Session{
@@ -155,13 +156,6 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 			Token: t.value, ProjectID: t.Project.ID, UserID: t.User.ID, Catalog: flatten(d.Catalog), Identity: identityURLs(t.Catalog),
 		},
 	}, nil
-}
-
-// quotes reports whether text holds, plain or as in JSON, a secret that is too long to be there by chance.
-func quotes(text string, s secret.Value) bool {
-	plain := s.Reveal()
-	quoted, _ := json.Marshal(plain) // It is a string.
-	return len(plain) >= 12 && (strings.Contains(text, plain) || strings.Contains(text, string(quoted[1:len(quoted)-1])))
 }
 
 func (m *minter) warning(t *token, reduced []service) string {

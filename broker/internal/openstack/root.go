@@ -25,9 +25,10 @@ func field(name string, guessableBelow int, aliases ...string) root.Field {
 	return root.Field{Name: name, Aliases: append(aliases, "OS_"+name), Optional: true, GuessableBelow: guessableBelow}
 }
 
-func (*minter) Fields() []root.Field {
-	return []root.Field{username, password, domainName, userDomainName, projectDomainName, projectID, projectName, credentialID, credentialSecret}
-}
+var fields = root.Declared("openstack",
+	username, password, domainName, userDomainName, projectDomainName, projectID, projectName, credentialID, credentialSecret)
+
+func (*minter) Fields() []root.Field { return fields }
 
 // isPassword is false for half an application credential too, so that a slip does not bring a password into use.
 func isPassword(r root.Root) bool {

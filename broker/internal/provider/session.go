@@ -1,8 +1,10 @@
 package provider
 
 import (
+	"sync"
 	"time"
 
+	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/secret"
 )
@@ -37,6 +39,15 @@ type Header struct {
 	Value secret.Value
 	// Secrets are masked in replies.
 	Secrets []secret.Value
+
+	once    sync.Once
+	matcher *mask.Matcher
+}
+
+// Matcher finds the Secrets. It is built for a session's first request, and serves all of them.
+func (h *Header) Matcher() *mask.Matcher {
+	h.once.Do(func() { h.matcher = mask.New(h.Secrets...) })
+	return h.matcher
 }
 
 // AWS is the rest of an STS session.

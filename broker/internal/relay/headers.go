@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
+	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/internal/fault"
 )
 
@@ -22,8 +23,6 @@ var (
 	withheld = regexp.MustCompile(`^(Authorization|Cookie2?|X-(Auth|Subject|Service|Storage)-Token` +
 		`|X-(Http-)?Method(-Override)?|X-(Original|Rewrite|Override|Forwarded|Real|Envoy)-.*|X-Host|Forwarded|Destination` +
 		`|(.*-)?Range|Accept-(Encoding|Charset)|A-Im|.*[_.].*)$`)
-	// PHP reads a dot or a space in a name as an underscore.
-	methodParameter = regexp.MustCompile(`(?i)^ *[_. ]method$`)
 	// unreturned matches those of a reply that are a credential, or describe bytes that we may change.
 	unreturned = regexp.MustCompile(`^(Set-Cookie2?|(Proxy-)?Authorization|X-(Auth|Subject|Service|Storage)-Token|Alt-Svc|Accept-Ranges|Content-(Encoding|Md5|Digest))$`)
 )
@@ -74,18 +73,18 @@ func requestHeader(from http.Header) http.Header {
 }
 
 // replyHeader also reports whether it found a secret.
-func replyHeader(from http.Header, m *mask) (to http.Header, found bool) {
+func replyHeader(from http.Header, m *mask.Matcher) (to http.Header, found bool) {
 	to = make(http.Header, len(from))
 	for name, values := range from {
-		if m.inName(name) {
+		if m.In(name) {
 			found = true
 			continue
 		}
 		for _, value := range values {
-			masked := []byte(value)
-			found = m.apply(masked) || found
+			masked, inValue := m.Mask(value)
+			found = found || inValue
 			if name == "Content-Length" || !hop.MatchString(name) && !unreturned.MatchString(name) {
-				to[name] = append(to[name], string(masked))
+				to[name] = append(to[name], masked)
 			}
 		}
 	}

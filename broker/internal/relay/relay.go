@@ -9,13 +9,12 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptrace"
-	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
 )
@@ -25,9 +24,6 @@ const (
 	maxRequest = 32 << 20
 	maxReply   = 1 << 30
 	maxTime    = 2 * time.Minute
-
-	// partSize leaves room for a message's framing in 32 KiB. gRPC's next size of buffer is 1 MiB.
-	partSize = 31 << 10
 )
 
 var (
@@ -35,8 +31,7 @@ var (
 	errLargeReply   = limitError(fmt.Sprintf("the reply is over the limit of %d GiB", maxReply>>30))
 	errSlow         = limitError(fmt.Sprintf("the exchange took longer than the limit of %v", maxTime))
 	errUnreadable   = limitError("the reply is a range, an upgrade, or in an encoding in which the credential could not be masked")
-
-	buffers = sync.Pool{New: func() any { return new([partSize]byte) }}
+	errTangled      = limitError("the reply has escapes that are too long or too tangled for the credential to be masked")
 )
 
 // A limitError is ours, and so fit for the caller to read.
@@ -52,7 +47,8 @@ type Request struct {
 	Body   io.Reader
 }
 
-// A Writer takes a reply: the head, and then the parts of the body. It must keep no part.
+// A Writer takes a reply: the head, and then the parts of the body, each of at most
+// [mask.PartSize] bytes. It must keep no part.
 type Writer interface {
 	Head(status int, header http.Header) error
 	Part([]byte) error
@@ -66,7 +62,7 @@ type Result struct {
 }
 
 // Do sends the grant's request once. Its error is a *fault.Error.
-func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, header *provider.Header, req Request, w Writer) (Result, error) {
+func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, credential *provider.Header, req Request, w Writer) (Result, error) {
 	method, target := grant.Request()
 	if method == "" {
 		return Result{}, fault.From(provider.ErrNoGrant)
@@ -75,18 +71,22 @@ func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, hea
 	defer cancel()
 	var connected atomic.Bool
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	header, guard := requestHeader(req.Header), &guardedBody{body: &limited{ctx, req.Body, maxRequest, errLargeRequest}}
 	var body io.Reader
 	if req.Length != 0 {
-		body = &limited{ctx, req.Body, maxRequest, errLargeRequest}
+		var refusal *fault.Error
+		if body, refusal = guard.open(method, header, req.Length); refusal != nil {
+			return Result{}, refusal
+		}
 	}
 	out, err := http.NewRequestWithContext(ctx, method, target.String(), body)
 	if err != nil {
 		return Result{}, fault.New(fault.InvalidRequest, "the URL cannot be sent")
 	}
-	out.ContentLength, out.Header = req.Length, requestHeader(req.Header)
-	out.Header.Set(header.Name, header.Value.Reveal())
+	out.ContentLength, out.Header = req.Length, header
+	out.Header.Set(credential.Name, credential.Value.Reveal())
 
-	m := newMask(header.Secrets)
+	m := credential.Matcher()
 	var result Result
 	reply, err := transport.RoundTrip(out)
 	if err == nil {
@@ -96,17 +96,21 @@ func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, hea
 			return result, nil
 		}
 	}
+	if refusal := guard.refusal.Load(); refusal != nil {
+		return result, refusal
+	}
 	if errors.Is(context.Cause(ctx), errSlow) {
 		err = errSlow
 	}
 	return result, failure(err, connected.Load(), m)
 }
 
-func pass(reply *http.Response, m *mask, w Writer) (echoed bool, err error) {
+func pass(reply *http.Response, m *mask.Matcher, w Writer) (echoed bool, err error) {
 	header, echoed := replyHeader(reply.Header, m)
+	m, readable := inCharsetOf(reply.Header, m)
 	var body io.Reader = reply.Body
-	switch encoding := strings.ToLower(strings.Join(reply.Header.Values("Content-Encoding"), ",")); {
-	case reply.StatusCode == http.StatusPartialContent, reply.StatusCode < http.StatusOK, isWide(reply.Header.Get("Content-Type")):
+	switch encoding := contentEncoding(reply.Header); {
+	case reply.StatusCode == http.StatusPartialContent, reply.StatusCode < http.StatusOK, !readable:
 		return echoed, errUnreadable
 	case reply.ContentLength > maxReply && reply.Body != http.NoBody:
 		return echoed, errLargeReply
@@ -122,32 +126,20 @@ func pass(reply *http.Response, m *mask, w Writer) (echoed bool, err error) {
 	if err := w.Head(reply.StatusCode, header); err != nil {
 		return echoed, err
 	}
-	buffer := buffers.Get().(*[partSize]byte)
-	defer buffers.Put(buffer)
-	inBody, err := m.copy(buffer[:], &limited{reply.Request.Context(), body, maxReply, errLargeReply}, func(masked []byte) error {
-		for part := range slices.Chunk(masked, partSize) {
-			if err := w.Part(part); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	inBody, err := m.Copy(&limited{reply.Request.Context(), body, maxReply, errLargeReply}, w.Part)
+	if errors.Is(err, mask.ErrTooComplex) {
+		err = errTangled
+	}
 	return echoed || inBody, err
 }
 
-// isWide reports whether a media type's text has other bytes for ASCII.
-func isWide(contentType string) bool {
-	_, charset, _ := strings.Cut(strings.ToLower(contentType), "charset=")
-	charset, _, _ = strings.Cut(charset, ";")
-	charset = strings.Trim(charset, `" `)
-	return !strings.HasPrefix(charset, "iso-8859") && !strings.HasPrefix(charset, "windows-125") &&
-		charset != "" && charset != "utf-8" && charset != "utf8" && charset != "us-ascii" && charset != "ascii" && charset != "binary"
+func contentEncoding(header http.Header) string {
+	return strings.ToLower(strings.Join(header.Values("Content-Encoding"), ","))
 }
 
-func failure(err error, connected bool, m *mask) *fault.Error {
+func failure(err error, connected bool, m *mask.Matcher) *fault.Error {
 	// net/http quotes what it could not parse, which may be an echo.
-	detail := []byte(err.Error())
-	m.apply(detail)
+	detail, _ := m.Mask(err.Error())
 	if !connected {
 		return fault.New(fault.UpstreamUnavailable, "the broker could not connect to the endpoint, and sent nothing; try again").Because("%s", detail).Retry(time.Second)
 	}

@@ -9,10 +9,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/textfile"
 )
@@ -29,6 +29,9 @@ type Field struct {
 	GuessableBelow int
 	// Document says that the value may have many lines, or be binary. Read it with [Root.Decoded].
 	Document bool
+
+	// secrecy is set by [Declared].
+	secrecy providers.Secrecy
 }
 
 // Parse returns the value in a source's bytes. Its errors read on from the name of the source.
@@ -72,6 +75,7 @@ type Root struct {
 	Version Version
 	// Warning is an ErrWrongType that the operator has chosen to let pass, or nil.
 	Warning error
+	fields  []Field
 	values  map[string]secret.Value
 }
 
@@ -87,7 +91,7 @@ var Ambient = Root{Version: Version{shown: "ambient"}}
 // Assemble makes a Root of what lookup returns for each field. For a field that
 // is absent, lookup returns an empty value, and missing says so in words.
 func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing func(Field) string) (Root, error) {
-	r := Root{values: make(map[string]secret.Value, len(fields))}
+	r := Root{fields: fields, values: make(map[string]secret.Value, len(fields))}
 	shown, whole := sha256.New(), sha256.New()
 	var problems []string
 	for _, f := range fields {
@@ -151,22 +155,4 @@ func decoded(value secret.Value) []byte {
 		return bytes.TrimPrefix(raw, []byte("\ufeff"))
 	}
 	return []byte(value.Reveal())
-}
-
-// keyLine matches the last full line of a private key, in PEM or in PEM within JSON.
-var keyLine = regexp.MustCompile(`([A-Za-z0-9+/]{64})(?:\\n|\n)(?:[A-Za-z0-9+/=]{1,64}(?:\\n|\n))?-----END [A-Z ]*PRIVATE KEY`)
-
-// identifier matches the fields that name an account, and prove nothing.
-var identifier = regexp.MustCompile(`(_ID|NAME)$`)
-
-// In reports whether text holds a secret part of the root. A very short one could be there by chance.
-func (r Root) In(text string) bool {
-	for name, value := range r.values {
-		if !identifier.MatchString(name) && len(value.Reveal()) >= 8 && strings.Contains(text, value.Reveal()) {
-			return true
-		} else if line := keyLine.FindSubmatch(decoded(value)); line != nil && strings.Contains(text, string(line[1])) {
-			return true
-		}
-	}
-	return false
 }

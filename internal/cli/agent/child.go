@@ -20,17 +20,23 @@ import (
 	"github.com/credbroker/credbroker/internal/agent"
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/cli/child"
+	"github.com/credbroker/credbroker/internal/providers"
 )
 
-// withheld matches the agent's own variables, those that hold a cloud's key, and
-// those that would lead an AWS SDK to one.
-var withheld = regexp.MustCompile(`^(CREDBROKER_\w+` +
+// leadsToKey matches the agent's own variables, and those that are in no provider's root
+// but go with a key, or would lead an SDK to one.
+var leadsToKey = regexp.MustCompile(`^(CREDBROKER_\w+` +
 	`|\w+_(ACCESS_KEY|ACCESS_KEY_ID|ACCESS_KEY_SECRET|APPLICATION_CREDENTIAL_(ID|SECRET))` +
-	`|(AWS|MACHINE_\w+)_(SECRET_KEY|SESSION_TOKEN|SECURITY_TOKEN|TOKEN|PASSWORD|CLIENT_SECRET|CLIENT_CERTIFICATE|CLIENT_CERTIFICATE_PASSWORD|FEDERATED_TOKEN|SERVICE_ACCOUNT)` +
+	`|AWS_(TOKEN|PASSWORD|CLIENT_SECRET|CLIENT_CERTIFICATE(_PASSWORD)?|FEDERATED_TOKEN|SERVICE_ACCOUNT)` +
 	`|AWS_(PROFILE|DEFAULT_PROFILE|CREDENTIAL_\w+|CONTAINER_\w+|ROLE_\w+|ASSUME_ROLE_\w+|WEB_IDENTITY_TOKEN_FILE|IGNORE_CONFIGURED_ENDPOINT_URLS)` +
-	`|(OS|VSPHERE|NUTANIX|VCD|ONE|AZURE)_PASSWORD|(OS|HZ|HCLOUD|DO|DIGITALOCEAN|DIGITALOCEAN_ACCESS|LINODE|ANEXIA|METAL_AUTH|VCD_API)_TOKEN` +
-	`|(AZURE|ARM)_(CLIENT_SECRET|CLIENT_CERTIFICATE|FEDERATED_TOKEN|ACCESS_TOKEN)\w*|IDENTITY_(ENDPOINT|HEADER|SERVER_THUMBPRINT)|MSI_(ENDPOINT|SECRET)|` +
-	`GOOGLE_(SERVICE_ACCOUNT|(APPLICATION_)?CREDENTIALS|OAUTH_ACCESS_TOKEN)|\w+_KEYFILE_JSON|CLOUDSDK_AUTH_\w+|VULTR_API_KEY|SCW_SECRET_KEY)=`)
+	`|(AZURE|ARM)_(CLIENT_SECRET|CLIENT_CERTIFICATE|FEDERATED_TOKEN|ACCESS_TOKEN)\w*|IDENTITY_(ENDPOINT|HEADER|SERVER_THUMBPRINT)|MSI_(ENDPOINT|SECRET)` +
+	`|GOOGLE_(APPLICATION_CREDENTIALS|OAUTH_ACCESS_TOKEN)|\w+_KEYFILE_JSON|CLOUDSDK_AUTH_\w+)$`)
+
+// isWithheld reports whether the command must not inherit a NAME=value.
+func isWithheld(variable string) bool {
+	name, _, _ := strings.Cut(variable, "=")
+	return providers.IsSecretVariable(name) || leadsToKey.MatchString(name)
+}
 
 // ownLogin matches what would take an OpenStack client round the agent.
 var ownLogin = regexp.MustCompile(`^OS_(CLOUD|AUTH_\w+|ENDPOINT|URL|\w+_ENDPOINT_OVERRIDE|USER_?ID|PASSCODE|SYSTEM_SCOPE|TRUST_ID|APPLICATION_CREDENTIAL_NAME|(\w+_)?(DOMAIN|PROJECT|TENANT)_ID)=`)
@@ -40,7 +46,7 @@ func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, c
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	defer signal.Stop(signals)
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...) //nolint:gosec // The user's own command.
-	cmd.Env = append(slices.DeleteFunc(os.Environ(), withheld.MatchString),
+	cmd.Env = append(slices.DeleteFunc(os.Environ(), isWithheld),
 		// A profile's keys would come before the agent, and the node's role after it.
 		"AWS_SHARED_CREDENTIALS_FILE="+os.DevNull, "AWS_CONFIG_FILE="+os.DevNull, "AWS_EC2_METADATA_DISABLED=true")
 	if err := s.dropPrivileges(cmd); err != nil {
