@@ -104,6 +104,9 @@ func (m *Matcher) noteBeginning(p pattern) {
 			second |= bit(' ')
 		}
 	}
+	for b := range m.first {
+		m.first[b] = m.first[b] || fold(byte(b)) == p.text[0]
+	}
 	for b := range m.begins {
 		if opensEscape[b] || b >= utf8.RuneSelf && !p.ascii {
 			m.begins[b] = anyByte

@@ -21,7 +21,7 @@ const (
 	// maxReadings bounds the ways of reading one position.
 	maxReadings = 48
 	// A text may take stepsPerByte steps to decode, and spareSteps more.
-	stepsPerByte, spareSteps = 16, 1 << 18
+	stepsPerByte, spareSteps = 128, 1 << 18
 
 	// These are the longest names of HTML's characters, and of those that need no semicolon.
 	longestName, longestBareName = 31, 6
@@ -74,7 +74,9 @@ type decoder struct {
 	// onlyASCII says that no other character is of interest.
 	onlyASCII bool
 	// cutShort says that an escape ran into the end of the text.
-	cutShort bool
+	cutShort  bool
+	recent    *recentReads
+	remembers bool
 }
 
 // A level holds the work at one depth, so that its memory is used again.
@@ -109,7 +111,7 @@ func (d *decoder) readAt(at, depth int) []reading {
 	for len(l.escapes) > 0 && !d.exhausted() {
 		e := l.escapes[len(l.escapes)-1]
 		l.escapes = l.escapes[:len(l.escapes)-1]
-		for _, next := range d.readAt(e.end, depth+1) {
+		for _, next := range d.readInside(e.end, depth+1) {
 			d.steps--
 			if next.char < utf8.RuneSelf {
 				branch := e
@@ -148,7 +150,9 @@ func simpleEscape(text []byte, at int) (char rune, end int, ok bool) {
 
 // add records a reading, which may itself open an escape.
 func (l *level) add(r reading) {
-	isSame := func(other reading) bool { return other.char == r.char && other.end == r.end }
+	isSame := func(other reading) bool {
+		return other.char == r.char && other.end == r.end && other.layers <= r.layers
+	}
 	if r.char < 0 || r.char > unicode.MaxRune || slices.ContainsFunc(l.readings, isSame) {
 		return
 	}

@@ -34,6 +34,8 @@ type Matcher struct {
 	ascii             bool
 	// begins has a bit for each pair of bytes with which a spelling may begin. See nextBeginning.
 	begins *[256]uint64
+	// first has the characters with which a pattern begins.
+	first [utf8.RuneSelf]bool
 	// charset gives bytes from 0x80 a meaning besides those of UTF-8 and Latin-1. It may be nil.
 	charset *charmap.Charmap
 }

@@ -40,7 +40,7 @@ func (s *search) find(text []byte, found func(start, end int)) error {
 }
 
 func (s *search) findInRun(text []byte, from int, found func(start, end int)) error {
-	s.text = text
+	s.use(text)
 	for at := from; at <= len(text); at++ {
 		if len(s.matches) == 0 {
 			at = s.nextBeginning(text, at)
@@ -89,6 +89,9 @@ func (s *search) rowStart(at int) int {
 
 // advanceAll gives one reading to each match that has arrived, and begins new ones.
 func (s *search) advanceAll(at int, r reading) {
+	if len(s.arrived) == 0 && r.char < utf8.RuneSelf && !s.first[r.char] {
+		return
+	}
 	// Each quoting doubles a backslash. To let a match pass over any of them costs less than to count.
 	if r.char == '\\' {
 		for _, m := range s.arrived {

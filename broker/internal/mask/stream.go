@@ -76,7 +76,7 @@ const backslashWeight, characterWeight = 1, maxBackslashes
 
 // lastCharacters returns a position, at or after from, before which no unfinished secret can begin.
 func (s *stream) lastCharacters(from int) int {
-	s.text = s.held
+	s.use(s.held)
 	// No escape reaches across a byte outside tokenAlphabet, and each of those is a character.
 	for at, certain := len(s.text)-1, 0; at >= from; at-- {
 		if !tokenAlphabet.has(s.text[at]) {

@@ -78,6 +78,9 @@ func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, cre
 		if body, refusal = guard.open(method, header, req.Length); refusal != nil {
 			return Result{}, refusal
 		}
+		if guard.err != nil && !errors.Is(guard.err, io.EOF) {
+			return Result{}, failure(ctx, guard.err, true, credential.Matcher())
+		}
 	}
 	out, err := http.NewRequestWithContext(ctx, method, target.String(), body)
 	if err != nil {
@@ -99,10 +102,7 @@ func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, cre
 	if refusal := guard.refusal.Load(); refusal != nil {
 		return result, refusal
 	}
-	if errors.Is(context.Cause(ctx), errSlow) {
-		err = errSlow
-	}
-	return result, failure(err, connected.Load(), m)
+	return result, failure(ctx, err, connected.Load(), m)
 }
 
 func pass(reply *http.Response, m *mask.Matcher, w Writer) (echoed bool, err error) {
@@ -137,7 +137,10 @@ func contentEncoding(header http.Header) string {
 	return strings.ToLower(strings.Join(header.Values("Content-Encoding"), ","))
 }
 
-func failure(err error, connected bool, m *mask.Matcher) *fault.Error {
+func failure(ctx context.Context, err error, connected bool, m *mask.Matcher) *fault.Error {
+	if errors.Is(context.Cause(ctx), errSlow) {
+		err = errSlow
+	}
 	// net/http quotes what it could not parse, which may be an echo.
 	detail, _ := m.Mask(err.Error())
 	if !connected {
