@@ -21,7 +21,7 @@ const (
 	// maxReadings bounds the ways of reading one position.
 	maxReadings = 48
 	// A text may take stepsPerByte steps to decode, and spareSteps more.
-	stepsPerByte, spareSteps = 128, 1 << 18
+	stepsPerByte, spareSteps = 32, 1 << 18
 
 	// These are the longest names of HTML's characters, and of those that need no semicolon.
 	longestName, longestBareName = 31, 6
@@ -109,8 +109,7 @@ func (d *decoder) readAt(at, depth int) []reading {
 	}
 	l.add(first)
 	for len(l.escapes) > 0 && !d.exhausted() {
-		e := l.escapes[len(l.escapes)-1]
-		l.escapes = l.escapes[:len(l.escapes)-1]
+		e := l.takeEarliest()
 		for _, next := range d.readInside(e.end, depth+1) {
 			d.steps--
 			if next.char < utf8.RuneSelf {
@@ -177,7 +176,34 @@ func (l *level) finish(e *escape, char rune) {
 
 func (l *level) await(e *escape, wants expectation) {
 	e.wants, e.passed = wants, 0
+	l.keep(e)
+}
+
+// keep adds an escape, unless another way of reading has led to the same.
+func (l *level) keep(e *escape) {
+	for i, other := range l.escapes {
+		other.passed, other.layers = e.passed, e.layers
+		if other == *e {
+			kept := &l.escapes[i]
+			kept.passed, kept.layers = min(kept.passed, e.passed), min(kept.layers, e.layers)
+			return
+		}
+	}
 	l.escapes = append(l.escapes, *e)
+}
+
+// takeEarliest removes the escape that has read least, so that all the ways to it have met.
+func (l *level) takeEarliest() escape {
+	earliest, last := 0, len(l.escapes)-1
+	for i := range l.escapes {
+		if l.escapes[i].end < l.escapes[earliest].end {
+			earliest = i
+		}
+	}
+	e := l.escapes[earliest]
+	l.escapes[earliest] = l.escapes[last]
+	l.escapes = l.escapes[:last]
+	return e
 }
 
 func (l *level) awaitDigits(e *escape, digits uint8) {
@@ -188,18 +214,27 @@ func (l *level) awaitDigits(e *escape, digits uint8) {
 // pass lets an escape go on after a backslash, as a match does. See [search.advanceAll].
 func (l *level) pass(e *escape) {
 	if e.passed < maxBackslashes {
-		l.escapes = append(l.escapes, *e)
-		l.escapes[len(l.escapes)-1].passed++
+		passing := *e
+		passing.passed++
+		l.keep(&passing)
 	}
 }
 
 // extend gives an escape its next character.
 func (l *level) extend(e *escape, next reading, text []byte) {
 	c := next.char
+	if e.passed > 0 && next.layers == 0 && c != '\\' {
+		return // The backslashes led to no escape.
+	}
 	e.end = next.end
 	if c == '\\' && e.wants != afterBackslash {
 		l.pass(e)
 	}
+	l.accept(e, next, text)
+}
+
+func (l *level) accept(e *escape, next reading, text []byte) {
+	c := next.char
 	switch e.wants {
 	case afterBackslash:
 		l.extendBackslash(e, c)
@@ -312,6 +347,8 @@ func (l *level) extendName(e *escape, c rune, text []byte) {
 	switch {
 	case c == ';':
 		l.finishName(e, ";")
+	case c == '0':
+		// No name has a zero. Otherwise each \u0041 in a name would double the ways to read it.
 	case isAlphanumeric(c) && e.nameLength < longestName:
 		e.name[e.nameLength] = byte(c) //nolint:gosec // It is ASCII.
 		e.nameLength++
