@@ -67,7 +67,7 @@ func token(name, api, path, variable string) Provider {
 }
 
 func login(prefix string, more ...Key) []Key {
-	return append([]Key{credential("username", prefix + "_USERNAME", 1), credential("password", prefix + "_PASSWORD", 1)}, more...)
+	return append([]Key{credential("username", prefix+"_USERNAME", 1), credential("password", prefix+"_PASSWORD", 1)}, more...)
 }
 
 // Providers returns the table of machine-controller's providers.
