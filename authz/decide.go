@@ -121,6 +121,16 @@ func (p *Policy) Pairs(c Caller, r ref.Ref, url endpoint.URL) Decision {
 	return d
 }
 
+// Selected returns one of the caller's Credentials that a reference selects, or nil. That allows nothing.
+func (p *Policy) Selected(c Caller, r ref.Ref) *config.Credential {
+	for pat := range p.admitting(c) {
+		if docs := pat.find(r); len(docs) > 0 {
+			return docs[0]
+		}
+	}
+	return nil
+}
+
 // pairedEntry returns the narrowest of a Credential's endpoints that covers url.
 func pairedEntry(doc *config.Credential, url endpoint.URL) (entry endpoint.URL, ok bool) {
 	for _, candidate := range doc.Endpoints {

@@ -30,6 +30,7 @@ type Caller struct {
 	issuer, subject string
 	expires         time.Time
 	pod             *pod // only from a kubernetes Issuer
+	listed          bool
 	supposed        bool // in a Question, and taken to meet every condition
 }
 
@@ -41,6 +42,9 @@ func (c Caller) Subject() string { return c.subject }
 
 // Expires returns when the caller's token or certificate expires.
 func (c Caller) Expires() time.Time { return c.expires }
+
+// Listed reports whether any document lists the caller. That alone allows nothing.
+func (c Caller) Listed() bool { return c.listed }
 
 // A Proof is what a caller presented. It has no field for where the caller is,
 // since that grants nothing.
@@ -87,6 +91,9 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 		caller, err = p.verifyToken(ctx, token)
 	} else {
 		caller, err = p.verifyCertificates(proof.Certificates)
+	}
+	for range p.admitting(caller) {
+		caller.listed = true
 	}
 	switch {
 	case errors.Is(err, errReviewed), caller.pod != nil:

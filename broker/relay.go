@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"time"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
@@ -14,6 +15,9 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/ref"
 )
+
+// relayRecheck is how soon a call that is waiting for the API notices that its right is gone.
+const relayRecheck = 250 * time.Millisecond
 
 // An Exchange is an HTTP request that a caller wants made, and where its reply goes.
 type Exchange struct {
@@ -58,6 +62,8 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 
 	relayer, guarded := e.minter.(provider.Relayer), whileAllowed{x, b, call, release.grant}
 	request.Body = guarded
+	ctx, stop := guarded.watch(ctx)
+	defer stop()
 	result, err := relay.Do(ctx, relayer.Transport(), release.grant, release.Header, request, guarded)
 	if relayer.Rejected(release.grant, release.Session, result.Status) {
 		b.sessions.doubt(keyOf(e, release.grant), release.Session)
@@ -89,6 +95,23 @@ func (w whileAllowed) check() error {
 		return denial
 	}
 	return nil
+}
+
+// watch returns a context that ends with the caller's right, for the times when no bytes flow.
+func (w whileAllowed) watch(ctx context.Context) (_ context.Context, stop func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	// Most calls are over before the timer fires, and so need no goroutine.
+	timer := time.AfterFunc(relayRecheck, func() {
+		denial := w.check()
+		for denial == nil && sleep(ctx, relayRecheck) {
+			denial = w.check()
+		}
+		cancel(denial)
+	})
+	return ctx, func() {
+		timer.Stop()
+		cancel(nil)
+	}
 }
 
 // Read checks last, since a caller can hold its body back.

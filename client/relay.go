@@ -20,7 +20,8 @@ import (
 // RequestIDHeader is added to a relayed reply, and finds it in the broker's audit log.
 const RequestIDHeader = "Credbroker-Request-Id"
 
-const partSize = 32 << 10
+// partSize keeps a part's message within 32 KiB. For a larger one, gRPC takes a buffer of 1 MiB.
+const partSize = 31 << 10
 
 // Relay returns a transport whose requests the broker makes, with a Credential
 // that this process never sees. It repeats none. An error that matches

@@ -13,6 +13,9 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/bootstrap"
+	"github.com/credbroker/credbroker/internal/budget"
+	"github.com/credbroker/credbroker/internal/connlimit"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/monitor"
@@ -22,8 +25,11 @@ import (
 )
 
 const (
-	bootPath      = "/boot"
-	fetchesAtOnce = 128
+	bootPath = "/boot"
+	// fetchMemory is for the largest boot data as the database gives it, copied, and opened.
+	fetchMemory = 3 * bootstrap.MaxData
+	// fetchesPerConnection is for HTTP/2. A machine makes one at a time.
+	fetchesPerConnection = 8
 )
 
 // BootOptions configure the HTTPS endpoint that machines fetch their boot data from.
@@ -36,7 +42,7 @@ type BootOptions struct {
 	CAFile string
 }
 
-func newBoot(b *broker.Broker, opts Options) (*broker.BootEndpoint, *http.Server, error) {
+func newBoot(b *broker.Broker, memory *budget.Budget, opts Options) (*broker.BootEndpoint, *http.Server, error) {
 	url, err := endpoint.Parse(opts.Boot.URL)
 	if err != nil || !strings.HasPrefix(url.String(), "https://") {
 		return nil, nil, fmt.Errorf("the boot endpoint's URL %w", cmp.Or(err, errNotHTTPS))
@@ -61,7 +67,8 @@ func newBoot(b *broker.Broker, opts Options) (*broker.BootEndpoint, *http.Server
 	if _, err := boot.CA(); err != nil {
 		return nil, nil, fmt.Errorf("the boot endpoint's CA file: %w", err)
 	}
-	web := monitor.NewServer(bootHandler{b, url.Path(), make(chan struct{}, fetchesAtOnce)})
+	web := monitor.NewServer(bootHandler{b, url.Path(), memory})
+	web.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: fetchesPerConnection, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: window}
 	web.ErrorLog = log.New(io.Discard, "", 0) // Strangers could fill the log with failed handshakes.
 	web.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil }}
 	return boot, web, nil
@@ -72,7 +79,7 @@ var errNotHTTPS = errors.New("must begin with https://")
 type bootHandler struct {
 	broker *broker.Broker
 	prefix string
-	places chan struct{}
+	memory *budget.Budget
 }
 
 // ServeHTTP answers a failure that may pass with 503, since Ignition gives up at any 4xx.
@@ -87,17 +94,10 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "only GET is allowed", http.StatusMethodNotAllowed)
 		return
 	}
-	select {
-	case h.places <- struct{}{}:
-	default:
-		http.Error(w, "the boot endpoint is busy; try again", http.StatusServiceUnavailable)
-		return
-	}
 	call := broker.NewCall("FetchBootData", r.RemoteAddr)
-	data, err := func() ([]byte, error) {
-		defer func() { <-h.places }()
-		return h.broker.Fetch(r.Context(), call, secret.New(cmp.Or(ticket, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))))
-	}()
+	claim := h.memory.Claim()
+	defer claim.Release()
+	data, err := h.fetch(r, call, claim, secret.New(cmp.Or(ticket, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))))
 	if err != nil {
 		failure, status := fault.From(err), http.StatusServiceUnavailable
 		if failure.Reason.Denial() && failure.RetryAfter == 0 {
@@ -106,8 +106,23 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, failure.Message+" (request id "+call.ID()+")", status)
 		return
 	}
+	dismiss := connlimit.Admit(r)
+	defer dismiss()
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
 	_, _ = w.Write(data) // A lost reply is what the retry window is for.
+}
+
+// fetch leaves the claim at what the reply takes. Each ticket has a share, inside one for the whole endpoint.
+func (h bootHandler) fetch(r *http.Request, call *broker.Call, claim *budget.Claim, ticket secret.Value) ([]byte, error) {
+	holders := []budget.Holder{{Kind: "the boot endpoint"}, {Kind: "the ticket", Name: bootstrap.Ticket{Value: ticket}.Hash()}}
+	if err := claim.Set(r.Context(), budgetTimeout, fetchMemory, holders...); err != nil {
+		return nil, h.broker.Refuse(call, err)
+	}
+	data, err := h.broker.Fetch(r.Context(), call, ticket)
+	if err != nil {
+		return nil, err
+	}
+	return data, claim.Set(r.Context(), 0, int64(len(data))+2*connectionMemory, holders...)
 }

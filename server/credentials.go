@@ -14,8 +14,8 @@ import (
 
 type credentialService struct {
 	pb.UnimplementedCredentialServiceServer
-	broker          *broker.Broker
-	watches, relays *streams
+	broker  *broker.Broker
+	watches *watches
 }
 
 func (s credentialService) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueResponse, error) {

@@ -20,6 +20,9 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/encoding"
+	grpcproto "google.golang.org/grpc/encoding/proto"
+	"google.golang.org/grpc/experimental"
 	"google.golang.org/grpc/health"
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -31,7 +34,6 @@ import (
 )
 
 const (
-	maxMessageSize = 2 << 20
 	// maxHeaderSize is well over a token's limit, so that a long token gets an
 	// answer that names that limit.
 	maxHeaderSize = 64 << 10
@@ -44,13 +46,15 @@ const (
 type Options struct {
 	// CertFile and KeyFile are read again for every new connection.
 	CertFile, KeyFile string
-	// CallerRate is the requests a second that one caller may make. Zero is no limit.
+	// CallerRate is the requests a second that one caller may make for one tenant. Zero is no limit.
 	CallerRate float64
 	// ConnectionAge is when clients are asked to reconnect, and so find new replicas. Zero is never.
 	ConnectionAge time.Duration
 	// DrainDelay is how long a stopping server is unready before it turns connections away.
 	DrainDelay time.Duration
-	Boot       BootOptions
+	// MemoryLimit is the bytes that the whole process is to stay within. Zero is the chart's limit.
+	MemoryLimit int64
+	Boot        BootOptions
 
 	Logger  *slog.Logger
 	Metrics *prometheus.Registry
@@ -79,13 +83,14 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 	chain := newChain(b, opts)
 	options := append(chain.options(),
 		grpc.Creds(credentials.NewTLS(tlsConfig)),
-		grpc.ForceServerCodecV2(newCodec()),
+		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(grpcproto.Name)}),
+		experimental.BufferPool(buffers),
+		grpc.ReadBufferSize(0), // TLS has a buffer already.
 		grpc.ConnectionTimeout(10*time.Second),
-		grpc.MaxRecvMsgSize(maxMessageSize),
 		grpc.MaxHeaderListSize(maxHeaderSize),
 		grpc.MaxConcurrentStreams(maxStreams),
 		// With fixed windows, gRPC sends no ping after each request to measure the link.
-		grpc.StaticStreamWindowSize(128<<10), grpc.StaticConnWindowSize(1<<20),
+		grpc.StaticStreamWindowSize(window), grpc.StaticConnWindowSize(1<<20),
 		grpc.NumStreamWorkers(uint32(32*min(runtime.GOMAXPROCS(0), 8))), //nolint:gosec // At most 256.
 		grpc.WaitForHandlers(true),
 		grpc.KeepaliveParams(keepalive.ServerParameters{
@@ -98,17 +103,19 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 			otelgrpc.WithTracerProvider(opts.Traces), otelgrpc.WithPropagators(propagation.TraceContext{}))))
 	}
 	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer(), chain: chain, drain: opts.DrainDelay}
-	pb.RegisterCredentialServiceServer(s.grpc, credentialService{broker: b, watches: newStreams(maxWatchesPerCaller, opts.CallerRate > 0), relays: newStreams(maxRelaysPerCaller, opts.CallerRate > 0)})
-	pb.RegisterAdminServiceServer(s.grpc, adminService{broker: b})
+	services := registrar{s.grpc}
+	watches := &watches{limited: opts.CallerRate > 0, open: map[callerAtTenant]int{}}
+	pb.RegisterCredentialServiceServer(services, credentialService{broker: b, watches: watches})
+	pb.RegisterAdminServiceServer(services, adminService{broker: b})
 	bootstrap := bootstrapService{broker: b}
 	if opts.Boot.URL != "" {
-		if bootstrap.boot, s.boot, err = newBoot(b, opts); err != nil {
+		if bootstrap.boot, s.boot, err = newBoot(b, chain.memory.callers, opts); err != nil {
 			return nil, err
 		}
 	}
-	pb.RegisterBootstrapServiceServer(s.grpc, bootstrap)
-	healthpb.RegisterHealthServer(s.grpc, s.health)
-	reflection.Register(s.grpc)
+	pb.RegisterBootstrapServiceServer(services, bootstrap)
+	healthpb.RegisterHealthServer(services, s.health)
+	reflection.Register(services)
 	s.reportHealth()
 	return s, nil
 }
@@ -126,12 +133,16 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 		}
 		return s.broker.Ready()
 	}))
+	memory := s.chain.memory
+	api = apiListener{memory.limit(api, "api", memory.api), memory.callers}
 	group.Go(func() error { return ignore(s.grpc.Serve(api), grpc.ErrServerStopped) })
 	if probes != nil {
+		probes = memory.limit(probes, "metrics", memory.probes)
 		group.Go(func() error { return ignore(web.Serve(probes), http.ErrServerClosed) })
 	}
 	if s.bootListener != nil {
-		group.Go(func() error { return ignore(s.boot.ServeTLS(s.bootListener, "", ""), http.ErrServerClosed) })
+		boot := memory.limit(s.bootListener, "boot", memory.boot)
+		group.Go(func() error { return ignore(s.boot.ServeTLS(boot, "", ""), http.ErrServerClosed) })
 	}
 	group.Go(func() error {
 		for tick := time.Tick(time.Second); ctx.Err() == nil; {

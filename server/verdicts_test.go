@@ -50,12 +50,12 @@ func methodsOf(t *testing.T, r *Rig) (methods []protoreflect.MethodDescriptor) {
 	return methods
 }
 
-// invoke calls any RPC with what fits of a request for acme, and returns its first reply.
-func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (proto.Message, error) {
+// requestFor returns what fits of a request for acme.
+func requestFor(t *testing.T, method protoreflect.MethodDescriptor, storage string) proto.Message {
 	t.Helper()
-	request, reply := dynamicpb.NewMessage(method.Input()), dynamicpb.NewMessage(method.Output())
+	request := dynamicpb.NewMessage(method.Input())
 	fields := fmt.Sprintf(`{"ref": {"name": "acme"}, "endpoint": %q, "issuer": "platform", "subject": %q, "listServices": "*",
-		"machine": "a", "data": "I2Nsb3VkLWNvbmZpZwo=", "storage": "InstanceUserData", "selector": {"tenant": "acme"}, "providerSpec": %q}`, Endpoint, Subject("acme"),
+		"machine": "a", "data": "I2Nsb3VkLWNvbmZpZwo=", "storage": %q, "selector": {"tenant": "acme"}, "providerSpec": %q}`, Endpoint, Subject("acme"), storage,
 		`{"cloudProvider": "aws", "cloudProviderSpec": {"accessKeyId": {"machineControllerEnvRef": "MACHINE_ACME"}}}`)
 	if method.Name() == "Relay" {
 		fields = fmt.Sprintf(`{"ref": {"name": "acme-api"}, "head": {"method": "GET", "url": "%s/servers"}}`, API)
@@ -63,9 +63,16 @@ func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (prot
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(fields), request); err != nil {
 		t.Fatal(err)
 	}
+	return request
+}
+
+// invoke calls any RPC for acme, and returns its first reply.
+func invoke(t *testing.T, c *Caller, method protoreflect.MethodDescriptor) (proto.Message, error) {
+	t.Helper()
+	request, reply := requestFor(t, method, "InstanceUserData"), dynamicpb.NewMessage(method.Output())
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	stream, err := c.Conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, fmt.Sprintf("/%s/%s", method.Parent().FullName(), method.Name()))
+	stream, err := c.Conn.NewStream(ctx, &grpc.StreamDesc{ServerStreams: true}, fullName(method))
 	if err != nil {
 		return nil, err
 	}

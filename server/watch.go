@@ -1,23 +1,51 @@
 package server
 
 import (
+	"sync"
+	"time"
+
 	"google.golang.org/grpc"
 
 	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/wire"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-const maxWatchesPerCaller = 1000
+// maxWatches is for one caller and tenant. Every change of the documents wakes each stream.
+const maxWatches = 1000
 
 func (s credentialService) Watch(req *pb.WatchRequest, stream grpc.ServerStreamingServer[pb.WatchResponse]) error {
 	ctx := stream.Context()
-	call := callOf(ctx)
-	defer s.watches.leave(call)
-	if err := s.watches.enter(call, "share one for each credential"); err != nil {
-		return s.broker.Refuse(call, err)
+	call, who := callOf(ctx), rpcOf(ctx).callerAtTenant()
+	open := s.watches.add(who, 1)
+	defer s.watches.add(who, -1)
+	if s.watches.limited && open > maxWatches {
+		return s.broker.Refuse(call, fault.New(fault.RateLimited,
+			"the caller is over the limit of %d open streams; share one for each credential", maxWatches).Retry(time.Second))
 	}
 	return s.broker.Watch(ctx, call, wire.Ref(req.GetRef()), req.GetEndpoint(), req.GetHeldLeaseId(), func(r broker.Release) error {
 		return stream.Send(&pb.WatchResponse{Credential: credential(r), RequestId: call.ID()})
 	})
+}
+
+// watches counts the open streams of Watch.
+type watches struct {
+	limited bool
+
+	mu   sync.Mutex
+	open map[callerAtTenant]int
+}
+
+// add returns the new count.
+func (w *watches) add(who callerAtTenant, n int) int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	open := w.open[who] + n
+	if open == 0 {
+		delete(w.open, who)
+	} else {
+		w.open[who] = open
+	}
+	return open
 }

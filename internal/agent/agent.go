@@ -23,6 +23,7 @@ import (
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/secret"
 )
@@ -42,6 +43,8 @@ type Options struct {
 	// Dialer makes the connections that carry no placeholder, and RootCAs, unless nil, vouch for them.
 	Dialer  tunnel.Dialer
 	RootCAs *x509.CertPool
+	// MemoryLimit is the bytes that the whole process is to stay within. Zero is the chart's limit.
+	MemoryLimit int64
 }
 
 // An Agent is the http.Handler that a controller calls.
@@ -50,6 +53,7 @@ type Agent struct {
 	broker  *client.Client
 	probes  http.Handler
 	answers *prometheus.CounterVec
+	memory  memory
 
 	ctx        context.Context //nolint:containedctx // Feeds outlive the requests that start them.
 	background sync.WaitGroup
@@ -80,11 +84,13 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 	a.direct = &http.Transport{
 		DialContext: opts.Dialer.DialContext, TLSClientConfig: &tls.Config{RootCAs: opts.RootCAs, MinVersion: tls.VersionTLS12},
 		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true,
+		MaxIdleConns: 64, MaxResponseHeaderBytes: 256 << 10,
 	}
 	context.AfterFunc(ctx, a.direct.CloseIdleConnections)
 
 	registry := monitor.NewRegistry()
 	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_agent_", registry))
+	a.memory = newMemory(opts.MemoryLimit, with)
 	a.answers = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "requests_total", Help: "Requests for a credential or a relay, by OK or the reason of their refusal.",
 	}, []string{"result"})
@@ -158,7 +164,12 @@ func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (a *Agent) handler(writeError func(http.ResponseWriter, refusal), serve func(http.ResponseWriter, *http.Request) error) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if err := serve(w, r); err != nil {
-			writeError(w, a.refuse(err))
+			refused := a.refuse(err)
+			if refused.reason == string(fault.RateLimited) {
+				w.Header().Set("Retry-After", "1")
+				w.Header().Set("Connection", "close") // An idle connection would take another's place.
+			}
+			writeError(w, refused)
 		} else {
 			a.answers.WithLabelValues("OK").Inc()
 		}

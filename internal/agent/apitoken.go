@@ -63,10 +63,15 @@ func (a *Agent) serveAPI(w http.ResponseWriter, r *http.Request, infos []*pb.Cre
 		return err
 	}
 	r.Header.Del(info.GetHttp().GetHeader())
-	return forward(w, r, a.broker.Relay(info.GetName()), t)
+	return a.relay(w, r, info.GetName(), t)
 }
 
 func (a *Agent) passOn(w http.ResponseWriter, r *http.Request, t route) error {
+	release, err := a.memory.claim(r, relayMemory, passedOn)
+	if err != nil {
+		return err
+	}
+	defer release()
 	if err := forward(w, r, a.direct, t); err != nil {
 		return refusal{broken, "UNREACHABLE", "the request has no placeholder, and passing it on failed: " + err.Error(), ""}
 	}

@@ -109,7 +109,7 @@ func (a *Agent) serveOpenStack(w http.ResponseWriter, r *http.Request) error {
 		return a.listCatalog(w, r, c)
 	case own, token == "" && r.Method == http.MethodGet && c.hasVersionsAt(t): // Clients look for versions before they log in.
 		r.Header.Del("X-Auth-Token")
-		return forward(w, r, a.broker.Relay(info.GetName()), t)
+		return a.relay(w, r, info.GetName(), t)
 	case token == "", strings.HasPrefix(token, tokenPrefix):
 		return unauthorized
 	}

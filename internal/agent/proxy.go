@@ -57,10 +57,6 @@ func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
 	if authority == nil {
 		return refusal{forbidden, "NOT_A_PROXY", "the agent is a proxy only for a controller that has its CA; see --ca-bundle-file", ""}
 	}
-	defer a.tunnels.Add(-1)
-	if a.tunnels.Add(1) > maxTunnels {
-		return refusal{passing, string(fault.RateLimited), fmt.Sprintf("the agent is over its limit of %d open tunnels", maxTunnels), ""}
-	}
 	origin, err := endpoint.Parse("https://" + r.URL.Host)
 	if err == nil && slices.Contains(a.ownOrigins(a.catalog.Load()), origin) {
 		if authority.Covers(origin.Host()) {
@@ -69,6 +65,20 @@ func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
 		}
 		a.Logger.Warn("a host was paired after the proxy's CA was made, so it gets the placeholder; restart the agent and the controller", "host", origin.Host())
 	}
+	return a.passTunnel(w, r)
+}
+
+// passTunnel joins a CONNECT to its target, unread.
+func (a *Agent) passTunnel(w http.ResponseWriter, r *http.Request) error {
+	defer a.tunnels.Add(-1)
+	if a.tunnels.Add(1) > maxTunnels {
+		return refusal{passing, string(fault.RateLimited), fmt.Sprintf("the agent is over its limit of %d open tunnels", maxTunnels), ""}
+	}
+	release, err := a.memory.claim(r, tunnelMemory, passedOn)
+	if err != nil {
+		return err
+	}
+	defer release()
 	target, err := a.Dialer.DialContext(r.Context(), "tcp", r.URL.Host)
 	if errors.Is(err, tunnel.ErrLinkLocal) {
 		return refusal{forbidden, "LINK_LOCAL", err.Error(), ""}

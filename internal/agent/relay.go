@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/agent/links"
+	"github.com/credbroker/credbroker/internal/budget"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
@@ -34,6 +35,16 @@ func (t route) url(r *http.Request) (*url.URL, error) {
 	}
 	to.RawQuery = r.URL.RawQuery
 	return to, nil
+}
+
+// relay has the broker make a request, within the Credential's share of the agent's memory.
+func (a *Agent) relay(w http.ResponseWriter, r *http.Request, credential string, t route) error {
+	release, err := a.memory.claim(r, relayMemory, budget.Holder{Kind: "the Credential", Name: credential})
+	if err != nil {
+		return err
+	}
+	defer release()
+	return forward(w, r, a.broker.Relay(credential), t)
 }
 
 // forward sends a request on through a transport, and streams the reply back.

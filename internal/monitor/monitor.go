@@ -9,6 +9,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/credbroker/credbroker/internal/connlimit"
 )
 
 // NewRegistry returns a registry with the metrics of the process and the Go runtime.
@@ -36,7 +38,7 @@ func Handler(metrics prometheus.Gatherer, ready func() error) http.Handler {
 // NewServer returns an HTTP server that a slow or idle peer cannot tie up.
 func NewServer(handler http.Handler) *http.Server {
 	return &http.Server{
-		Handler: handler, MaxHeaderBytes: 64 << 10,
+		Handler: handler, ConnState: connlimit.ConnState, MaxHeaderBytes: 64 << 10,
 		ReadTimeout: 10 * time.Second, WriteTimeout: 30 * time.Second, IdleTimeout: 2 * time.Minute,
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/credbroker/credbroker/internal/connlimit"
 	"github.com/credbroker/credbroker/internal/monitor"
 )
 
@@ -44,6 +45,9 @@ func (b buffered) Read(p []byte) (int, error) {
 	return b.Conn.Read(p)
 }
 
+// bufferSize is small, since a thousand tunnels have two each.
+const bufferSize = 4 << 10
+
 // maxIdle is longer than a controller's watches stay silent.
 const maxIdle = 30 * time.Minute
 
@@ -73,7 +77,8 @@ func Pass(ctx context.Context, w http.ResponseWriter, target net.Conn) {
 	var copies sync.WaitGroup
 	for _, ends := range [][2]net.Conn{{conn, target}, {target, conn}} {
 		copies.Go(func() {
-			_, _ = io.Copy(ends[0], lively{ends[1], idle}) // However it ends, the tunnel is over.
+			writer := struct{ io.Writer }{ends[0]}                                        // A connection's ReadFrom would take a larger buffer of its own.
+			_, _ = io.CopyBuffer(writer, lively{ends[1], idle}, make([]byte, bufferSize)) // However it ends, the tunnel is over.
 			end()
 		})
 	}
@@ -97,7 +102,8 @@ func (a *Authority) Serve(ctx context.Context, w http.ResponseWriter, host strin
 		}
 	}))
 	web.ErrorLog = log.New(io.Discard, "", 0)
-	web.ConnState = func(_ net.Conn, state http.ConnState) {
+	web.ConnState = func(conn net.Conn, state http.ConnState) {
+		connlimit.ConnState(conn, state)
 		if upgraded.Store(state == http.StateHijacked); state == http.StateClosed {
 			over()
 		}

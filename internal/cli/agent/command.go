@@ -15,11 +15,13 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/agent"
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/memlimit"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/version"
@@ -30,6 +32,7 @@ const sidecarAddr = "127.0.0.1:9911"
 type settings struct {
 	agent.Options
 	broker                    *client.Config
+	memory                    *memlimit.Limit
 	listen, metricsListen     string
 	placeholderFile, user     string
 	bundleFile, googleKeyFile string
@@ -58,7 +61,8 @@ variables, and returns its status. As a sidecar, it takes the placeholder from
 		},
 	}
 	f := cmd.Flags()
-	s := settings{broker: cli.ClientFlags(f)}
+	s := settings{broker: cli.ClientFlags(f), memory: memlimit.Assume(memlimit.Agent)}
+	s.memory.AddFlag(f)
 	var names []string
 	for _, p := range agent.Presets() {
 		names = append(names, p.Name)
@@ -115,12 +119,14 @@ func (s *settings) check(hasCommand bool) (err error) {
 }
 
 func (s *settings) run(ctx context.Context, command []string) error {
-	broker, err := client.New(*s.broker)
+	broker, err := client.New(*s.broker, grpc.WithStaticStreamWindowSize(agent.Window))
 	if err != nil {
 		return cli.Exit{Status: cli.Invalid, Err: err}
 	}
 	defer broker.Close()
 	ctx, stop := context.WithCancel(ctx)
+	go s.memory.Enforce(ctx)
+	s.MemoryLimit, _ = s.memory.Bytes()
 	a := agent.Start(ctx, broker, s.Options)
 	defer a.Wait()
 	defer stop()
@@ -137,14 +143,14 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	if release(); err != nil || stopped {
 		return err
 	}
-	defer serve(ctx, listener, a)()
+	defer serve(ctx, a.Limit(listener), a)()
 	fields := []any{"version", version.String(), "preset", s.Preset.Name, "addr", addr}
 	if s.metricsListen != "" {
 		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", s.metricsListen)
 		if err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
-		defer serve(ctx, probes, a.Probes())()
+		defer serve(ctx, a.LimitProbes(probes), a.Probes())()
 		fields = append(fields, "metrics", probes.Addr().String())
 	}
 	if len(command) > 0 {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/kube"
+	"github.com/credbroker/credbroker/internal/memlimit"
 	"github.com/credbroker/credbroker/internal/ref"
 )
 
@@ -29,7 +30,7 @@ func Command() *cobra.Command {
 }
 
 func defaults() settings {
-	var s settings
+	s := settings{memory: memlimit.Assume(memlimit.Broker)}
 	s.broker.EnvPrefix, s.broker.TenantRate = cli.DefaultEnvPrefix, 20
 	s.server.CallerRate, s.server.ConnectionAge = 200, 5*time.Minute
 	s.broker.StorePoll, s.broker.StoreGrace, s.broker.Retention = 250*time.Millisecond, 5*time.Minute, 7*24*time.Hour
@@ -64,8 +65,9 @@ the calls under way finish.`,
 	f.DurationVar(&s.broker.StoreGrace, "database-grace", s.broker.StoreGrace, "how long cached sessions are served while the database is away")
 	f.DurationVar(&s.broker.Retention, "lease-retention", s.broker.Retention, "how long a lease is kept after it has expired")
 	f.StringVar(&s.broker.EnvPrefix, "env-prefix", s.broker.EnvPrefix, "the `PREFIX` of the variables that can be a source")
-	f.Float64Var(&s.server.CallerRate, "caller-rate", s.server.CallerRate, "`N` requests a second for each caller (0: no limit)")
+	f.Float64Var(&s.server.CallerRate, "caller-rate", s.server.CallerRate, "`N` requests a second for each caller and tenant, and ten times that for a caller in all (0: no limit)")
 	f.Float64Var(&s.broker.TenantRate, "tenant-rate", s.broker.TenantRate, "`N` calls a second to the cloud for each tenant (0: no limit)")
+	s.memory.AddFlag(f)
 	f.DurationVar(&s.server.ConnectionAge, "connection-age", s.server.ConnectionAge, "when clients must reconnect, and so find new replicas (0: never)")
 	f.DurationVar(&s.server.DrainDelay, "drain-delay", 0, "how long to go on serving, unready, after SIGTERM, so that a load balancer can notice")
 	f.StringVar(&s.otlpEndpoint, "otlp-endpoint", "", "the `URL` of an OTLP/gRPC collector to send traces to (default: off)")

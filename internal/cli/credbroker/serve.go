@@ -16,6 +16,7 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/memlimit"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/version"
 	"github.com/credbroker/credbroker/server"
@@ -24,6 +25,7 @@ import (
 type settings struct {
 	broker broker.Options
 	server server.Options
+	memory *memlimit.Limit
 
 	listen, metricsListen  string
 	auditLog, otlpEndpoint string
@@ -34,6 +36,8 @@ type settings struct {
 // serve runs the broker until ctx ends. It calls listening once it can be dialled.
 func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func(addr string)) error {
 	go paceCollector(ctx)
+	go s.memory.Enforce(ctx)
+	s.server.MemoryLimit, _ = s.memory.Bytes()
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	defer signal.Stop(hangups)
@@ -112,7 +116,7 @@ func (s settings) listenAndServe(ctx context.Context, b *broker.Broker, listenin
 		return fmt.Errorf("--listen: %w", err)
 	}
 	defer api.Close()
-	fields := []any{"version", version.String(), "addr", api.Addr().String()}
+	fields := []any{"version", version.String(), "addr", api.Addr().String(), "memory_limit_mib", s.server.MemoryLimit >> 20}
 	var probes net.Listener
 	if s.metricsListen != "" {
 		if probes, err = network.Listen(ctx, "tcp", s.metricsListen); err != nil {

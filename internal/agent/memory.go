@@ -1,0 +1,96 @@
+package agent
+
+import (
+	"cmp"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/credbroker/credbroker/internal/budget"
+	"github.com/credbroker/credbroker/internal/connlimit"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/memlimit"
+)
+
+// Window is how much of a reply the broker may send ahead of a controller that reads slowly.
+// The agent's client of the broker must be made with it.
+const Window = 96 << 10
+
+// What things take of the budget, in bytes. docs/limits.md lists them for operators.
+const (
+	// relayMemory is the window, a part of the body and its copy, and the controller's connection.
+	relayMemory   = Window + 104<<10
+	tunnelMemory  = 36 << 10
+	waitingMemory = 64 << 10
+	// headerLineMemory is what a header takes besides its text, in all its copies.
+	headerLineMemory = 256
+	// ordinaryHeaders are in the figures above.
+	ordinaryHeaders = 8 << 10
+
+	// budgetTimeout is how long a request waits for memory before it is refused.
+	budgetTimeout = 5 * time.Second
+)
+
+// passedOn is the holder of all that has no placeholder.
+var passedOn = budget.Holder{Kind: "what is passed on without the broker"}
+
+// memory is how an agent divides its limit.
+type memory struct {
+	limit   int64
+	budget  *budget.Budget
+	evicted *prometheus.CounterVec
+}
+
+func newMemory(limit int64, with promauto.Factory) memory {
+	limit = cmp.Or(limit, memlimit.Agent)
+	m := memory{limit: limit, budget: budget.New(limit*5/8, "agent"), evicted: connlimit.NewCounter(with)}
+	m.budget.Register(with)
+	return m
+}
+
+// Limit bounds the connections of the listener that the Agent answers on.
+func (a *Agent) Limit(listener net.Listener) net.Listener {
+	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/8), a.memory.evicted.WithLabelValues("agent").Inc)
+}
+
+// LimitProbes is Limit for a listener that serves only Probes.
+func (a *Agent) LimitProbes(listener net.Listener) net.Listener {
+	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/64), a.memory.evicted.WithLabelValues("metrics").Inc)
+}
+
+// claim sets memory aside for a request, and keeps its connection open, until release is called.
+func (m memory) claim(r *http.Request, size int64, holder budget.Holder) (release func(), err error) {
+	headers := max(headerMemory(r)-ordinaryHeaders, 0)
+	claim, dismiss := m.budget.Claim(), connlimit.Admit(r)
+	release = func() {
+		dismiss()
+		claim.Release()
+	}
+	err = claim.Set(r.Context(), 0, size+headers, holder)
+	if err != nil {
+		// Waiting takes memory too. All queues together have one share, since the holder's own is full.
+		queues := budget.Holder{Kind: "the queue of waiting requests"}
+		err = claim.Set(r.Context(), 0, waitingMemory+headers, queues, budget.Holder{Kind: holder.Kind, Scope: "queue", Name: holder.Name})
+		if err == nil {
+			err = claim.Set(r.Context(), budgetTimeout, size+headers, holder)
+		}
+	}
+	if err != nil {
+		release()
+		return nil, refusal{passing, string(fault.RateLimited), err.Error(), ""}
+	}
+	return release, nil
+}
+
+func headerMemory(r *http.Request) int64 {
+	size := 3 * len(r.RequestURI)
+	for name, values := range r.Header {
+		for _, value := range values {
+			size += 3*(len(name)+len(value)) + headerLineMemory
+		}
+	}
+	return int64(size)
+}

@@ -1,0 +1,30 @@
+package connlimit
+
+import (
+	"net"
+	"net/http"
+)
+
+// HTTP returns the limits for a server of net/http.
+func HTTP(total int64) Limits {
+	// A header of very short lines takes twenty times its size.
+	return Limits{Total: total, PerConnection: 64 << 10, Prepaid: 4 << 10, PerByte: 20}
+}
+
+// Admit protects a request's connection until dismiss is called. It does nothing if the listener has no limits.
+func Admit(r *http.Request) (dismiss func()) {
+	addr, ok := r.Context().Value(http.LocalAddrContextKey).(localAddr)
+	if !ok {
+		return func() {}
+	}
+	return addr.conn.Admit()
+}
+
+// ConnState is for an http.Server. It makes a connection as good as new after each request,
+// since net/http then holds nothing of what was sent.
+func ConnState(conn net.Conn, state http.ConnState) {
+	if addr, ok := conn.LocalAddr().(localAddr); ok && state == http.StateIdle {
+		dismiss := addr.conn.Admit()
+		dismiss()
+	}
+}

@@ -1,0 +1,156 @@
+// Package connlimit bounds the memory of connections whose peers have not logged in.
+//
+// A fixed cap on connections would let whoever comes first keep everyone else out. Here
+// each stranger's connection has a weight, which grows with what it sends, and a listener
+// that is full closes another stranger's to make room. A connection that is admitted no
+// longer counts and is never closed: whoever admits it must count it somewhere else.
+package connlimit
+
+import (
+	"cmp"
+	"net"
+	"sync"
+	"time"
+)
+
+const (
+	// grace is how long a connection has to log in before a newcomer can take its place.
+	grace = time.Second
+	// Weights are compared in steps of this size, so that among ordinary connections age decides.
+	weightStep = 256 << 10
+)
+
+// Limits say what strangers' connections weigh, in bytes of memory.
+type Limits struct {
+	// Total is the most that all may weigh together.
+	Total int64
+	// PerConnection covers a connection and the first Prepaid bytes that it sends.
+	PerConnection, Prepaid int64
+	// PerByte is the weight of each further byte, once it is parsed.
+	PerByte int64
+}
+
+type listener struct {
+	net.Listener
+	limits  Limits
+	evicted func()
+
+	mu        sync.Mutex
+	weight    int64
+	strangers map[*Conn]struct{}
+	sources   map[string]*source
+}
+
+// A source is the strangers at one address.
+type source struct{ weight int64 }
+
+// Listen returns a listener whose connections are each a *Conn. It calls evicted for each that it closes.
+func Listen(inner net.Listener, limits Limits, evicted func()) net.Listener {
+	return &listener{Listener: inner, limits: limits, evicted: evicted, strangers: map[*Conn]struct{}{}, sources: map[string]*source{}}
+}
+
+// Accept waits while the listener is full of connections that are still in their grace.
+// Further peers then wait their turn in the kernel's queue.
+func (l *listener) Accept() (net.Conn, error) {
+	inner, err := l.Listener.Accept()
+	if err != nil {
+		return nil, err
+	}
+	for wait := l.makeRoom(l.limits.PerConnection, grace); wait > 0; wait = l.makeRoom(l.limits.PerConnection, grace) {
+		time.Sleep(min(wait, grace/100)) // One of them may log in or leave before that.
+	}
+	c := &Conn{Conn: inner, listener: l, address: addressOf(inner.RemoteAddr())}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.enter(c)
+	return c, nil
+}
+
+// addressOf takes an IPv6 network for one peer, who could otherwise have any number of addresses.
+func addressOf(peer net.Addr) string {
+	tcp, ok := peer.(*net.TCPAddr)
+	switch {
+	case !ok:
+		return peer.String()
+	case tcp.IP.To4() != nil:
+		return string(tcp.IP.To4())
+	default:
+		return string(tcp.IP.Mask(net.CIDRMask(64, 128)))
+	}
+}
+
+// makeRoom closes connections until need more bytes fit. If the next to go is of ordinary
+// weight and younger than leastAge, it stops and returns how long it takes to be that old.
+func (l *listener) makeRoom(need int64, leastAge time.Duration) (wait time.Duration) {
+	for {
+		victim, wait := l.takeVictim(need, leastAge)
+		if victim == nil {
+			return wait
+		}
+		_ = victim.Close() // It is gone either way.
+		l.evicted()
+	}
+}
+
+func (l *listener) takeVictim(need int64, leastAge time.Duration) (victim *Conn, wait time.Duration) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.weight+need <= l.limits.Total || len(l.strangers) == 0 {
+		return nil, 0
+	}
+	for c := range l.strangers {
+		if victim == nil || goesBefore(c, victim) {
+			victim = c
+		}
+	}
+	wait = leastAge - time.Since(victim.since)
+	if wait > 0 && victim.weight < weightStep {
+		return nil, wait
+	}
+	l.leave(victim)
+	victim.closed = true
+	return victim, 0
+}
+
+// goesBefore chooses the heaviest address, then its heaviest connection, then the oldest.
+func goesBefore(a, b *Conn) bool {
+	return cmp.Or(
+		cmp.Compare(a.source.weight/weightStep, b.source.weight/weightStep),
+		cmp.Compare(a.weight/weightStep, b.weight/weightStep),
+		b.since.Compare(a.since),
+	) > 0
+}
+
+// enter counts a connection as a stranger's that has sent nothing yet. Like leave and
+// addWeight, it needs the lock.
+func (l *listener) enter(c *Conn) {
+	if c.closed {
+		return
+	}
+	if l.sources[c.address] == nil {
+		l.sources[c.address] = &source{}
+	}
+	c.source, c.since, c.prepaid = l.sources[c.address], time.Now(), l.limits.Prepaid
+	l.strangers[c] = struct{}{}
+	l.addWeight(c, l.limits.PerConnection)
+}
+
+func (l *listener) leave(c *Conn) {
+	if c.source == nil {
+		return
+	}
+	l.addWeight(c, -c.weight)
+	if c.source.weight == 0 {
+		delete(l.sources, c.address)
+	}
+	delete(l.strangers, c)
+	c.source = nil
+}
+
+func (l *listener) addWeight(c *Conn, bytes int64) {
+	if c.source != nil {
+		c.weight += bytes
+		c.source.weight += bytes
+		l.weight += bytes
+	}
+}

@@ -1,0 +1,72 @@
+package server
+
+import (
+	"cmp"
+	"net"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/credbroker/credbroker/internal/bootstrap"
+	"github.com/credbroker/credbroker/internal/budget"
+	"github.com/credbroker/credbroker/internal/connlimit"
+	"github.com/credbroker/credbroker/internal/memlimit"
+	"github.com/credbroker/credbroker/internal/resolve"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+// What things take of the budget, in bytes. docs/limits.md lists them for operators.
+const (
+	connectionMemory = 48 << 10
+	// callMemory is for a call's goroutine and records. Its headers come on top.
+	callMemory = 16 << 10
+	// window is how much a peer can send on a call before anyone reads it. HTTP/2 in gRPC has no smaller one.
+	window = 64 << 10
+)
+
+// workMemory returns the most that serving a request takes, besides the call and its message.
+func workMemory(request any) int64 {
+	switch r := request.(type) {
+	case *pb.WatchRequest:
+		return 0
+	case *pb.IssueRequest, *pb.WhoAmIRequest, *pb.DescribeSessionRequest:
+		return 32 << 10
+	case *pb.RelayRequest: // The connection to the API, and the parts on their way.
+		return 168 << 10
+	case *pb.ListCredentialsRequest:
+		return 768 << 10
+	case *pb.StageRequest:
+		return bootstrap.Memory(r.GetData(), len(r.GetFiles()))
+	case interface{ GetProviderSpec() string }:
+		return resolve.Memory(len(r.GetProviderSpec()))
+	default: // Enough for a full page of a list.
+		return 2 << 20
+	}
+}
+
+// memory is how a server divides its limit. What is left is for documents, sessions and garbage.
+type memory struct {
+	// callers is for all that is logged in.
+	callers *budget.Budget
+	// These are for the strangers at each listener.
+	api, boot, probes connlimit.Limits
+	evicted           *prometheus.CounterVec
+}
+
+func newMemory(opts Options) memory {
+	limit := cmp.Or(opts.MemoryLimit, memlimit.Broker)
+	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_", opts.Metrics))
+	m := memory{
+		callers: budget.New(limit/2, "broker"),
+		api:     connlimit.Limits{Total: limit * 3 / 32, PerConnection: connectionMemory, Prepaid: 24 << 10, PerByte: 2},
+		boot:    connlimit.HTTP(limit / 16),
+		probes:  connlimit.HTTP(limit / 64),
+		evicted: connlimit.NewCounter(with),
+	}
+	m.callers.Register(with)
+	return m
+}
+
+func (m memory) limit(listener net.Listener, name string, limits connlimit.Limits) net.Listener {
+	return connlimit.Listen(listener, limits, m.evicted.WithLabelValues(name).Inc)
+}

@@ -1,0 +1,114 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/budget"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/limit"
+	"github.com/credbroker/credbroker/internal/wire"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+const (
+	// callerBurst is how many seconds' worth of requests a caller may make at once.
+	callerBurst = 2 * time.Second
+	// tenantsAtFullRate is how many tenants' rates a caller has in all.
+	tenantsAtFullRate = 10
+)
+
+// callerOf returns whose share a call uses. Anyone who can make service accounts can have
+// any number of identities, so those that no document lists have one share between them.
+func callerOf(call *broker.Call) budget.Holder {
+	caller := call.Caller()
+	if !caller.Listed() {
+		return budget.Holder{Kind: "the group of callers that no document lists"}
+	}
+	return budget.Holder{Kind: "the caller", Scope: caller.Issuer(), Name: caller.Subject()}
+}
+
+// A callerAtTenant is a caller, whichever of its tokens it uses, in its work for one tenant.
+// The tenant is empty for requests that name none of the caller's documents.
+type callerAtTenant struct{ issuer, subject, tenant string }
+
+func (r *rpc) callerAtTenant() callerAtTenant {
+	return callerAtTenant{r.call.Caller().Issuer(), r.call.Caller().Subject(), r.tenant}
+}
+
+// rates limit requests a second, for each tenant of a caller and for the caller in all.
+type rates struct {
+	tenants *limit.Table[callerAtTenant]
+	callers *limit.Table[budget.Holder]
+}
+
+func newRates(perSecond float64) rates {
+	return rates{
+		tenants: limit.NewTable[callerAtTenant](perSecond, callerBurst),
+		callers: limit.NewTable[budget.Holder](tenantsAtFullRate*perSecond, callerBurst),
+	}
+}
+
+// take asks the tenant's limit first, so that a flood past it costs the caller's other tenants nothing.
+func (t rates) take(r *rpc) error {
+	wait, ok := t.tenants.Take(r.callerAtTenant(), 0)
+	if ok {
+		wait, ok = t.callers.Take(callerOf(r.call), 0)
+	}
+	if !ok {
+		return fault.New(fault.RateLimited,
+			"the caller is over its limit of requests a second (--caller-rate); reuse a credential until its renew_at").Retry(wait)
+	}
+	return nil
+}
+
+// assign charges a call to the tenant and the document that its request names.
+func (c *chain) assign(ctx context.Context, r *rpc, request any) error {
+	var document budget.Holder
+	switch named := request.(type) {
+	case interface{ GetRef() *pb.Ref }:
+		document.Kind = "the Credential"
+		r.tenant, document.Name = r.call.CredentialOf(wire.Ref(named.GetRef()))
+	case interface{ GetBootstrap() string }:
+		document.Kind = "the Bootstrap"
+		r.tenant, document.Name = r.call.BootstrapOf(named.GetBootstrap())
+	}
+	if err := c.rates.take(r); err != nil {
+		return err
+	}
+
+	caller := callerOf(r.call)
+	holders := []budget.Holder{caller, {Kind: "the tenant", Name: r.tenant}, document}
+	if r.tenant == "" {
+		holders = []budget.Holder{caller, {Kind: "the caller, in calls that name no Credential,", Scope: caller.Scope, Name: caller.Name}}
+	}
+	work := workMemory(request)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	size := r.headers + r.window + r.message
+	r.holders, r.work = holders, work
+	if r.claim.Set(ctx, 0, size+work, holders...) == nil {
+		return nil
+	}
+	// The tenant pays for the call while it waits, so that its queue cannot fill the caller's share.
+	if err := r.claim.Set(ctx, 0, size, holders[:2]...); err != nil {
+		return err
+	}
+	return r.claim.Set(ctx, budgetTimeout, size+work, holders...)
+}
+
+// claimMessage has the call's claim cover the message that is being read, in place of the one before.
+func (r *rpc) claimMessage(ctx context.Context, memory int64) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	previous := r.message
+	r.message = memory
+	if r.claim == nil || max(previous, memory) <= smallMessageMemory {
+		return nil
+	}
+	if len(r.holders) == 1 && r.loggedIn { // Until now the connection's owner has paid, who may be another caller.
+		r.holders[0] = callerOf(r.call)
+	}
+	return r.claim.Set(ctx, budgetTimeout, r.headers+r.window+r.message+r.work, r.holders...)
+}
