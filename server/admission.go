@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"path"
+	"runtime"
 	"strings"
 	"sync"
 	"time"
@@ -22,8 +23,10 @@ import (
 const (
 	// budgetTimeout is how long a call waits for memory before it is refused.
 	budgetTimeout = 2 * time.Second
-	// arrivalTimeout is shorter, since nothing else is read from a connection while a new call on it waits.
-	arrivalTimeout = 100 * time.Millisecond
+	// arrivalYields is how often a new call that finds no room lets other goroutines run before it is refused.
+	arrivalYields = 100
+	// refusalTimeout is how long a peer may leave its refusals unread.
+	refusalTimeout = 5 * time.Second
 	// headerLineMemory is what a header takes besides its text.
 	headerLineMemory = 64
 )
@@ -83,7 +86,8 @@ func (c *chain) admit(ctx context.Context, info *tap.Info) (context.Context, err
 	if r.refusal != nil {
 		select {
 		case r.conn.refusals <- struct{}{}:
-		case <-r.conn.life.Done():
+		case <-time.After(refusalTimeout): // gRPC cannot close a connection while admit runs.
+			_ = r.conn.Close()
 			return ctx, r.refusal
 		}
 	}
@@ -125,14 +129,15 @@ func (c *chain) loginConnection(ctx context.Context, r *rpc) {
 
 // claimArrival has a connection's owner pay for a new call, and for what its peer can send unasked.
 func (c *chain) claimArrival(ctx context.Context, r *rpc, owner budget.Holder) {
-	// A short wait lets earlier calls get on. But they may be waiting for their messages, which
-	// are behind this one on the connection. So after a wait in vain there is none for a while.
-	timeout := arrivalTimeout
-	if time.Since(r.conn.refusedAt) < budgetTimeout {
-		timeout = 0
-	}
 	claim := c.memory.callers.Claim()
-	if err := claim.Set(ctx, timeout, r.headers+window, owner); err != nil {
+	err := claim.Set(ctx, 0, r.headers+window, owner)
+	// In a burst, earlier calls need only a turn on the processor to need less. This call must
+	// not sleep, since that holds up the whole connection. After a refusal, yielding is no use for a while.
+	for try := 0; err != nil && try < arrivalYields && time.Since(r.conn.refusedAt) > budgetTimeout; try++ {
+		runtime.Gosched()
+		err = claim.Set(ctx, 0, r.headers+window, owner)
+	}
+	if err != nil {
 		r.conn.refusedAt = time.Now()
 		r.refusal = c.broker.Refuse(r.call, err)
 		return

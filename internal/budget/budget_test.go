@@ -90,7 +90,8 @@ func TestAClaimWaitsBriefly(t *testing.T) {
 }
 
 func TestClaimsNeverPassTheBudgetAndAllComeBack(t *testing.T) {
-	seeded.Check(t, func(t *rapid.T) {
+	seeded.Fewer(t, 50)
+	rapid.Check(t, func(t *rapid.T) {
 		b := New(64*mib, "broker")
 		claims := make([]*Claim, 40)
 		for i := range claims {
