@@ -4,12 +4,10 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -184,12 +182,11 @@ func TestStrangersCannotCrowdOutCallers(t *testing.T) {
 		_, err = watch.Recv()
 		r.Must(err)
 
-		var strangers sync.WaitGroup
 		for range 200 {
 			for _, addr := range []string{Addr, BootAddr} {
 				conn, err := r.Net.Dial(t.Context(), "tcp", addr)
 				r.Must(err)
-				strangers.Go(func() { _, _ = io.Copy(io.Discard, conn) })
+				t.Cleanup(func() { _ = conn.Close() })
 			}
 		}
 		watcher := healthpb.NewHealthClient(r.Connect(Addr, r.TLS()).Conn)
@@ -206,7 +203,6 @@ func TestStrangersCannotCrowdOutCallers(t *testing.T) {
 		if _, err := watch.Recv(); Reason(err) != fault.NotAllowed {
 			t.Errorf("the stream that was there before got %v, and not the broker's answer", err)
 		}
-		strangers.Wait()
 	})
 }
 

@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"net"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -23,6 +24,9 @@ const (
 	// window is how much a peer can send on a call before anyone reads it. HTTP/2 in gRPC has no smaller one.
 	window = 64 << 10
 )
+
+// handshakeGrace is the least time that a stranger has for TLS and a login, when its listener is full.
+const handshakeGrace = 250 * time.Millisecond
 
 // workMemory returns the most that serving a request takes, besides the call and its message.
 func workMemory(request any) int64 {
@@ -58,9 +62,9 @@ func newMemory(opts Options) memory {
 	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_", opts.Metrics))
 	m := memory{
 		callers: budget.New(limit/2, "broker"),
-		api:     connlimit.Limits{Total: limit * 3 / 32, PerConnection: connectionMemory, Prepaid: 24 << 10, PerByte: 2},
-		boot:    connlimit.HTTP(limit / 16),
-		probes:  connlimit.HTTP(limit / 64),
+		api:     connlimit.Limits{Total: limit * 3 / 32, PerConnection: connectionMemory, Prepaid: 24 << 10, PerByte: 2, Grace: handshakeGrace},
+		boot:    connlimit.HTTP(limit/16, handshakeGrace),
+		probes:  connlimit.Probes(limit),
 		evicted: connlimit.NewCounter(with),
 	}
 	m.callers.Register(with)

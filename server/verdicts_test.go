@@ -171,6 +171,7 @@ func testVerdicts(t *testing.T) {
 			continue
 		}
 		expect := func(name string, c *Caller, want codes.Code) {
+			synctest.Wait() // A relay that the last caller hung up on has a second line.
 			before := len(r.AuditLines())
 			if _, err := invoke(t, c, method); status.Code(err) != want {
 				t.Errorf("%s as %s: got %v, want %v", method.FullName(), name, err, want)

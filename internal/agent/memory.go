@@ -53,12 +53,12 @@ func newMemory(limit int64, with promauto.Factory) memory {
 
 // Limit bounds the connections of the listener that the Agent answers on.
 func (a *Agent) Limit(listener net.Listener) net.Listener {
-	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/8), a.memory.evicted.WithLabelValues("agent").Inc)
+	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/8, time.Second), a.memory.evicted.WithLabelValues("agent").Inc)
 }
 
 // LimitProbes is Limit for a listener that serves only Probes.
 func (a *Agent) LimitProbes(listener net.Listener) net.Listener {
-	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/64), a.memory.evicted.WithLabelValues("metrics").Inc)
+	return connlimit.Listen(listener, connlimit.Probes(a.memory.limit), a.memory.evicted.WithLabelValues("metrics").Inc)
 }
 
 // claim sets memory aside for a request, and keeps its connection open, until release is called.

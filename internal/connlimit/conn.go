@@ -17,7 +17,7 @@ type Conn struct {
 	source          *source // nil unless the connection counts as a stranger's
 	since           time.Time
 	weight, prepaid int64
-	closed          bool
+	spoke, closed   bool
 	onClose         func()
 }
 
@@ -29,6 +29,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 	}
 	l := c.listener
 	l.mu.Lock()
+	c.spoke = true
 	unpaid := max(int64(n)-c.prepaid, 0)
 	c.prepaid -= int64(n) - unpaid
 	l.mu.Unlock()

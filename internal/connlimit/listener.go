@@ -7,17 +7,17 @@
 package connlimit
 
 import (
-	"cmp"
 	"net"
+	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	// grace is how long a connection has to log in before a newcomer can take its place.
-	grace = time.Second
 	// Weights are compared in steps of this size, so that among ordinary connections age decides.
 	weightStep = 256 << 10
+	// A connection that has sent nothing ages this many times as fast. Real clients speak at once.
+	silentAging = 8
 )
 
 // Limits say what strangers' connections weigh, in bytes of memory.
@@ -28,6 +28,9 @@ type Limits struct {
 	PerConnection, Prepaid int64
 	// PerByte is the weight of each further byte, once it is parsed.
 	PerByte int64
+	// Grace is how long a connection has to log in before a newcomer can take its place. While
+	// all are in their grace, nobody is accepted, so a long one lets a flood delay everyone.
+	Grace time.Duration
 }
 
 type listener struct {
@@ -56,8 +59,8 @@ func (l *listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	for wait := l.makeRoom(l.limits.PerConnection, grace); wait > 0; wait = l.makeRoom(l.limits.PerConnection, grace) {
-		time.Sleep(min(wait, grace/100)) // One of them may log in or leave before that.
+	for !l.makeRoom(l.limits.PerConnection, l.limits.Grace) {
+		time.Sleep(time.Millisecond) // One of them may also log in or leave.
 	}
 	c := &Conn{Conn: inner, listener: l, address: addressOf(inner.RemoteAddr())}
 	l.mu.Lock()
@@ -79,46 +82,47 @@ func addressOf(peer net.Addr) string {
 	}
 }
 
-// makeRoom closes connections until need more bytes fit. If the next to go is of ordinary
-// weight and younger than leastAge, it stops and returns how long it takes to be that old.
-func (l *listener) makeRoom(need int64, leastAge time.Duration) (wait time.Duration) {
+// makeRoom closes connections until need more bytes fit. It gives up if the next to go is
+// of ordinary weight, and younger than leastAge.
+func (l *listener) makeRoom(need int64, leastAge time.Duration) (fits bool) {
 	for {
-		victim, wait := l.takeVictim(need, leastAge)
+		victim, fits := l.takeVictim(need, leastAge)
 		if victim == nil {
-			return wait
+			return fits
 		}
 		_ = victim.Close() // It is gone either way.
 		l.evicted()
 	}
 }
 
-func (l *listener) takeVictim(need int64, leastAge time.Duration) (victim *Conn, wait time.Duration) {
+func (l *listener) takeVictim(need int64, leastAge time.Duration) (victim *Conn, fits bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.weight+need <= l.limits.Total || len(l.strangers) == 0 {
-		return nil, 0
+		return nil, true
 	}
+	now := time.Now()
+	var highest [3]int64
 	for c := range l.strangers {
-		if victim == nil || goesBefore(c, victim) {
-			victim = c
+		if rank := c.rank(now); victim == nil || slices.Compare(rank[:], highest[:]) > 0 {
+			victim, highest = c, rank
 		}
 	}
-	wait = leastAge - time.Since(victim.since)
-	if wait > 0 && victim.weight < weightStep {
-		return nil, wait
+	if now.Sub(victim.since) < leastAge && victim.weight-l.limits.PerConnection < weightStep {
+		return nil, false
 	}
 	l.leave(victim)
 	victim.closed = true
-	return victim, 0
+	return victim, false
 }
 
-// goesBefore chooses the heaviest address, then its heaviest connection, then the oldest.
-func goesBefore(a, b *Conn) bool {
-	return cmp.Or(
-		cmp.Compare(a.source.weight/weightStep, b.source.weight/weightStep),
-		cmp.Compare(a.weight/weightStep, b.weight/weightStep),
-		b.since.Compare(a.since),
-	) > 0
+// rank puts the heaviest address first, then its heaviest connection, then the oldest.
+func (c *Conn) rank(now time.Time) [3]int64 {
+	age := now.Sub(c.since)
+	if !c.spoke {
+		age *= silentAging
+	}
+	return [3]int64{c.source.weight / weightStep, c.weight / weightStep, int64(age)}
 }
 
 // enter counts a connection as a stranger's that has sent nothing yet. Like leave and

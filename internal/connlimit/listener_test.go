@@ -36,7 +36,7 @@ type room struct {
 
 func newRoom(t *testing.T) *room {
 	r := &room{t: t}
-	r.listener = Listen(&r.door, Limits{Total: 4 << 20, PerConnection: 1 << 20, Prepaid: 10, PerByte: 100 << 10}, func() { r.evicted++ })
+	r.listener = Listen(&r.door, Limits{Total: 4 << 20, PerConnection: 1 << 20, Prepaid: 10, PerByte: 100 << 10, Grace: grace}, func() { r.evicted++ })
 	return r
 }
 
@@ -73,7 +73,10 @@ func (r *room) expectClosed(want ...int) {
 	}
 }
 
-const one, other = "192.0.2.1", "192.0.2.2"
+const (
+	one, other = "192.0.2.1", "192.0.2.2"
+	grace      = time.Second
+)
 
 func TestTheOldestGoesAfterItsGrace(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -98,6 +101,16 @@ func TestAnAddressCrowdsOutOnlyItself(t *testing.T) {
 			r.expectClosed(1, 2)
 		})
 	}
+}
+
+func TestASilentConnectionGoesBeforeOneInItsHandshake(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoom(t)
+		r.connect(one, one, one, one)
+		r.send(0, 5)
+		r.connect(one)
+		r.expectClosed(1)
+	})
 }
 
 func TestWhatAStrangerSendsCounts(t *testing.T) {
