@@ -20,6 +20,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The database is away, full or read-only, so nothing is minted or revoked. Run credctl status.
+      - alert: CredbrokerMemoryBudgetNearlyUsed
+        expr: credbroker_memory_budget_used_bytes / credbroker_memory_budget_bytes > 0.8
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 80% of the memory budget stays in use, and calls may be refused. Raise the memory limit, or add a replica.
       - alert: CredbrokerConfigRefused
         expr: credbroker_config_last_reload_successful == 0
         for: 5m

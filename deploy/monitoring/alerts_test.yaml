@@ -193,3 +193,18 @@ tests:
           - exp_labels: {severity: warning, job: credbroker}
             exp_annotations:
               summary: A boot ticket was used again. Someone may have read a machine's user data. See the audit log.
+  - interval: 1m
+    input_series:
+      - series: 'credbroker_memory_budget_bytes{job="credbroker", instance="a"}'
+        values: 100x40
+      - series: 'credbroker_memory_budget_used_bytes{job="credbroker", instance="a"}'
+        values: 99x4 80x14 81x20
+    alert_rule_test:
+      - {alertname: CredbrokerMemoryBudgetNearlyUsed, eval_time: 4m}
+      - {alertname: CredbrokerMemoryBudgetNearlyUsed, eval_time: 29m}
+      - alertname: CredbrokerMemoryBudgetNearlyUsed
+        eval_time: 31m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker, instance: a}
+            exp_annotations:
+              summary: Over 80% of the memory budget stays in use, and calls may be refused. Raise the memory limit, or add a replica.
