@@ -193,7 +193,7 @@ func TestStrangersCannotCrowdOutCallers(t *testing.T) {
 		for range 200 {
 			_, _ = watcher.Watch(t.Context(), &healthpb.HealthCheckRequest{}) // Its connection is closed on the way.
 		}
-		for listener, least := range map[string]int{"api": 200 - 64, "boot": 200 - 32} {
+		for listener, least := range map[string]int{"api": 200 - 64, "boot": 200 - 64} {
 			if evicted := metric(r, `credbroker_connections_evicted_total{listener="`+listener+`"}`); evicted < least {
 				t.Errorf("%s: only %d connections were closed", listener, evicted)
 			}

@@ -24,6 +24,7 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/secret"
 )
@@ -54,6 +55,8 @@ type Agent struct {
 	probes  http.Handler
 	answers *prometheus.CounterVec
 	memory  memory
+	// refusalLog limits the lines for each reason, so that a flood cannot fill the log.
+	refusalLog *limit.Table[string]
 
 	ctx        context.Context //nolint:containedctx // Feeds outlive the requests that start them.
 	background sync.WaitGroup
@@ -90,6 +93,7 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 
 	registry := monitor.NewRegistry()
 	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_agent_", registry))
+	a.refusalLog = limit.NewTable[string](10, 10*time.Second)
 	a.memory = newMemory(opts.MemoryLimit, with)
 	a.answers = with.NewCounterVec(prometheus.CounterOpts{
 		Name: "requests_total", Help: "Requests for a credential or a relay, by OK or the reason of their refusal.",

@@ -53,7 +53,8 @@ func newMemory(limit int64, with promauto.Factory) memory {
 
 // Limit bounds the connections of the listener that the Agent answers on.
 func (a *Agent) Limit(listener net.Listener) net.Listener {
-	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/8, time.Second), a.memory.evicted.WithLabelValues("agent").Inc)
+	// The listener is on loopback, where a burst from a busy controller is likelier than a flood.
+	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/8, 2*time.Second), a.memory.evicted.WithLabelValues("agent").Inc)
 }
 
 // LimitProbes is Limit for a listener that serves only Probes.

@@ -77,7 +77,9 @@ func (a *Agent) refuse(err error) refusal {
 	r := classify(err)
 	r.requestID = cmp.Or(r.requestID, "agent-"+rand.Text())
 	a.answers.WithLabelValues(r.reason).Inc()
-	a.Logger.Warn("a request was refused", "reason", r.reason, "request_id", r.requestID, "error", err.Error())
+	if _, ok := a.refusalLog.Take(r.reason, 0); ok { // The metric counts the rest.
+		a.Logger.Warn("a request was refused", "reason", r.reason, "request_id", r.requestID, "error", err.Error())
+	}
 	r.message = printable.Clip(fmt.Sprintf("credbroker: %s: %s", r.reason, r.message), 600) + " (request id " + r.requestID + ")"
 	return r
 }

@@ -9,12 +9,12 @@ import (
 // HTTP returns the limits for a server of net/http.
 func HTTP(total int64, grace time.Duration) Limits {
 	// A header of very short lines takes twenty times its size.
-	return Limits{Total: total, PerConnection: 64 << 10, Prepaid: 4 << 10, PerByte: 20, Grace: grace}
+	return Limits{Total: total, PerConnection: 32 << 10, Prepaid: 4 << 10, PerByte: 20, Grace: grace}
 }
 
 // Probes returns the limits for /metrics and the probes, from a program's memory limit.
 // The grace is short, since the kubelet's probe must not wait behind a flood.
-func Probes(memoryLimit int64) Limits { return HTTP(memoryLimit/32, 25*time.Millisecond) }
+func Probes(memoryLimit int64) Limits { return HTTP(memoryLimit/32, 50*time.Millisecond) }
 
 // Admit protects a request's connection until dismiss is called. It does nothing if the listener has no limits.
 func Admit(r *http.Request) (dismiss func()) {
