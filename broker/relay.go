@@ -72,7 +72,11 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	if err != nil || result.Echoed {
 		line.Action, line.Cache, line.Detail = "RelayReply", "", fmt.Sprintf("the reply, with status %d, held the credential, which was masked", result.Status)
 		b.judge(&line, err)
-		_ = b.audit.Write(line) // The request has its line already.
+		if result.Echoed {
+			_ = b.audit.Write(line) // The request has its line already.
+		} else {
+			b.audit.WriteOrSum(line)
+		}
 	}
 	return err
 }

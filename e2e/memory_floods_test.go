@@ -88,7 +88,7 @@ func (s *siege) floods() []func() {
 }
 
 func (s *siege) validateDense() error {
-	cmd := s.command("credctl", "validate", "dense")
+	cmd := s.command("nice", "-n", "19", "credctl", "validate", "dense") // Ten would leave the test's own servers no processor.
 	out, err := cmd.CombinedOutput()
 	if peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss / 1024; err == nil || peak >= 400 {
 		return fmt.Errorf("it took %d MiB, and gave the status %w", peak, err)

@@ -53,7 +53,9 @@ type rpc struct {
 	// The claim is for headers and these.
 	window, message, work int64
 	holders               []budget.Holder
-	tenant                string
+	// assigned says that the request is known, and with it the tenant, if it names one.
+	assigned bool
+	tenant   string
 }
 
 type rpcKey struct{}
@@ -129,20 +131,20 @@ func (c *chain) loginConnection(ctx context.Context, r *rpc) {
 
 // claimArrival has a connection's owner pay for a new call, and for what its peer can send unasked.
 func (c *chain) claimArrival(ctx context.Context, r *rpc, owner budget.Holder) {
-	claim := c.memory.callers.Claim()
-	err := claim.Set(ctx, 0, r.headers+window, owner)
+	claim, holders := c.memory.callers.Claim(), []budget.Holder{owner, partOf(owner, "the caller, with its new calls,")}
+	err := claim.Set(ctx, 0, r.headers+window, holders...)
 	// In a burst, earlier calls need only a turn on the processor to need less. This call must
 	// not sleep, since that holds up the whole connection. After a refusal, yielding is no use for a while.
 	for try := 0; err != nil && try < arrivalYields && time.Since(r.conn.refusedAt) > budgetTimeout; try++ {
 		runtime.Gosched()
-		err = claim.Set(ctx, 0, r.headers+window, owner)
+		err = claim.Set(ctx, 0, r.headers+window, holders...)
 	}
 	if err != nil {
 		r.conn.refusedAt = time.Now()
 		r.refusal = c.broker.Refuse(r.call, err)
 		return
 	}
-	r.claim, r.holders = claim, []budget.Holder{owner}
+	r.claim, r.holders = claim, holders
 }
 
 // end gives back what admit has taken.

@@ -63,8 +63,7 @@ type connectionAddr struct {
 func (c *connection) adopt(caller budget.Holder) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	// As a holder of their own, a caller's connections leave room for its calls.
-	connections := budget.Holder{Kind: "the caller, with its connections,", Scope: caller.Scope, Name: caller.Name}
+	connections := partOf(caller, "the caller, with its connections,")
 	if err := c.claim.Set(c.life, 0, connectionMemory, caller, connections); err != nil {
 		return err
 	}

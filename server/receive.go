@@ -148,9 +148,8 @@ func cutShort(err error, meanings ...error) error {
 	return err
 }
 
-// tooLarge has the code that gRPC itself gives to such a message. No retry would help.
 func tooLarge(limit int) error {
-	return fault.New(fault.RateLimited, "the message is over the limit of %d bytes", limit)
+	return fault.New(fault.MessageTooLarge, "the message is over the limit of %d bytes", limit)
 }
 
 func decompress(name string, packed mem.Buffer, limit int) ([]byte, error) {

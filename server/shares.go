@@ -29,6 +29,11 @@ func callerOf(call *broker.Call) budget.Holder {
 	return budget.Holder{Kind: "the caller", Scope: caller.Issuer(), Name: caller.Subject()}
 }
 
+// partOf returns a holder for one use of a caller's share, which so leaves room for the other uses.
+func partOf(caller budget.Holder, kind string) budget.Holder {
+	return budget.Holder{Kind: kind, Scope: caller.Scope, Name: caller.Name}
+}
+
 // A callerAtTenant is a caller, whichever of its tokens it uses, in its work for one tenant.
 // The tenant is empty for requests that name none of the caller's documents.
 type callerAtTenant struct{ issuer, subject, tenant string }
@@ -81,13 +86,13 @@ func (c *chain) assign(ctx context.Context, r *rpc, request any) error {
 	caller := callerOf(r.call)
 	holders := []budget.Holder{caller, {Kind: "the tenant", Name: r.tenant}, document}
 	if r.tenant == "" {
-		holders = []budget.Holder{caller, {Kind: "the caller, in calls that name no Credential,", Scope: caller.Scope, Name: caller.Name}}
+		holders = []budget.Holder{caller, partOf(caller, "the caller, with its calls that name no Credential,")}
 	}
 	work := workMemory(request)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	size := r.headers + r.window + r.message
-	r.holders, r.work = holders, work
+	r.holders, r.work, r.assigned = holders, work, true
 	if r.claim.Set(ctx, 0, size+work, holders...) == nil {
 		return nil
 	}
@@ -107,8 +112,9 @@ func (r *rpc) claimMessage(ctx context.Context, memory int64) error {
 	if r.claim == nil || max(previous, memory) <= smallMessageMemory {
 		return nil
 	}
-	if len(r.holders) == 1 && r.loggedIn { // Until now the connection's owner has paid, who may be another caller.
-		r.holders[0] = callerOf(r.call)
+	if r.loggedIn && !r.assigned { // Until now the connection's owner has paid, who may be another caller.
+		caller := callerOf(r.call)
+		r.holders = []budget.Holder{caller, partOf(caller, "the caller, with its large messages,")}
 	}
 	return r.claim.Set(ctx, budgetTimeout, r.headers+r.window+r.message+r.work, r.holders...)
 }

@@ -26,6 +26,7 @@ var statusCodes = map[fault.Reason]codes.Code{
 	fault.StoreUnavailable:    codes.Unavailable,
 	fault.OutcomeUnknown:      codes.Unknown,
 	fault.RateLimited:         codes.ResourceExhausted,
+	fault.MessageTooLarge:     codes.ResourceExhausted,
 	fault.SourceUnavailable:   codes.FailedPrecondition,
 	fault.UpstreamRefused:     codes.FailedPrecondition,
 	fault.UpstreamUnavailable: codes.Unavailable,

@@ -24,6 +24,8 @@ const (
 	// within the stated limits can be served, if it is alone.
 	largestPart = 5
 
+	maxHolders = 3
+
 	firstPause   = time.Millisecond
 	longestPause = 50 * time.Millisecond
 )
@@ -70,7 +72,7 @@ type Claim struct {
 	size     int64
 	accounts []*account
 	released bool
-	inline   [3]*account // saves an allocation
+	inline   [maxHolders]*account // saves an allocation
 }
 
 // Claim returns a claim of no bytes.
@@ -110,23 +112,23 @@ func (c *Claim) try(size int64, holders []Holder) (full Holder, ok bool) {
 	if c.released {
 		return Holder{}, false
 	}
-	var wanted [len(c.inline)]*account
-	room := b.size - (b.used - c.size + size)
+	var wanted [maxHolders]*account
+	var held [maxHolders]int64 // with this claim at its new size
 	for i, holder := range holders {
 		wanted[i] = b.accounts[holder]
-		counted := c.countedAgainst(wanted[i])
-		held := size - counted
+		held[i] = size - c.countedAgainst(wanted[i])
 		if wanted[i] != nil {
-			held += wanted[i].held
+			held[i] += wanted[i].held
 		}
-		mustLeave := held
-		if held > smallHolding {
-			mustLeave = max(held, b.size/reservePart)
-		}
-		if size > counted && room < mustLeave { // To hold less is always allowed.
+	}
+	room := b.size - (b.used - c.size + size)
+	for i, holder := range holders {
+		share, reserve := b.mustLeave(held[i:len(holders)])
+		grows := size > c.countedAgainst(wanted[i]) // To hold less is always allowed.
+		if grows && room < max(share, reserve) {
 			return holder, false
 		}
-		room -= held
+		room -= share
 	}
 	for i, holder := range holders {
 		if wanted[i] == nil {
@@ -140,6 +142,21 @@ func (c *Claim) try(size int64, holders []Holder) (full Holder, ok bool) {
 	c.accounts = c.inline[:len(holders)]
 	c.add(size)
 	return Holder{}, true
+}
+
+// mustLeave returns the two amounts that a holder must leave free. It is given what that
+// holder has, and then what each one inside it has.
+func (b *Budget) mustLeave(held []int64) (share, reserve int64) {
+	share, own := held[0], held[0]
+	if len(held) > 1 {
+		// Work for a modest tenant must not be refused because its caller has a greedy one too.
+		own = held[1]
+		share = min(share, max(4*own, share/8))
+	}
+	if own > smallHolding {
+		reserve = b.size / reservePart
+	}
+	return share, reserve
 }
 
 // countedAgainst returns how much of an account's holding is this claim.

@@ -67,6 +67,19 @@ func TestGreedyHoldersLeaveRoomForSmallOnes(t *testing.T) {
 	}
 }
 
+func TestAModestTenantIsServedWhenItsCallerIsOverItsShare(t *testing.T) {
+	b := New(256*mib, "broker")
+	for _, caller := range []string{"shared", "second", "third"} {
+		_, _ = fill(b, mib, holders(caller, "greedy at "+caller))
+	}
+	if got, _ := fill(b, mib, holders("shared", "greedy at shared")); got > 0 {
+		t.Errorf("the greedy tenant got %d bytes more", got)
+	}
+	if got, _ := fill(b, 256<<10, holders("shared", "modest", "modest")); got < 4*mib {
+		t.Errorf("the modest tenant got %d bytes", got)
+	}
+}
+
 func TestAClaimWaitsBriefly(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, who := New(10*mib, "broker"), holders("a", "t", "c")

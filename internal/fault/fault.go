@@ -35,6 +35,7 @@ const (
 	StoreUnavailable    Reason = "STORE_UNAVAILABLE"
 	OutcomeUnknown      Reason = "OUTCOME_UNKNOWN"
 	RateLimited         Reason = "RATE_LIMITED"
+	MessageTooLarge     Reason = "MESSAGE_TOO_LARGE"
 	SourceUnavailable   Reason = "SOURCE_UNAVAILABLE"
 	UpstreamRefused     Reason = "UPSTREAM_REFUSED"
 	UpstreamUnavailable Reason = "UPSTREAM_UNAVAILABLE"
@@ -49,7 +50,7 @@ const (
 // opposed to a failure to serve it.
 func (r Reason) Denial() bool {
 	switch r {
-	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, SpecRefused, TicketExpired, TicketReplayed, Suspended, Revoked, RateLimited:
+	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, SpecRefused, TicketExpired, TicketReplayed, Suspended, Revoked, RateLimited, MessageTooLarge:
 		return true
 	default:
 		return false
