@@ -13,7 +13,6 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
 	"google.golang.org/grpc"
@@ -65,7 +64,7 @@ func (s *siege) floods() []func() {
 				return err
 			})
 		},
-		func() { s.atOnce("validate", 10, []string{"limit"}, s.validateDense) },
+		func() { s.atOnce("validate", 10, []string{" nodes"}, s.validateDense) },
 		func() {
 			if s.atOnce("downloads", 2000, []string{overBudget}, func() error { return download(ctx, direct, s.api, 4*mib, 0) }) == 0 {
 				s.t.Error("no download succeeded")
@@ -88,12 +87,9 @@ func (s *siege) floods() []func() {
 }
 
 func (s *siege) validateDense() error {
-	cmd := s.command("nice", "-n", "19", "credctl", "validate", "dense") // Ten would leave the test's own servers no processor.
-	out, err := cmd.CombinedOutput()
-	if peak := cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss / 1024; err == nil || peak >= 400 {
-		return fmt.Errorf("it took %d MiB, and gave the status %w", peak, err)
-	}
-	return errors.New(string(out))
+	// Without nice, ten at once would leave the test's own servers no processor.
+	out, _ := s.try(capped(384*mib, "nice", "-n", "19", "credctl", "validate", "dense")...)
+	return errors.New(out)
 }
 
 // idleConnections opens n connections with no token, over TLS if there is a protocol. Each stays until the server closes it.

@@ -21,7 +21,7 @@ func (l *Limit) Enforce(ctx context.Context) {
 		inUse := int64(live[0].Value.Uint64() + live[1].Value.Uint64()) //nolint:gosec // No heap is that large.
 		// The rest of the limit is for the program's code, and for what the runtime does not count.
 		// Many documents may need more than that. The collector then gets room, or it would never rest.
-		goal := max(limit*5/8, inUse*3/2)
+		goal := max(limit*5/8, inUse*5/4)
 		if known {
 			goal = min(goal, limit*9/10)
 		}
