@@ -68,7 +68,11 @@ func withCredentials(r *Rig, n int, document func(i int) string) (string, *os.Pr
 		}
 		own.Write(fmt.Sprintf("config/%d.yaml", first), text.String())
 	}
-	return startBroker(own, theRoot, noRateLimit...)
+	env := theRoot
+	if n > 10_000 { // So many documents need more than the chart's limit.
+		env = append([]string{"CREDBROKER_MEMORY_LIMIT=2Gi"}, env...)
+	}
+	return startBroker(own, env, noRateLimit...)
 }
 
 func asking(r *Rig, addr string) func(context.Context, int) error {
