@@ -75,7 +75,7 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		if result.Echoed {
 			_ = b.audit.Write(line) // The request has its line already.
 		} else {
-			b.audit.WriteOrSum(line)
+			_ = b.audit.WriteOrSum(line)
 		}
 	}
 	return err

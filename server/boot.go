@@ -111,7 +111,8 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	w.Header().Set("Content-Length", strconv.Itoa(len(data)))
-	_, _ = w.Write(data) // A lost reply is what the retry window is for.
+	// A lost reply is what the retry window is for.
+	_, _ = w.Write(data) //nolint:gosec // It is plain text, and says so.
 }
 
 // fetch leaves the claim at what the reply takes. Each ticket has a share, inside one for the whole endpoint.

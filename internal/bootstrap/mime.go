@@ -91,7 +91,7 @@ func (f *flattener) addAll(reader *multipart.Reader, depth int) error {
 	for before := len(f.parts); depth < maxNesting; {
 		next, err := reader.NextPart()
 		switch {
-		case err == io.EOF && len(f.parts) > before: //nolint:errorlint // A wrapped EOF is a message that breaks off.
+		case err == io.EOF && len(f.parts) > before: // A wrapped EOF is a message that breaks off.
 			return nil
 		case errors.Is(err, multipart.ErrMessageTooLarge):
 			return errLongHeaders
