@@ -182,7 +182,7 @@ func TestStrangersCannotCrowdOutCallers(t *testing.T) {
 		_, err = watch.Recv()
 		r.Must(err)
 
-		for range 200 {
+		for range 400 {
 			for _, addr := range []string{Addr, BootAddr} {
 				conn, err := r.Net.Dial(t.Context(), "tcp", addr)
 				r.Must(err)
@@ -193,7 +193,7 @@ func TestStrangersCannotCrowdOutCallers(t *testing.T) {
 		for range 200 {
 			_, _ = watcher.Watch(t.Context(), &healthpb.HealthCheckRequest{}) // Its connection is closed on the way.
 		}
-		for listener, least := range map[string]int{"api": 200 - 64, "boot": 200 - 64} {
+		for listener, least := range map[string]int{"api": 400 - 235, "boot": 400 - 64} {
 			if evicted := metric(r, `credbroker_connections_evicted_total{listener="`+listener+`"}`); evicted < least {
 				t.Errorf("%s: only %d connections were closed", listener, evicted)
 			}
@@ -202,6 +202,30 @@ func TestStrangersCannotCrowdOutCallers(t *testing.T) {
 		r.Configure(Credential("globex"))
 		if _, err := watch.Recv(); Reason(err) != fault.NotAllowed {
 			t.Errorf("the stream that was there before got %v, and not the broker's answer", err)
+		}
+	})
+}
+
+func TestIdleConnectionsBorrowWhatCallersDoNotNeed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const evictions = `credbroker_connections_evicted_total{listener="api"}`
+		r := New(t)
+		r.ServerOptions.MemoryLimit = smallLimit
+		shared := startTwoTenants(r)
+		for range 220 {
+			conn, err := r.Net.Dial(t.Context(), "tcp", Addr)
+			r.Must(err)
+			t.Cleanup(func() { _ = conn.Close() })
+		}
+		if evicted := metric(r, evictions); evicted > 0 {
+			t.Errorf("an idle broker has closed %d connections", evicted)
+		}
+		for range 12 {
+			r.Must(relay(t.Context(), shared, "acme-api", "/servers/slow"))
+		}
+		time.Sleep(2 * time.Second)
+		if evicted := metric(r, evictions); evicted < 40 {
+			t.Errorf("a busy broker has closed only %d connections", evicted)
 		}
 	})
 }

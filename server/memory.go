@@ -67,10 +67,13 @@ func newMemory(opts Options) memory {
 		probes:  connlimit.Probes(limit),
 		evicted: connlimit.NewCounter(with),
 	}
+	// A client's connection has no login until its first call, so a large fleet has many such.
+	// They may borrow from the half of the budget that a quiet broker does not use.
+	m.api.Spare = func() int64 { return max(limit/4-m.callers.Used(), 0) }
 	m.callers.Register(with)
 	return m
 }
 
-func (m memory) limit(listener net.Listener, name string, limits connlimit.Limits) net.Listener {
+func (m memory) limit(listener net.Listener, name string, limits connlimit.Limits) *connlimit.Listener {
 	return connlimit.Listen(listener, limits, m.evicted.WithLabelValues(name).Inc)
 }

@@ -134,7 +134,8 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 		return s.broker.Ready()
 	}))
 	memory := s.chain.memory
-	api = apiListener{memory.limit(api, "api", memory.api), memory.callers}
+	strangers := memory.limit(api, "api", memory.api)
+	api = apiListener{strangers, memory.callers}
 	group.Go(func() error { return ignore(s.grpc.Serve(api), grpc.ErrServerStopped) })
 	if probes != nil {
 		probes = memory.limit(probes, "metrics", memory.probes)
@@ -149,6 +150,7 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 			select {
 			case <-tick:
 				s.reportHealth()
+				strangers.Trim()
 			case <-ctx.Done():
 			}
 		}

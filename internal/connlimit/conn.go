@@ -9,7 +9,7 @@ import (
 // A Conn is a connection of a limited listener.
 type Conn struct {
 	net.Conn
-	listener *listener
+	listener *Listener
 	address  string
 	admitted atomic.Int32
 

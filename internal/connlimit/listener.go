@@ -24,6 +24,8 @@ const (
 type Limits struct {
 	// Total is the most that all may weigh together.
 	Total int64
+	// Spare, unless nil, returns how much more they may weigh at present, since nobody else needs it.
+	Spare func() int64
 	// PerConnection covers a connection and the first Prepaid bytes that it sends.
 	PerConnection, Prepaid int64
 	// PerByte is the weight of each further byte, once it is parsed.
@@ -33,7 +35,8 @@ type Limits struct {
 	Grace time.Duration
 }
 
-type listener struct {
+// A Listener accepts connections that are each a *Conn.
+type Listener struct {
 	net.Listener
 	limits  Limits
 	evicted func()
@@ -47,14 +50,14 @@ type listener struct {
 // A source is the strangers at one address.
 type source struct{ weight int64 }
 
-// Listen returns a listener whose connections are each a *Conn. It calls evicted for each that it closes.
-func Listen(inner net.Listener, limits Limits, evicted func()) net.Listener {
-	return &listener{Listener: inner, limits: limits, evicted: evicted, strangers: map[*Conn]struct{}{}, sources: map[string]*source{}}
+// Listen limits a listener. It calls evicted for each that it closes.
+func Listen(inner net.Listener, limits Limits, evicted func()) *Listener {
+	return &Listener{Listener: inner, limits: limits, evicted: evicted, strangers: map[*Conn]struct{}{}, sources: map[string]*source{}}
 }
 
 // Accept waits while the listener is full of connections that are still in their grace.
 // Further peers then wait their turn in the kernel's queue.
-func (l *listener) Accept() (net.Conn, error) {
+func (l *Listener) Accept() (net.Conn, error) {
 	inner, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
@@ -82,9 +85,12 @@ func addressOf(peer net.Addr) string {
 	}
 }
 
+// Trim closes the connections that no longer fit, now that less is spare.
+func (l *Listener) Trim() { l.makeRoom(0, l.limits.Grace) }
+
 // makeRoom closes connections until need more bytes fit. It gives up if the next to go is
 // of ordinary weight, and younger than leastAge.
-func (l *listener) makeRoom(need int64, leastAge time.Duration) (fits bool) {
+func (l *Listener) makeRoom(need int64, leastAge time.Duration) (fits bool) {
 	for {
 		victim, fits := l.takeVictim(need, leastAge)
 		if victim == nil {
@@ -95,10 +101,14 @@ func (l *listener) makeRoom(need int64, leastAge time.Duration) (fits bool) {
 	}
 }
 
-func (l *listener) takeVictim(need int64, leastAge time.Duration) (victim *Conn, fits bool) {
+func (l *Listener) takeVictim(need int64, leastAge time.Duration) (victim *Conn, fits bool) {
+	total := l.limits.Total
+	if l.limits.Spare != nil {
+		total += l.limits.Spare()
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.weight+need <= l.limits.Total || len(l.strangers) == 0 {
+	if l.weight+need <= total || len(l.strangers) == 0 {
 		return nil, true
 	}
 	now := time.Now()
@@ -127,7 +137,7 @@ func (c *Conn) rank(now time.Time) [3]int64 {
 
 // enter counts a connection as a stranger's that has sent nothing yet. Like leave and
 // addWeight, it needs the lock.
-func (l *listener) enter(c *Conn) {
+func (l *Listener) enter(c *Conn) {
 	if c.closed {
 		return
 	}
@@ -139,7 +149,7 @@ func (l *listener) enter(c *Conn) {
 	l.addWeight(c, l.limits.PerConnection)
 }
 
-func (l *listener) leave(c *Conn) {
+func (l *Listener) leave(c *Conn) {
 	if c.source == nil {
 		return
 	}
@@ -151,7 +161,7 @@ func (l *listener) leave(c *Conn) {
 	c.source = nil
 }
 
-func (l *listener) addWeight(c *Conn, bytes int64) {
+func (l *Listener) addWeight(c *Conn, bytes int64) {
 	if c.source != nil {
 		c.weight += bytes
 		c.source.weight += bytes
