@@ -33,12 +33,12 @@ linters:
       require-explanation: true
       require-specific: true
     staticcheck:
-      dot-import-whitelist: [github.com/credbroker/credbroker/internal/brokertest]
+      dot-import-whitelist: [github.com/credbroker/credbroker/internal/testing/brokertest]
     revive:
       enable-default-rules: true
       rules:
         - name: dot-imports
-          arguments: [{allowedPackages: [github.com/credbroker/credbroker/internal/brokertest]}]
+          arguments: [{allowedPackages: [github.com/credbroker/credbroker/internal/testing/brokertest]}]
     depguard:
       # Imports run one way: cmd, server, broker, authz.
       rules:
@@ -73,7 +73,7 @@ linters:
         tests-only:
           files: ["!$test"]
           deny:
-            - {pkg: github.com/credbroker/credbroker/internal/brokertest, desc: it is for tests}
+            - {pkg: github.com/credbroker/credbroker/internal/testing/brokertest, desc: it is for tests}
   exclusions:
     generated: strict
     presets: [std-error-handling]

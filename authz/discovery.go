@@ -10,7 +10,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 // discovery fetches a jwt Issuer's keys over HTTP.

@@ -12,7 +12,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // clockLeeway is how far an issuer's clock may be ahead of ours. Expiry gets none.

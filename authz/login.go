@@ -9,8 +9,8 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // A Scope is the tenants for which an operator holds a verb. The zero Scope has none.

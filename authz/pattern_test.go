@@ -9,7 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/credbroker/credbroker/internal/config"
-	_ "github.com/credbroker/credbroker/internal/seeded"
+	_ "github.com/credbroker/credbroker/internal/testing/seeded"
 )
 
 // The index must find exactly what trying every pattern as a regular expression finds.

@@ -7,8 +7,8 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // DecideRelay says whether the broker may make a request for a caller.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/pemfile"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 type certIssuer struct {

@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/throwaway"
+	"github.com/credbroker/credbroker/internal/dev/throwaway"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 const placeholder = "placeholder-0123456789"

@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/credbroker/credbroker/internal/audit"
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // BenchmarkProfile runs the broker in this process, where -cpuprofile and -memprofile see it.

@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // A relayed API is on loopback, behind the built broker and the built agent.

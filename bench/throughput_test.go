@@ -13,7 +13,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

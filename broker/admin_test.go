@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -10,12 +10,12 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakekeystone"
-	"github.com/credbroker/credbroker/internal/fakekube"
-	"github.com/credbroker/credbroker/internal/fakeoauth"
-	"github.com/credbroker/credbroker/internal/fakests"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
+	"github.com/credbroker/credbroker/internal/testing/fakekube"
+	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

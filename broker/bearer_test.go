@@ -16,9 +16,9 @@ import (
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/client/azure"
 	"github.com/credbroker/credbroker/client/gcp"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/fakeoauth"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

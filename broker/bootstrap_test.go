@@ -17,9 +17,9 @@ import (
 
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/client"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/secret"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // access builds a call in eu-central-1, with further condition keys in pairs.

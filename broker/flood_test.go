@@ -7,9 +7,9 @@ import (
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/secret"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 func TestFailedCallsStayWithinTheFloodLimit(t *testing.T) {

@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/broker"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/fakekeystone"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -5,9 +5,9 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakekube"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekube"
 )
 
 const poolLabel = "node-restriction.kubernetes.io/pool"

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/client"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 func countRows(r *Rig, tableAndCondition string) (n int) {

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/client"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // echoWith gives the broker a token, and returns the reply of an API that sends a text.

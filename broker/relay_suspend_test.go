@@ -6,7 +6,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/credbroker/credbroker/broker/internal/awsboot"
+	"github.com/credbroker/credbroker/broker/internal/staging/awsboot"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/store"
 )

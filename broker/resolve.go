@@ -8,8 +8,8 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providerspec/resolve"
 	"github.com/credbroker/credbroker/internal/ref"
-	"github.com/credbroker/credbroker/internal/resolve"
 )
 
 // A Resolution is a provider spec that may be used.

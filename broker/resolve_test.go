@@ -15,12 +15,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/credbroker/credbroker/client"
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakekeystone"
-	"github.com/credbroker/credbroker/internal/fakests"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/providerspec"
-	"github.com/credbroker/credbroker/internal/seeded"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
+	"github.com/credbroker/credbroker/internal/testing/seeded"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/broker"
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakekube"
-	"github.com/credbroker/credbroker/internal/fakests"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekube"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

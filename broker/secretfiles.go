@@ -9,8 +9,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/credbroker/credbroker/broker/internal/kubesource"
 	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/broker/internal/source/kubesource"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/bootstrap"
 	"github.com/credbroker/credbroker/internal/config"

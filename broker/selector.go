@@ -7,9 +7,9 @@ import (
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/store"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // A Selector is what an operator means to list, revoke or suspend.

@@ -7,14 +7,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/credbroker/credbroker/broker/internal/awsboot"
+	"github.com/credbroker/credbroker/broker/internal/staging/awsboot"
 	"github.com/credbroker/credbroker/internal/bootstrap"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/pemfile"
 	"github.com/credbroker/credbroker/internal/store"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 // awsClient has a session of the place's Credential, in the broker's own name. It has a lease like

@@ -20,9 +20,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/credbroker/credbroker/client"
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakests"
-	"github.com/credbroker/credbroker/internal/throwaway"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
+	"github.com/credbroker/credbroker/internal/dev/throwaway"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 func issue(t *testing.T, c *client.Client) {

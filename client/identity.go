@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
-	"github.com/credbroker/credbroker/internal/pemfile"
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 // identity returns the options by which each side proves who it is.

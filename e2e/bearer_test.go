@@ -20,8 +20,8 @@ import (
 	"github.com/Azure/go-autorest/autorest/adal"
 	"golang.org/x/oauth2/google"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakeoauth"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
 )
 
 const (

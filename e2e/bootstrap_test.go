@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/kubetest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/kubetest"
 )
 
 const (

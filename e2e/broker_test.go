@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 func TestAWSCLIAndGRPCurl(t *testing.T) {

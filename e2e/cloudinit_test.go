@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // listWrittenFiles prints the other keys of a merged config, and the paths that cloud-init's module would write.

@@ -17,9 +17,9 @@ import (
 	"google.golang.org/grpc/credentials"
 
 	"github.com/credbroker/credbroker/internal/audit"
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakests"
-	"github.com/credbroker/credbroker/internal/pgtest"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/pgtest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

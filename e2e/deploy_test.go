@@ -15,8 +15,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/kubetest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/kubetest"
 )
 
 const deployPostgres = "replicas=3,database.type=postgres,database.postgres.secretName=database"

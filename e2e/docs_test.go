@@ -13,9 +13,9 @@ import (
 	"strings"
 	"syscall"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakests"
-	"github.com/credbroker/credbroker/internal/kubetest"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/kubetest"
 )
 
 // A terminal runs blocks of commands in one directory, and keeps what they export.

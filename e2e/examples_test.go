@@ -13,7 +13,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // foreignExamples begin the examples that are none of our documents.

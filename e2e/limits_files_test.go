@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/parsetest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/parsetest"
 )
 
 // credctlWithin runs credctl under caps on memory and time. It must succeed, or else refuse its input by naming the limit.

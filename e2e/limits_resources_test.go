@@ -9,9 +9,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakekube"
 	"github.com/credbroker/credbroker/internal/fault"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekube"
 )
 
 func TestCredentialLimitHoldsForFilesAndResources(t *testing.T) {

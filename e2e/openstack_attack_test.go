@@ -14,7 +14,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // A recorder is the tenant's server, which a Machine names as its identityEndpoint.

@@ -21,7 +21,7 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	helper "github.com/credbroker/credbroker/client/openstack"
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // TestOpenStack holds all tests that need Keystone, so that it starts once.

@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // A world is one test's files and processes.

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // TestRelease does as the README and the guide say, outside the checkout: it clones,

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/client"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/pgtest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/pgtest"
 )
 
 // client is a Go client of one replica.

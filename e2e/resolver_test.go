@@ -24,9 +24,9 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	helper "github.com/credbroker/credbroker/client/openstack"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/kube"
-	"github.com/credbroker/credbroker/internal/kubetest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/kubetest"
 )
 
 // An exampleController uses the resolver. It has no key in its environment, and reads no field of a Machine itself.

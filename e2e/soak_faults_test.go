@@ -14,11 +14,11 @@ import (
 	"syscall"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakests"
+	"github.com/credbroker/credbroker/internal/cloud/stsxml"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
+	"github.com/credbroker/credbroker/internal/dev/throwaway"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/stsxml"
-	"github.com/credbroker/credbroker/internal/throwaway"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // sessionLife is little more than the 10 seconds that an agent wants to have left.

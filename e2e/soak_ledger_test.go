@@ -18,7 +18,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/credbroker/credbroker/internal/audit"
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 const refusedTrespass = "refused: an unpaired endpoint, or another's Credential"

@@ -16,10 +16,10 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/client"
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakests"
+	"github.com/credbroker/credbroker/internal/cloud/stsxml"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/stsxml"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker"
-	"github.com/credbroker/credbroker/internal/budget"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/limit/budget"
 	"github.com/credbroker/credbroker/internal/secret"
 )
 

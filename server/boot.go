@@ -14,14 +14,14 @@ import (
 
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/bootstrap"
-	"github.com/credbroker/credbroker/internal/budget"
-	"github.com/credbroker/credbroker/internal/connlimit"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/limit/budget"
+	"github.com/credbroker/credbroker/internal/limit/connlimit"
 	"github.com/credbroker/credbroker/internal/monitor"
-	"github.com/credbroker/credbroker/internal/pemfile"
 	"github.com/credbroker/credbroker/internal/secret"
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/credbroker/credbroker/internal/budget"
-	"github.com/credbroker/credbroker/internal/connlimit"
+	"github.com/credbroker/credbroker/internal/limit/budget"
+	"github.com/credbroker/credbroker/internal/limit/connlimit"
 )
 
 // refusalsAtOnce is how many calls of one connection may be on their way to a refusal. They

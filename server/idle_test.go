@@ -9,7 +9,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 func TestIdleConnectionsAreClosed(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 
 	"google.golang.org/grpc/status"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakests"
-	"github.com/credbroker/credbroker/internal/stsxml"
+	"github.com/credbroker/credbroker/internal/cloud/stsxml"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 func TestRootNeverLeaves(t *testing.T) {

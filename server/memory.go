@@ -9,10 +9,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/credbroker/credbroker/internal/bootstrap"
-	"github.com/credbroker/credbroker/internal/budget"
-	"github.com/credbroker/credbroker/internal/connlimit"
-	"github.com/credbroker/credbroker/internal/memlimit"
-	"github.com/credbroker/credbroker/internal/resolve"
+	"github.com/credbroker/credbroker/internal/limit/budget"
+	"github.com/credbroker/credbroker/internal/limit/connlimit"
+	"github.com/credbroker/credbroker/internal/limit/memlimit"
+	"github.com/credbroker/credbroker/internal/providerspec/resolve"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

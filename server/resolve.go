@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/credbroker/credbroker/broker"
-	"github.com/credbroker/credbroker/internal/resolve/verdict"
+	"github.com/credbroker/credbroker/internal/providerspec/resolve/verdict"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -5,9 +5,9 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/broker"
-	"github.com/credbroker/credbroker/internal/budget"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/limit"
+	"github.com/credbroker/credbroker/internal/limit/budget"
 	"github.com/credbroker/credbroker/internal/wire"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )

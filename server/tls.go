@@ -7,7 +7,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/credbroker/credbroker/internal/pemfile"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 // certificate returns a function that gives the last good certificate in two files.

@@ -22,8 +22,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
 
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/throwaway"
+	"github.com/credbroker/credbroker/internal/dev/throwaway"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 // methodsOf asks the running server which RPCs it has.

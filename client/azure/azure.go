@@ -11,7 +11,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 
 	"github.com/credbroker/credbroker/client"
-	"github.com/credbroker/credbroker/internal/azurename"
+	"github.com/credbroker/credbroker/internal/cloud/azurename"
 )
 
 // NewCredential returns what the SDK's clients take. The endpoint that it declares

@@ -16,8 +16,8 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/client/openstack"
-	. "github.com/credbroker/credbroker/internal/brokertest"
-	"github.com/credbroker/credbroker/internal/fakekeystone"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

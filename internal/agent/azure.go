@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/credbroker/credbroker/internal/azurename"
+	"github.com/credbroker/credbroker/internal/cloud/azurename"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )

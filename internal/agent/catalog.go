@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/credbroker/credbroker/internal/awsname"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -9,10 +9,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/credbroker/credbroker/internal/budget"
-	"github.com/credbroker/credbroker/internal/connlimit"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/memlimit"
+	"github.com/credbroker/credbroker/internal/limit/budget"
+	"github.com/credbroker/credbroker/internal/limit/connlimit"
+	"github.com/credbroker/credbroker/internal/limit/memlimit"
 )
 
 // Window is how much of a reply the broker may send ahead of a controller that reads slowly.

@@ -21,8 +21,8 @@ import (
 
 	"github.com/credbroker/credbroker/internal/agent"
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
-	. "github.com/credbroker/credbroker/internal/brokertest"
 	"github.com/credbroker/credbroker/internal/secret"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

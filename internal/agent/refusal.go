@@ -10,7 +10,7 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // A class is how an SDK is to take a refusal. No code here is one that makes

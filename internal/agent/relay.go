@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/agent/links"
-	"github.com/credbroker/credbroker/internal/budget"
 	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/limit/budget"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

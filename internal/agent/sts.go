@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/credbroker/credbroker/internal/awsname"
-	"github.com/credbroker/credbroker/internal/sigv4"
-	"github.com/credbroker/credbroker/internal/stsxml"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
+	"github.com/credbroker/credbroker/internal/cloud/sigv4"
+	"github.com/credbroker/credbroker/internal/cloud/stsxml"
 )
 
 const (

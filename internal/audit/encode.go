@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 const maxField = 2048

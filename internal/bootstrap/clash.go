@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"slices"
 
-	"github.com/credbroker/credbroker/internal/yamltree"
+	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
 var (

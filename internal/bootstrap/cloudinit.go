@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/credbroker/credbroker/internal/yamltree"
+	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/secret"
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/printable"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 const (

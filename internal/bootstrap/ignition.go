@@ -21,7 +21,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5"
 	"github.com/coreos/vcontext/report"
 
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 type object = map[string]any

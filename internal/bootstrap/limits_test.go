@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/credbroker/credbroker/internal/parsetest"
+	"github.com/credbroker/credbroker/internal/testing/parsetest"
 )
 
 func verdict(text string) string {

@@ -5,7 +5,7 @@ import (
 	"compress/gzip"
 	"io"
 
-	"github.com/credbroker/credbroker/internal/yamltree"
+	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
 // These are in bytes. The tests measure the costliest inputs against them.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/credbroker/credbroker/internal/parsetest"
 	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/testing/parsetest"
 )
 
 const (

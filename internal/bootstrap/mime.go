@@ -11,7 +11,7 @@ import (
 	"net/textproto"
 	"strings"
 
-	"github.com/credbroker/credbroker/internal/mimehead"
+	"github.com/credbroker/credbroker/internal/text/mimehead"
 )
 
 const (

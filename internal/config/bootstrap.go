@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/credbroker/credbroker/internal/awsname"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/ref"
 )

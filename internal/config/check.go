@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/pemfile"
-	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 const (

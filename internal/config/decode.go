@@ -11,8 +11,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/credbroker/credbroker/internal/printable"
-	"github.com/credbroker/credbroker/internal/yamltree"
+	"github.com/credbroker/credbroker/internal/text/printable"
+	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
 const (

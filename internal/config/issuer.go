@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 func (i *Issuer) check(r *Report) {

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/credbroker/credbroker/internal/parsetest"
+	"github.com/credbroker/credbroker/internal/testing/parsetest"
 )
 
 func TestOneDocumentCannotFloodTheReport(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 const (

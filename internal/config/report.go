@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // Origin says which document something comes from.

@@ -9,7 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	_ "github.com/credbroker/credbroker/internal/seeded"
+	_ "github.com/credbroker/credbroker/internal/testing/seeded"
 )
 
 func cases(tb testing.TB) (rows [][]string) {

@@ -10,7 +10,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/credbroker/credbroker/internal/connlimit"
+	"github.com/credbroker/credbroker/internal/limit/connlimit"
 )
 
 // NewRegistry returns a registry with the metrics of the process and the Go runtime.

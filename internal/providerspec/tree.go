@@ -12,7 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/credbroker/credbroker/internal/fault"
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/credbroker/credbroker/internal/awsname"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
 )
 
 // Kind is what a reference selects by. It is the prefix of the written form.

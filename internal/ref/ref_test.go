@@ -4,8 +4,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/credbroker/credbroker/internal/printable"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // A reference reads back as itself, is safe to print, and names no file outside the Secrets' directory.

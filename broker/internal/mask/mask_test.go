@@ -16,7 +16,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/credbroker/credbroker/internal/secret"
-	_ "github.com/credbroker/credbroker/internal/seeded"
+	_ "github.com/credbroker/credbroker/internal/testing/seeded"
 )
 
 const token = "tok/en+with<odd>&chars=0123456789"

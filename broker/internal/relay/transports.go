@@ -6,7 +6,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/pemfile"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 // Transports lets the Credentials that trust the system's CAs share connections.

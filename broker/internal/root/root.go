@@ -14,7 +14,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/secret"
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 // A Field is one part of a root, as a provider asks for it.

@@ -14,7 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/credbroker/credbroker/internal/connlimit"
+	"github.com/credbroker/credbroker/internal/limit/connlimit"
 	"github.com/credbroker/credbroker/internal/monitor"
 )
 

@@ -21,7 +21,7 @@ import (
 	"github.com/credbroker/credbroker/internal/agent"
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/memlimit"
+	"github.com/credbroker/credbroker/internal/limit/memlimit"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/version"

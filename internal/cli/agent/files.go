@@ -11,7 +11,7 @@ import (
 	"slices"
 
 	"github.com/credbroker/credbroker/internal/agent"
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 // systemBundles are where Linux distributions, the BSDs and macOS keep their CAs.

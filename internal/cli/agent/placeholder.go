@@ -11,7 +11,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/secret"
-	"github.com/credbroker/credbroker/internal/textfile"
+	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 const (

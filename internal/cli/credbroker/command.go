@@ -14,7 +14,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/kube"
-	"github.com/credbroker/credbroker/internal/memlimit"
+	"github.com/credbroker/credbroker/internal/limit/memlimit"
 	"github.com/credbroker/credbroker/internal/ref"
 )
 

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 
 	"github.com/credbroker/credbroker/internal/cli"
-	"github.com/credbroker/credbroker/internal/fakests"
-	"github.com/credbroker/credbroker/internal/throwaway"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
+	"github.com/credbroker/credbroker/internal/dev/throwaway"
 )
 
 //go:embed dev.yaml

@@ -16,7 +16,7 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/memlimit"
+	"github.com/credbroker/credbroker/internal/limit/memlimit"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/version"
 	"github.com/credbroker/credbroker/server"

@@ -15,8 +15,8 @@ import (
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/bootstrap"
 	"github.com/credbroker/credbroker/internal/cli"
-	"github.com/credbroker/credbroker/internal/manifest"
-	"github.com/credbroker/credbroker/internal/yamltree"
+	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
+	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
 func bootstrapCommand(r *remote) *cobra.Command {

@@ -12,11 +12,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
 	"github.com/credbroker/credbroker/internal/kube"
-	"github.com/credbroker/credbroker/internal/manifest"
 	"github.com/credbroker/credbroker/internal/providerspec"
-	"github.com/credbroker/credbroker/internal/textfile"
-	"github.com/credbroker/credbroker/internal/yamltree"
+	"github.com/credbroker/credbroker/internal/text/textfile"
+	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
 // A machine is an object that has a provider spec, or should have.

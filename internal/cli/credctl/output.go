@@ -15,7 +15,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/credbroker/credbroker/internal/cli"
-	"github.com/credbroker/credbroker/internal/printable"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // A table is rows of other people's text, on its way to a terminal.

@@ -15,8 +15,8 @@ import (
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/kube"
 	"github.com/credbroker/credbroker/internal/providerspec"
-	"github.com/credbroker/credbroker/internal/resolve"
-	"github.com/credbroker/credbroker/internal/resolve/verdict"
+	"github.com/credbroker/credbroker/internal/providerspec/resolve"
+	"github.com/credbroker/credbroker/internal/providerspec/resolve/verdict"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/credbroker/credbroker/internal/awsname"
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/credbroker/credbroker/internal/cli"
-	"github.com/credbroker/credbroker/internal/scan"
+	"github.com/credbroker/credbroker/internal/cli/credctl/scan"
 )
 
 func scanCommand() *cobra.Command {

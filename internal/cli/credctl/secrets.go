@@ -12,8 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/credbroker/credbroker/internal/cli"
+	"github.com/credbroker/credbroker/internal/cli/credctl/migrate"
 	"github.com/credbroker/credbroker/internal/kube"
-	"github.com/credbroker/credbroker/internal/migrate"
 	"github.com/credbroker/credbroker/internal/ref"
 )
 

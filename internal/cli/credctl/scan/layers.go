@@ -1,0 +1,218 @@
+package scan
+
+import (
+	"compress/gzip"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"mime/multipart"
+	"mime/quotedprintable"
+	"net/url"
+	"regexp"
+	"strings"
+
+	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
+	"github.com/credbroker/credbroker/internal/text/mimehead"
+	"github.com/credbroker/credbroker/internal/text/printable"
+	"github.com/credbroker/credbroker/internal/text/textfile"
+)
+
+const (
+	maxLayers   = 16
+	maxInflated = 8 << 20
+	// All of a file's layers together may hold allowance bytes, and growth for each of its own.
+	allowance = 16 << 20
+	growth    = 16
+	// Nodes and findings count too, since each YAML text inside a value can multiply them with aliases.
+	nodeSize, findingSize = 8, 128
+
+	gzipMagic = "\x1f\x8b\x08"
+)
+
+var (
+	dataURL   = regexp.MustCompile(`\A(?i:data):([\w/+.;=-]*),`)
+	mimeStart = regexp.MustCompile(`\A(?i:content-type|mime-version):`)
+	escape    = regexp.MustCompile(`%[0-9a-fA-F]{2}`)
+)
+
+// value examines bytes that may be anything, one layer further in.
+func (s *scanner) value(data string, at place) {
+	at.layers++
+	switch {
+	case !s.spend(len(data), at):
+	case at.layers > maxLayers:
+		s.fail(at, fmt.Sprintf("is nested deeper than the limit of %d values and encodings; unpack it, and scan that", maxLayers))
+	case strings.HasPrefix(data, gzipMagic):
+		s.inflate(data, at)
+	case printable.Is(data):
+		s.content(data, at)
+	default:
+		if text, err := textfile.ReadAll("", strings.NewReader(data), manifest.MaxSize); err == nil {
+			s.content(string(text), at)
+		} else {
+			s.lines(data, at) // Text in a legacy encoding still has ASCII keys.
+		}
+	}
+}
+
+// spend reports whether the file's budget has that much left.
+func (s *scanner) spend(size int, at place) bool {
+	if s.budget -= size; s.budget < 0 && s.err == nil {
+		s.fail(at, fmt.Sprintf("takes the file past the limit of %d MiB and %d times its size, unpacked; split the file", allowance>>20, growth))
+	}
+	return s.budget >= 0
+}
+
+// decoded examines what an encoding held.
+func (s *scanner) decoded(encoding, data string, at place) {
+	defer s.enter(inside + encoding)()
+	at.exact = false
+	s.value(data, at)
+}
+
+// content examines a text by what it looks like, whatever it was declared to be.
+func (s *scanner) content(text string, at place) {
+	trimmed := strings.TrimSpace(text)
+	if data, ok := fromBase64(trimmed); ok && isPayload(data) {
+		s.decoded("base64", data, at)
+		return
+	} else if dataURL.MatchString(trimmed) {
+		s.dataURL(trimmed, at)
+		return
+	}
+	if at.layers > 0 {
+		defer s.enter(inside)()
+	}
+	if !s.multipart(text, at) && !s.structured(text, at) {
+		s.lines(text, at)
+	}
+}
+
+func (s *scanner) inflate(data string, at place) {
+	var plain []byte
+	r, err := gzip.NewReader(strings.NewReader(data))
+	if err == nil {
+		if plain, err = io.ReadAll(io.LimitReader(r, maxInflated+1)); errors.Is(err, gzip.ErrHeader) {
+			err = nil // Like gunzip, pass over what follows the stream.
+		}
+	}
+	if len(plain) > maxInflated {
+		s.budget -= len(plain)
+		s.fail(at, fmt.Sprintf("grows past the limit of %d MiB when decompressed; unpack it, and scan that", maxInflated>>20))
+		return
+	} else if err != nil {
+		s.fail(at, "is gzip that is damaged or cut short; compress it again")
+	}
+	s.decoded("gzip", string(plain), at)
+}
+
+func (s *scanner) dataURL(text string, at place) {
+	header := dataURL.FindStringSubmatch(text)
+	data := escape.ReplaceAllStringFunc(text[len(header[0]):], func(escaped string) string {
+		plain, _ := url.PathUnescape(escaped) // The pattern has checked it.
+		return plain
+	})
+	if strings.HasSuffix(strings.ToLower(header[1]), ";base64") {
+		s.declaredBase64("data URL", data, at)
+	} else {
+		s.decoded("data URL", data, at)
+	}
+}
+
+func (s *scanner) declaredBase64(encoding, text string, at place) {
+	if data, ok := fromBase64(text); ok {
+		s.decoded(encoding, data, at)
+		return
+	} else if !variable.MatchString(text) {
+		s.fail(at, "is declared as base64, but is not; encode it again, or correct its encoding")
+	}
+	s.value(text, at)
+}
+
+// fromBase64 takes either alphabet, with or without padding and line breaks.
+func fromBase64(text string) (string, bool) {
+	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Map(func(r rune) rune {
+		switch r {
+		case ' ', '\t', '\n', '\r':
+			return -1
+		case '-':
+			return '+'
+		case '_':
+			return '/'
+		}
+		return r
+	}, text), "="))
+	return string(data), err == nil
+}
+
+// isPayload tells what someone encoded from a word that happens to be valid base64.
+func isPayload(data string) bool {
+	const sample = 12
+	for _, magic := range []string{gzipMagic, "\ufeff", "\xff\xfe", "\xfe\xff"} {
+		if len(data) >= sample && strings.HasPrefix(data, magic) && (len(magic) > 2 || data[2] == 0 || data[3] == 0) {
+			return true
+		}
+	}
+	if len(data) < sample {
+		return false
+	}
+	// The cut may fall inside a character.
+	head := strings.ToValidUTF8(data[:min(len(data), 64)], "")
+	return len(head) >= min(len(data), 61) && printable.Is(strings.Join(strings.Fields(head), ""))
+}
+
+// multipart examines a MIME message, and reports whether the text was one.
+func (s *scanner) multipart(text string, at place) bool {
+	if !mimeStart.MatchString(text) {
+		return false
+	}
+	message, err := mimehead.ReadMessage(strings.NewReader(text))
+	if errors.Is(err, mimehead.ErrTooLarge) {
+		s.fail(at, err.Error())
+	}
+	if err != nil {
+		return false
+	}
+	kind, parameters, _ := mime.ParseMediaType(message.Header.Get("Content-Type"))
+	if !strings.HasPrefix(kind, "multipart/") {
+		return false
+	}
+	parts := multipart.NewReader(message.Body, parameters["boundary"])
+	for i, rest := 0, text; ; i++ {
+		var body []byte
+		part, err := parts.NextRawPart()
+		if err == io.EOF { //nolint:errorlint // A wrapped EOF means that a boundary is missing.
+			return true
+		}
+		if err == nil {
+			body, err = io.ReadAll(part)
+		}
+		if err != nil {
+			s.fail(at, "is MIME multipart that is damaged or cut short; check its boundaries")
+			s.lines(rest, at)
+			return true
+		}
+		before, after, _ := strings.Cut(rest, string(body))
+		at = at.down(strings.Count(before, "\n"))
+		s.part(i, part, string(body), at)
+		at, rest = at.down(strings.Count(string(body), "\n")), after
+	}
+}
+
+func (s *scanner) part(i int, part *multipart.Part, body string, at place) {
+	defer s.enter(fmt.Sprintf(".part[%d]", i))()
+	switch encoding := strings.ToLower(part.Header.Get("Content-Transfer-Encoding")); encoding {
+	case "base64":
+		s.declaredBase64(encoding, body, at)
+	case "quoted-printable":
+		plain, err := io.ReadAll(quotedprintable.NewReader(strings.NewReader(body)))
+		if err != nil {
+			s.fail(at, "is declared as quoted-printable, but is not; encode it again")
+		}
+		s.decoded(encoding, string(plain), at)
+	default:
+		s.value(body, at)
+	}
+}

@@ -1,0 +1,259 @@
+package scan
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
+	"github.com/credbroker/credbroker/internal/text/printable"
+	"github.com/credbroker/credbroker/internal/text/yamltree"
+)
+
+var (
+	directive = regexp.MustCompile(`(?m)^[ \t]*(?:\{\{[^{}\n]*\}\}|\{%[^{}\n]*%\}|\{#[^{}\n]*#\}|\$\{\w+\})[ \t]*$`)
+	plainKey  = regexp.MustCompile(`^[\w./-]{1,80}$`)
+)
+
+// maxInnerNodes is for a text inside a value. Each layer keeps its nodes while the next is read.
+const maxInnerNodes = 100_000
+
+func parse(text string, layers int) (documents []*yaml.Node, err error) {
+	source := []byte(text)
+	all := yamltree.Documents(source)
+	if layers > 0 {
+		all = yamltree.DocumentsWithin(source, maxInnerNodes)
+	}
+	for document, err := range all {
+		if err != nil {
+			return nil, err
+		}
+		documents = append(documents, document)
+	}
+	return documents, nil
+}
+
+// maskTemplate respells a template's syntax as YAML, on the same lines.
+func maskTemplate(text string) string {
+	return variable.ReplaceAllStringFunc(directive.ReplaceAllString(text, ""), func(v string) string {
+		if strings.HasPrefix(v, "{{") {
+			return "$(_)"
+		}
+		return "$(" + v[2:len(v)-1] + ")"
+	})
+}
+
+// structured examines YAML or JSON, and reports whether the text was that.
+func (s *scanner) structured(text string, at place) bool {
+	if strings.HasPrefix(text, "#!") || at.layers > 0 && !strings.ContainsAny(text, "\n{") {
+		return false
+	}
+	documents, err := parse(text, at.layers)
+	if err == nil && at.layers == 0 {
+		s.documents = documents
+	} else if err != nil {
+		if masked := maskTemplate(text); masked != text {
+			documents, err = parse(masked, at.layers)
+		}
+	}
+	if err != nil {
+		if s.mustParse(text, at) || errors.Is(err, yamltree.ErrTooManyNodes) {
+			problem := err.Error()
+			if strings.Contains(text, "{{") || strings.Contains(text, "{%") {
+				problem += "; if it is a template, scan what it renders"
+			}
+			s.fail(at, problem)
+		}
+		return false
+	}
+	if !slices.ContainsFunc(documents, func(n *yaml.Node) bool { return n.Kind != yaml.ScalarNode }) {
+		return false
+	}
+	for _, document := range documents {
+		s.node(document, "", at)
+	}
+	return true
+}
+
+// step names a key in a field. Only a plain name is shown, since any other may be a value.
+func step(key string) string {
+	if !plainKey.MatchString(key) || shape(key, key) != "" {
+		return ".?"
+	}
+	return "." + key
+}
+
+// get returns the value of the last key that has a name in any case, or an empty node.
+func get(n *yaml.Node, names ...string) *yaml.Node {
+	for _, name := range names {
+		pairs := yamltree.Pairs(n)
+		n = &yaml.Node{}
+		for _, pair := range pairs {
+			if strings.EqualFold(pair.Key.Value, name) {
+				n = pair.Value
+			}
+		}
+	}
+	return n
+}
+
+// textOf returns a scalar's bytes, with !!binary undone.
+func textOf(n *yaml.Node) string {
+	text := n.Value
+	if n.Tag == "!!binary" {
+		text, _ = fromBase64(text)
+	}
+	return text
+}
+
+// startOf returns where a scalar's text begins, in a text that begins at base.
+func (s *scanner) startOf(n *yaml.Node, base place) place {
+	at := base.down(n.Line - 1)
+	if at.exact = at.exact && n.Style&yaml.LiteralStyle != 0; at.exact {
+		at.line++
+	}
+	if at.layers == 0 {
+		at.slot = s.slots[n]
+	}
+	return at
+}
+
+// node examines the value of a key, or an item of that key's list.
+func (s *scanner) node(n *yaml.Node, key string, base place) {
+	if !s.spend(nodeSize, base) {
+		return
+	}
+	switch n = yamltree.Resolve(n); n.Kind {
+	case yaml.SequenceNode:
+		for i, item := range n.Content {
+			leave := s.enter(fmt.Sprintf("[%d]", i))
+			if what := flagBefore(n, i); what != "" {
+				s.report(s.startOf(item, base), what)
+			} else {
+				s.node(item, key, base)
+			}
+			leave()
+		}
+	case yaml.MappingNode:
+		s.mapping(n, key, base)
+	default:
+		s.value(textOf(n), s.startOf(n, base))
+	}
+}
+
+// flagBefore returns what a list's item is, if it is the value of a flag such as --token.
+func flagBefore(list *yaml.Node, i int) string {
+	if i == 0 || !strings.HasPrefix(list.Content[i-1].Value, "--") || strings.ContainsAny(list.Content[i-1].Value, "= ") ||
+		!isLiteralNode(list.Content[i]) || strings.HasPrefix(list.Content[i].Value, "-") {
+		return ""
+	}
+	return secretName(list.Content[i-1].Value)
+}
+
+func (s *scanner) mapping(n *yaml.Node, key string, base place) {
+	kind := strings.TrimSpace(get(n, "kind").Value)
+	if base.layers == 0 && kind != "" {
+		// Two objects with no --- between them could pass for one Secret.
+		if _, err := manifest.Find(n, "kind"); err != nil {
+			s.fail(base.down(n.Line-1), err.Error())
+		} else if (kind == "Secret" || kind == "SecretList") && get(n, "spec").Kind == 0 {
+			return
+		}
+		s.findSlots(n, kind)
+	}
+	for _, field := range credentialFields(n) {
+		s.credentials[field.Value] = true
+	}
+	e := entry{parent: key, kind: kind, name: get(n, "name").Value, path: get(n, "path").Value, encoding: get(n, "encoding").Value}
+	e.isReference = get(n, "secretName").Kind+get(n, "existingSecret").Kind+get(n, "remoteRef").Kind != 0
+	for _, e.Pair = range yamltree.Pairs(n) {
+		leave := s.enter(step(e.Key.Value))
+		s.entry(e, base)
+		leave()
+	}
+}
+
+// An entry is a key and its value, with what the keys above and beside it say.
+type entry struct {
+	yamltree.Pair
+	parent, kind, name, path, encoding string
+	isReference                        bool
+}
+
+// holds returns what kind of secret belongs in an entry, or "".
+func (e entry) holds() string {
+	switch key := e.Key.Value; {
+	case strings.EqualFold(key, "value"):
+		if what := secretName(e.parent); what != "" || len(e.name) > 256 {
+			return what
+		}
+		return secretName(e.name) // a variable, a flag or a header
+	case key == "secretKey" && e.isReference: // It names a key of a Secret.
+		return ""
+	case key == "secret" && e.parent == "keys": // of an EncryptionConfiguration
+		return "secret"
+	case key == "auth": // of a registry
+		if login, _ := fromBase64(e.Value.Value); strings.Contains(login, ":") && printable.Is(login) {
+			return "registry login"
+		}
+		return ""
+	default:
+		return secretName(key)
+	}
+}
+
+func (s *scanner) entry(e entry, base place) {
+	key, at := e.Key.Value, s.startOf(e.Value, base)
+	keyAt := base.down(e.Key.Line - 1)
+	keyAt.slot = at.slot
+	if !plainKey.MatchString(key) {
+		s.lines(key, keyAt) // A line of a script can pass for YAML.
+	}
+	what, text, before := e.holds(), textOf(e.Value), len(s.findings)
+	if s.credentials[e.Value] {
+		what = "cloud credential"
+	}
+	switch {
+	case what != "" && isLiteralNode(e.Value):
+		s.report(keyAt, what)
+	case e.kind == "Secret" && (key == "data" || key == "stringData"):
+		if slices.ContainsFunc(yamltree.Pairs(e.Value), func(p yamltree.Pair) bool { return isLiteralNode(p.Value) }) {
+			s.report(keyAt, "Secret inside a value")
+		}
+	case e.parent == "chpasswd" && key == "list":
+		s.passwordList(e.Value, base)
+	case key == "content" && e.Value.Tag == "!!str" && strings.Contains(e.encoding, "64"):
+		s.declaredBase64("base64", text, at)
+	default:
+		s.node(e.Value, key, base)
+	}
+	if key == "content" && len(s.findings) == before && len(strings.Fields(text)) == 1 && isLiteral(text) {
+		if what := secretName(path.Base(e.path)); what != "" {
+			s.report(keyAt, what)
+		}
+	}
+}
+
+func isLiteralNode(n *yaml.Node) bool {
+	if n.Kind == yaml.ScalarNode && !strings.HasPrefix(n.Tag, "!!") {
+		return n.Value == "" // "!vault x" is a reference, and "!x" a password that lacks its quotes.
+	}
+	return n.Kind == yaml.ScalarNode && isLiteral(n.Value)
+}
+
+// passwordList examines cloud-config's lines of user:password.
+func (s *scanner) passwordList(n *yaml.Node, base place) {
+	for _, item := range append([]*yaml.Node{n}, n.Content...) {
+		item = yamltree.Resolve(item)
+		for i, line := range strings.Split(item.Value, "\n") {
+			if _, password, _ := strings.Cut(line, ":"); isLiteral(password) {
+				s.report(s.startOf(item, base).down(i), "password")
+			}
+		}
+	}
+}

@@ -1,0 +1,242 @@
+// Package resolve decides whose credential a provider spec may be used with. It
+// reads documents and never a root, so a dry run is the same code as a real one.
+package resolve
+
+import (
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providerspec"
+	"github.com/credbroker/credbroker/internal/ref"
+)
+
+// A Question is a caller's spec.
+type Question struct {
+	Policy *authz.Policy
+	Caller authz.Caller
+	// Scope, unless nil, hides the Credentials of other tenants.
+	Scope *authz.Scope
+	Spec  []byte
+	// Unmodified asks what a controller would do that knows only the agent.
+	Unmodified bool
+}
+
+// A Plan is the answer to a Question.
+type Plan struct {
+	// Denial is nil if the spec may be used.
+	Denial *fault.Error
+	// Credential is nil if the spec has the tenant's own. It may be set beside a Denial.
+	Credential *config.Credential
+	// Endpoint is the entry of the allowlist that the controller will call.
+	Endpoint endpoint.URL
+	Relayed  bool
+	// Spec is what the controller is to use.
+	Spec  []byte
+	Notes []string
+
+	// pending are the values that only a session can confirm.
+	pending []providerspec.Field
+}
+
+type resolver struct {
+	Question
+	Plan
+	spec *providerspec.Spec
+}
+
+// Decide answers a Question.
+func Decide(q Question) Plan {
+	r := &resolver{Question: q}
+	var err error
+	if r.spec, err = providerspec.Parse(q.Spec); err != nil {
+		return Plan{Denial: fault.From(err)}
+	}
+	if denial := r.decide(); denial != nil {
+		return Plan{Denial: denial, Credential: r.Credential, Notes: r.Notes}
+	}
+	r.Plan.Spec = r.spec.JSON()
+	return r.Plan
+}
+
+func (r *resolver) decide() *fault.Error {
+	if f := r.find(func(f *providerspec.Field) bool { return f.Reference.Kind != "" }); f != nil {
+		return f.Refuse(fault.InvalidRequest, "refers to a %s of the tenant's; look it up, and send its value", f.Reference.Kind)
+	}
+	if r.Unmodified {
+		r.forgetEnvRefs()
+	}
+	if own := r.find(func(f *providerspec.Field) bool { return f.Role.IsCredential() && !f.Text.Empty() }); own != nil {
+		return r.tenants(own)
+	}
+	if denial := r.choose(); denial != nil {
+		return denial
+	}
+	if denial := r.steer(); denial != nil {
+		return denial
+	}
+	decision := r.Policy.Pairs(r.Caller, ref.Ref{Name: r.Credential.Name}, r.Endpoint)
+	if decision.Denial != nil {
+		return decision.Denial
+	}
+	r.Endpoint, r.Relayed = decision.Grant.Endpoint(), r.Credential.OnlyRelayed() || r.Unmodified && r.Credential.Relayed()
+	for _, f := range r.spec.Fields {
+		if f.Role.IsCredential() || f.EnvRef != "" || f.Text.Empty() {
+			r.spec.Set(f, "")
+		}
+	}
+	return nil
+}
+
+func (r *resolver) find(matches func(*providerspec.Field) bool) *providerspec.Field {
+	if i := slices.IndexFunc(r.spec.Fields, matches); i >= 0 {
+		return r.spec.Fields[i]
+	}
+	return nil
+}
+
+func (r *resolver) field(role providerspec.Role) *providerspec.Field {
+	return r.find(func(f *providerspec.Field) bool { return f.Role == role })
+}
+
+// tenants checks a spec in which own is a part of the tenant's credential.
+func (r *resolver) tenants(own *providerspec.Field) *fault.Error {
+	if platforms := r.find(func(f *providerspec.Field) bool { return f.EnvRef != "" }); platforms != nil {
+		return own.Refuse(fault.SpecRefused, "is the tenant's, and %s is the platform's; a credential must be wholly one or the other", platforms.Path)
+	}
+	whole := false
+	for _, f := range r.spec.Fields {
+		if f.Set == 0 || f.Text.Empty() {
+			continue
+		}
+		if gap := r.find(func(other *providerspec.Field) bool { return other.Set == f.Set && other.Text.Empty() }); gap != nil {
+			return gap.Refuse(fault.SpecRefused, "is empty though %s is set, and the controller would fill it from its environment; set both, or neither", f.Path)
+		}
+		if whole = true; f.Role == providerspec.Kubeconfig {
+			if problem := checkKubeconfig(f.Text); problem != "" {
+				return f.Refuse(fault.SpecRefused, "%s", problem)
+			}
+		}
+	}
+	if !whole {
+		return own.Refuse(fault.SpecRefused, "is no whole credential, and the controller would add the rest from its environment; give a whole one, or none")
+	}
+	if r.Unmodified {
+		return r.ownBehindAgent(own)
+	}
+	return nil
+}
+
+// listed returns the Credentials that list the caller.
+func (r *resolver) listed() []*config.Credential {
+	return slices.DeleteFunc(r.Policy.Credentials(r.Caller, "", math.MaxInt32/2), func(doc *config.Credential) bool {
+		return r.Scope != nil && !r.Scope.Has(doc.Tenant)
+	})
+}
+
+// serves reports whether a Credential is for the spec's provider.
+func (r *resolver) serves(doc *config.Credential) bool {
+	p := r.spec.Provider
+	if doc.Provider() != p.Kind || doc.Spec.HTTP == nil {
+		return doc.Provider() == p.Kind
+	}
+	_, paired := r.api(doc)
+	return doc.Spec.HTTP.Env == r.field(providerspec.Secret).Variable || paired && !r.Unmodified
+}
+
+// api returns the Credential's endpoint at the provider's own API.
+func (r *resolver) api(doc *config.Credential) (endpoint.URL, bool) {
+	api, _ := endpoint.Parse(r.spec.Provider.API) // Without one, it is zero and matches nothing.
+	if i := slices.IndexFunc(doc.Endpoints, func(url endpoint.URL) bool { return url.Covers(api) || api.Covers(url) }); i >= 0 {
+		return doc.Endpoints[i], true
+	}
+	return doc.Endpoints[0], false
+}
+
+// choose finds the one Credential that the env-refs select, or else the caller's one for the provider.
+func (r *resolver) choose() *fault.Error {
+	listed := r.listed()
+	if len(listed) == 0 {
+		r.Notes = append(r.Notes, "no Credential lists this subject at all; check its spelling")
+	}
+	var first *providerspec.Field
+	for _, f := range r.spec.Fields {
+		if f.EnvRef == "" {
+			continue
+		}
+		sources := r.spec.Provider.Sources(f.EnvRef)
+		doc, denial := only(f, "has an env-ref that selects", listed, func(doc *config.Credential) bool {
+			return doc.Source.Kind == ref.Env && slices.Contains(sources, doc.Source.Name) && r.serves(doc)
+		})
+		if denial != nil {
+			return r.unserved(denial)
+		} else if first != nil && doc != r.Credential {
+			return f.Refuse(fault.SpecRefused, "selects Credential %q, and %s selects %q; all fields must come from one", doc.Name, first.Path, r.Credential.Name)
+		}
+		first, r.Credential = f, doc
+	}
+	if first != nil {
+		return nil
+	}
+	var denial *fault.Error
+	listed = r.inRegion(listed)
+	if role := r.field(providerspec.RoleARN); role != nil && !role.Text.Empty() {
+		r.Credential, denial = only(role, "is the role of", listed, func(doc *config.Credential) bool {
+			return r.serves(doc) && doc.Spec.AWS.RoleARN == role.Text.Reveal()
+		})
+		return denial
+	}
+	r.Credential, denial = only(r.spec.Fields[0], "is empty, and for "+r.spec.Provider.Name+" there is", listed, r.serves)
+	return r.unserved(denial)
+}
+
+// inRegion keeps the AWS Credentials that pair the Machine's region, as the agent does.
+// If none does, it keeps one with the Machine's role, so that the refusal is about the region.
+func (r *resolver) inRegion(docs []*config.Credential) []*config.Credential {
+	if r.spec.Provider.Kind != "aws" || r.field(providerspec.Region).Text.Empty() {
+		return docs
+	}
+	role := r.field(providerspec.RoleARN).Text.Reveal()
+	docs = slices.DeleteFunc(docs, func(doc *config.Credential) bool { return !r.serves(doc) || role != "" && doc.Spec.AWS.RoleARN != role })
+	url, _ := endpoint.Parse(awsname.EC2(r.field(providerspec.Region).Text.Reveal()))
+	if paired := slices.DeleteFunc(slices.Clone(docs), func(doc *config.Credential) bool { return !slices.Contains(doc.Endpoints, url) }); len(paired) > 0 {
+		return paired
+	}
+	return docs[:min(1, len(docs))]
+}
+
+func only(f *providerspec.Field, verb string, docs []*config.Credential, matches func(*config.Credential) bool) (*config.Credential, *fault.Error) {
+	var names []string
+	var found *config.Credential
+	for _, doc := range docs {
+		if matches(doc) && len(names) < 20 {
+			found, names = doc, append(names, doc.Name)
+		}
+	}
+	switch len(names) {
+	case 0:
+		return nil, f.Refuse(fault.NotAllowed, "%s no Credential that lists this caller and serves the provider", verb)
+	case 1:
+		return found, nil
+	}
+	return nil, f.Refuse(fault.AmbiguousReference, "%s more than one Credential: %s; select one with an env-ref, or behind the agent with its --credential", verb, strings.Join(names, ", "))
+}
+
+// unserved names the steering field, if there is one, where no Credential could pair it.
+func (r *resolver) unserved(denial *fault.Error) *fault.Error {
+	if denial == nil || denial.Reason != fault.NotAllowed {
+		return denial
+	}
+	steers := func(f *providerspec.Field) bool {
+		return f.Role >= providerspec.Server && !f.Text.Empty() && !isOff(f)
+	}
+	if f := r.find(steers); f != nil {
+		return f.Refuse(fault.NotAllowed, "steers the connection, the spec has no credential of the tenant's own, and no Credential of this caller serves it")
+	}
+	return denial
+}
