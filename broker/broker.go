@@ -16,12 +16,6 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/credbroker/credbroker/broker/internal/provider"
-	"github.com/credbroker/credbroker/broker/internal/provider/apitoken"
-	"github.com/credbroker/credbroker/broker/internal/provider/aws"
-	"github.com/credbroker/credbroker/broker/internal/provider/azure"
-	"github.com/credbroker/credbroker/broker/internal/provider/gcp"
-	"github.com/credbroker/credbroker/broker/internal/provider/openstack"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/broker/internal/source/dirsource"
 	"github.com/credbroker/credbroker/broker/internal/source/envsource"
@@ -34,17 +28,6 @@ import (
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/store"
 )
-
-// providers lists the clouds, by the name of their field in a Credential.
-func providers(opts Options) map[string]provider.Provider {
-	return map[string]provider.Provider{
-		"aws":       aws.New(opts.Dial, opts.Getenv),
-		"azure":     azure.New(opts.Dial, opts.Getenv),
-		"gcp":       gcp.New(opts.Dial, opts.Getenv),
-		"http":      apitoken.New(opts.Dial),
-		"openstack": openstack.New(opts.Dial, opts.Store.Installation),
-	}
-}
 
 // A source reads the root that a Credential names.
 type source interface {
