@@ -45,27 +45,57 @@ type Bootstrap struct {
 	MaxStaged        int
 }
 
-// BootstrapSpec is a Bootstrap as the operator writes it.
+// BootstrapSpec says who may stage boot data, where it is kept, and which Secrets may go into it.
 type BootstrapSpec struct {
-	Tenant  string      `json:"tenant,omitempty"`
-	Callers []Caller    `json:"callers"`
+	// The tenant that the machines belong to. The default is the Bootstrap's name.
+	// +nullable
+	Tenant string `json:"tenant,omitempty"`
+	// The callers that may stage and release boot data.
+	// +kubebuilder:validation:MinItems=1
+	// +nullable
+	Callers []Caller `json:"callers"`
+	// The Secrets that may go into files of the boot data. A machine's owner can read them.
+	// +nullable
 	Secrets []SecretRef `json:"secrets,omitempty"`
-	Storage []string    `json:"storage,omitempty"`
-	TTL     string      `json:"ttl,omitempty"`
-	// RetryWindow is how long a ticket works after its first use.
+	// The storages that a request may choose from: Broker, ClusterObjectStore, SSMParameterStore and
+	// UnencryptedUserData. The default is Broker alone.
+	// +nullable
+	Storage []string `json:"storage,omitempty"`
+	// How long the boot data waits for its machine, at most 12h. The default is 30m.
+	// +kubebuilder:validation:Pattern=`^([0-9.]+(h|m|s))+$`
+	// +nullable
+	TTL string `json:"ttl,omitempty"`
+	// How long a ticket works after its first use, at most 10m. The default is 1m.
+	// +nullable
 	RetryWindow string `json:"retryWindow,omitempty"`
-	MaxStaged   *int   `json:"maxStaged,omitempty"`
-	S3          *S3    `json:"s3,omitempty"`
-	SSM         *SSM   `json:"ssm,omitempty"`
+	// How many pieces of boot data the tenant may have staged at once, at most 10000. The default is 200.
+	// +nullable
+	MaxStaged *int `json:"maxStaged,omitempty"`
+	// The bucket for the storage ClusterObjectStore.
+	// +nullable
+	S3 *S3 `json:"s3,omitempty"`
+	// The place in Parameter Store for the storage SSMParameterStore.
+	// +nullable
+	SSM *SSM `json:"ssm,omitempty"`
 }
 
 // An AWSStorage is a place at AWS, and the Credential that writes there.
 type AWSStorage struct {
+	// The name of the tenant's AWS Credential that writes the boot data. Its endpoints must list the service.
+	// +nullable
 	Credential string `json:"credential"`
-	Region     string `json:"region"`
-	Prefix     string `json:"prefix,omitempty"`
-	Endpoint   string `json:"endpoint,omitempty"`
-	KMSKeyID   string `json:"kmsKeyID,omitempty"`
+	// The AWS region, such as eu-central-1.
+	// +nullable
+	Region string `json:"region"`
+	// A path to keep the boot data under, such as clusters/acme.
+	// +nullable
+	Prefix string `json:"prefix,omitempty"`
+	// The URL of the service, with no path. The default is AWS's own in the region.
+	// +nullable
+	Endpoint string `json:"endpoint,omitempty"`
+	// The id, ARN or alias of the KMS key that encrypts the boot data.
+	// +nullable
+	KMSKeyID string `json:"kmsKeyID,omitempty"`
 }
 
 // URL returns where a service is. It is zero if the document is invalid.
@@ -77,8 +107,11 @@ func (s AWSStorage) URL(service string) endpoint.URL {
 // S3 is for ClusterObjectStore.
 type S3 struct {
 	AWSStorage `json:",inline"`
-	Bucket     string `json:"bucket"`
-	// InstanceProfile has machines read with their own role, and not by a presigned URL.
+	// The name of the bucket.
+	// +nullable
+	Bucket string `json:"bucket"`
+	// If true, machines read the boot data with their own role, and not by a presigned URL.
+	// +nullable
 	InstanceProfile bool `json:"instanceProfile,omitempty"`
 }
 

@@ -33,37 +33,66 @@ type Issuer struct {
 	CA   []byte
 }
 
-// IssuerSpec has exactly one of its fields set.
+// IssuerSpec says how callers prove who they are. Exactly one of its fields is set.
+// +kubebuilder:validation:XValidation:rule="[has(self.jwt), has(self.kubernetes), has(self.x509)].exists_one(set, set)",message="needs exactly one of jwt, kubernetes, x509"
 type IssuerSpec struct {
-	JWT        *JWTIssuer        `json:"jwt,omitempty"`
-	X509       *Trust            `json:"x509,omitempty"`
+	// Accepts signed tokens, such as those of an OIDC provider.
+	// +nullable
+	JWT *JWTIssuer `json:"jwt,omitempty"`
+	// Accepts client certificates that these CAs have signed.
+	// +nullable
+	X509 *Trust `json:"x509,omitempty"`
+	// Accepts service account tokens, and has the cluster review each one.
+	// +nullable
 	Kubernetes *KubernetesIssuer `json:"kubernetes,omitempty"`
 }
 
 // KubernetesIssuer asks a cluster about its service accounts' tokens.
 type KubernetesIssuer struct {
+	// The audience that a token must have. The default is "credbroker".
+	// +nullable
 	Audience string `json:"audience,omitempty"`
-	// Kubeconfig is a file that leads to another cluster than the broker's own.
+	// A kubeconfig file for a cluster other than the broker's own. A custom resource cannot set it.
+	// +kubebuilder:validation:XValidation:rule="false",message="a resource cannot name a file on the broker's disk"
+	// +nullable
 	Kubeconfig string `json:"kubeconfig,omitempty"`
 }
 
-// JWTIssuer accepts signed tokens. With no JWKS, JWKSFile or JWKSURL, it finds
-// its keys by OIDC discovery.
+// JWTIssuer accepts signed tokens. With no jwks, jwksFile or jwksURL, it finds its keys by OIDC discovery. Its
+// CAs are for the server that the keys are fetched from.
 type JWTIssuer struct {
-	Issuer   string `json:"issuer"`
+	// The value that a token's iss claim must have.
+	// +nullable
+	Issuer string `json:"issuer"`
+	// A value that a token's aud claim must hold.
+	// +nullable
 	Audience string `json:"audience"`
-	JWKS     string `json:"jwks,omitempty"`
+	// The public keys, as the text of a JSON Web Key Set. By default, keys are found by OIDC discovery.
+	// +nullable
+	JWKS string `json:"jwks,omitempty"`
+	// A file that holds the public keys. A custom resource cannot set it; use jwks there.
+	// +kubebuilder:validation:XValidation:rule="false",message="a resource cannot name a file on the broker's disk"
+	// +nullable
 	JWKSFile string `json:"jwksFile,omitempty"`
-	JWKSURL  string `json:"jwksURL,omitempty"`
-	// TokenFile holds a bearer token for fetching keys.
+	// The URL to fetch the public keys from. It is needed when discovery points to another host.
+	// +nullable
+	JWKSURL string `json:"jwksURL,omitempty"`
+	// A file that holds a bearer token for fetching the keys. A custom resource cannot set it.
+	// +kubebuilder:validation:XValidation:rule="false",message="a resource cannot name a file on the broker's disk"
+	// +nullable
 	TokenFile string `json:"tokenFile,omitempty"`
-	// Trust is for the server that keys are fetched from.
-	Trust `json:",inline"`
+	Trust     `json:",inline"`
 }
 
 // Trust names CA certificates, in a file or inline.
 type Trust struct {
-	CAFile   string `json:"caFile,omitempty"`
+	// A file that holds the CA certificates. A custom resource cannot set it; use caBundle there.
+	// +kubebuilder:validation:XValidation:rule="false",message="a resource cannot name a file on the broker's disk"
+	// +nullable
+	CAFile string `json:"caFile,omitempty"`
+	// The CA certificates, as PEM text. In x509, they sign the callers' certificates. In jwt, they replace the
+	// system's CAs for fetching keys.
+	// +nullable
 	CABundle string `json:"caBundle,omitempty"`
 }
 
@@ -79,24 +108,53 @@ type Credential struct {
 	TTL       time.Duration
 }
 
-// CredentialSpec is a Credential as the operator writes it.
+// CredentialSpec says which callers may use a root credential, and at which endpoints. It has exactly one
+// provider field, such as aws.
 type CredentialSpec struct {
-	Tenant    string   `json:"tenant,omitempty"`
-	From      From     `json:"from"`
-	Callers   []Caller `json:"callers"`
+	// The tenant that the Credential belongs to. The default is the Credential's name.
+	// +nullable
+	Tenant string `json:"tenant,omitempty"`
+	// Where the broker reads the root credential. Set exactly one of envRef, secretRef and ambient.
+	// +nullable
+	From From `json:"from"`
+	// The callers that may use the Credential.
+	// +kubebuilder:validation:MinItems=1
+	// +nullable
+	Callers []Caller `json:"callers"`
+	// The URLs that the credential may be sent to. A request matches an entry if it has the same scheme, host and
+	// port, and its path lies under the entry's.
+	// +kubebuilder:validation:MinItems=1
+	// +nullable
 	Endpoints []string `json:"endpoints"`
-	TTL       string   `json:"ttl,omitempty"`
-	CABundle  string   `json:"caBundle,omitempty"`
-	Suspended bool     `json:"suspended,omitempty"`
-	// Rules, if nil, allow every relayed request to the endpoints.
+	// How long a session lasts, such as 45m. The default is 1h.
+	// +kubebuilder:validation:Pattern=`^([0-9.]+(h|m|s))+$`
+	// +nullable
+	TTL string `json:"ttl,omitempty"`
+	// The CA certificates to trust when calling the cloud, as PEM text. They replace the system's.
+	// +nullable
+	CABundle string `json:"caBundle,omitempty"`
+	// If true, the broker refuses every caller, and agents drop the Credential's sessions.
+	// +nullable
+	Suspended bool `json:"suspended,omitempty"`
+	// The requests that may be relayed. With rules, no token is handed out. Without the field, every request to the
+	// endpoints may be relayed.
+	// +nullable
 	Rules []Rule `json:"rules,omitzero"`
-
-	// Exactly one of these is set.
-	AWS       *AWS       `json:"aws,omitempty"`
+	// Issues sessions of an AWS role.
+	// +nullable
+	AWS *AWS `json:"aws,omitempty"`
+	// Issues Keystone tokens, or relays requests to OpenStack.
+	// +nullable
 	OpenStack *OpenStack `json:"openstack,omitempty"`
-	Azure     *Azure     `json:"azure,omitempty"`
-	GCP       *GCP       `json:"gcp,omitempty"`
-	HTTP      *HTTP      `json:"http,omitempty"`
+	// Issues Azure access tokens.
+	// +nullable
+	Azure *Azure `json:"azure,omitempty"`
+	// Issues Google Cloud access tokens.
+	// +nullable
+	GCP *GCP `json:"gcp,omitempty"`
+	// Relays requests to an HTTP API, and adds an API token that the caller never sees.
+	// +nullable
+	HTTP *HTTP `json:"http,omitempty"`
 }
 
 // Provider returns the name of the spec's provider field, or "" unless it has exactly one.
@@ -134,35 +192,63 @@ func (c *Credential) SourceName() string {
 	return c.Source.String()
 }
 
-// From says where the root is. Exactly one field is set.
+// From says where the root credential is. Exactly one field is set.
+// +kubebuilder:validation:XValidation:rule="[has(self.envRef), has(self.secretRef), has(self.ambient)].exists_one(set, set)",message="needs exactly one of envRef, secretRef, ambient"
 type From struct {
-	EnvRef    *EnvRef    `json:"envRef,omitempty"`
+	// Reads the root credential from the broker's environment variables.
+	// +nullable
+	EnvRef *EnvRef `json:"envRef,omitempty"`
+	// Reads the root credential from a Kubernetes Secret.
+	// +nullable
 	SecretRef *SecretRef `json:"secretRef,omitempty"`
-	Ambient   *struct{}  `json:"ambient,omitempty"`
+	// Uses the broker's own cloud identity. Write it as ambient: {}.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=object
+	// +nullable
+	Ambient *struct{} `json:"ambient,omitempty"`
 }
 
 // EnvRef names the variables NAME_FIELD of the broker's environment.
 type EnvRef struct {
+	// What the variables' names begin with. MACHINE_ACME stands for MACHINE_ACME_ACCESS_KEY_ID and so on.
+	// +nullable
 	Name string `json:"name"`
 }
 
 // SecretRef names a Kubernetes Secret.
 type SecretRef struct {
+	// The namespace of the Secret.
+	// +nullable
 	Namespace string `json:"namespace"`
-	Name      string `json:"name"`
-	// Type is one that the Secret may have besides credbroker's own.
+	// The name of the Secret.
+	// +nullable
+	Name string `json:"name"`
+	// A type that the Secret may have besides the usual one. That is credbroker.io/credential for a Credential, and
+	// cluster.x-k8s.io/secret for a Bootstrap.
+	// +nullable
 	Type string `json:"type,omitempty"`
 }
 
-// A Caller is a subject of one Issuer. A * in it matches within one segment.
+// A Caller is a subject of one Issuer, with any conditions that it must meet.
 type Caller struct {
-	Issuer  string `json:"issuer"`
+	// The name of the Issuer that vouches for the caller.
+	// +nullable
+	Issuer string `json:"issuer"`
+	// A token's sub claim, or a certificate's URI or DNS name. A * matches within one segment, and segments end at :
+	// or /.
+	// +kubebuilder:validation:MinLength=1
+	// +kubebuilder:validation:MaxLength=1024
+	// +nullable
 	Subject string `json:"subject"`
-
-	// These are conditions, for a kubernetes Issuer. Each needs a pod-bound token.
-	PodBound      bool   `json:"podBound,omitempty"`
-	NoHostNetwork bool   `json:"noHostNetwork,omitempty"`
-	NodeLabel     string `json:"nodeLabel,omitempty"` // KEY=VALUE
+	// If true, the caller's token must be bound to a pod. It needs a kubernetes Issuer.
+	// +nullable
+	PodBound bool `json:"podBound,omitempty"`
+	// If true, the caller must be a pod without hostNetwork. It needs a kubernetes Issuer.
+	// +nullable
+	NoHostNetwork bool `json:"noHostNetwork,omitempty"`
+	// A label, as KEY=VALUE, that the node of the caller's pod must have. It needs a kubernetes Issuer.
+	// +nullable
+	NodeLabel string `json:"nodeLabel,omitempty"`
 }
 
 // HasConditions reports whether the subject alone is not enough.
@@ -174,11 +260,21 @@ type Operator struct {
 	Spec OperatorSpec
 }
 
-// OperatorSpec is an Operator as it is written.
+// OperatorSpec says who may use the admin API, and for what.
 type OperatorSpec struct {
+	// The callers that may use the admin API.
+	// +kubebuilder:validation:MinItems=1
+	// +nullable
 	Callers []Caller `json:"callers"`
-	Verbs   []string `json:"verbs"`
-	// Tenants, if nil, stands for all tenants.
+	// What the callers may do. "read" allows status, leases, explain and probe. "revoke" allows revoke, suspend and
+	// resume.
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:items:Enum=read;revoke
+	// +nullable
+	Verbs []string `json:"verbs"`
+	// The tenants that the verbs apply to. Without the field, they apply to all tenants.
+	// +kubebuilder:validation:MinItems=1
+	// +nullable
 	Tenants []string `json:"tenants,omitzero"`
 }
 

@@ -10,39 +10,94 @@ import (
 
 // AWS describes the sessions of an AWS Credential. The provider checks it.
 type AWS struct {
-	RoleARN        string            `json:"roleARN"`
-	STSEndpoint    string            `json:"stsEndpoint,omitempty"`
-	STSRegion      string            `json:"stsRegion,omitempty"`
-	Regions        []string          `json:"regions,omitempty"`
-	ExternalID     string            `json:"externalID,omitempty"`
-	SourceIdentity bool              `json:"sourceIdentity,omitempty"`
-	Tags           map[string]string `json:"tags,omitempty"`
-	Policy         json.RawMessage   `json:"policy,omitempty"`
-	PolicyARNs     []string          `json:"policyARNs,omitempty"`
-	// PassRoles, if nil, sets no limit. If empty, it lets no role be passed.
-	PassRoles          []string `json:"passRoles,omitzero"`
-	SourceIPs          []string `json:"sourceIPs,omitzero"`
+	// The ARN of the role that sessions are for. The endpoints and regions must be in its partition.
+	// +kubebuilder:validation:Pattern=`^arn:[a-z-]+:iam::[0-9]{12}:role/`
+	// +nullable
+	RoleARN string `json:"roleARN"`
+	// The URL of a VPC endpoint or a proxy for STS. Requests are still signed for stsRegion.
+	// +nullable
+	STSEndpoint string `json:"stsEndpoint,omitempty"`
+	// The region of STS. The default is the first endpoint's.
+	// +nullable
+	STSRegion string `json:"stsRegion,omitempty"`
+	// The regions to allow besides those in the endpoints' names. It is required if they name none.
+	// +nullable
+	Regions []string `json:"regions,omitempty"`
+	// The value that the role's trust policy demands as sts:ExternalId.
+	// +nullable
+	ExternalID string `json:"externalID,omitempty"`
+	// If true, a session's source identity is set to its name. The root needs sts:SetSourceIdentity.
+	// +nullable
+	SourceIdentity bool `json:"sourceIdentity,omitempty"`
+	// Up to 50 session tags. The root needs sts:TagSession.
+	// +nullable
+	Tags map[string]string `json:"tags,omitempty"`
+	// A session policy of your own, as an object or as JSON text. It must allow something.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:pruning:PreserveUnknownFields
+	// +nullable
+	Policy json.RawMessage `json:"policy,omitempty"`
+	// The ARNs of up to 10 managed session policies.
+	// +nullable
+	PolicyARNs []string `json:"policyARNs,omitempty"`
+	// The ARNs of the roles that a machine may boot with, in which * is allowed. An empty list lets no role be
+	// passed. Without the field, there is no limit.
+	// +nullable
+	PassRoles []string `json:"passRoles,omitzero"`
+	// The addresses that sessions may be used from. With sourceVPCEndpoints too, either will do.
+	// +nullable
+	SourceIPs []string `json:"sourceIPs,omitzero"`
+	// The VPC endpoints that sessions may be used through. With sourceIPs too, either will do.
+	// +nullable
 	SourceVPCEndpoints []string `json:"sourceVPCEndpoints,omitzero"`
-	RequireIMDSv2      bool     `json:"requireIMDSv2,omitempty"`
-	MaxHopLimit        *int     `json:"maxHopLimit,omitempty"`
-	RevokerRoleARN     string   `json:"revokerRoleARN,omitempty"`
-	IAMEndpoint        string   `json:"iamEndpoint,omitempty"`
+	// If true, a session cannot launch an instance that does not require IMDSv2.
+	// +nullable
+	RequireIMDSv2 bool `json:"requireIMDSv2,omitempty"`
+	// The highest metadata hop limit that a session may launch an instance with.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=64
+	// +nullable
+	MaxHopLimit *int `json:"maxHopLimit,omitempty"`
+	// The ARN of a role that lets the broker end revoked sessions at AWS.
+	// +nullable
+	RevokerRoleARN string `json:"revokerRoleARN,omitempty"`
+	// The URL at which the revoker role calls IAM. The default is AWS's own, or stsEndpoint if that is not an AWS
+	// host.
+	// +nullable
+	IAMEndpoint string `json:"iamEndpoint,omitempty"`
 }
 
 // OpenStack describes the tokens of an OpenStack Credential. The provider checks it.
 type OpenStack struct {
+	// The URL of Keystone. /v3 is added if it is missing.
+	// +nullable
 	AuthURL string `json:"authURL"`
-	// These scope a password, and come before what the root says.
-	ProjectID         string `json:"projectID,omitempty"`
-	ProjectName       string `json:"projectName,omitempty"`
-	DomainName        string `json:"domainName,omitempty"`
+	// The id of the project that tokens are for. It overrides the root credential's.
+	// +nullable
+	ProjectID string `json:"projectID,omitempty"`
+	// The name of the project that tokens are for. It overrides the root credential's.
+	// +nullable
+	ProjectName string `json:"projectName,omitempty"`
+	// The name of the user's domain. It overrides the root credential's.
+	// +nullable
+	DomainName string `json:"domainName,omitempty"`
+	// The name of the project's domain. It overrides the root credential's.
+	// +nullable
 	ProjectDomainName string `json:"projectDomainName,omitempty"`
-	// Roles and AccessRules, unless nil, narrow what is minted from a password.
-	Roles       []string     `json:"roles,omitzero"`
+	// The names of the roles that a token has, if the root credential is a password. The default is all of the
+	// user's roles in the project.
+	// +nullable
+	Roles []string `json:"roles,omitzero"`
+	// The calls that a token may make, if the root credential is a password. Only services that are set up for
+	// access rules enforce them.
+	// +nullable
 	AccessRules []AccessRule `json:"accessRules,omitzero"`
-	// Regions, unless nil, are those that a provider spec may name.
+	// The regions that a Machine's provider spec may name. The default is those in Keystone's catalog that have one
+	// of the endpoints.
+	// +nullable
 	Regions []string `json:"regions,omitzero"`
-	// RelayOnly keeps the token in the broker.
+	// If true, no token is handed out, and callers send their requests through the broker.
+	// +nullable
 	RelayOnly bool `json:"relayOnly,omitempty"`
 }
 
@@ -57,19 +112,34 @@ func (o *OpenStack) Keystone() endpoint.URL {
 
 // An AccessRule is Keystone's own, and is enforced by each service.
 type AccessRule struct {
+	// The type of the service, such as compute.
+	// +nullable
 	Service string `json:"service"`
-	Method  string `json:"method"`
-	Path    string `json:"path"`
+	// The HTTP method, such as GET.
+	// +nullable
+	Method string `json:"method"`
+	// The path of the call, such as /v2.1/servers.
+	// +nullable
+	Path string `json:"path"`
 }
 
 // Azure describes the tokens of an Azure Credential. The provider checks it.
 type Azure struct {
-	// These come before what the root says.
-	TenantID       string `json:"tenantID,omitempty"`
-	ClientID       string `json:"clientID,omitempty"`
+	// The id of the Microsoft Entra tenant. It overrides the root credential's.
+	// +nullable
+	TenantID string `json:"tenantID,omitempty"`
+	// The client id of the application. It overrides the root credential's.
+	// +nullable
+	ClientID string `json:"clientID,omitempty"`
+	// The id of the subscription. It overrides the root credential's.
+	// +nullable
 	SubscriptionID string `json:"subscriptionID,omitempty"`
-	Cloud          string `json:"cloud,omitempty"`
-	AuthorityHost  string `json:"authorityHost,omitempty"`
+	// AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud. The default is AzurePublicCloud.
+	// +nullable
+	Cloud string `json:"cloud,omitempty"`
+	// The URL to log in at, for a cloud that the field cloud cannot name.
+	// +nullable
+	AuthorityHost string `json:"authorityHost,omitempty"`
 }
 
 // Authority returns where the root is sent. It is zero if the document is invalid.
@@ -86,24 +156,40 @@ func (a *Azure) Authority() endpoint.URL {
 
 // GCP describes the tokens of a Google Cloud Credential. The provider checks it.
 type GCP struct {
+	// The OAuth scopes of a token. They, and not the endpoints, limit what it can do.
+	// +nullable
 	Scopes []string `json:"scopes"`
-	// Impersonate is the service account that the tokens are for, if not the root's own.
+	// The service account that tokens are for, if it is not the root credential's own. The root needs
+	// roles/iam.serviceAccountTokenCreator on it.
+	// +nullable
 	Impersonate string `json:"impersonate,omitempty"`
+	// The URL to call for impersonation. The default is https://iamcredentials.googleapis.com.
+	// +nullable
 	IAMEndpoint string `json:"iamEndpoint,omitempty"`
-	ProjectID   string `json:"projectID,omitempty"`
+	// The id of the project. The default is the service account's.
+	// +nullable
+	ProjectID string `json:"projectID,omitempty"`
 }
 
 // HTTP describes an API token, which is only ever relayed. The provider checks it.
 type HTTP struct {
-	// Auth is bearer, basic or header.
+	// How the token is sent: bearer, basic or header.
+	// +nullable
 	Auth string `json:"auth"`
-	// Header and Scheme are for "header", which sends "HEADER: SCHEME TOKEN".
+	// The name of the header that carries the token, if auth is header.
+	// +nullable
 	Header string `json:"header,omitempty"`
+	// A word to put before the token in that header, if auth is header.
+	// +nullable
 	Scheme string `json:"scheme,omitempty"`
-	// Env and EndpointEnv name the variables that an agent sets: to a placeholder, and to its own URL.
-	Env         string `json:"env,omitempty"`
+	// The name of a variable that the agent sets to a placeholder for the token.
+	// +nullable
+	Env string `json:"env,omitempty"`
+	// The name of a variable that the agent sets to its own base URL.
+	// +nullable
 	EndpointEnv string `json:"endpointEnv,omitempty"`
-	// Probe is the path, from the host on, of a harmless GET that shows whether the API accepts the token.
+	// The path, from the host on, of a harmless GET that shows whether the API accepts the token.
+	// +nullable
 	Probe string `json:"probe,omitempty"`
 }
 

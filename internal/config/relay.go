@@ -15,8 +15,12 @@ func Methods() []string {
 
 // A Rule allows relayed requests that have one of its methods and one of its paths.
 type Rule struct {
+	// The HTTP methods that the rule allows, such as GET.
+	// +nullable
 	Methods []string `json:"methods"`
-	// Paths are whole, from the host on. A * stands for one segment, and a last ** for any number.
+	// The paths that the rule allows, from the host on. A * stands for one segment, and a last ** for any number of
+	// segments.
+	// +nullable
 	Paths []string `json:"paths"`
 }
 
