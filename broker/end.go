@@ -70,7 +70,7 @@ func (b *Broker) awaitWork(c *controls, again <-chan time.Time, orphans []store.
 
 // futile reports whether no other try by this replica would go better.
 func futile(err error) bool {
-	return errors.Is(err, provider.ErrNotHeld) || errors.Is(err, provider.ErrEndless)
+	return errors.Is(err, provider.ErrNotHeld) || errors.Is(err, provider.ErrNotRevocable)
 }
 
 // endAll returns when to try again, or nil, and the leases that no loaded Credential can end.

@@ -29,9 +29,7 @@ func Client(roots *x509.CertPool, dial DialFunc) *http.Client {
 	return &http.Client{Transport: guard{transport(roots, dial)}}
 }
 
-// Relay is like a Client's transport, but returns replies as they come: redirects,
-// and bodies of any length and encoding.
-func Relay(roots *x509.CertPool, dial DialFunc) http.RoundTripper {
+func relayTransport(roots *x509.CertPool, dial DialFunc) http.RoundTripper {
 	t := transport(roots, dial)
 	t.DisableCompression, t.MaxResponseHeaderBytes = true, 256<<10
 	return t

@@ -19,7 +19,7 @@ const (
 	shortestEncoded = 8
 	// longestPattern bounds what a stream holds back. A longer secret is found piece by piece.
 	longestPattern = 4 << 10
-	// shortestQuoted is the length from which Quotes takes a match to be no accident.
+	// shortestQuoted is the length from which Reveals takes a match to be no accident.
 	shortestQuoted = 12
 )
 
@@ -130,10 +130,19 @@ func (m *Matcher) Mask(text string) (masked string, found bool) {
 	return string(buffer), true
 }
 
-// Quotes reports whether text holds one of those secrets that are too long to be there by chance.
-func Quotes(text string, secrets ...secret.Value) bool {
-	long := slices.DeleteFunc(slices.Clone(secrets), func(s secret.Value) bool { return len(s.Reveal()) < shortestQuoted })
-	return New(long...).In(text)
+// Reveals reports whether the parts of a reply give a secret away: a part is the
+// secret, or they hold one that is too long to be there by chance.
+func Reveals(parts []string, secrets ...secret.Value) bool {
+	var long []secret.Value
+	for _, s := range secrets {
+		if !s.Empty() && slices.Contains(parts, s.Reveal()) {
+			return true
+		}
+		if len(s.Reveal()) >= shortestQuoted {
+			long = append(long, s)
+		}
+	}
+	return New(long...).In(strings.Join(parts, ""))
 }
 
 func overwrite(text []byte) {

@@ -19,6 +19,14 @@ import (
 // ErrNoGrant is a Minter's answer to the zero Grant, or one for another Credential.
 var ErrNoGrant = errors.New("a mint was asked for without a grant for its Credential")
 
+// CheckGrant returns ErrNoGrant unless the grant is for doc. Every Mint calls it first.
+func CheckGrant(grant authz.Grant, doc *config.Credential) error {
+	if doc == nil || grant.Credential() != doc {
+		return ErrNoGrant
+	}
+	return nil
+}
+
 // A Provider is a cloud.
 type Provider interface {
 	// Prepare checks a Credential and reports its problems. The document may
@@ -42,7 +50,7 @@ type Remedy struct {
 type Minter interface {
 	// Fields lists what the root consists of.
 	Fields() []root.Field
-	// Mint tries once. It returns a *fault.Error, with RetryAfter set if the failure may pass.
+	// Mint tries once. It returns a *fault.Error, with RetryAfter set if the failure is transient.
 	Mint(context.Context, authz.Grant, root.Root) (*Session, error)
 }
 
@@ -68,8 +76,8 @@ type Denier interface {
 // ErrNotHeld says that ending a session takes its secret, which only the replica that minted it has.
 var ErrNotHeld = errors.New("only the replica that minted a session can end it")
 
-// ErrEndless says that no try will end a session. Wrap it with the reason.
-var ErrEndless = errors.New("the session cannot be ended")
+// ErrNotRevocable says that no try will end a session. Wrap it with the reason.
+var ErrNotRevocable = errors.New("the session cannot be ended")
 
 // An Ender can end single sessions.
 type Ender interface {

@@ -39,10 +39,10 @@ var (
 		`AZURE_(TENANT|CLIENT|AUTHORITY|SUBSCRIPTION)_\w+|IDENTITY_(ENDPOINT|HEADER)|GOOGLE_(APPLICATION_CREDENTIALS|SERVICE_ACCOUNT))$`)
 )
 
-type cloud struct{ transports relay.Transports }
+type cloud struct{ clients *outbound.Clients }
 
 // New returns the provider.
-func New(dial outbound.DialFunc) provider.Provider { return cloud{relay.NewTransports(dial)} }
+func New(dial outbound.DialFunc) provider.Provider { return cloud{outbound.NewClients(dial)} }
 
 // Remedy has nothing to say: no copy of a session exists.
 func (cloud) Remedy([]store.Lease) provider.Remedy { return provider.Remedy{} }
@@ -82,7 +82,7 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if doc.Spec.Rules == nil {
 		report.Warnf(doc.Origin, "spec.rules", "is not set, so a caller can do all that the token can at the endpoints; list the methods and paths that it needs")
 	}
-	return &minter{doc, c.transports.For(doc)}
+	return &minter{doc, c.clients.Relay(doc.Spec.CABundle)}
 }
 
 func (m *minter) Fields() []root.Field {
@@ -105,8 +105,8 @@ func (m *minter) Check(r root.Root) error {
 }
 
 func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
-	if grant.Credential() != m.doc {
-		return nil, provider.ErrNoGrant
+	if err := provider.CheckGrant(grant, m.doc); err != nil {
+		return nil, err
 	}
 	spec, value := m.doc.Spec.HTTP, r.Get(token)
 	scheme, secrets := spec.Scheme, r.Secrets()

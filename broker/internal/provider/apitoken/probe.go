@@ -11,6 +11,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
@@ -52,7 +53,7 @@ func (m *minter) Probe(ctx context.Context, s *provider.Session) error {
 	switch status := reply.StatusCode; {
 	case status/100 == 2:
 		return nil
-	case status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout:
+	case outbound.Transient(status):
 		return probeUnavailable.Because(answered, req.URL, status)
 	case status == http.StatusUnauthorized:
 		return provider.LoginRefused(probeRefused.Because(answered+"; check the token and spec.http.auth", req.URL, status))

@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
@@ -19,7 +18,6 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 // AWS's limits.
@@ -42,15 +40,14 @@ var (
 
 // cloud is what all AWS Credentials share.
 type cloud struct {
-	dial    outbound.DialFunc
-	client  *http.Client
+	clients *outbound.Clients
 	ambient ambient
 }
 
 // New returns the provider. It reads the environment only for a Credential
 // whose source is ambient.
 func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
-	return &cloud{dial: dial, client: outbound.Client(nil, dial), ambient: ambient{getenv: getenv, dial: dial}}
+	return &cloud{clients: outbound.NewClients(dial), ambient: ambient{getenv: getenv, dial: dial}}
 }
 
 // A minter is a Credential, checked and ready to be sent to STS.
@@ -71,10 +68,7 @@ type minter struct {
 
 func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
 	spec := doc.Spec.AWS
-	m := &minter{doc: doc, ambient: &c.ambient, client: func() *http.Client { return c.client }}
-	if pool, err := pemfile.Pool([]byte(doc.Spec.CABundle)); err == nil {
-		m.client = sync.OnceValue(func() *http.Client { return outbound.Client(pool, c.dial) })
-	}
+	m := &minter{doc: doc, ambient: &c.ambient, client: c.clients.Client(doc.Spec.CABundle)}
 	check := checker{doc, report}
 	if awsname.IsRole(spec.RoleARN) {
 		m.role = awsname.ParseARN(spec.RoleARN)

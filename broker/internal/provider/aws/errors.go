@@ -33,7 +33,7 @@ var (
 // asterisks matches what is left of a masked secret, which would show its length.
 var asterisks = regexp.MustCompile(`\*{2,}`)
 
-var passing = []string{"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "IDPCommunicationError"}
+var transientCodes = []string{"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "IDPCommunicationError"}
 
 // badKey has the codes that refuse the root itself, whatever role it asks for.
 var badKey = []string{"InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken"}
@@ -54,7 +54,7 @@ func (m *minter) explain(err error, secrets ...string) error {
 		code, message = api.ErrorCode(), api.ErrorMessage()
 	}
 	said := fmt.Sprintf("STS answered HTTP %d %s: %s (AWS request id %s)", status, clean(code), clean(message), clean(reply.ServiceRequestID()))
-	if status >= 500 || status == http.StatusTooManyRequests || status == http.StatusRequestTimeout || slices.Contains(passing, code) {
+	if outbound.Transient(status) || slices.Contains(transientCodes, code) {
 		return unavailable.Because("%s", said)
 	}
 	if theirs, err := http.ParseTime(reply.Response.Header.Get("Date")); err == nil {

@@ -36,8 +36,8 @@ var fields = root.Declared("aws", accessKeyID, secretAccessKey, sessionToken)
 func (*minter) Fields() []root.Field { return fields }
 
 func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
-	if grant.Credential() != m.doc {
-		return nil, provider.ErrNoGrant
+	if err := provider.CheckGrant(grant, m.doc); err != nil {
+		return nil, err
 	}
 	keys, err := m.keys(ctx, r)
 	if err != nil {
@@ -111,12 +111,13 @@ func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl ti
 	if user := out.AssumedRoleUser; user != nil {
 		aws.ARN, aws.UserID = sdk.ToString(user.Arn), sdk.ToString(user.AssumedRoleId)
 	}
-	all := strings.Join([]string{id, key, token, aws.ARN, aws.UserID}, " ")
+	parts := []string{id, key, token, aws.ARN, aws.UserID}
+	rootSecrets := []secret.Value{secret.New(keys.SecretAccessKey), secret.New(keys.SessionToken)}
 	s := &provider.Session{KeyID: id, MintedBefore: theirs.Truncate(time.Second).Add(time.Second), Expires: *c.Expiration, AWS: aws}
 	switch now := time.Now(); {
-	case id == "" || key == "" || token == "" || !printable.Is(all):
+	case id == "" || key == "" || token == "" || !printable.Is(strings.Join(parts, " ")):
 		return nil, unavailable.Because("STS's reply lacks a field of the credentials, or has a control character in one")
-	case id == keys.AccessKeyID || key == keys.SecretAccessKey || mask.Quotes(all, secret.New(keys.SecretAccessKey), secret.New(keys.SessionToken)):
+	case id == keys.AccessKeyID || mask.Reveals(parts, rootSecrets...):
 		return nil, refused.Because("STS's reply holds the root itself; check spec.aws.stsEndpoint")
 	case !c.Expiration.After(now):
 		return nil, skewed.Because("clock skew: STS returned a session that has expired by the broker's clock; check NTP")

@@ -3,13 +3,11 @@ package azure
 
 import (
 	"cmp"
-	"net/http"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
-	"github.com/credbroker/credbroker/broker/internal/provider/oauth"
 	"github.com/credbroker/credbroker/internal/cloud/azurename"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -21,13 +19,13 @@ import (
 var idForm = regexp.MustCompile(`^[0-9A-Za-z][0-9A-Za-z.-]{0,252}$`)
 
 type cloud struct {
-	clients func(*config.Credential) func() *http.Client
+	clients *outbound.Clients
 	getenv  func(string) string
 }
 
 // New returns the provider. It reads the environment only for a Credential whose source is ambient.
 func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
-	return cloud{oauth.Clients(dial), getenv}
+	return cloud{outbound.NewClients(dial), getenv}
 }
 
 func (cloud) Remedy([]store.Lease) provider.Remedy {
@@ -63,5 +61,5 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if doc.Spec.TTL != "" {
 		report.Warnf(doc.Origin, "spec.ttl", "has no effect, since Azure chooses a token's life: 60 to 90 minutes")
 	}
-	return &minter{doc, c.clients(doc), c.getenv}
+	return &minter{doc, c.clients.Client(doc.Spec.CABundle), c.getenv}
 }

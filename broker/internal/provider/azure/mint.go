@@ -86,8 +86,8 @@ func (m *minter) Check(r root.Root) error {
 }
 
 func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
-	if grant.Credential() != m.doc {
-		return nil, provider.ErrNoGrant
+	if err := provider.CheckGrant(grant, m.doc); err != nil {
+		return nil, err
 	}
 	assertion := r.Get(federatedToken)
 	if m.doc.Spec.From.Ambient != nil {

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
-	"github.com/credbroker/credbroker/broker/internal/provider/oauth"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/outbound"
@@ -25,14 +24,14 @@ var (
 )
 
 type cloud struct {
-	clients func(*config.Credential) func() *http.Client
+	clients *outbound.Clients
 	node    *http.Client
 	getenv  func(string) string
 }
 
 // New returns the provider. It reads the environment only for a Credential whose source is ambient.
 func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
-	return &cloud{oauth.Clients(dial), outbound.Direct(dial), getenv}
+	return &cloud{outbound.NewClients(dial), outbound.Direct(dial), getenv}
 }
 
 func (*cloud) Remedy([]store.Lease) provider.Remedy {
@@ -72,5 +71,5 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 	case doc.TTL < 5*time.Minute || doc.TTL > 12*time.Hour:
 		errorf("spec.ttl", "must be from 5m to 12h; over 1h, Google also needs an organisation policy")
 	}
-	return &minter{c, doc, c.clients(doc), iam}
+	return &minter{c, doc, c.clients.Client(doc.Spec.CABundle), iam}
 }

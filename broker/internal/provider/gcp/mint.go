@@ -73,8 +73,8 @@ func (m *minter) parse(text []byte) (k key, tokenURL endpoint.URL, err error) {
 }
 
 func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
-	if grant.Credential() != m.doc {
-		return nil, provider.ErrNoGrant
+	if err := provider.CheckGrant(grant, m.doc); err != nil {
+		return nil, err
 	}
 	spec, x := m.doc.Spec.GCP, &oauth.Exchange{Cloud: "Google", Via: m.client()}
 	scopes := spec.Scopes

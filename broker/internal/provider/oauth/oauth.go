@@ -11,15 +11,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
-	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 // The store knows no longer life, and a shorter one is of no use.
@@ -31,19 +28,6 @@ var (
 	code = regexp.MustCompile(`\b(AADSTS\d{4,8}|invalid_(client|grant|request|scope|resource)|unauthorized_client|access_denied|` +
 		`PERMISSION_DENIED|UNAUTHENTICATED|INVALID_ARGUMENT|NOT_FOUND|FAILED_PRECONDITION|RESOURCE_EXHAUSTED)\b`)
 )
-
-// Clients returns a function that gives each Credential a client which trusts its CAs.
-func Clients(dial outbound.DialFunc) func(*config.Credential) func() *http.Client {
-	shared := outbound.Client(nil, dial)
-	return func(doc *config.Credential) func() *http.Client {
-		return sync.OnceValue(func() *http.Client {
-			if pool, err := pemfile.Pool([]byte(doc.Spec.CABundle)); err == nil {
-				return outbound.Client(pool, dial)
-			}
-			return shared
-		})
-	}
-}
 
 // An Exchange is the calls of one mint, which are made one after another.
 type Exchange struct {
@@ -99,7 +83,7 @@ func (x *Exchange) Failed(hint string) error {
 	case x.err != nil:
 		cause, _, _ := strings.Cut(x.err.Error(), `"`) // net/http quotes a reply that it cannot parse.
 		return unavailable.Because("%s", cause)
-	case x.status >= http.StatusInternalServerError, x.status == http.StatusTooManyRequests, x.status == http.StatusRequestTimeout:
+	case outbound.Transient(x.status):
 		return unavailable.Because("%s", said)
 	case slices.Contains(x.codes, "invalid_client"), slices.Contains(x.codes, "invalid_grant"):
 		return provider.LoginRefused(x.Refused("%s; %s", said, hint))

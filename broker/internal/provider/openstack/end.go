@@ -25,7 +25,7 @@ func (m *minter) End(ctx context.Context, readRoot func() (root.Root, error), re
 		}
 		return m.keystone.login(ctx, passwordLogin, m.passwordLogin(r))
 	})
-	var failure, endless, notHeld error
+	var failure, notRevocable, notHeld error
 	for _, l := range revoked {
 		if l.SessionName == ofRoot {
 			err = m.held.revoke(ctx, l.KeyID)
@@ -37,13 +37,13 @@ func (m *minter) End(ctx context.Context, readRoot func() (root.Root, error), re
 			ended = append(ended, l.ID)
 		case errors.Is(err, provider.ErrNotHeld):
 			notHeld = err
-		case errors.Is(err, provider.ErrEndless):
-			endless = err
+		case errors.Is(err, provider.ErrNotRevocable):
+			notRevocable = err
 		case failure == nil:
 			failure = err
 		}
 	}
-	return ended, cmp.Or(failure, endless, notHeld) // A failure comes first, since another try may mend it.
+	return ended, cmp.Or(failure, notRevocable, notHeld) // A failure comes first, since another try may mend it.
 }
 
 func (m *minter) deleteLease(ctx context.Context, login func() (*token, error), l store.Lease) error {

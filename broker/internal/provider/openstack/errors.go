@@ -50,7 +50,7 @@ func (s step) explain(err error) error {
 			said += " (" + id + " in its log)"
 		}
 		switch status := reply.Actual; {
-		case status >= 500, status == http.StatusTooManyRequests, status == http.StatusRequestTimeout, status == http.StatusConflict:
+		case outbound.Transient(status), status == http.StatusConflict:
 			return unavailable.Because("%s", said)
 		case status == http.StatusUnauthorized && (s == passwordLogin || s == rootLogin):
 			return provider.LoginRefused(refused.Because("%s; %s", said, s.hint))

@@ -29,8 +29,8 @@ const (
 )
 
 func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
-	if grant.Credential() != m.doc {
-		return nil, provider.ErrNoGrant
+	if err := provider.CheckGrant(grant, m.doc); err != nil {
+		return nil, err
 	}
 	if isPassword(r) {
 		return m.fromPassword(ctx, r)
@@ -141,12 +141,10 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 	if err != nil {
 		return nil, err
 	}
-	for _, h := range hidden {
-		if t.value.Reveal() == h.Reveal() || mask.Quotes(t.value.Reveal()+keyID+string(text), h) {
-			return nil, refused.Because("Keystone's reply holds the root itself; check spec.openstack.authURL")
-		}
+	if mask.Reveals([]string{t.value.Reveal(), keyID, string(text)}, hidden...) {
+		return nil, refused.Because("Keystone's reply holds the root itself; check spec.openstack.authURL")
 	}
-	if mask.Quotes(keyID+string(text), t.value) {
+	if mask.Reveals([]string{keyID, string(text)}, t.value) {
 		return nil, refused.Because("Keystone's reply holds the token in its body; check spec.openstack.authURL")
 	}
 	return &provider.Session{

@@ -7,16 +7,13 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
-	"github.com/credbroker/credbroker/broker/internal/relay"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/store"
-	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 const (
@@ -29,16 +26,14 @@ var ruleMethods = []string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"}
 
 // cloud is what all OpenStack Credentials share.
 type cloud struct {
-	dial         outbound.DialFunc
-	client       *http.Client
-	transports   relay.Transports
+	clients      *outbound.Clients
 	installation func() string
 	held         heldTokens
 }
 
 // New returns the provider. It asks for the installation's name only when it calls Keystone.
 func New(dial outbound.DialFunc, installation func() string) provider.Provider {
-	return &cloud{dial: dial, client: outbound.Client(nil, dial), transports: relay.NewTransports(dial), installation: installation}
+	return &cloud{clients: outbound.NewClients(dial), installation: installation}
 }
 
 func (*cloud) Remedy([]store.Lease) provider.Remedy {
@@ -64,11 +59,8 @@ var _ interface {
 
 func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
 	spec := doc.Spec.OpenStack
-	m := &minter{cloud: c, doc: doc, spec: spec, transport: c.transports.For(doc)}
-	m.keystone = keystone{url: spec.Keystone(), client: func() *http.Client { return c.client }}
-	if pool, err := pemfile.Pool([]byte(doc.Spec.CABundle)); err == nil {
-		m.keystone.client = sync.OnceValue(func() *http.Client { return outbound.Client(pool, c.dial) })
-	}
+	m := &minter{cloud: c, doc: doc, spec: spec, transport: c.clients.Relay(doc.Spec.CABundle)}
+	m.keystone = keystone{url: spec.Keystone(), client: c.clients.Client(doc.Spec.CABundle)}
 
 	errorf := func(field, format string, args ...any) { report.Errorf(doc.Origin, field, format, args...) }
 	switch url, err := endpoint.Parse(spec.AuthURL); {
