@@ -1,4 +1,4 @@
-# A second patch, for a machine-controller on OpenStack. See docs/providers.md.
+# A second patch, for a machine-controller on OpenStack. See docs/openstack.md.
 spec:
   template:
     spec:

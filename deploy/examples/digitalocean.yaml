@@ -1,4 +1,4 @@
-# A DigitalOcean token, for the calls of a machine controller. See docs/providers.md.
+# A DigitalOcean token, for the calls of a machine controller. See docs/api-tokens.md.
 # The broker's environment needs MACHINE_ACME_DO_TOKEN, of a team that only this tenant uses.
 apiVersion: credbroker.io/v1
 kind: Credential

@@ -1,4 +1,4 @@
-# A Hetzner Cloud token, for the calls of a machine controller. See docs/providers.md.
+# A Hetzner Cloud token, for the calls of a machine controller. See docs/api-tokens.md.
 # The broker's environment needs MACHINE_ACME_HETZNER_TOKEN, of a project that only this tenant uses.
 apiVersion: credbroker.io/v1
 kind: Credential

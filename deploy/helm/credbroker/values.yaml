@@ -1,4 +1,4 @@
-# docs/operations.md explains the choices.
+# docs/deploying.md explains the choices.
 
 image:
   # Build deploy/Dockerfile, and push it to a registry of your own.
@@ -106,7 +106,7 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 
-# docs/controllers.md explains the rest.
+# docs/admission-policies.md explains the rest.
 
 # Adds the agent to controllers' pods, in namespaces with the label credbroker.io/inject=enabled.
 injection:
