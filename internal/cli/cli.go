@@ -1,5 +1,5 @@
-// Package cli holds what the commands share: variables for flags, exit
-// statuses, logging and the way to the broker.
+// Package cli holds what the programs' command lines share: environment variables for flags,
+// exit statuses, logging, and the flags that connect to the broker.
 package cli
 
 import (
@@ -39,14 +39,15 @@ func Usagef(format string, args ...any) error { return Exit{Invalid, fmt.Errorf(
 func Run(root *cobra.Command) int {
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
-	root.SetUsageTemplate(root.UsageTemplate() + "\nEvery flag has a variable: --some-flag is CREDBROKER_SOME_FLAG. The flag wins.\n")
+	const aboutVariables = "\nEvery flag has a variable: --some-flag is CREDBROKER_SOME_FLAG. The flag wins.\n"
+	root.SetUsageTemplate(root.UsageTemplate() + aboutVariables)
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the release", Args: cobra.NoArgs, Example: "  " + root.Name() + " version",
 		Run: func(cmd *cobra.Command, _ []string) {
 			_, _ = fmt.Fprintln(cmd.OutOrStdout(), root.Name(), root.Version)
 		},
 	})
-	parsed := false
+	parsed := false // An error that comes before the flags are parsed is a usage error.
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		err := flagsFromEnvironment(cmd.Flags())
 		if err == nil {
@@ -76,6 +77,7 @@ func Run(root *cobra.Command) int {
 	return exit.Status
 }
 
+// flagsFromEnvironment sets each flag that was not given from its CREDBROKER_ variable.
 func flagsFromEnvironment(flags *pflag.FlagSet) error {
 	var errs []error
 	flags.VisitAll(func(f *pflag.Flag) {
@@ -84,7 +86,7 @@ func flagsFromEnvironment(flags *pflag.FlagSet) error {
 		if value == "" || f.Changed || f.Name == "help" || f.Name == "version" {
 			return
 		}
-		if flags.Set(f.Name, value) != nil { // That error quotes the value.
+		if err := flags.Set(f.Name, value); err != nil { // err quotes the value, so it is not shown.
 			errs = append(errs, fmt.Errorf("%s is not a valid value for --%s (%s)", name, f.Name, f.Value.Type()))
 		}
 	})

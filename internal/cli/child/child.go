@@ -19,13 +19,15 @@ import (
 // and returns its status as a cli.Exit, in the way of a shell.
 func Run(cmd *exec.Cmd, signals <-chan os.Signal) error {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	runtime.LockOSThread() // Linux takes the thread that starts it for its parent.
+	runtime.LockOSThread() // On Linux the command gets its parent-death signal when the starting thread ends.
 	defer runtime.UnlockOSThread()
 	endWithParent(cmd)
-	if err := cmd.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return cli.Exit{Status: 127, Err: fmt.Errorf("starting the command: %w", err)}
-	} else if err != nil {
-		return cli.Exit{Status: 126, Err: fmt.Errorf("starting the command: %w", err)}
+	if err := cmd.Start(); err != nil {
+		status := 126
+		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+			status = 127
+		}
+		return cli.Exit{Status: status, Err: fmt.Errorf("starting the command: %w", err)}
 	}
 	done := make(chan error)
 	go func() { done <- cmd.Wait() }()

@@ -18,14 +18,16 @@ import (
 )
 
 func envPrefixFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("env-prefix", cli.DefaultEnvPrefix, "the broker's `PREFIX` for variables that can be a source")
+	return cmd.Flags().String("env-prefix", cli.DefaultEnvPrefix,
+		"the broker's `PREFIX` for variables that can be a source")
 }
 
 func validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:     "validate DIR",
-		Short:   "Check documents as the broker would, with no broker",
-		Long:    "Check a directory or a file of documents as the broker would, and report every problem. It reads no root, and uses no network.",
+		Use:   "validate DIR",
+		Short: "Check documents as the broker would, with no broker",
+		Long: "Check a directory or a file of documents as the broker would, and report every problem. " +
+			"It reads no root, and uses no network.",
 		Example: "  credctl validate config/\n  credctl validate config/ --strict   # in CI: fail on warnings too",
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
@@ -52,11 +54,16 @@ func validateCommand() *cobra.Command {
 		if err := notEmpty(set, args[0]); err != nil {
 			return err
 		}
-		counts := []string{count(len(set.Issuers), "Issuer"), count(len(set.Credentials), "Credential"), count(len(set.Operators), "Operator")}
+		counts := []string{
+			count(len(set.Issuers), "Issuer"),
+			count(len(set.Credentials), "Credential"),
+			count(len(set.Operators), "Operator"),
+		}
 		if len(set.Bootstraps) > 0 {
 			counts = append(counts, count(len(set.Bootstraps), "Bootstrap"))
 		}
-		_, err := fmt.Fprintf(cmd.OutOrStdout(), "valid: %s, %s\n", strings.Join(counts, ", "), count(len(warnings), "warning"))
+		counts = append(counts, count(len(warnings), "warning"))
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "valid: %s\n", strings.Join(counts, ", "))
 		return err
 	}
 	return cmd
@@ -69,6 +76,7 @@ func notEmpty(set *config.Set, dir string) error {
 	return nil
 }
 
+// count returns a number with its noun, such as "1 lease" or "2 leases".
 func count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -90,13 +98,19 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 	endpoint := endpointFlag(cmd)
 	issuer := cmd.Flags().String("issuer", "", "the `NAME` of the caller's Issuer document (required)")
 	subject := cmd.Flags().String("subject", "", "the caller's `SUBJECT` (required)")
-	_, _ = cmd.MarkFlagRequired("issuer"), cmd.MarkFlagRequired("subject")
-	method := cmd.Flags().String("method", "", "ask about a relayed call with this HTTP `METHOD`, to the whole URL in --endpoint")
+	_ = cmd.MarkFlagRequired("issuer")
+	_ = cmd.MarkFlagRequired("subject")
+	method := cmd.Flags().String("method", "",
+		"ask about a relayed call with this HTTP `METHOD`, to the whole URL in --endpoint")
 	dir := cmd.Flags().String("config", "", "a `DIR` of documents to decide by, with no broker")
-	prefix, out := envPrefixFlag(cmd), outputFlag(cmd)
+	prefix := envPrefixFlag(cmd)
+	out := outputFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		question := &pb.ExplainRequest{Ref: refOf(args), Endpoint: utf8(*endpoint), Issuer: utf8(*issuer), Subject: utf8(*subject), Method: strings.ToUpper(utf8(*method))}
+		question := &pb.ExplainRequest{
+			Ref: refOf(args), Endpoint: utf8(*endpoint), Method: strings.ToUpper(utf8(*method)),
+			Issuer: utf8(*issuer), Subject: utf8(*subject),
+		}
 		var reply *pb.ExplainResponse
 		if *dir != "" {
 			if *dir == os.Getenv("CREDBROKER_CONFIG") {
@@ -119,10 +133,13 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 		t.field("Reason", reply.GetReason())
 		t.field("Rule", reply.GetRule())
 		t.field("Fix", reply.GetFix())
-		if err := out.print(cmd, reply, t); err != nil || reply.GetAllowed() {
+		if err := out.print(cmd, reply, t); err != nil {
 			return err
 		}
-		return cli.Exit{Status: cli.Denied}
+		if !reply.GetAllowed() {
+			return cli.Exit{Status: cli.Denied}
+		}
+		return nil
 	}
 	return cmd
 }
@@ -141,9 +158,15 @@ func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainRespon
 	if err != nil {
 		return nil, err
 	}
-	e, err := policy.Explain(nil, authz.Question{Issuer: q.GetIssuer(), Subject: q.GetSubject(), Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint(), Method: q.GetMethod()})
+	e, err := policy.Explain(nil, authz.Question{
+		Issuer: q.GetIssuer(), Subject: q.GetSubject(),
+		Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint(), Method: q.GetMethod(),
+	})
 	if err != nil {
 		return nil, cli.Exit{Status: cli.Invalid, Err: err}
 	}
-	return &pb.ExplainResponse{Allowed: e.Reason == "", Reason: string(e.Reason), Credential: e.Credential, Rule: utf8(e.Rule), Fix: utf8(e.Fix)}, nil
+	return &pb.ExplainResponse{
+		Allowed: e.Reason == "", Reason: string(e.Reason),
+		Credential: e.Credential, Rule: utf8(e.Rule), Fix: utf8(e.Fix),
+	}, nil
 }

@@ -33,19 +33,22 @@ Exit status: 0 done or allowed, 1 failed, 2 bad usage or invalid input, 3 denied
 	}
 	r := &remote{config: cli.ClientFlags(root.PersistentFlags())}
 	root.PersistentFlags().DurationVar(&r.timeout, "timeout", 30*time.Second, "how long to wait for the broker")
-	root.AddCommand(getCommand(r), whoamiCommand(r), listCommand(r), statusCommand(r), probeCommand(r), validateCommand(), explainCommand(r),
-		leasesCommand(r), revokeCommand(r), suspendCommand(r), resumeCommand(r), secretsCommand(), resolveCommand(r),
-		bootstrapCommand(r), scanCommand())
+	root.AddCommand(
+		getCommand(r), whoamiCommand(r), listCommand(r), statusCommand(r), probeCommand(r),
+		validateCommand(), explainCommand(r),
+		leasesCommand(r), revokeCommand(r), suspendCommand(r), resumeCommand(r),
+		secretsCommand(), resolveCommand(r), bootstrapCommand(r), scanCommand(),
+	)
 	return root
 }
 
-// remote is the way to the broker.
+// A remote holds the settings for connecting to the broker.
 type remote struct {
 	config  *client.Config
 	timeout time.Duration
 }
 
-// A connection is an open remote.
+// A connection has the broker's clients: the one for callers and the one for operators.
 type connection struct {
 	*client.Client
 	pb.AdminServiceClient
@@ -74,7 +77,8 @@ func (r *remote) call(cmd *cobra.Command, do func(context.Context, connection) e
 	case errors.Is(err, client.ErrInvalid), failure.Reason == string(fault.AmbiguousReference):
 		return cli.Exit{Status: cli.Invalid, Err: err}
 	case failure.Reason == "":
-		return fmt.Errorf("%w\nCheck that a broker runs at %s, and that --ca-file and --server-name fit its certificate", err, r.config.Addr)
+		return fmt.Errorf("%w\nCheck that a broker runs at %s, "+
+			"and that --ca-file and --server-name fit its certificate", err, r.config.Addr)
 	}
 	return err
 }
@@ -88,19 +92,24 @@ func (r *remote) takeRef(cmd *cobra.Command) {
 		_, err := ref.Parse(args[0])
 		return err
 	}
-	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		if len(args) == 0 {
-			fromEnv := &remote{new(client.ConfigFromEnv()), 2 * time.Second}
-			_ = fromEnv.call(cmd, func(ctx context.Context, c connection) error { // With no broker, there are no names.
-				infos, err := c.List(ctx)
-				for _, info := range infos {
-					names = append(names, info.GetName())
-				}
-				return err
-			})
-		}
-		return names, cobra.ShellCompDirectiveNoFileComp
+	cmd.ValidArgsFunction = completeRef
+}
+
+// completeRef offers the names of the caller's Credentials. If no broker answers, it offers none.
+func completeRef(cmd *cobra.Command, args []string, _ string) ([]string, cobra.ShellCompDirective) {
+	if len(args) > 0 {
+		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
+	var names []string
+	fromEnv := &remote{config: new(client.ConfigFromEnv()), timeout: 2 * time.Second}
+	_ = fromEnv.call(cmd, func(ctx context.Context, c connection) error {
+		infos, err := c.List(ctx)
+		for _, info := range infos {
+			names = append(names, info.GetName())
+		}
+		return err
+	})
+	return names, cobra.ShellCompDirectiveNoFileComp
 }
 
 // refOf returns the argument that takeRef has checked.

@@ -11,8 +11,11 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// query gives a command an output flag, and a body that needs the broker.
-func (r *remote) query(cmd *cobra.Command, do func(ctx context.Context, c connection, out output, args []string) error) *cobra.Command {
+// A queryFunc is the body of a command that calls the broker and prints the reply.
+type queryFunc func(ctx context.Context, c connection, out output, args []string) error
+
+// query gives a command the --output flag, and makes it run do with a connection to the broker.
+func (r *remote) query(cmd *cobra.Command, do queryFunc) *cobra.Command {
 	out := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return r.call(cmd, func(ctx context.Context, c connection) error { return do(ctx, c, out, args) })
@@ -50,7 +53,8 @@ func listCommand(r *remote) *cobra.Command {
 			return err
 		}
 		if len(infos) == 0 {
-			note(cmd, "No Credential lists this caller. 'credctl whoami' shows who that is, and 'credctl status' shows an operator all of them.")
+			note(cmd, "No Credential lists this caller. 'credctl whoami' shows who that is, "+
+				"and 'credctl status' shows an operator all of them.")
 		}
 		t := table{{"NAME", "TENANT", "PROVIDER", "SOURCE", "ENDPOINTS"}}
 		for _, info := range infos {
@@ -71,19 +75,22 @@ the last session.`,
 	}
 	return r.query(cmd, func(ctx context.Context, c connection, out output, _ []string) error {
 		reply, err := c.Status(ctx, &pb.StatusRequest{})
-		for err == nil && reply.GetNextPageToken() != "" {
-			var page *pb.StatusResponse
-			page, err = c.Status(ctx, &pb.StatusRequest{PageToken: reply.GetNextPageToken()})
-			reply.Credentials, reply.NextPageToken = append(reply.Credentials, page.GetCredentials()...), page.GetNextPageToken()
-		}
 		if err != nil {
 			return err
+		}
+		for reply.GetNextPageToken() != "" {
+			page, err := c.Status(ctx, &pb.StatusRequest{PageToken: reply.GetNextPageToken()})
+			if err != nil {
+				return err
+			}
+			reply.Credentials = append(reply.Credentials, page.GetCredentials()...)
+			reply.NextPageToken = page.GetNextPageToken()
 		}
 		return out.print(cmd, reply, statusTable(reply))
 	})
 }
 
-// statusTable has rows of one cell around the columns, so that long text does not widen them.
+// statusTable puts messages in rows of their own, above and below the columns, so that they widen no column.
 func statusTable(reply *pb.StatusResponse) table {
 	t := table{{"credbroker " + reply.GetVersion() + ", configuration loaded " + when(reply.GetConfigLoadedAt())}}
 	for _, problem := range reply.GetConfigErrors() {
@@ -106,7 +113,7 @@ func statusTable(reply *pb.StatusResponse) table {
 			state = "failing"
 			below.row("error: " + c.GetName() + ": " + problem)
 		}
-		if reply.GetStoreError() != "" { // Nothing is minted.
+		if reply.GetStoreError() != "" { // Nothing is minted while the database is unavailable.
 			state = "failing"
 		}
 		if c.GetSuspended() {
@@ -115,7 +122,8 @@ func statusTable(reply *pb.StatusResponse) table {
 		for _, warning := range c.GetWarnings() {
 			below.row("warning: " + c.GetName() + ": " + warning)
 		}
-		t.row(c.GetName(), c.GetTenant(), c.GetSource(), c.GetRootVersion(), when(c.GetLastMintAt()), c.GetLastMintRootVersion(), state)
+		t.row(c.GetName(), c.GetTenant(), c.GetSource(), c.GetRootVersion(),
+			when(c.GetLastMintAt()), c.GetLastMintRootVersion(), state)
 	}
 	return append(t, below...)
 }
@@ -123,7 +131,8 @@ func statusTable(reply *pb.StatusResponse) table {
 func probeCommand(r *remote) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "probe REF", Short: "Try a mint, and report on it without showing a secret",
-		Long:    "Mint a session in your own name, and report how that went. The secret never leaves the broker. It needs the verb read.",
+		Long: "Mint a session in your own name, and report how that went. The secret never leaves the broker. " +
+			"It needs the verb read.",
 		Example: "  credctl probe acme-aws",
 	}
 	r.takeRef(cmd)
@@ -143,9 +152,12 @@ func probeCommand(r *remote) *cobra.Command {
 		for _, warning := range reply.GetWarnings() {
 			t.field("Warning", warning)
 		}
-		if err := out.print(cmd, reply, t); err != nil || reply.GetOk() {
+		if err := out.print(cmd, reply, t); err != nil {
 			return err
 		}
-		return cli.Exit{Status: cli.Failed}
+		if !reply.GetOk() {
+			return cli.Exit{Status: cli.Failed}
+		}
+		return nil
 	})
 }

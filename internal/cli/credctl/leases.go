@@ -29,7 +29,7 @@ func selectorFields(s *pb.Selector) []selectorField {
 	}
 }
 
-// selectorFlags returns a function to call once they are parsed.
+// selectorFlags adds the flags of a selector. Call the function that it returns once they are parsed.
 func selectorFlags(cmd *cobra.Command, withLease bool) func() (*pb.Selector, error) {
 	s := &pb.Selector{}
 	for _, f := range selectorFields(s) {
@@ -39,8 +39,9 @@ func selectorFlags(cmd *cobra.Command, withLease bool) func() (*pb.Selector, err
 	}
 	return func() (*pb.Selector, error) {
 		for _, f := range selectorFields(s) {
+			*f.value = strings.TrimSpace(utf8(*f.value))
 			// An unset shell variable must not widen the selection.
-			if *f.value = strings.TrimSpace(utf8(*f.value)); *f.value == "" && cmd.Flags().Changed(f.flag) {
+			if *f.value == "" && cmd.Flags().Changed(f.flag) {
 				return nil, cli.Usagef("--%s is empty; give a value, or leave the flag out", f.flag)
 			}
 			if name := "CREDBROKER_" + strings.ToUpper(f.flag); *f.value != "" && os.Getenv(name) == *f.value {
@@ -65,7 +66,8 @@ func (o *once) Set(value string) error {
 	if o.set {
 		return errors.New("it is given twice; run the command once for each")
 	}
-	*o.value, o.set = value, true
+	*o.value = value
+	o.set = true
 	return nil
 }
 
@@ -90,31 +92,29 @@ One that is "denied" is refused by the cloud too.`,
 		Example: `  credctl leases --tenant acme --live
   credctl leases --access-key-id ASIAEXAMPLE -o json    # from a CloudTrail event to its caller`,
 	}
-	selector, request := selectorFlags(cmd, true), &pb.ListLeasesRequest{}
+	selector := selectorFlags(cmd, true)
+	request := &pb.ListLeasesRequest{}
 	cmd.Flags().StringVar(&request.AccessKeyId, "access-key-id", "", "select the session with this `ID`")
 	cmd.Flags().BoolVar(&request.LiveOnly, "live", false, "leave out what has expired")
 	cmd.Flags().StringVar(&request.PageToken, "page-token", "", "go on from where a list that was cut short ended")
 	limit := cmd.Flags().Int("limit", 1000, "show at most `N` leases (0: all)")
 
 	return r.query(cmd, func(ctx context.Context, c connection, out output, _ []string) (err error) {
-		if request.Selector, err = selector(); err != nil {
+		request.Selector, err = selector()
+		if err != nil {
 			return err
-		} else if cmd.Flags().Changed("access-key-id") && strings.TrimSpace(request.GetAccessKeyId()) == "" {
+		}
+		request.AccessKeyId = strings.TrimSpace(utf8(request.GetAccessKeyId()))
+		request.PageToken = utf8(request.GetPageToken())
+		if cmd.Flags().Changed("access-key-id") && request.GetAccessKeyId() == "" {
 			return cli.Usagef("--access-key-id is empty; give a value, or leave the flag out")
-		} else if *limit < 0 {
+		}
+		if *limit < 0 {
 			return cli.Usagef("--limit must be 0 or more")
 		}
-		request.AccessKeyId, request.PageToken = strings.TrimSpace(utf8(request.GetAccessKeyId())), utf8(request.GetPageToken())
-		all := &pb.ListLeasesResponse{}
-		for more := true; more; {
-			request.PageSize = int32(min(max(*limit-len(all.GetLeases()), 0), 1000)) //nolint:gosec // It is from 0 to 1000.
-			page, err := c.ListLeases(ctx, request)
-			if err != nil {
-				return err
-			}
-			all.Leases, all.NextPageToken = append(all.Leases, page.GetLeases()...), page.GetNextPageToken()
-			request.PageToken = page.GetNextPageToken()
-			more = page.GetNextPageToken() != "" && len(all.GetLeases()) != *limit
+		all, err := listLeases(ctx, c, request, *limit)
+		if err != nil {
+			return err
 		}
 		if token := all.GetNextPageToken(); token != "" {
 			defer note(cmd, "There are more; add --page-token %s, or --limit 0.", token)
@@ -123,6 +123,27 @@ One that is "denied" is refused by the cloud too.`,
 		}
 		return out.print(cmd, all, leaseTable(all.GetLeases()))
 	})
+}
+
+// listLeases reads pages until it has limit leases, or all of them if limit is 0.
+func listLeases(
+	ctx context.Context, c connection, req *pb.ListLeasesRequest, limit int,
+) (*pb.ListLeasesResponse, error) {
+	all := &pb.ListLeasesResponse{}
+	for {
+		remaining := max(limit-len(all.GetLeases()), 0)
+		req.PageSize = int32(min(remaining, 1000)) //nolint:gosec // It is from 0 to 1000.
+		page, err := c.ListLeases(ctx, req)
+		if err != nil {
+			return nil, err
+		}
+		all.Leases = append(all.Leases, page.GetLeases()...)
+		all.NextPageToken = page.GetNextPageToken()
+		if page.GetNextPageToken() == "" || len(all.GetLeases()) == limit {
+			return all, nil
+		}
+		req.PageToken = page.GetNextPageToken()
+	}
 }
 
 func leaseTable(leases []*pb.Lease) table {

@@ -27,10 +27,10 @@ type machine struct {
 	err   error
 }
 
-// tenantsObjects are the Machines to check, and where their references lead.
+// tenantsObjects holds the Machines to check, and the Secrets and ConfigMaps that they may refer to.
 type tenantsObjects struct {
 	machines []machine
-	others   map[providerspec.Reference]manifest.Object // by all but the key
+	others   map[providerspec.Reference]manifest.Object // by kind, namespace and name; Key is empty
 	cluster  *kube.Client
 }
 
@@ -65,16 +65,18 @@ func readMachines(cmd *cobra.Command, paths []string) (*tenantsObjects, error) {
 			case "MachineSet", "MachineDeployment":
 				t.machines = append(t.machines, newMachine(o, place, "spec.template.spec.providerSpec.value"))
 			case "Secret", "ConfigMap":
-				t.others[providerspec.Reference{Kind: o.Kind, Namespace: cmp.Or(o.Namespace, "default"), Name: o.Name}] = o
-			case "":
+				id := providerspec.Reference{Kind: o.Kind, Namespace: cmp.Or(o.Namespace, "default"), Name: o.Name}
+				t.others[id] = o
+			case "": // The document is an empty mapping.
 			case "List", "MachineList", "MachineSetList", "MachineDeploymentList":
 				if items, _ := manifest.Find(o.Node, "items"); items == nil || items.Tag == "!!str" {
 					return nil, cli.Usagef("%s: the %s has no list of items; check the indentation", place, o.Kind)
 				}
 				emptyList = true
 			default:
-				if slices.Contains([]string{"machine", "machineset", "machinedeployment"}, strings.TrimSuffix(strings.ToLower(o.Kind), "s")) {
-					t.machines = append(t.machines, machine{Object: o, place: place, err: errors.New("kind is misspelt; write Machine, MachineSet or MachineDeployment")})
+				if looksLikeMachine(o.Kind) {
+					err := errors.New("kind is misspelt; write Machine, MachineSet or MachineDeployment")
+					t.machines = append(t.machines, machine{Object: o, place: place, err: err})
 					continue
 				}
 				note(cmd, "%s: skipped the %.60s, which is no Machine, MachineSet or MachineDeployment", place, o.Kind)
@@ -87,15 +89,22 @@ func readMachines(cmd *cobra.Command, paths []string) (*tenantsObjects, error) {
 	return t, nil
 }
 
+// looksLikeMachine reports whether a kind is one of machine-controller's, in any case or in the plural.
+func looksLikeMachine(kind string) bool {
+	singular := strings.TrimSuffix(strings.ToLower(kind), "s")
+	return slices.Contains([]string{"machine", "machineset", "machinedeployment"}, singular)
+}
+
 func newMachine(o manifest.Object, place, path string) machine {
 	value, err := manifest.Find(o.Node, path)
 	if value == nil {
-		return machine{Object: o, place: place, err: cmp.Or(err, errors.New("has no "+path+"; only machine-controller's objects do"))}
+		err = cmp.Or(err, errors.New("has no "+path+"; only machine-controller's objects do"))
+		return machine{Object: o, place: place, err: err}
 	}
 	return machine{Object: o, place: place, spec: yamltree.JSON(value)}
 }
 
-// lookUp reads the cluster if there is one, and else the manifests.
+// lookUp returns the value that a reference names: from the cluster if there is one, and else from the manifests.
 func (t *tenantsObjects) lookUp(ctx context.Context, r providerspec.Reference) (string, error) {
 	if t.cluster != nil {
 		return t.cluster.Value(ctx, r.Kind, r.Namespace, r.Name, r.Key)
@@ -109,12 +118,15 @@ func (t *tenantsObjects) lookUp(ctx context.Context, r providerspec.Reference) (
 		for _, pair := range yamltree.Pairs(data) {
 			if pair.Key.Value != r.Key {
 				continue
-			} else if section == "stringData" || r.Kind == "ConfigMap" {
-				return pair.Value.Value, nil
-			} else if text, err := base64.StdEncoding.DecodeString(pair.Value.Value); err == nil {
-				return string(text), nil
 			}
-			return "", errors.New("its data is not base64")
+			if section == "stringData" || r.Kind == "ConfigMap" {
+				return pair.Value.Value, nil
+			}
+			text, err := base64.StdEncoding.DecodeString(pair.Value.Value)
+			if err != nil {
+				return "", errors.New("its data is not base64")
+			}
+			return string(text), nil
 		}
 	}
 	return "", nil

@@ -18,7 +18,7 @@ import (
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
-// A table is rows of other people's text, on its way to a terminal.
+// A table holds rows for a terminal. Its text may come from other people, so print escapes it.
 type table [][]string
 
 func (t *table) row(cells ...string) { *t = append(*t, cells) }
@@ -59,14 +59,15 @@ func (o output) print(cmd *cobra.Command, reply proto.Message, t table) error {
 	if err != nil {
 		return err
 	}
-	var steady bytes.Buffer // protojson varies its spacing on purpose.
-	if err := json.Indent(&steady, text, "", "  "); err != nil {
+	var indented bytes.Buffer // protojson varies its spacing on purpose, so indent its output again.
+	if err := json.Indent(&indented, text, "", "  "); err != nil {
 		return err
 	}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), steady.String())
+	_, err = fmt.Fprintln(cmd.OutOrStdout(), indented.String())
 	return err
 }
 
+// when formats a time, or returns "" if there is none.
 func when(t *timestamppb.Timestamp) string {
 	if t == nil {
 		return ""

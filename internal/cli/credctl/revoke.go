@@ -16,13 +16,14 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// An order is what revoke, suspend and resume share.
+// An order holds the flags that revoke, suspend and resume share.
 type order struct {
 	selector *pb.Selector
 	reason   string
 	dryRun   bool
 }
 
+// order gives a command those flags, and makes it run do with their values.
 func (r *remote) order(cmd *cobra.Command, do func(context.Context, connection, output, order) error) *cobra.Command {
 	var o order
 	selector := selectorFlags(cmd, cmd.Name() == "revoke")
@@ -32,13 +33,19 @@ func (r *remote) order(cmd *cobra.Command, do func(context.Context, connection, 
 	}
 	cmd.Args = cobra.NoArgs
 	cmd.PreRunE = func(*cobra.Command, []string) (err error) {
-		if o.selector, err = selector(); err == nil && asFlags(o.selector) == "" {
+		o.selector, err = selector()
+		if err != nil {
+			return err
+		}
+		if asFlags(o.selector) == "" {
 			return cli.Usagef("give a selector, such as --tenant, --credential, --subject or --source")
 		}
 		o.reason = strings.TrimSpace(utf8(o.reason))
-		return err
+		return nil
 	}
-	return r.query(cmd, func(ctx context.Context, c connection, out output, _ []string) error { return do(ctx, c, out, o) })
+	return r.query(cmd, func(ctx context.Context, c connection, out output, _ []string) error {
+		return do(ctx, c, out, o)
+	})
 }
 
 func revokeCommand(r *remote) *cobra.Command {
@@ -67,8 +74,9 @@ Credential. The status is 1 if the cloud was told, and has not confirmed it yet.
 func suspendCommand(r *remote) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "suspend SELECTOR", Short: "Revoke, and refuse new requests until resume",
-		Long:    "Do what revoke does, and refuse new requests until resume, also after a restart. It needs the verb revoke.",
-		Example: `  credctl suspend --subject system:serviceaccount:cluster-acme:machine-controller --reason "pod compromised"`,
+		Long: "Do what revoke does, and refuse new requests until resume, also after a restart. It needs the verb revoke.",
+		Example: "  credctl suspend --subject system:serviceaccount:cluster-acme:machine-controller " +
+			`--reason "pod compromised"`,
 	}
 	return r.order(cmd, func(ctx context.Context, c connection, out output, o order) error {
 		reply, err := c.Suspend(ctx, &pb.SuspendRequest{Selector: o.selector, Reason: o.reason, DryRun: o.dryRun})
@@ -86,6 +94,7 @@ func suspendCommand(r *remote) *cobra.Command {
 	})
 }
 
+// report prints what was revoked, below the rows in t. It fails if a cloud has yet to confirm the revocation.
 func (o order) report(cmd *cobra.Command, out output, reply proto.Message, r *pb.Revocation, t table) error {
 	leases := count(int(r.GetLeaseCount()), "lease")
 	switch {
@@ -97,7 +106,8 @@ func (o order) report(cmd *cobra.Command, out output, reply proto.Message, r *pb
 		t.row("Revoked " + leases + " for " + asFlags(o.selector) + ".")
 	}
 	if shown := r.GetLeases(); len(shown) > 0 {
-		if t = append(t, leaseTable(shown)...); len(shown) < int(r.GetLeaseCount()) {
+		t = append(t, leaseTable(shown)...)
+		if len(shown) < int(r.GetLeaseCount()) {
 			t.row("... and more; 'credctl leases' lists all.")
 		}
 	}
@@ -110,8 +120,10 @@ func (o order) report(cmd *cobra.Command, out output, reply proto.Message, r *pb
 	if r.GetCredentialCount() == 0 && r.GetLeaseCount() == 0 && o.selector.GetLeaseId() == "" {
 		note(cmd, "warning: no Credential matches %s; check the spelling", asFlags(o.selector))
 	}
-	if !o.dryRun && slices.ContainsFunc(r.GetRoles(), func(role *pb.RoleOutcome) bool { return role.GetState() == pb.RoleOutcome_STATE_PENDING }) {
-		return errors.New("the broker has dropped the sessions, but the cloud does not deny them all yet; the broker keeps trying")
+	isPending := func(role *pb.RoleOutcome) bool { return role.GetState() == pb.RoleOutcome_STATE_PENDING }
+	if !o.dryRun && slices.ContainsFunc(r.GetRoles(), isPending) {
+		return errors.New("the broker has dropped the sessions, but the cloud does not deny them all yet; " +
+			"the broker keeps trying")
 	}
 	return nil
 }
@@ -121,7 +133,8 @@ var cloudNames = map[string]string{"": "AWS", "aws": "AWS", "openstack": "Keysto
 
 func (o order) describeOutcome(role *pb.RoleOutcome) table {
 	sessions := role.GetRole() + ": " + count(int(role.GetLeaseCount()), "session")
-	cloud, verb, delay := cmp.Or(cloudNames[role.GetProvider()], role.GetProvider()), "ended", ""
+	cloud := cmp.Or(cloudNames[role.GetProvider()], role.GetProvider())
+	verb, delay := "ended", ""
 	if cloud == "AWS" {
 		verb, delay = "denied", ", which may take minutes to apply that everywhere"
 	}
@@ -133,11 +146,14 @@ func (o order) describeOutcome(role *pb.RoleOutcome) table {
 	case role.GetState() == pb.RoleOutcome_STATE_PENDING && o.dryRun:
 		return table{{sessions + " would be " + verb + " at " + cloud + "."}}
 	}
-	t := table{{fmt.Sprintf("%s NOT ended at %s, and valid until %s: %s.", sessions, cloud, when(role.GetValidUntil()), role.GetDetail())}}
+	var t table
+	t.row(fmt.Sprintf("%s NOT ended at %s, and valid until %s: %s.",
+		sessions, cloud, when(role.GetValidUntil()), role.GetDetail()))
 	if role.GetPolicy() != "" {
 		t.row("To end that by hand (delete the policy once that time has passed):")
+		roleName := awsname.ParseARN(role.GetRole()).Name
 		t.row(fmt.Sprintf("  aws iam put-role-policy --role-name %s --policy-name %s --policy-document %s",
-			cli.ShellQuote(awsname.ParseARN(role.GetRole()).Name), cli.ShellQuote(role.GetPolicyName()), cli.ShellQuote(role.GetPolicy())))
+			cli.ShellQuote(roleName), cli.ShellQuote(role.GetPolicyName()), cli.ShellQuote(role.GetPolicy())))
 	}
 	return t
 }

@@ -29,7 +29,8 @@ read; 3 a secret was found.`,
   credctl scan --fix cluster.yaml`,
 	}
 	out := outputFlag(cmd)
-	fix := cmd.Flags().Bool("fix", false, "move secrets from each NAME.yaml to a private NAME.secrets.yaml, and leave references")
+	fix := cmd.Flags().Bool("fix", false,
+		"move secrets from each NAME.yaml to a private NAME.secrets.yaml, and leave references")
 	cmd.RunE = func(cmd *cobra.Command, paths []string) error {
 		if len(paths) == 0 {
 			paths = []string{"-"}
@@ -53,14 +54,16 @@ read; 3 a secret was found.`,
 // A scanRun gathers the results of all files. It is also the JSON output.
 type scanRun struct {
 	Findings []scan.Finding `json:"findings"`
-	Files    int            `json:"files"` // examined in full
+	Files    int            `json:"files"` // how many files were examined in full
 	Skipped  []string       `json:"skipped"`
 	Errors   []string       `json:"errors"`
 
-	cmd         *cobra.Command
-	fix, failed bool
+	cmd    *cobra.Command
+	fix    bool
+	failed bool // Something other than the input was at fault.
 }
 
+// file scans one file, or standard input for "-", and keeps the findings.
 func (r *scanRun) file(path string) (err error) {
 	var findings []scan.Finding
 	switch {
@@ -70,13 +73,15 @@ func (r *scanRun) file(path string) (err error) {
 		findings, err = scan.Fix(path)
 	default:
 		var f *os.File
-		if f, err = os.Open(path); err != nil { //nolint:gosec // Paths come from the operator.
+		f, err = os.Open(path) //nolint:gosec // Paths come from the operator.
+		if err != nil {
 			return err
 		}
 		defer f.Close()
 		findings, err = scan.Read(path, f)
 	}
-	if r.Findings = append(r.Findings, findings...); err == nil {
+	r.Findings = append(r.Findings, findings...)
+	if err == nil {
 		r.Files++
 	} else if _, ok := errors.AsType[scan.InputError](err); !ok {
 		r.failed = true
@@ -90,7 +95,8 @@ func (r *scanRun) record(err error) {
 	}
 }
 
-// directory skips what is no text or does not parse. What the system refuses is an error.
+// directory scans every file under root. It skips a file that is not text or does not parse,
+// but a file that the operating system refuses to read is an error.
 func (r *scanRun) directory(root string) {
 	before := r.Files
 	// With the separator, a root that is a link is followed.
@@ -119,13 +125,15 @@ func (r *scanRun) directory(root string) {
 	}
 }
 
+// finish prints the results, and chooses the exit status.
 func (r *scanRun) finish(out output) error {
 	var t table
 	moved := 0
 	for _, f := range r.Findings {
 		row := []string{fmt.Sprintf("%s:%d", f.File, f.Line), f.Field, f.What}
 		if f.MovedTo != "" {
-			row, moved = append(row, "moved to "+f.MovedTo), moved+1
+			row = append(row, "moved to "+f.MovedTo)
+			moved++
 		} else if r.fix {
 			row = append(row, "not moved: "+f.NotMoved)
 		}
@@ -143,9 +151,11 @@ func (r *scanRun) finish(out output) error {
 	for _, why := range r.Skipped {
 		note(r.cmd, "skipped: %s", why)
 	}
-	note(r.cmd, "Files scanned: %d, skipped: %d, errors: %d. Secrets found: %d.", r.Files, len(r.Skipped), len(r.Errors), len(r.Findings))
+	note(r.cmd, "Files scanned: %d, skipped: %d, errors: %d. Secrets found: %d.",
+		r.Files, len(r.Skipped), len(r.Errors), len(r.Findings))
 	if moved > 0 {
-		note(r.cmd, "Moved: %d. Apply the Secrets first, and keep them out of version control. Rotate any that was ever committed.", moved)
+		note(r.cmd, "Moved: %d. Apply the Secrets first, and keep them out of version control. "+
+			"Rotate any that was ever committed.", moved)
 	}
 	for _, problem := range r.Errors {
 		note(r.cmd, "credctl: %s", problem)

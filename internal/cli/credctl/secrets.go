@@ -19,20 +19,24 @@ import (
 
 func secretsCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "migrate --namespace NS --type TYPE (NAME... | --selector S)", Short: "Change the type of Secrets, without risking their data",
+		Use:   "migrate --namespace NS --type TYPE (NAME... | --selector S)",
+		Short: "Change the type of Secrets, without risking their data",
 		Long: `Change the type of Secrets: back up, verify, delete, recreate, verify, and remove
 the backup. It uses your own kubeconfig, and no broker. If it is interrupted, run it
 again. Each Secret is absent for a moment, and gets a new uid.`,
 		Example: `  credctl secrets migrate -n cluster-acme --type credbroker.io/credential cloud --dry-run
   credctl secrets migrate -n capi --type cluster.x-k8s.io/secret -l cluster.x-k8s.io/cluster-name`,
 	}
-	m, f := migrate.Migration{Progress: func(name, step string) { note(cmd, "%s: %s", name, step) }}, cmd.Flags()
+	m := migrate.Migration{Progress: func(name, step string) { note(cmd, "%s: %s", name, step) }}
+	f := cmd.Flags()
 	f.StringVarP(&m.Namespace, "namespace", "n", "", "the `NAMESPACE` of the Secrets (required)")
 	f.StringVar(&m.Type, "type", "", "their new `TYPE`, such as credbroker.io/credential (required)")
-	_, _ = cmd.MarkFlagRequired("namespace"), cmd.MarkFlagRequired("type")
+	_ = cmd.MarkFlagRequired("namespace")
+	_ = cmd.MarkFlagRequired("type")
 	f.BoolVar(&m.DryRun, "dry-run", false, "check that it would work, and change nothing")
 	selector := f.StringP("selector", "l", "", "a label `SELECTOR`, in place of names")
-	kubeconfig, kubeContext := f.String("kubeconfig", "", "the kubeconfig `FILE` (default: as kubectl)"), f.String("context", "", "the kubeconfig's context `NAME`")
+	kubeconfig := f.String("kubeconfig", "", "the kubeconfig `FILE` (default: as kubectl)")
+	kubeContext := f.String("context", "", "the kubeconfig's context `NAME`")
 
 	cmd.RunE = func(cmd *cobra.Command, names []string) error {
 		matching, err := labels.Parse(*selector)
@@ -46,15 +50,18 @@ again. Each Secret is absent for a moment, and gets a new uid.`,
 		case slices.ContainsFunc(append(names, m.Namespace), func(name string) bool { return !ref.IsName(name) }):
 			return cli.Usagef("the namespace and each Secret need a name of %s", ref.NameRule)
 		}
-		if m.Client, err = kube.ConnectAsUser(*kubeconfig, *kubeContext); err != nil {
+		m.Client, err = kube.ConnectAsUser(*kubeconfig, *kubeContext)
+		if err != nil {
 			return cli.Exit{Status: cli.Invalid, Err: err}
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), time.Minute)
 		defer cancel()
 		if len(names) == 0 {
-			if names, err = m.Select(ctx, matching); err != nil {
+			names, err = m.Select(ctx, matching)
+			if err != nil {
 				return err
-			} else if len(names) == 0 {
+			}
+			if len(names) == 0 {
 				note(cmd, "No Secret in %s matches the selector.", m.Namespace)
 			}
 		}
@@ -69,7 +76,7 @@ again. Each Secret is absent for a moment, and gets a new uid.`,
 	return parent
 }
 
-// migrateEach goes on after a failure, since each Secret stands alone.
+// migrateEach migrates the Secrets in turn. It goes on after a failure, since no Secret depends on another.
 func migrateEach(cmd *cobra.Command, m migrate.Migration, names []string) error {
 	var errs []error
 	for _, name := range names {
@@ -86,7 +93,8 @@ func migrateEach(cmd *cobra.Command, m migrate.Migration, names []string) error 
 		case changed:
 			result = "now has"
 		}
-		errs = append(errs, table{{fmt.Sprintf("%s/%s %s the type %s", m.Namespace, name, result, m.Type)}}.print(cmd))
+		line := fmt.Sprintf("%s/%s %s the type %s", m.Namespace, name, result, m.Type)
+		errs = append(errs, table{{line}}.print(cmd))
 	}
 	return errors.Join(errs...)
 }

@@ -2,6 +2,7 @@
 package manifest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -21,13 +22,14 @@ type Object struct {
 	Kind, Namespace, Name string
 }
 
-// Objects returns those of a manifest. Its errors read on from the file's name.
+// Objects returns the objects of a manifest. Its errors are worded to follow the file's name.
 func Objects(text []byte) ([]Object, error) {
 	var all []Object
 	for document, err := range yamltree.Documents(text) {
-		if err == nil {
-			all, err = collect(all, document, "")
+		if err != nil {
+			return nil, err
 		}
+		all, err = collect(all, document, "")
 		if err != nil {
 			return nil, err
 		}
@@ -35,14 +37,17 @@ func Objects(text []byte) ([]Object, error) {
 	return all, nil
 }
 
-// collect needs the kind of a list's items, which the API server leaves out of each.
-func collect(all []Object, n *yaml.Node, kind string) (_ []Object, err error) {
-	switch n = yamltree.Resolve(n); {
+// collect appends the objects in n to all. An object with no kind gets itemKind, since the API server
+// leaves the kind out of a list's items.
+func collect(all []Object, n *yaml.Node, itemKind string) (_ []Object, err error) {
+	n = yamltree.Resolve(n)
+	switch {
 	case n.Tag == "!!null":
 		return all, nil
 	case n.Kind == yaml.SequenceNode:
 		for _, item := range n.Content {
-			if all, err = collect(all, item, kind); err != nil {
+			all, err = collect(all, item, itemKind)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -50,25 +55,40 @@ func collect(all []Object, n *yaml.Node, kind string) (_ []Object, err error) {
 	case n.Kind != yaml.MappingNode:
 		return nil, fmt.Errorf("has text on line %d that is no Kubernetes object", n.Line)
 	}
-	o := Object{Node: n}
-	for field, path := range map[*string]string{&o.Kind: "kind", &o.Namespace: "metadata.namespace", &o.Name: "metadata.name"} {
-		found, err := Find(n, path)
-		if err != nil {
-			return nil, err
-		} else if found != nil && found.Tag != "!!null" {
-			*field = strings.TrimSpace(found.Value)
-		}
+	o, err := identify(n)
+	if err != nil {
+		return nil, err
 	}
-	if o.Kind == "" && kind == "" && len(n.Content) > 0 {
-		return nil, fmt.Errorf("has an object with no kind on line %d; check the indentation, and the --- between documents", n.Line)
-	} else if o.Kind == "" {
-		o.Kind = kind
+	o.Kind = cmp.Or(o.Kind, itemKind)
+	if o.Kind == "" && len(n.Content) > 0 {
+		return nil, fmt.Errorf("has an object with no kind on line %d; "+
+			"check the indentation, and the --- between documents", n.Line)
 	}
 	items, err := Find(n, "items")
-	if item, isList := strings.CutSuffix(o.Kind, "List"); err == nil && isList && items != nil && len(items.Content) > 0 {
-		return collect(all, items, item)
+	if err != nil {
+		return nil, err
 	}
-	return append(all, o), err
+	if kind, isList := strings.CutSuffix(o.Kind, "List"); isList && items != nil && len(items.Content) > 0 {
+		return collect(all, items, kind)
+	}
+	return append(all, o), nil
+}
+
+// identify reads an object's kind, namespace and name. Any of them may be empty.
+func identify(n *yaml.Node) (Object, error) {
+	kind, kindErr := findText(n, "kind")
+	namespace, namespaceErr := findText(n, "metadata.namespace")
+	name, nameErr := findText(n, "metadata.name")
+	return Object{Node: n, Kind: kind, Namespace: namespace, Name: name}, cmp.Or(kindErr, namespaceErr, nameErr)
+}
+
+// findText returns the trimmed value at a path, or "" if it is missing or null.
+func findText(n *yaml.Node, path string) (string, error) {
+	found, err := Find(n, path)
+	if found == nil || found.Tag == "!!null" {
+		return "", err
+	}
+	return strings.TrimSpace(found.Value), nil
 }
 
 // Find follows a path of keys with dots between. It returns nil if one is missing.
@@ -77,9 +97,11 @@ func Find(n *yaml.Node, path string) (*yaml.Node, error) {
 		found := slices.DeleteFunc(yamltree.Pairs(n), func(p yamltree.Pair) bool { return p.Key.Value != name })
 		if len(found) == 0 {
 			return nil, nil
-		} else if len(found) > 1 {
+		}
+		if len(found) > 1 {
+			a, b := found[0].Key.Line, found[1].Key.Line
 			return nil, fmt.Errorf("has %s on line %d and again on line %d; keep one, or put --- between two documents",
-				printable.Clip(name, 64), min(found[0].Key.Line, found[1].Key.Line), max(found[0].Key.Line, found[1].Key.Line))
+				printable.Clip(name, 64), min(a, b), max(a, b))
 		}
 		n = found[0].Value
 	}

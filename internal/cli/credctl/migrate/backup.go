@@ -4,7 +4,6 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -21,10 +20,10 @@ const (
 	backupType    = "credbroker.io/migration-backup"
 	savedKey      = "credbroker.io/original"
 	backupSuffix  = ".credbroker-backup"
-	longestObject = 253
+	maxNameLength = 253
 )
 
-// saved is all of a Secret but its data.
+// saved is all of a Secret but its data. A backup holds it as JSON, in the annotation savedKey.
 type saved struct {
 	Name        string
 	UID         types.UID
@@ -42,13 +41,18 @@ type snapshot struct {
 }
 
 func snapshotOf(o *kube.Object) snapshot {
-	return snapshot{saved{
-		o.GetName(), o.GetUID(), o.GetLabels(), o.GetAnnotations(), o.GetOwnerReferences(), o.GetFinalizers(), o.Object["immutable"],
-	}, o.Object["data"]}
+	return snapshot{
+		saved: saved{
+			Name: o.GetName(), UID: o.GetUID(), Labels: o.GetLabels(), Annotations: o.GetAnnotations(),
+			Owners: o.GetOwnerReferences(), Finalizers: o.GetFinalizers(), Immutable: o.Object["immutable"],
+		},
+		data: o.Object["data"],
+	}
 }
 
+// backupName returns the name of a Secret's backup. A name that would be too long is cut, and ends in a hash.
 func backupName(name string) string {
-	if room := longestObject - len(backupSuffix); len(name) > room {
+	if room := maxNameLength - len(backupSuffix); len(name) > room {
 		sum := sha256.Sum256([]byte(name))
 		name = fmt.Sprintf("%s-%x", strings.TrimRight(name[:room-17], ".-"), sum[:8])
 	}
@@ -56,7 +60,9 @@ func backupName(name string) string {
 }
 
 func newSecret(name, kind string, data, immutable any) *kube.Object {
-	o := &kube.Object{Object: map[string]any{"apiVersion": "v1", "kind": "Secret", "type": kind, "data": data, "immutable": immutable}}
+	o := &kube.Object{Object: map[string]any{
+		"apiVersion": "v1", "kind": "Secret", "type": kind, "data": data, "immutable": immutable,
+	}}
 	o.SetName(name)
 	return o
 }
@@ -69,8 +75,10 @@ func (s snapshot) backup() *kube.Object {
 	return o
 }
 
+// fromBackup returns the Secret that a backup was made of.
 func fromBackup(o *kube.Object) (s snapshot, err error) {
-	if kube.Text(o, "type") != backupType || json.Unmarshal([]byte(o.GetAnnotations()[savedKey]), &s.saved) != nil || backupName(s.Name) != o.GetName() {
+	err = json.Unmarshal([]byte(o.GetAnnotations()[savedKey]), &s.saved)
+	if err != nil || kube.Text(o, "type") != backupType || backupName(s.Name) != o.GetName() {
 		return s, fmt.Errorf("the Secret %s is in the backup's place, and is not one; rename it", o.GetName())
 	}
 	s.data = o.Object["data"]
@@ -87,24 +95,34 @@ func (s snapshot) restore(kind string) *kube.Object {
 	return o
 }
 
-// within reports whether other has the same data, and all of the rest of s.
-// Admission may have added to a Secret that was just made.
+// within reports whether other has the same data as s, and at least its labels, annotations, owners and finalizers.
+// It may have more, since admission controllers can add to a Secret that was just made.
 func (s snapshot) within(other snapshot) bool {
-	has := func(all, some map[string]string) bool {
-		merged := map[string]string{}
-		maps.Copy(merged, all)
-		maps.Copy(merged, some)
-		return maps.Equal(merged, all)
-	}
-	lacksOwner := func(want metav1.OwnerReference) bool {
-		return !slices.ContainsFunc(other.Owners, func(got metav1.OwnerReference) bool { return reflect.DeepEqual(got, want) })
-	}
-	return reflect.DeepEqual(s.data, other.data) && s.Immutable == other.Immutable && has(other.Labels, s.Labels) && has(other.Annotations, s.Annotations) &&
-		!slices.ContainsFunc(s.Owners, lacksOwner) && !slices.ContainsFunc(s.Finalizers, func(f string) bool { return !slices.Contains(other.Finalizers, f) })
+	return reflect.DeepEqual(s.data, other.data) && s.Immutable == other.Immutable &&
+		hasEntries(other.Labels, s.Labels) && hasEntries(other.Annotations, s.Annotations) &&
+		hasItems(other.Owners, s.Owners) && hasItems(other.Finalizers, s.Finalizers)
 }
 
-// backs reports whether a backup holds all of a Secret, whose finalizers may have been lifted since.
-func (s snapshot) backs(current snapshot) bool {
+func hasEntries(all, wanted map[string]string) bool {
+	for key, want := range wanted {
+		if got, ok := all[key]; !ok || got != want {
+			return false
+		}
+	}
+	return true
+}
+
+func hasItems[T any](all, wanted []T) bool {
+	for _, want := range wanted {
+		if !slices.ContainsFunc(all, func(got T) bool { return reflect.DeepEqual(got, want) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// isBackupOf reports whether s matches the current Secret, whose finalizers may have been removed since.
+func (s snapshot) isBackupOf(current snapshot) bool {
 	if len(current.Finalizers) == 0 {
 		current.Finalizers = s.Finalizers
 	}

@@ -17,10 +17,10 @@ import (
 	"github.com/credbroker/credbroker/internal/kube"
 )
 
-// maxSteps allows for starting again a few times.
+// maxSteps bounds the steps for one Secret. It is enough to start again a few times if someone changes the Secret.
 const maxSteps = 20
 
-// A Migration is of some Secrets in one namespace.
+// A Migration changes the type of Secrets in one namespace.
 type Migration struct {
 	Client          *kube.Client
 	Namespace, Type string
@@ -31,7 +31,7 @@ type Migration struct {
 
 func (m Migration) api() dynamic.ResourceInterface { return m.Client.Secrets(m.Namespace) }
 
-// Select returns the names of the Secrets that match, with those that exist only as a backup just now.
+// Select returns the names of the Secrets that match, including those that exist only as a backup just now.
 func (m Migration) Select(ctx context.Context, selector labels.Selector) (names []string, err error) {
 	for _, query := range []string{selector.String(), backupType} {
 		list, err := m.api().List(ctx, metav1.ListOptions{LabelSelector: query})
@@ -43,7 +43,9 @@ func (m Migration) Select(ctx context.Context, selector labels.Selector) (names 
 				if selector.Matches(labels.Set(o.GetLabels())) {
 					names = append(names, o.GetName())
 				}
-			} else if s, err := fromBackup(&o); err == nil && selector.Matches(labels.Set(s.Labels)) {
+				continue
+			}
+			if s, err := fromBackup(&o); err == nil && selector.Matches(labels.Set(s.Labels)) {
 				names = append(names, s.Name)
 			}
 		}
@@ -57,17 +59,19 @@ func (m Migration) CheckRights(ctx context.Context, names []string) error {
 	var missing []string
 	for _, verb := range []string{"create", "get", "update", "delete"} {
 		may, err := m.Client.May(ctx, verb, m.Namespace, "")
-		if err == nil && !may && verb != "create" { // A Role may list names.
+		if err == nil && !may && verb != "create" { // A Role may grant the other verbs for named Secrets only.
 			may, err = m.mayEach(ctx, verb, names)
 		}
 		if err != nil {
 			return fmt.Errorf("checking your rights: %w", err)
-		} else if !may {
+		}
+		if !may {
 			missing = append(missing, verb)
 		}
 	}
 	if missing != nil {
-		return fmt.Errorf("nothing was changed: you need the right to %s Secrets in %s", strings.Join(missing, ", "), m.Namespace)
+		return fmt.Errorf("nothing was changed: you need the right to %s Secrets in %s",
+			strings.Join(missing, ", "), m.Namespace)
 	}
 	return nil
 }
@@ -87,7 +91,7 @@ func (m Migration) mayEach(ctx context.Context, verb string, names []string) (bo
 // is chosen from what the cluster holds, which verifies the step before it, and
 // lets a second run take over from one that died at any point.
 func (m Migration) Run(ctx context.Context, name string) (changed bool, err error) {
-	var kept *kube.Object // the backup, as it was when the original was last seen
+	var lastBackup *kube.Object // the backup, as it was when the original was last seen
 	for range maxSteps {
 		current, err := m.get(ctx, name)
 		if err != nil {
@@ -101,18 +105,21 @@ func (m Migration) Run(ctx context.Context, name string) (changed bool, err erro
 			return changed, nil
 		}
 		if current != nil {
-			kept = backup
-		} else if backup == nil && kept != nil { // Something has deleted the backup at the worst moment.
-			backup = kept
+			lastBackup = backup
+		} else if backup == nil { // If something has deleted the backup as well, restore from the copy in memory.
+			backup = lastBackup
 		}
 		step, err := m.step(ctx, current, backup)
 		switch {
-		case apierrors.IsConflict(err): // Someone has changed it. Look again.
+		case apierrors.IsConflict(err): // Someone has changed the Secret, so read it again.
 			continue
 		case err != nil && backup != nil:
-			return changed, fmt.Errorf("%w; the data is safe in the Secret %s, and another run goes on from there", err, backup.GetName())
-		case err != nil || m.DryRun:
-			return err == nil, err
+			return changed, fmt.Errorf("%w; the data is safe in the Secret %s, and another run goes on from there",
+				err, backup.GetName())
+		case err != nil:
+			return false, err
+		case m.DryRun:
+			return true, nil
 		}
 		changed = true
 		m.Progress(name, step)
@@ -128,6 +135,7 @@ func (m Migration) get(ctx context.Context, name string) (*kube.Object, error) {
 	return o, err
 }
 
+// step takes the next step, and describes it. current or backup is nil if the cluster does not hold it.
 func (m Migration) step(ctx context.Context, current, backup *kube.Object) (string, error) {
 	switch {
 	case current != nil && current.GetDeletionTimestamp() != nil:
@@ -147,23 +155,24 @@ func (m Migration) step(ctx context.Context, current, backup *kube.Object) (stri
 	}
 
 	now := snapshotOf(current)
+	hadOriginally := func(finalizer string) bool { return slices.Contains(original.Finalizers, finalizer) }
 	switch {
 	case now.UID != original.UID && original.within(now):
 		return "verified; removed the backup", m.delete(ctx, backup)
 	case now.UID != original.UID:
 		return "", errors.New("someone else has made it anew, and it was left alone; compare the two, and delete the backup")
-	case original.backs(now) && len(now.Finalizers) == 0:
-		// This holds even if the type is right already. Removing the backup instead
-		// could meet the delete of another run, and leave nothing.
+	case original.isBackupOf(now) && len(now.Finalizers) == 0:
+		// Delete the original even if its type is right already. If this run removed the backup
+		// instead, another run could delete the original at the same time, and leave nothing.
 		err := m.delete(ctx, current)
 		if (apierrors.IsForbidden(err) || apierrors.IsInvalid(err)) && len(original.Finalizers) > 0 {
 			err = errors.Join(err, m.setFinalizers(ctx, current, original.Finalizers))
 		}
 		return "verified the backup; deleted the original", err
-	case original.backs(now):
+	case original.isBackupOf(now):
 		// Deleting first would set the finalizers' controllers to work.
 		return "lifted the finalizers", m.setFinalizers(ctx, current, nil)
-	case len(original.Finalizers) > 0 && !slices.ContainsFunc(now.Finalizers, func(f string) bool { return slices.Contains(original.Finalizers, f) }):
+	case len(original.Finalizers) > 0 && !slices.ContainsFunc(now.Finalizers, hadOriginally):
 		return "put the finalizers back", m.setFinalizers(ctx, current, append(now.Finalizers, original.Finalizers...))
 	default:
 		return "it has changed since the backup; removed that", m.delete(ctx, backup)
@@ -177,25 +186,29 @@ func (m Migration) backUp(ctx context.Context, current *kube.Object) error {
 			return fmt.Errorf("nothing was changed: there is no migrating from or to the type %s", kind)
 		}
 	}
-	s, trial := snapshotOf(current), metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}}
-	if _, err := m.api().Create(ctx, s.restore(m.Type), trial); err != nil && !apierrors.IsAlreadyExists(err) {
+	s := snapshotOf(current)
+	dryRun := []string{metav1.DryRunAll}
+	_, err := m.api().Create(ctx, s.restore(m.Type), metav1.CreateOptions{DryRun: dryRun})
+	if err != nil && !apierrors.IsAlreadyExists(err) {
 		return fmt.Errorf("nothing was changed, since the new Secret would be refused: %w", err)
 	}
-	if err := m.api().Delete(ctx, s.Name, metav1.DeleteOptions{DryRun: trial.DryRun}); err != nil {
+	if err := m.api().Delete(ctx, s.Name, metav1.DeleteOptions{DryRun: dryRun}); err != nil {
 		return fmt.Errorf("nothing was changed, since its deletion would be refused: %w", err)
 	}
-	if !m.DryRun {
-		trial.DryRun = nil
+	var options metav1.CreateOptions
+	if m.DryRun {
+		options.DryRun = dryRun
 	}
-	if _, err := m.api().Create(ctx, s.backup(), trial); err != nil {
-		return fmt.Errorf("nothing was changed, since no backup could be made (it holds the Secret's annotations in one of its own): %w", err)
+	if _, err := m.api().Create(ctx, s.backup(), options); err != nil {
+		return fmt.Errorf("nothing was changed, since no backup could be made "+
+			"(it holds the Secret's annotations in one of its own): %w", err)
 	}
 	return nil
 }
 
 func (m Migration) setFinalizers(ctx context.Context, o *kube.Object, finalizers []string) error {
 	o.SetFinalizers(finalizers)
-	_, err := m.api().Update(ctx, o, metav1.UpdateOptions{}) // It holds the version that was read.
+	_, err := m.api().Update(ctx, o, metav1.UpdateOptions{}) // This fails if o has changed since it was read.
 	return err
 }
 

@@ -47,7 +47,8 @@ func rewrite(s *scanner, moves []move) ([]byte, bool) {
 		if err != nil {
 			return nil, false
 		}
-		if *m.Value = *reference[0]; !m.within {
+		*m.Value = *reference[0]
+		if !m.within {
 			m.Key.Value = m.reference
 		}
 	}
@@ -62,7 +63,7 @@ func rewrite(s *scanner, moves []move) ([]byte, bool) {
 	})
 }
 
-// edits leaves alone what is between and after the key and the value, so comments stay.
+// edits returns the edits that make a move. They touch only the key and the value, so comments stay.
 func (m move) edits(c *cursor) (edits []edit) {
 	key, reference := m.reference, m.json
 	if m.Key.Style&yaml.DoubleQuotedStyle != 0 {
@@ -70,8 +71,9 @@ func (m move) edits(c *cursor) (edits []edit) {
 	} else {
 		reference = jsonKey.ReplaceAllString(reference, "$1:")
 	}
-	if start := c.seek(m.Key); !m.within {
-		edits = append(edits, edit{start, scalarEnd(c.text, start, m.Key), key})
+	keyStart := c.seek(m.Key)
+	if !m.within {
+		edits = append(edits, edit{keyStart, scalarEnd(c.text, keyStart, m.Key), key})
 	}
 	start := c.seek(m.Value)
 	body := start + len(tag.FindString(c.text[start:]))
@@ -80,7 +82,9 @@ func (m move) edits(c *cursor) (edits []edit) {
 		return append(edits, edit{start, scalarEnd(c.text, body, m.Value), reference})
 	}
 	lineEnd := body + len(header[0])
-	return append(edits, edit{start, body + len(header[1]), reference}, edit{lineEnd, scalarEnd(c.text, lineEnd, m.Value), ""})
+	replaceHeader := edit{start, body + len(header[1]), reference}
+	removeBlock := edit{lineEnd, scalarEnd(c.text, lineEnd, m.Value), ""}
+	return append(edits, replaceHeader, removeBlock)
 }
 
 // scalarEnd returns where a scalar ends. Without quotes, its text and its value differ only in space.
@@ -113,34 +117,41 @@ type cursor struct {
 func (c *cursor) seek(n *yaml.Node) int {
 	for c.offset < len(c.text) && (c.line < n.Line || c.line == n.Line && c.column < n.Column) {
 		r, size := utf8.DecodeRuneInString(c.text[c.offset:])
-		c.offset, c.column = c.offset+size, c.column+1
+		c.offset += size
+		c.column++
 		if strings.ContainsRune("\n\u0085\u2028\u2029", r) {
-			c.line, c.column = c.line+1, 1
+			c.line++
+			c.column = 1
 		}
 	}
 	return c.offset
 }
 
-// apply makes edits in raw, which is text with its own line endings and byte order marks.
+// apply makes the edits in raw. Their offsets are in text, which is raw without its byte order marks
+// and with LF line endings, so apply walks through both together.
 func apply(raw []byte, text string, edits []edit) (out []byte) {
 	const mark = "\ufeff"
-	r, t := 0, 0
+	inRaw, inText := 0, 0
+	// advance moves on to an offset in text, and returns the bytes of raw that it passed.
 	advance := func(to int) []byte {
-		from := r
-		for ; t < to && r < len(raw); r, t = r+1, t+1 {
-			if bytes.HasPrefix(raw[r:], []byte(mark)) && !strings.HasPrefix(text[t:], mark) {
-				r += len(mark)
+		from := inRaw
+		for inText < to && inRaw < len(raw) {
+			if bytes.HasPrefix(raw[inRaw:], []byte(mark)) && !strings.HasPrefix(text[inText:], mark) {
+				inRaw += len(mark)
 			}
-			if bytes.HasPrefix(raw[r:], []byte("\r\n")) {
-				r++
+			if bytes.HasPrefix(raw[inRaw:], []byte("\r\n")) {
+				inRaw++
 			}
+			inRaw++
+			inText++
 		}
-		r = min(r, len(raw))
-		return raw[from:r]
+		inRaw = min(inRaw, len(raw))
+		return raw[from:inRaw]
 	}
 	for _, e := range edits {
-		out = append(append(out, advance(e.start)...), e.text...)
+		out = append(out, advance(e.start)...)
+		out = append(out, e.text...)
 		advance(e.end)
 	}
-	return append(out, raw[r:]...)
+	return append(out, raw[inRaw:]...)
 }

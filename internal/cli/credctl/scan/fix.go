@@ -42,7 +42,7 @@ func Fix(path string) ([]Finding, error) {
 	return s.findings, nil
 }
 
-// settle gives its outcome to each finding that has none.
+// settle records the outcome in each finding that does not already say why it was not moved.
 func (s *scanner) settle(movedTo, notMoved string) {
 	for i := range s.findings {
 		if f := &s.findings[i]; f.NotMoved == "" {
@@ -60,7 +60,8 @@ func commit(s *scanner, p *plan, fixed []byte) (string, error) {
 	info, err := os.Stat(path)
 	if err != nil {
 		return "", err
-	} else if !info.Mode().IsRegular() {
+	}
+	if !info.Mode().IsRegular() {
 		return "", errors.New("it is no regular file; save it as one")
 	}
 	secrets, err := p.secretsFile()
@@ -74,28 +75,36 @@ func commit(s *scanner, p *plan, fixed []byte) (string, error) {
 	if err := errors.Join(replace(secretsPath, secrets, 0o600), syncDirectory(filepath.Dir(secretsPath))); err != nil {
 		return "", errors.Join(err, os.Remove(secretsPath))
 	}
-	now, err := os.ReadFile(path)
-	if err == nil && !bytes.Equal(now, s.raw) {
-		err = errors.New("something else wrote to it meanwhile; run this again")
-	} else if err == nil {
-		// If a crash undoes the rename, the manifest is the old one, which is safe.
-		err = replace(path, fixed, info.Mode().Perm())
-	}
-	if err != nil {
+	// If a crash undoes the rename, the manifest is the old one, which is safe.
+	if err := replaceIfUnchanged(path, s.raw, fixed, info.Mode().Perm()); err != nil {
 		return "", fmt.Errorf("%w; %s has a copy of its secrets", err, secretsPath)
 	}
 	return secretsPath, nil
 }
 
+func replaceIfUnchanged(path string, old, content []byte, mode fs.FileMode) error {
+	current, err := os.ReadFile(path) //nolint:gosec // See Fix.
+	if err != nil {
+		return err
+	}
+	if !bytes.Equal(current, old) {
+		return errors.New("something else wrote to it meanwhile; run this again")
+	}
+	return replace(path, content, mode)
+}
+
 // reserve creates an empty file for Secrets, under the first name that nothing has.
 func reserve(stem string) (string, error) {
-	for n, path := 2, stem+".secrets.yaml"; ; n, path = n+1, fmt.Sprintf("%s.secrets-%d.yaml", stem, n) {
+	path := stem + ".secrets.yaml"
+	for n := 2; ; n++ {
 		f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600) //nolint:gosec // See Fix.
 		if err == nil {
 			return path, f.Close()
-		} else if !errors.Is(err, fs.ErrExist) {
+		}
+		if !errors.Is(err, fs.ErrExist) {
 			return "", err
 		}
+		path = fmt.Sprintf("%s.secrets-%d.yaml", stem, n)
 	}
 }
 
@@ -106,7 +115,8 @@ func replace(path string, content []byte, mode fs.FileMode) error {
 		return err
 	}
 	_, err = f.Write(content)
-	if err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close()); err == nil {
+	err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close())
+	if err == nil {
 		err = os.Rename(f.Name(), path)
 	}
 	if err != nil {
@@ -116,7 +126,7 @@ func replace(path string, content []byte, mode fs.FileMode) error {
 }
 
 func syncDirectory(path string) error {
-	if runtime.GOOS == "windows" { // It has no such call.
+	if runtime.GOOS == "windows" { // Windows cannot sync a directory.
 		return nil
 	}
 	directory, err := os.Open(path) //nolint:gosec // See Fix.

@@ -22,7 +22,7 @@ import (
 const (
 	maxLayers   = 16
 	maxInflated = 8 << 20
-	// All of a file's layers together may hold allowance bytes, and growth for each of its own.
+	// All of a file's layers together may hold allowance bytes, plus growth bytes for each byte of the file.
 	allowance = 16 << 20
 	growth    = 16
 	// Nodes and findings count too, since each YAML text inside a value can multiply them with aliases.
@@ -40,10 +40,13 @@ var (
 // value examines bytes that may be anything, one layer further in.
 func (s *scanner) value(data string, at place) {
 	at.layers++
+	if !s.spend(len(data), at) {
+		return
+	}
 	switch {
-	case !s.spend(len(data), at):
 	case at.layers > maxLayers:
-		s.fail(at, fmt.Sprintf("is nested deeper than the limit of %d values and encodings; unpack it, and scan that", maxLayers))
+		s.fail(at, fmt.Sprintf("is nested deeper than the limit of %d values and encodings; unpack it, and scan that",
+			maxLayers))
 	case strings.HasPrefix(data, gzipMagic):
 		s.inflate(data, at)
 	case printable.Is(data):
@@ -57,10 +60,12 @@ func (s *scanner) value(data string, at place) {
 	}
 }
 
-// spend reports whether the file's budget has that much left.
+// spend takes size from the file's budget, and reports whether the budget covered it.
 func (s *scanner) spend(size int, at place) bool {
-	if s.budget -= size; s.budget < 0 && s.err == nil {
-		s.fail(at, fmt.Sprintf("takes the file past the limit of %d MiB and %d times its size, unpacked; split the file", allowance>>20, growth))
+	s.budget -= size
+	if s.budget < 0 && s.err == nil {
+		s.fail(at, fmt.Sprintf("takes the file past the limit of %d MiB and %d times its size, unpacked; "+
+			"split the file", allowance>>20, growth))
 	}
 	return s.budget >= 0
 }
@@ -78,23 +83,29 @@ func (s *scanner) content(text string, at place) {
 	if data, ok := fromBase64(trimmed); ok && isPayload(data) {
 		s.decoded("base64", data, at)
 		return
-	} else if dataURL.MatchString(trimmed) {
+	}
+	if dataURL.MatchString(trimmed) {
 		s.dataURL(trimmed, at)
 		return
 	}
 	if at.layers > 0 {
 		defer s.enter(inside)()
 	}
-	if !s.multipart(text, at) && !s.structured(text, at) {
-		s.lines(text, at)
+	if s.multipart(text, at) {
+		return
 	}
+	if s.structured(text, at) {
+		return
+	}
+	s.lines(text, at)
 }
 
 func (s *scanner) inflate(data string, at place) {
 	var plain []byte
 	r, err := gzip.NewReader(strings.NewReader(data))
 	if err == nil {
-		if plain, err = io.ReadAll(io.LimitReader(r, maxInflated+1)); errors.Is(err, gzip.ErrHeader) {
+		plain, err = io.ReadAll(io.LimitReader(r, maxInflated+1))
+		if errors.Is(err, gzip.ErrHeader) {
 			err = nil // Like gunzip, pass over what follows the stream.
 		}
 	}
@@ -102,7 +113,8 @@ func (s *scanner) inflate(data string, at place) {
 		s.budget -= len(plain)
 		s.fail(at, fmt.Sprintf("grows past the limit of %d MiB when decompressed; unpack it, and scan that", maxInflated>>20))
 		return
-	} else if err != nil {
+	}
+	if err != nil {
 		s.fail(at, "is gzip that is damaged or cut short; compress it again")
 	}
 	s.decoded("gzip", string(plain), at)
@@ -125,7 +137,8 @@ func (s *scanner) declaredBase64(encoding, text string, at place) {
 	if data, ok := fromBase64(text); ok {
 		s.decoded(encoding, data, at)
 		return
-	} else if !variable.MatchString(text) {
+	}
+	if !variable.MatchString(text) {
 		s.fail(at, "is declared as base64, but is not; encode it again, or correct its encoding")
 	}
 	s.value(text, at)
@@ -133,7 +146,7 @@ func (s *scanner) declaredBase64(encoding, text string, at place) {
 
 // fromBase64 takes either alphabet, with or without padding and line breaks.
 func fromBase64(text string) (string, bool) {
-	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.Map(func(r rune) rune {
+	standard := strings.Map(func(r rune) rune {
 		switch r {
 		case ' ', '\t', '\n', '\r':
 			return -1
@@ -143,22 +156,26 @@ func fromBase64(text string) (string, bool) {
 			return '/'
 		}
 		return r
-	}, text), "="))
+	}, text)
+	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(standard, "="))
 	return string(data), err == nil
 }
 
-// isPayload tells what someone encoded from a word that happens to be valid base64.
+// isPayload reports whether decoded bytes are something that a person encoded,
+// and not the noise from a word that happens to be valid base64.
 func isPayload(data string) bool {
-	const sample = 12
-	for _, magic := range []string{gzipMagic, "\ufeff", "\xff\xfe", "\xfe\xff"} {
-		if len(data) >= sample && strings.HasPrefix(data, magic) && (len(magic) > 2 || data[2] == 0 || data[3] == 0) {
-			return true
-		}
-	}
-	if len(data) < sample {
+	const shortest = 12
+	if len(data) < shortest {
 		return false
 	}
-	// The cut may fall inside a character.
+	if strings.HasPrefix(data, gzipMagic) || strings.HasPrefix(data, "\ufeff") {
+		return true
+	}
+	hasUTF16Mark := strings.HasPrefix(data, "\xff\xfe") || strings.HasPrefix(data, "\xfe\xff")
+	if hasUTF16Mark && (data[2] == 0 || data[3] == 0) {
+		return true
+	}
+	// Look at the first 64 bytes. Up to three may be lost, if the cut falls inside a character.
 	head := strings.ToValidUTF8(data[:min(len(data), 64)], "")
 	return len(head) >= min(len(data), 61) && printable.Is(strings.Join(strings.Fields(head), ""))
 }
@@ -180,7 +197,8 @@ func (s *scanner) multipart(text string, at place) bool {
 		return false
 	}
 	parts := multipart.NewReader(message.Body, parameters["boundary"])
-	for i, rest := 0, text; ; i++ {
+	rest := text
+	for i := 0; ; i++ {
 		var body []byte
 		part, err := parts.NextRawPart()
 		if err == io.EOF { //nolint:errorlint // A wrapped EOF means that a boundary is missing.
@@ -197,7 +215,8 @@ func (s *scanner) multipart(text string, at place) bool {
 		before, after, _ := strings.Cut(rest, string(body))
 		at = at.down(strings.Count(before, "\n"))
 		s.part(i, part, string(body), at)
-		at, rest = at.down(strings.Count(string(body), "\n")), after
+		at = at.down(strings.Count(string(body), "\n"))
+		rest = after
 	}
 }
 

@@ -12,26 +12,32 @@ var (
 	assigned = regexp.MustCompile(`\A(?:\\?["'”’])?\]?([ \t]*=[ \t]*|[ \t]*:[ \t]*|[ \t]+)`)
 	quoted   = regexp.MustCompile(`\A(?:\\"(.*?)\\"|"((?:[^"\\]|\\.)*)"|'([^']*)'|[“‘]([^“‘”’]*)[”’])`)
 	word     = regexp.MustCompile(`\A(?:(?i:bearer|basic) +)?(?:` + variable.String() + `|[^\s"'])+`)
-	// These are expressions of a shell or of YAML, and no values.
-	expression = regexp.MustCompile("\\A(?:\\$[a-zA-Z_]\\w*;?\\z|\\$\\(|`|[|>][+-]?\\z|[{\\[=\\\\]|--|(?:null|true|false)[,}])")
+	// expression matches the syntax of a shell or of YAML, where a value could have been.
+	expression = regexp.MustCompile(
+		"\\A(?:\\$[a-zA-Z_]\\w*;?\\z|\\$\\(|`|[|>][+-]?\\z|[{\\[=\\\\]|--|(?:null|true|false)[,}])")
 	curlHeader = regexp.MustCompile(`(?:-H|--header)[ =]*["']?\z`)
-	encoded    = regexp.MustCompile(`data:[\w/+.;=-]*,[^\s"'\\]+|(?:[A-Za-z0-9+/]{60,}\n[ \t]*)+[A-Za-z0-9+/]*|[A-Za-z0-9+/]{24,}`)
+	// encoded matches a data URL, base64 over several lines, or base64 on one line.
+	encoded = regexp.MustCompile(`data:[\w/+.;=-]*,[^\s"'\\]+|` +
+		`(?:[A-Za-z0-9+/]{60,}\n[ \t]*)+[A-Za-z0-9+/]*|[A-Za-z0-9+/]{24,}`)
 )
 
 // lines examines a text of no known structure, such as a script or an INI file.
 func (s *scanner) lines(text string, at place) {
 	rest, number := text, 0
 	for line := range strings.Lines(text) {
-		if !s.assignments(strings.TrimSpace(line), at.down(number)) {
+		found := s.assignments(strings.TrimSpace(line), at.down(number))
+		if !found {
 			if what := shape(strings.TrimRight(line, "\n"), rest); what != "" {
 				s.report(at.down(number), what)
 			}
 		}
-		rest, number = rest[len(line):], number+1
+		rest = rest[len(line):]
+		number++
 	}
-	end := 0
+	counted := 0 // the offset up to which lines have been counted
 	for _, span := range encoded.FindAllStringIndex(text, -1) {
-		at, end = at.down(strings.Count(text[end:span[0]], "\n")), span[0]
+		at = at.down(strings.Count(text[counted:span[0]], "\n"))
+		counted = span[0]
 		if run := text[span[0]:span[1]]; dataURL.MatchString(run) {
 			s.dataURL(run, at)
 		} else if data, _ := fromBase64(run); isPayload(data) { // The run may have taken in the next word.
@@ -55,14 +61,16 @@ func (s *scanner) assignments(line string, at place) (found bool) {
 			return found
 		}
 		after := strings.TrimLeftFunc(rest[start:], isKeyLetter)
-		before, key := line[:len(line)-len(rest)+start], rest[start:len(rest)-len(after)]
+		before := line[:len(line)-len(rest)+start]
+		key := rest[start : len(rest)-len(after)]
 		rest = after
 		what := secretName(key)
 		if what == "" || strings.HasSuffix(before, "/") || strings.HasSuffix(before, "${") {
 			continue
 		}
 		value, length := assignedValue(before, key, rest)
-		if rest = rest[length:]; isLiteral(value) {
+		rest = rest[length:]
+		if isLiteral(value) {
 			leave := s.enter(step(strings.TrimLeft(key, "-")))
 			s.report(at, what)
 			leave()
@@ -77,22 +85,38 @@ func assignedValue(before, key, rest string) (value string, length int) {
 	if match == nil {
 		return "", 0
 	}
-	separator, length := strings.TrimSpace(match[1]), len(match[0])
+	separator := strings.TrimSpace(match[1])
+	length = len(match[0])
 	if separator == "" && !strings.HasPrefix(key, "--") {
 		return "", 0
-	} else if match := quoted.FindStringSubmatch(rest[length:]); match != nil {
-		if value = strings.Join(match[1:], ""); strings.HasPrefix(value, "$") && match[3] == "" && expression.MatchString(value) {
+	}
+	if match := quoted.FindStringSubmatch(rest[length:]); match != nil {
+		value = strings.Join(match[1:], "")
+		singleQuoted := match[3] != "" // A shell expands nothing in single quotes.
+		if strings.HasPrefix(value, "$") && !singleQuoted && expression.MatchString(value) {
 			value = ""
 		}
 		return value, length + len(match[0])
 	}
 	value = word.FindString(rest[length:])
 	length += len(value)
-	after := strings.TrimSpace(rest[length:])
-	// In a sentence, a colon is followed by more words, and in a name or URL by no space.
-	prose := separator == ":" && (match[0] == ":" && before != "" && !curlHeader.MatchString(before[max(0, len(before)-12):]) || after != "" && !strings.ContainsAny(after[:1], quotes+"#"))
-	if prose || expression.MatchString(value) {
+	if separator == ":" && (isInName(before, match[0]) || sentenceGoesOn(rest[length:])) {
+		return "", length
+	}
+	if expression.MatchString(value) {
 		return "", length
 	}
 	return strings.TrimRight(value, `\`), length
+}
+
+// isInName reports whether a colon is part of a name or a URL: no space follows it, and its key is
+// neither at the start of the line nor a header for curl.
+func isInName(beforeKey, separator string) bool {
+	return separator == ":" && beforeKey != "" && !curlHeader.MatchString(beforeKey[max(0, len(beforeKey)-12):])
+}
+
+// sentenceGoesOn reports whether more words follow a value, as they do after a colon in prose.
+func sentenceGoesOn(afterValue string) bool {
+	afterValue = strings.TrimSpace(afterValue)
+	return afterValue != "" && !strings.ContainsAny(afterValue[:1], quotes+"#")
 }

@@ -21,7 +21,7 @@ const (
 var (
 	// A Secret can share its object's ${VARIABLES}: the API server refuses a name that still has one.
 	usableName = regexp.MustCompile(`^(?:[\w.-]|\$\{\w+\}){0,253}$`)
-	// These may be filled in before a manifest is applied, except for cloud-init's own.
+	// Variables may be filled in before a manifest is applied. Only cloud-init's own are filled in later.
 	anyVariable  = regexp.MustCompile(`\$\{\w|\$\([A-Z_][A-Z0-9_]*\)|\{\{|(?:^|[^\w$./])\$[A-Z_][A-Z0-9_]*\b`)
 	lateVariable = regexp.MustCompile(`\{\{-? *(?:(?:ds|v1)[.\[]|(?:local_hostname|instance_id)\b)`)
 	notInKey     = regexp.MustCompile(`[^\w.-]+`)
@@ -38,7 +38,7 @@ type secretObject struct {
 	Type string
 	Data map[string]string
 
-	obstacle string
+	obstacle string // why nothing can be moved to this Secret
 	keys     names
 	size     int
 }
@@ -66,17 +66,24 @@ type plan struct {
 	keys     map[*yaml.Node]map[string]int
 }
 
-// newPlan sets NotMoved in each finding that it leaves out.
+// newPlan decides which findings to move. It sets NotMoved in each finding that it leaves out.
 func newPlan(s *scanner) *plan {
-	p := &plan{byObject: map[*yaml.Node]*secretObject{}, names: names{}, shared: map[*yaml.Node]bool{}, keys: map[*yaml.Node]map[string]int{}}
+	p := &plan{
+		byObject: map[*yaml.Node]*secretObject{},
+		names:    names{},
+		shared:   map[*yaml.Node]bool{},
+		keys:     map[*yaml.Node]map[string]int{},
+	}
 	for _, document := range s.documents {
 		p.survey(document, false)
 	}
-	obstacles := map[*slot]string{nil: "this field cannot refer to a Secret; remove the value, or put it in a file with contentFrom"}
+	obstacles := map[*slot]string{
+		nil: "this field cannot refer to a Secret; remove the value, or put it in a file with contentFrom",
+	}
 	for i, f := range s.findings {
 		obstacle, known := obstacles[f.slot]
 		switch {
-		case known:
+		case known: // The finding has no slot, or shares one with an earlier finding.
 		case s.documents == nil:
 			obstacle = "the file is a template that is not YAML until it is rendered; move it by hand"
 		case bytes.IndexByte(s.raw, 0) >= 0:
@@ -84,13 +91,16 @@ func newPlan(s *scanner) *plan {
 		default:
 			obstacle = p.add(f.slot)
 		}
-		obstacles[f.slot], s.findings[i].NotMoved = obstacle, obstacle
+		obstacles[f.slot] = obstacle
+		s.findings[i].NotMoved = obstacle
 	}
 	return p
 }
 
+// survey records the names that are in use, and the nodes that an anchor shares.
 func (p *plan) survey(n *yaml.Node, shared bool) {
-	if shared = shared || n.Anchor != ""; shared {
+	shared = shared || n.Anchor != ""
+	if shared {
 		p.shared[n] = true
 	}
 	for i, child := range n.Content {
@@ -112,9 +122,18 @@ func (p *plan) count(n *yaml.Node, key string) int {
 	return p.keys[n][strings.ToLower(key)]
 }
 
+// isString reports whether YAML reads a node as a string, or as bytes.
+func isString(n *yaml.Node) bool {
+	if n.Tag == "!!binary" {
+		return true
+	}
+	return strings.HasPrefix(n.Tag, "!!") && strings.HasPrefix(string(yamltree.JSON(n)), `"`)
+}
+
 // add plans a move, or returns why there can be none.
 func (p *plan) add(s *slot) (obstacle string) {
-	value, secret := textOf(s.Value), p.secretFor(s)
+	value := textOf(s.Value)
+	secret := p.secretFor(s)
 	switch {
 	case p.shared[s.Value]:
 		return "a YAML anchor shares it with other fields; write the value out"
@@ -122,10 +141,11 @@ func (p *plan) add(s *slot) (obstacle string) {
 		return "the field is set twice; keep one"
 	case !s.within && p.count(s.parent, s.reference)+p.count(s.parent, "configMapKeyRef") > 0:
 		return "it has both a value and a reference; keep one"
-	case s.Value.Tag != "!!binary" && !strings.HasPrefix(string(yamltree.JSON(s.Value)), `"`), !strings.HasPrefix(s.Value.Tag, "!!"):
+	case !isString(s.Value):
 		return "YAML does not read it as a string; put it in quotes"
 	case anyVariable.MatchString(lateVariable.ReplaceAllString(value, "")):
-		return "it has template variables, which would not be filled in inside a Secret; fix the rendered manifest, or move it by hand"
+		return "it has template variables, which would not be filled in inside a Secret; " +
+			"fix the rendered manifest, or move it by hand"
 	case secret.obstacle != "":
 		return secret.obstacle
 	case secret.size+len(value) > maxSecretSize:
@@ -142,7 +162,8 @@ func (p *plan) add(s *slot) (obstacle string) {
 	// The value is moved as it is written, so a file's encoding stays, and still applies.
 	reference := fmt.Sprintf(`{"secret": {"name": %q, "key": %q}}`, secret.Metadata.Name, key)
 	if s.reference == keyRef {
-		reference = fmt.Sprintf(`{"namespace": %q, "name": %q, "key": %q}`, secret.Metadata.Namespace, secret.Metadata.Name, key)
+		reference = fmt.Sprintf(`{"namespace": %q, "name": %q, "key": %q}`,
+			secret.Metadata.Namespace, secret.Metadata.Name, key)
 	}
 	if s.within {
 		reference = fmt.Sprintf(`{%q: %s}`, keyRef, reference)
@@ -156,13 +177,17 @@ func (p *plan) secretFor(s *slot) *secretObject {
 	if secret := p.byObject[s.object]; secret != nil {
 		return secret
 	}
-	secret := &secretObject{APIVersion: "v1", Kind: "Secret", Type: "cluster.x-k8s.io/secret", Data: map[string]string{}, keys: names{}}
+	secret := &secretObject{
+		APIVersion: "v1", Kind: "Secret", Type: "cluster.x-k8s.io/secret",
+		Data: map[string]string{}, keys: names{},
+	}
 	p.byObject[s.object] = secret
 	metadata := get(s.object, "metadata")
 	name, namespace, cluster := get(metadata, "name"), get(metadata, "namespace"), get(metadata, "labels", clusterLabel)
 	for _, n := range []*yaml.Node{name, namespace, cluster} {
 		if n.Kind == yaml.MappingNode || !usableName.MatchString(n.Value) {
-			secret.obstacle = "the object's name, namespace or cluster label is no plain name; fix the rendered manifest, or move it by hand"
+			secret.obstacle = "the object's name, namespace or cluster label is no plain name; " +
+				"fix the rendered manifest, or move it by hand"
 			return secret
 		}
 	}
@@ -188,7 +213,8 @@ func (p *plan) secretFor(s *slot) *secretObject {
 }
 
 func (p *plan) secretsFile() ([]byte, error) {
-	out := bytes.NewBufferString("# Written by credctl scan --fix. Apply it before the manifest, and keep it out of version control.\n")
+	out := bytes.NewBufferString("# Written by credctl scan --fix. " +
+		"Apply it before the manifest, and keep it out of version control.\n")
 	encoder := yaml.NewEncoder(out)
 	encoder.SetIndent(2)
 	for _, secret := range p.secrets {

@@ -25,13 +25,14 @@ var secretNames = []struct {
 
 // secretName returns what a key of this name holds, or "" if that is no secret.
 func secretName(key string) string {
-	if len(key) > 128 { // Only its ends count, and a list asks for each of its items.
+	if len(key) > 128 { // Only the ends of a key count, and this is called again for each item of a list.
 		key = key[:64] + key[len(key)-64:]
 	}
 	name := strings.ToLower(alphanumeric(key))
 	if name == "nopasswd" || strings.HasPrefix(name, "existing") {
 		return ""
-	} else if strings.HasSuffix(key, "_SECRET") {
+	}
+	if strings.HasSuffix(key, "_SECRET") {
 		return "secret"
 	}
 	for _, rule := range secretNames {
@@ -55,14 +56,16 @@ var (
 	variable        = regexp.MustCompile(`\$\{[^{}\n]*\}|\$\([^()\n]*\)|\{\{[^{}\n]*\}\}`)
 	variableDefault = regexp.MustCompile(`^\$[{(]\w+:?[=-](.*).$`)
 	scheme          = regexp.MustCompile(`^(?i:bearer|basic)( +|$)`)
-	standIn         = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|(?:files|compat)(?: +\w+)*|Webhook|AlwaysAllow|credbroker-placeholder|R|RANDOM|[*!~]+|` +
+	// placeholder matches values that are not secrets, although their key suggests one.
+	placeholder = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|` +
+		`(?:files|compat)(?: +\w+)*|Webhook|AlwaysAllow|credbroker-placeholder|R|RANDOM|[*!~]+|` +
 		`<[\w .-]+>|\$[A-Z_][A-Z0-9_]*|\$\d|ENC\[.*\]|(?:file://)?/(?:etc|var|run|home|root|opt|usr|mnt|tmp)/\S*)$`)
 )
 
 // isLiteral reports whether the value of a secret's key is the secret itself.
 func isLiteral(value string) bool {
 	value = scheme.ReplaceAllString(strings.TrimSpace(value), "")
-	if value == "" || standIn.MatchString(value) {
+	if value == "" || placeholder.MatchString(value) {
 		return false
 	}
 	variables := variable.FindAllString(value, -1)
@@ -75,8 +78,8 @@ func isLiteral(value string) bool {
 	return variables == nil || len(alphanumeric(variable.ReplaceAllString(value, ""))) >= 8
 }
 
-// shapes are secrets under any key. Where there is a group, it must be a literal.
-// The hint spares most lines the pattern.
+// shapes are the forms that are secrets under any key. If a pattern has a group, the group must be a literal.
+// The pattern runs only on lines that contain the hint, which is much faster.
 var shapes = []struct {
 	what, hint string
 	pattern    *regexp.Regexp
@@ -88,12 +91,15 @@ var shapes = []struct {
 	{"password", "chpasswd", regexp.MustCompile(`\w:([^\s"'|:]+)["']? *\| *(?:sudo +)?chpasswd`)},
 }
 
-var privateKey = regexp.MustCompile(`\A-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----(?:\s|\\+[nr])*(?:[A-Za-z0-9+/]{16}|Proc-Type|Version|Comment)`)
+var privateKey = regexp.MustCompile(`\A-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----` +
+	`(?:\s|\\+[nr])*(?:[A-Za-z0-9+/]{16}|Proc-Type|Version|Comment)`)
 
-// shape returns what the first line of a text gives away by its form alone, or "".
+// shape returns the kind of secret that a line holds, going by its form alone, or "".
+// text begins with the line, and goes on after it.
 func shape(line, text string) string {
 	if i := strings.Index(line, "PRIVATE KEY"); i >= 0 {
-		if i = strings.LastIndex(line[:i], "-----BEGIN "); i >= 0 && privateKey.MatchString(text[i:min(len(text), i+512)]) {
+		begin := strings.LastIndex(line[:i], "-----BEGIN ")
+		if begin >= 0 && privateKey.MatchString(text[begin:min(len(text), begin+512)]) {
 			return "private key"
 		}
 	}

@@ -52,12 +52,12 @@ type scanner struct {
 	text      string       // raw as UTF-8, with LF line endings
 	documents []*yaml.Node // nil unless the file is YAML or JSON as it stands
 	findings  []Finding
-	err       error // the first
+	err       error // the first error
 
-	path        []string
+	path        []string             // the steps to the field that is being examined
 	budget      int                  // how many more bytes may be examined
 	credentials map[*yaml.Node]bool  // the values that a provider's table calls secret
-	slots       map[*yaml.Node]*slot // by value
+	slots       map[*yaml.Node]*slot // by the node of the field's value
 }
 
 // A place is where a text begins in the file.
@@ -68,6 +68,7 @@ type place struct {
 	slot   *slot
 }
 
+// down returns the place some lines further on. Where the lines are not the file's, the place stays the same.
 func (p place) down(lines int) place {
 	if p.exact {
 		p.line += lines
@@ -78,7 +79,8 @@ func (p place) down(lines int) place {
 func read(name string, r io.Reader) (*scanner, error) {
 	s := &scanner{name: name, credentials: map[*yaml.Node]bool{}, slots: map[*yaml.Node]*slot{}}
 	var err error
-	if s.raw, err = io.ReadAll(io.LimitReader(r, manifest.MaxSize+1)); err != nil {
+	s.raw, err = io.ReadAll(io.LimitReader(r, manifest.MaxSize+1))
+	if err != nil {
 		return s, InputError{err}
 	}
 	s.budget = allowance + growth*len(s.raw)
@@ -90,7 +92,8 @@ func read(name string, r io.Reader) (*scanner, error) {
 	if err != nil {
 		return s, InputError{err}
 	}
-	if s.text = string(text); strings.TrimSpace(s.text) == "" {
+	s.text = string(text)
+	if strings.TrimSpace(s.text) == "" {
 		// A command that failed before a pipe must not pass for a clean manifest.
 		return s, InputError{errors.New(name + " is empty; check the command that wrote it")}
 	}
@@ -115,12 +118,13 @@ func (s *scanner) mustParse(text string, at place) bool {
 		cloudConfig.MatchString(text) || manifestStart.MatchString(text) || extension == "" && manifestLine.MatchString(text)
 }
 
-// enter adds a step to the field's name, until the result is called.
+// enter adds a step to the field's name. Call leave to remove it again.
 func (s *scanner) enter(step string) (leave func()) {
 	s.path = append(s.path, step)
 	return func() { s.path = s.path[:len(s.path)-1] }
 }
 
+// inside marks where a field's name goes on inside a value.
 const inside = " > "
 
 func (s *scanner) field() string {
@@ -133,11 +137,13 @@ func (s *scanner) report(at place, what string) {
 	s.findings = append(s.findings, Finding{File: s.name, Line: at.line, Field: s.field(), What: what, slot: at.slot})
 }
 
-// fail records what could not be examined. Its text reads on from a file's or field's name.
+// fail records what could not be examined, unless there is an error already.
+// problem is worded to follow the name of a file or a field.
 func (s *scanner) fail(at place, problem string) {
 	if s.err != nil {
 		return
-	} else if field := s.field(); field != "" {
+	}
+	if field := s.field(); field != "" {
 		s.err = InputError{fmt.Errorf("%s:%d: %s %s", s.name, at.line, field, problem)}
 	} else {
 		s.err = InputError{errors.New(s.name + " " + problem)}

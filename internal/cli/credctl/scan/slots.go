@@ -18,7 +18,7 @@ type slot struct {
 	// own key, unless it goes within the field.
 	reference string
 	within    bool
-	label     string // for its key in the Secret
+	label     string // what its key in the Secret is named after
 }
 
 const keyRef = "secretKeyRef"
@@ -37,10 +37,11 @@ var (
 	}
 )
 
+// findSlots records the fields of an object whose values could be moved to a Secret.
 func (s *scanner) findSlots(object *yaml.Node, kind string) {
 	if item, isList := strings.CutSuffix(kind, "List"); isList {
 		for _, n := range get(object, "items").Content {
-			if get(n, "kind").Kind == 0 { // The API server leaves it out.
+			if !has(n, "kind") { // The API server leaves the kind out of a list's items.
 				s.findSlots(n, item)
 			}
 		}
@@ -50,29 +51,35 @@ func (s *scanner) findSlots(object *yaml.Node, kind string) {
 		slots = credentialFields(get(get(object, spec...), "providerSpec", "value"))
 	} else if spec, ok := kubeadmSpecs[kind]; ok {
 		for _, file := range get(get(object, spec...), "files").Content {
-			slots = append(slots, slotsAt(file, "content", slot{reference: "contentFrom", label: path.Base(get(file, "path").Value)})...)
+			like := slot{reference: "contentFrom", label: path.Base(get(file, "path").Value)}
+			slots = append(slots, slotsAt(file, "content", like)...)
 		}
 		for _, user := range get(get(object, spec...), "users").Content {
-			slots = append(slots, slotsAt(user, "passwd", slot{reference: "passwdFrom", label: get(user, "name").Value + "-passwd"})...)
+			like := slot{reference: "passwdFrom", label: get(user, "name").Value + "-passwd"}
+			slots = append(slots, slotsAt(user, "passwd", like)...)
 		}
 	}
 	for _, slot := range slots {
-		slot.object, s.slots[slot.Value] = object, slot
+		slot.object = object
+		s.slots[slot.Value] = slot
 	}
 }
 
-// slotsAt returns a copy of like for each key at a path, in any case and repeated ones too.
+// slotsAt returns a copy of like for each key at a path. It ignores case, and includes repeated keys.
 func slotsAt(parent *yaml.Node, path string, like slot) (slots []*slot) {
 	name, rest, deeper := strings.Cut(path, ".")
 	for _, pair := range yamltree.Pairs(parent) {
+		if !strings.EqualFold(pair.Key.Value, name) {
+			continue
+		}
 		switch {
-		case !strings.EqualFold(pair.Key.Value, name):
 		case deeper:
 			slots = append(slots, slotsAt(pair.Value, rest, like)...)
 		case like.within && pair.Value.Kind == yaml.MappingNode:
 			slots = append(slots, slotsAt(pair.Value, "value", slot{reference: keyRef, label: like.label})...)
 		default:
-			like.Pair, like.parent = pair, yamltree.Resolve(parent)
+			like.Pair = pair
+			like.parent = yamltree.Resolve(parent)
 			slots = append(slots, new(like))
 		}
 	}
@@ -85,7 +92,8 @@ func credentialFields(spec *yaml.Node) (slots []*slot) {
 	for _, key := range provider.Keys {
 		if key.Role == providerspec.Secret || key.Role == providerspec.Kubeconfig {
 			like := slot{reference: keyRef, within: true, label: key.Path}
-			for _, section := range []string{"cloudProviderSpec.", "cloudProviderSpec.driverSpec."} { // The second is bare metal's.
+			// The bare metal provider has its fields under driverSpec.
+			for _, section := range []string{"cloudProviderSpec.", "cloudProviderSpec.driverSpec."} {
 				slots = append(slots, slotsAt(spec, section+key.Path, like)...)
 			}
 		}

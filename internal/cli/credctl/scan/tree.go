@@ -20,7 +20,7 @@ var (
 	plainKey  = regexp.MustCompile(`^[\w./-]{1,80}$`)
 )
 
-// maxInnerNodes is for a text inside a value. Each layer keeps its nodes while the next is read.
+// maxInnerNodes limits the nodes of a text inside a value, since each layer keeps its nodes while the next is read.
 const maxInnerNodes = 100_000
 
 func parse(text string, layers int) (documents []*yaml.Node, err error) {
@@ -38,7 +38,7 @@ func parse(text string, layers int) (documents []*yaml.Node, err error) {
 	return documents, nil
 }
 
-// maskTemplate respells a template's syntax as YAML, on the same lines.
+// maskTemplate rewrites a template's syntax so that it parses as YAML, and keeps the line numbers.
 func maskTemplate(text string) string {
 	return variable.ReplaceAllStringFunc(directive.ReplaceAllString(text, ""), func(v string) string {
 		if strings.HasPrefix(v, "{{") {
@@ -56,7 +56,8 @@ func (s *scanner) structured(text string, at place) bool {
 	documents, err := parse(text, at.layers)
 	if err == nil && at.layers == 0 {
 		s.documents = documents
-	} else if err != nil {
+	}
+	if err != nil {
 		if masked := maskTemplate(text); masked != text {
 			documents, err = parse(masked, at.layers)
 		}
@@ -80,7 +81,7 @@ func (s *scanner) structured(text string, at place) bool {
 	return true
 }
 
-// step names a key in a field. Only a plain name is shown, since any other may be a value.
+// step returns a key as a step in a field's name. Only a plain key is shown, since any other may be a secret.
 func step(key string) string {
 	if !plainKey.MatchString(key) || shape(key, key) != "" {
 		return ".?"
@@ -88,7 +89,7 @@ func step(key string) string {
 	return "." + key
 }
 
-// get returns the value of the last key that has a name in any case, or an empty node.
+// get follows a path of keys, ignoring case. The last of repeated keys wins, and a missing key gives an empty node.
 func get(n *yaml.Node, names ...string) *yaml.Node {
 	for _, name := range names {
 		pairs := yamltree.Pairs(n)
@@ -114,7 +115,8 @@ func textOf(n *yaml.Node) string {
 // startOf returns where a scalar's text begins, in a text that begins at base.
 func (s *scanner) startOf(n *yaml.Node, base place) place {
 	at := base.down(n.Line - 1)
-	if at.exact = at.exact && n.Style&yaml.LiteralStyle != 0; at.exact {
+	at.exact = at.exact && n.Style&yaml.LiteralStyle != 0
+	if at.exact {
 		at.line++
 	}
 	if at.layers == 0 {
@@ -128,7 +130,8 @@ func (s *scanner) node(n *yaml.Node, key string, base place) {
 	if !s.spend(nodeSize, base) {
 		return
 	}
-	switch n = yamltree.Resolve(n); n.Kind {
+	n = yamltree.Resolve(n)
+	switch n.Kind {
 	case yaml.SequenceNode:
 		for i, item := range n.Content {
 			leave := s.enter(fmt.Sprintf("[%d]", i))
@@ -146,13 +149,17 @@ func (s *scanner) node(n *yaml.Node, key string, base place) {
 	}
 }
 
-// flagBefore returns what a list's item is, if it is the value of a flag such as --token.
+// flagBefore returns the kind of secret that item i of a list is, if it follows a flag such as --token.
 func flagBefore(list *yaml.Node, i int) string {
-	if i == 0 || !strings.HasPrefix(list.Content[i-1].Value, "--") || strings.ContainsAny(list.Content[i-1].Value, "= ") ||
-		!isLiteralNode(list.Content[i]) || strings.HasPrefix(list.Content[i].Value, "-") {
+	if i == 0 {
 		return ""
 	}
-	return secretName(list.Content[i-1].Value)
+	flag, value := list.Content[i-1].Value, list.Content[i]
+	isFlag := strings.HasPrefix(flag, "--") && !strings.ContainsAny(flag, "= ")
+	if !isFlag || !isLiteralNode(value) || strings.HasPrefix(value.Value, "-") {
+		return ""
+	}
+	return secretName(flag)
 }
 
 func (s *scanner) mapping(n *yaml.Node, key string, base place) {
@@ -161,22 +168,29 @@ func (s *scanner) mapping(n *yaml.Node, key string, base place) {
 		// Two objects with no --- between them could pass for one Secret.
 		if _, err := manifest.Find(n, "kind"); err != nil {
 			s.fail(base.down(n.Line-1), err.Error())
-		} else if (kind == "Secret" || kind == "SecretList") && get(n, "spec").Kind == 0 {
-			return
+		} else if (kind == "Secret" || kind == "SecretList") && !has(n, "spec") {
+			return // A Secret is where secrets belong.
 		}
 		s.findSlots(n, kind)
 	}
 	for _, field := range credentialFields(n) {
 		s.credentials[field.Value] = true
 	}
-	e := entry{parent: key, kind: kind, name: get(n, "name").Value, path: get(n, "path").Value, encoding: get(n, "encoding").Value}
-	e.isReference = get(n, "secretName").Kind+get(n, "existingSecret").Kind+get(n, "remoteRef").Kind != 0
-	for _, e.Pair = range yamltree.Pairs(n) {
+	e := entry{
+		parent: key, kind: kind,
+		name: get(n, "name").Value, path: get(n, "path").Value, encoding: get(n, "encoding").Value,
+		isReference: has(n, "secretName") || has(n, "existingSecret") || has(n, "remoteRef"),
+	}
+	for _, pair := range yamltree.Pairs(n) {
+		e.Pair = pair
 		leave := s.enter(step(e.Key.Value))
 		s.entry(e, base)
 		leave()
 	}
 }
+
+// has reports whether a mapping has a key, ignoring case.
+func has(n *yaml.Node, name string) bool { return get(n, name).Kind != 0 }
 
 // An entry is a key and its value, with what the keys above and beside it say.
 type entry struct {
@@ -208,13 +222,16 @@ func (e entry) holds() string {
 }
 
 func (s *scanner) entry(e entry, base place) {
-	key, at := e.Key.Value, s.startOf(e.Value, base)
+	key := e.Key.Value
+	at := s.startOf(e.Value, base)
 	keyAt := base.down(e.Key.Line - 1)
 	keyAt.slot = at.slot
 	if !plainKey.MatchString(key) {
 		s.lines(key, keyAt) // A line of a script can pass for YAML.
 	}
-	what, text, before := e.holds(), textOf(e.Value), len(s.findings)
+	what := e.holds()
+	text := textOf(e.Value)
+	foundBefore := len(s.findings)
 	if s.credentials[e.Value] {
 		what = "cloud credential"
 	}
@@ -232,7 +249,8 @@ func (s *scanner) entry(e entry, base place) {
 	default:
 		s.node(e.Value, key, base)
 	}
-	if key == "content" && len(s.findings) == before && len(strings.Fields(text)) == 1 && isLiteral(text) {
+	// A file that holds one word is a secret if its name says so, as in /etc/app/token.
+	if key == "content" && len(s.findings) == foundBefore && len(strings.Fields(text)) == 1 && isLiteral(text) {
 		if what := secretName(path.Base(e.path)); what != "" {
 			s.report(keyAt, what)
 		}
