@@ -10,17 +10,20 @@ import (
 
 var (
 	pathKey = regexp.MustCompile(`\bpath"?:[ \t]+["']?([^\s"',}]+)`)
-	// blockStart ends its group where the key begins.
+	// blockStart matches a key whose value is a block of text. Its group is the indentation before the key.
 	blockStart = regexp.MustCompile(`^([ -]*)\S+:[ \t]+(?:!\S+ +)?[|>][\d+-]*\s*(?:#.*\s*)?$`)
 )
 
+func hasPath(files []File, path string) bool {
+	return slices.ContainsFunc(files, func(f File) bool { return f.Path == path })
+}
+
+// checkClashes refuses cloud-init data that itself writes to the path of one of the files.
 func checkClashes(text []byte, files []File) error {
 	if len(files) == 0 {
 		return nil
 	}
-	isTaken := func(path string) bool {
-		return slices.ContainsFunc(files, func(f File) bool { return f.Path == path })
-	}
+	isTaken := func(path string) bool { return hasPath(files, path) }
 	parts, err := partsOf(text)
 	for _, p := range parts {
 		if writesTo(p.body, maxNodes/len(parts), isTaken) {
@@ -30,7 +33,7 @@ func checkClashes(text []byte, files []File) error {
 	return err
 }
 
-// writesTo looks at the paths in a part's write_files, and at none that a file's content mentions.
+// writesTo reports whether a part's write_files has a path that is taken. Paths in a file's content do not count.
 func writesTo(body []byte, nodes int, isTaken func(path string) bool) bool {
 	if !bytes.Contains(body, []byte("write_files")) {
 		return false
@@ -54,12 +57,13 @@ func writesTo(body []byte, nodes int, isTaken func(path string) bool) bool {
 	return false
 }
 
-// templateWritesTo goes by the text, since a template need not be YAML yet.
+// templateWritesTo is writesTo for a template. It searches the text, since a template need not be valid YAML.
 func templateWritesTo(body []byte, isTaken func(path string) bool) bool {
-	blockKey := -1 // the column of the key whose block of text this is
+	blockKey := -1 // Inside a block of text, this is the column of the block's key.
 	for line := range bytes.Lines(body) {
 		text := bytes.TrimLeft(line, " ")
-		if blockKey >= 0 && (len(line)-len(text) > blockKey || len(bytes.TrimSpace(text)) == 0 || bytes.HasPrefix(text, []byte("{%"))) {
+		indent := len(line) - len(text)
+		if blockKey >= 0 && (indent > blockKey || len(bytes.TrimSpace(text)) == 0 || bytes.HasPrefix(text, []byte("{%"))) {
 			continue
 		}
 		blockKey = -1

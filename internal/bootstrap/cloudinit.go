@@ -22,7 +22,7 @@ const (
 )
 
 var (
-	errRespelt       = errors.New("writing the cloud-config again would change it, or cost too much")
+	errCannotRewrite = errors.New("writing the cloud-config again would change it, or cost too much")
 	plainCloudConfig = regexp.MustCompile(`(?i)^#cloud-config[ \t]*(\n|$)`)
 	includeStart     = regexp.MustCompile(`(?i)^#include`)
 )
@@ -32,12 +32,14 @@ func cloudConfig(text []byte, nodes int) (root *yaml.Node, err error) {
 	for document, err := range yamltree.DocumentsWithin(text, nodes) {
 		if errors.Is(err, yamltree.ErrTooManyNodes) {
 			return nil, invalid("the cloud-config %v", err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, invalid("the cloud-config %v", err).Because("the cloud-config is not valid YAML")
 		}
 		if document.Tag == "!!null" {
 			continue
-		} else if root != nil || document.Kind != yaml.MappingNode {
+		}
+		if root != nil || document.Kind != yaml.MappingNode {
 			return nil, invalid("the cloud-config must be one YAML document with keys; see line %d", document.Line)
 		}
 		root = document
@@ -45,23 +47,29 @@ func cloudConfig(text []byte, nodes int) (root *yaml.Node, err error) {
 	return cmp.Or(root, &yaml.Node{Kind: yaml.MappingNode}), nil
 }
 
-// addToCloudInit keeps a plain cloud-config one document if it can. A template cannot be
-// read as YAML, so it and all else get a part beside them, which no template touches.
+func hasNumericOwner(f File) bool {
+	return strings.Trim(f.User, digits) == "" || strings.Trim(f.Group, digits) == ""
+}
+
+// addToCloudInit adds the files to a plain cloud-config's own write_files if it can. Any other data, such as
+// a template that cannot be read as YAML, becomes a MIME message with one more part that holds the files.
 func addToCloudInit(text []byte, files []File) ([]byte, error) {
 	if err := checkClashes(text, files); err != nil {
 		return nil, err
-	} else if slices.ContainsFunc(files, func(f File) bool { return strings.Trim(f.User, digits) == "" || strings.Trim(f.Group, digits) == "" }) {
+	}
+	if slices.ContainsFunc(files, hasNumericOwner) {
 		return nil, invalid("cloud-init takes a file's owner only by name; give a user's and a group's name")
 	}
 	if plainCloudConfig.Match(text) {
-		if joined, err := appendWriteFiles(text, files); !errors.Is(err, errRespelt) {
+		if joined, err := appendWriteFiles(text, files); !errors.Is(err, errCannotRewrite) {
 			return joined, err
 		}
 	}
 	added, err := appendWriteFiles([]byte("#cloud-config\n"), files)
-	if errors.Is(err, errRespelt) { // Only their size can cause that.
+	if errors.Is(err, errCannotRewrite) { // Only the size of the files can cause that.
 		return nil, errTooLarge
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	first := withoutFromLine(text)
@@ -83,7 +91,8 @@ var repairParts = [][]byte{
 	// A patch can move only a key that exists.
 	[]byte("Content-Type: text/cloud-config\nMerge-Type: dict(no_replace)\n\n#cloud-config\nwrite_files: []"),
 	// Set the value aside, and start an empty list.
-	patchPart(`{"op": "move", "from": "/write_files", "path": "/own_files"}, {"op": "add", "path": "/write_files", "value": []}`),
+	patchPart(`{"op": "move", "from": "/write_files", "path": "/own_files"}, ` +
+		`{"op": "add", "path": "/write_files", "value": []}`),
 	// Put the value back. The first step fails if it is null.
 	patchPart(`{"op": "add", "path": "/own_files/0", "value": 0}, {"op": "remove", "path": "/own_files/0"},
  {"op": "copy", "from": "/own_files", "path": "/write_files"}`),
@@ -101,11 +110,13 @@ func appendWriteFiles(text []byte, files []File) ([]byte, error) {
 	}
 	list := &yaml.Node{Kind: yaml.SequenceNode}
 	for _, pair := range yamltree.Pairs(root) {
-		if pair.Key.Value == "write_files" && pair.Value.Kind != yaml.SequenceNode && pair.Value.Tag != "!!null" {
-			return nil, invalid("write_files in the cloud-config must be a list; see line %d", pair.Key.Line)
-		} else if pair.Key.Value == "write_files" {
-			list.Content = pair.Value.Content
+		if pair.Key.Value != "write_files" {
+			continue
 		}
+		if pair.Value.Kind != yaml.SequenceNode && pair.Value.Tag != "!!null" {
+			return nil, invalid("write_files in the cloud-config must be a list; see line %d", pair.Key.Line)
+		}
+		list.Content = slices.Clone(pair.Value.Content)
 	}
 	quoted := func(s string) *yaml.Node {
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Style: yaml.DoubleQuotedStyle, Value: s}
@@ -121,19 +132,21 @@ func appendWriteFiles(text []byte, files []File) ([]byte, error) {
 		if f.User != "root" || f.Group != "root" { // Users are made after files are written.
 			entry.Content = append(entry.Content, quoted("defer"), &yaml.Node{Kind: yaml.ScalarNode, Value: "true"})
 		}
-		list.Content = append(list.Content[:len(list.Content):len(list.Content)], entry)
+		list.Content = append(list.Content, entry)
 	}
 	replaced := false
 	for i := 0; i < len(root.Content); i += 2 {
 		if root.Content[i].Value == "write_files" {
 			own := *list
-			own.Anchor, root.Content[i+1], replaced = root.Content[i+1].Anchor, &own, true
+			own.Anchor = root.Content[i+1].Anchor
+			root.Content[i+1] = &own
+			replaced = true
 		}
 	}
 	if !replaced {
 		root.Content = append(root.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: "write_files"}, list)
 	}
-	root.Content[0].HeadComment = "" // That is the header.
+	root.Content[0].HeadComment = "" // That comment is the #cloud-config line, which rewrite adds again.
 	return rewrite(root)
 }
 
@@ -141,18 +154,18 @@ func appendWriteFiles(text []byte, files []File) ([]byte, error) {
 func rewrite(root *yaml.Node) ([]byte, error) {
 	before := spelling(root, nil)
 	if len(before) > maxRewrittenNodes {
-		return nil, errRespelt
+		return nil, errCannotRewrite
 	}
 	var out cappedBuffer
 	out.text = []byte("#cloud-config\n")
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	if errors.Join(encoder.Encode(root), encoder.Close()) != nil {
-		return nil, errRespelt
+	if err := errors.Join(encoder.Encode(root), encoder.Close()); err != nil {
+		return nil, errCannotRewrite
 	}
 	after, err := cloudConfig(out.text, maxNodes)
 	if err != nil || !slices.Equal(before, spelling(after, nil)) {
-		return nil, errRespelt
+		return nil, errCannotRewrite
 	}
 	return out.text, nil
 }
@@ -175,7 +188,7 @@ type nodeSpelling struct {
 	value    string
 }
 
-// spelling lists all that any parser could go by. Whether a value is quoted decides its type.
+// spelling lists, for each node, all that any parser could go by. That includes quotes, which decide a value's type.
 func spelling(n *yaml.Node, all []nodeSpelling) []nodeSpelling {
 	all = append(all, nodeSpelling{n.Kind, n.Style&^(yaml.FlowStyle|yaml.TaggedStyle) == 0, len(n.Content), n.Value})
 	for _, child := range n.Content {

@@ -4,7 +4,6 @@ package bootstrap
 
 import (
 	"bytes"
-	"cmp"
 	"compress/gzip"
 	"encoding/base64"
 	"io"
@@ -20,9 +19,9 @@ import (
 )
 
 const (
-	// MaxData is the most boot data, unpacked and with its files.
+	// MaxData is the limit on boot data, in bytes, when it is unpacked and has its files.
 	MaxData = 1 << 20
-	// maxNodes is the most keys and values in a cloud-config or an Ignition config.
+	// maxNodes is the limit on keys and values in a cloud-config or an Ignition config.
 	maxNodes = 40_000
 	// maxUserData is EC2's limit.
 	maxUserData = 16 << 10
@@ -34,10 +33,11 @@ var (
 
 	gzipMagic = []byte{0x1f, 0x8b}
 
-	cloudInitStart = regexp.MustCompile(`(?i)^(#cloud-config|#cloud-boothook|#!|#include|#part-handler|## *template: *jinja)`)
-	mimeStart      = regexp.MustCompile(`(?i)^(From \S.*\n)?(Content-Type|MIME-Version):`)
-	unixScript     = regexp.MustCompile(`(?i)^(#!|#cloud-boothook|Content-Type:|MIME-Version:|From )[^\r\n]*\n`)
-	ownerForm      = regexp.MustCompile(`^(\w[\w.-]{0,31})(?::(\w[\w.-]{0,31}))?$`)
+	cloudInitStart = regexp.MustCompile(
+		`(?i)^(#cloud-config|#cloud-boothook|#!|#include|#part-handler|## *template: *jinja)`)
+	mimeStart  = regexp.MustCompile(`(?i)^(From \S.*\n)?(Content-Type|MIME-Version):`)
+	unixScript = regexp.MustCompile(`(?i)^(#!|#cloud-boothook|Content-Type:|MIME-Version:|From )[^\r\n]*\n`)
+	ownerForm  = regexp.MustCompile(`^(\w[\w.-]{0,31})(?::(\w[\w.-]{0,31}))?$`)
 )
 
 func invalid(format string, args ...any) *fault.Error {
@@ -71,17 +71,20 @@ func Parse(raw []byte) (Data, error) {
 		}
 		if len(raw) > MaxData {
 			return Data{}, errTooLarge
-		} else if err != nil {
+		}
+		if err != nil {
 			return Data{}, invalid("the boot data begins as gzip, but is damaged or cut short")
 		}
 	}
 	text, err := textfile.ReadAll("the boot data", bytes.NewReader(raw), MaxData)
 	if err != nil {
 		return Data{}, invalid("%v", err)
-	} else if unixScript.Match(raw) {
-		text = raw // A carriage return in it is meant.
 	}
-	switch d := (Data{text: bytes.TrimLeft(text, " \t\n")}); {
+	if unixScript.Match(raw) {
+		text = raw // Its first line ends in a bare LF, so any later carriage return is there on purpose.
+	}
+	d := Data{text: bytes.TrimLeft(text, " \t\n")}
+	switch {
 	case bytes.HasPrefix(d.text, []byte("{")):
 		d.ignition, err = checkIgnition(d.text)
 		return d, err
@@ -92,10 +95,11 @@ func Parse(raw []byte) (Data, error) {
 		_, err := partsOf(d.text)
 		return d, err
 	}
-	return Data{}, invalid("the boot data is neither Ignition's JSON nor cloud-init's user data, which begins with #cloud-config, ## template: jinja, #! or a MIME header")
+	return Data{}, invalid("the boot data is neither Ignition's JSON nor cloud-init's user data, " +
+		"which begins with #cloud-config, ## template: jinja, #! or a MIME header")
 }
 
-// A File is one to add.
+// A File is a file to add to the boot data.
 type File struct {
 	Path, User, Group string
 	Mode              int
@@ -105,21 +109,33 @@ type File struct {
 // NewFile checks where a file is to go. An empty owner is root, and an empty mode 0600.
 func NewFile(name, owner, mode string) (File, error) {
 	f := File{Path: name, User: "root", Group: "root", Mode: 0o600}
-	if !path.IsAbs(name) || name != path.Clean(name) || name == "/" || len(name) > 1024 || !printable.Is(name) || name != strings.TrimSpace(name) {
-		return File{}, invalid("a file's path must be absolute and on one line, with no . or .. in it, and of at most 1024 bytes")
+	isCanonical := path.IsAbs(name) && name == path.Clean(name) && name == strings.TrimSpace(name)
+	if !isCanonical || name == "/" || len(name) > 1024 || !printable.Is(name) {
+		return File{}, invalid("a file's path must be absolute and on one line, " +
+			"with no . or .. in it, and of at most 1024 bytes")
 	}
-	if parts := ownerForm.FindStringSubmatch(owner); parts != nil {
-		names := map[string]string{"": "root", "0": "root"}
-		f.User, f.Group = cmp.Or(names[parts[1]], parts[1]), cmp.Or(names[parts[2]], parts[2])
-	} else if owner != "" {
-		return File{}, invalid("a file's owner must be USER or USER:GROUP, of letters, digits, _, - and .")
+	if owner != "" {
+		parts := ownerForm.FindStringSubmatch(owner)
+		if parts == nil {
+			return File{}, invalid("a file's owner must be USER or USER:GROUP, of letters, digits, _, - and .")
+		}
+		f.User, f.Group = ownerName(parts[1]), ownerName(parts[2])
 	}
-	if bits, err := strconv.ParseUint(strings.TrimPrefix(mode, "0o"), 8, 9); err == nil {
+	if mode != "" {
+		bits, err := strconv.ParseUint(strings.TrimPrefix(mode, "0o"), 8, 9)
+		if err != nil {
+			return File{}, invalid("a file's mode must be in octal, from 0000 to 0777")
+		}
 		f.Mode = int(bits)
-	} else if mode != "" {
-		return File{}, invalid("a file's mode must be in octal, from 0000 to 0777")
 	}
 	return f, nil
+}
+
+func ownerName(name string) string {
+	if name == "" || name == "0" {
+		return "root"
+	}
+	return name
 }
 
 // With returns the data as the machine is to get it, with the files added.
@@ -157,7 +173,7 @@ type Source struct {
 	URL string
 	// Ticket, unless empty, goes in a header if it can, and else at the end of the URL.
 	Ticket secret.Value
-	// CA, unless nil, vouches for the URL. Only Ignition can be told.
+	// CA, unless nil, signs the certificate of the URL's server. Only an Ignition stub can carry it.
 	CA []byte
 }
 

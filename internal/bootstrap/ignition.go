@@ -41,9 +41,12 @@ func reportOf[Config any](parse func([]byte) (Config, report.Report, error)) fun
 	}
 }
 
-// The parser's message may quote a part of the data, so the audit log gets less.
+// badIgnition returns the error for an invalid config.
+// The parser's message may quote a part of the data, so the audit log gets only the summary.
 func badIgnition(format string, args ...any) error {
-	return invalid("the Ignition config is invalid: %s", printable.Clip(fmt.Sprintf(format, args...), 500)).Because("the Ignition config is invalid")
+	const summary = "the Ignition config is invalid"
+	problem := printable.Clip(fmt.Sprintf(format, args...), 500)
+	return invalid(summary+": %s", problem).Because(summary)
 }
 
 func checkIgnition(text []byte) (version string, err error) {
@@ -58,11 +61,14 @@ func checkIgnition(text []byte) (version string, err error) {
 	if err := decodeJSON(text, &head); err != nil {
 		return "", err
 	}
-	switch version = head.Ignition.Version; {
+	version = head.Ignition.Version
+	switch {
 	case !slices.Contains(ignitionVersions, version):
-		return "", badIgnition("unsupported config version; ignition.version must be one of %s", strings.Join(ignitionVersions, ", "))
+		return "", badIgnition("unsupported config version; ignition.version must be one of %s",
+			strings.Join(ignitionVersions, ", "))
 	case len(head.Storage.Files)+len(head.Storage.Directories)+len(head.Storage.Links) > maxPaths:
-		return "", invalid("the Ignition config is over the limit of %d files, directories and links; fetch an archive from a unit instead", maxPaths)
+		return "", invalid("the Ignition config is over the limit of %d files, directories and links; "+
+			"fetch an archive from a unit instead", maxPaths)
 	case version < "3":
 		return version, checkOldIgnition(text)
 	}
@@ -85,7 +91,8 @@ func decodeJSON(text []byte, into any) error {
 	err := json.Unmarshal(text, into)
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return badIgnition("line %d: %v", 1+bytes.Count(text[:syntax.Offset], []byte("\n")), err)
-	} else if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return badIgnition("%s has the wrong type", wrong.Field)
 	}
 	return err
@@ -135,7 +142,8 @@ func takeKey(from object, name string) (value any, err error) {
 	for key, v := range from {
 		if !strings.EqualFold(key, name) {
 			continue
-		} else if value != nil {
+		}
+		if value != nil {
 			return nil, badIgnition("it has %s in two spellings", name)
 		}
 		value = v
@@ -153,11 +161,13 @@ func addToIgnition(d Data, files []File) ([]byte, error) {
 	}
 	if err := decodeJSON(d.text, &outline); err != nil {
 		return nil, err
-	} else if outline.Ignition.Config.Replace.Source != "" {
-		return nil, invalid("the Ignition config replaces itself with another, which would drop the files; stage that other one")
+	}
+	if outline.Ignition.Config.Replace.Source != "" {
+		return nil, invalid("the Ignition config replaces itself with another, which would drop the files; " +
+			"stage that other one")
 	}
 	for _, own := range outline.Storage.Files {
-		if slices.ContainsFunc(files, func(f File) bool { return f.Path == own.Path }) {
+		if hasPath(files, own.Path) {
 			return nil, errClash
 		}
 	}
@@ -168,18 +178,22 @@ func addToIgnition(d Data, files []File) ([]byte, error) {
 		return nil, badIgnition("%v", err)
 	}
 	value, err := takeKey(config, "storage")
+	if err != nil {
+		return nil, err
+	}
 	storage, ok := value.(object)
 	if !ok {
 		storage = object{}
 	}
-	value, filesErr := takeKey(storage, "files")
-	if err := errors.Join(err, filesErr); err != nil {
+	value, err = takeKey(storage, "files")
+	if err != nil {
 		return nil, err
 	}
 	list, _ := value.([]any)
 	for _, f := range files {
 		entry := object{
-			"path": f.Path, "mode": f.Mode, "overwrite": true, "user": ignitionOwner(f.User), "group": ignitionOwner(f.Group),
+			"path": f.Path, "mode": f.Mode, "overwrite": true,
+			"user": ignitionOwner(f.User), "group": ignitionOwner(f.Group),
 			"contents": object{"source": dataURL([]byte(f.Content.Reveal()))},
 		}
 		if d.ignition < "3" {
@@ -187,19 +201,22 @@ func addToIgnition(d Data, files []File) ([]byte, error) {
 		}
 		list = append(list, entry)
 	}
-	storage["files"], config["storage"] = list, storage
+	storage["files"] = list
+	config["storage"] = storage
 	text, err := json.Marshal(config)
+	if err != nil {
+		return nil, err
+	}
 	if len(text) > MaxData {
 		return nil, errTooLarge
-	} else if err == nil {
-		_, err = checkIgnition(text) // A path may be taken.
 	}
+	_, err = checkIgnition(text) // A directory or a link may have the path of an added file.
 	return text, err
 }
 
 func ignitionOwner(name string) object {
 	if name == "root" {
-		name = "0" // That needs no look-up.
+		name = "0" // Ignition need not look up an id.
 	}
 	if id, err := strconv.Atoi(name); err == nil {
 		return object{"id": id}
@@ -208,14 +225,20 @@ func ignitionOwner(name string) object {
 }
 
 func ignitionStub(version string, from Source, content []byte) []byte {
-	replace := object{"source": from.withTicket(), "verification": object{"hash": fmt.Sprintf("sha512-%x", sha512.Sum512(content))}}
-	if hasHeaders := version != "2.3.0" && version != "3.0.0"; hasHeaders && !from.Ticket.Empty() { // Ignition logs the URL.
-		replace["source"], replace["httpHeaders"] = from.URL, []object{{"name": "Authorization", "value": "Bearer " + from.Ticket.Reveal()}}
+	replace := object{
+		"source":       from.withTicket(),
+		"verification": object{"hash": fmt.Sprintf("sha512-%x", sha512.Sum512(content))},
+	}
+	// Ignition logs the URL, so the ticket goes in a header if the version has headers.
+	hasHeaders := version != "2.3.0" && version != "3.0.0"
+	if hasHeaders && !from.Ticket.Empty() {
+		replace["source"] = from.URL
+		replace["httpHeaders"] = []object{{"name": "Authorization", "value": "Bearer " + from.Ticket.Reveal()}}
 	}
 	stub := object{"version": version, "config": object{"replace": replace}}
 	if from.CA != nil {
 		stub["security"] = object{"tls": object{"certificateAuthorities": []object{{"source": dataURL(from.CA)}}}}
 	}
-	text, _ := json.Marshal(object{"ignition": stub}) // Maps and strings.
+	text, _ := json.Marshal(object{"ignition": stub}) // Maps and strings always encode.
 	return append(text, '\n')
 }

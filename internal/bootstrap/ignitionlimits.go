@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// Ignition's validator compares the items of many lists with one another, and each link with every path.
+// These limits bound the time that Ignition's validator takes. It compares the items of many lists
+// with one another, and each link with every path.
 const (
 	maxListItems = 2500 // in all lists together
 	maxPaths     = 2000
@@ -15,12 +16,13 @@ const (
 	maxJSONDepth = 100
 )
 
-// checkJSONSize counts as it reads, and keeps nothing. It leaves bad syntax to the parser.
+// checkJSONSize refuses JSON that is too large or too deep, without building it. It leaves bad syntax to the parser.
 func checkJSONSize(text []byte) error {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	var open []json.Delim
-	for nodes, items := 0, 0; ; {
+	nodes, items := 0, 0
+	for {
 		token, err := decoder.Token()
 		if err != nil {
 			return nil //nolint:nilerr // The parser stops there too, and says why.
@@ -41,7 +43,8 @@ func checkJSONSize(text []byte) error {
 		case nodes > maxNodes:
 			return invalid("the Ignition config is over the limit of %d keys and values; merge the rest from a URL", maxNodes)
 		case items > maxListItems:
-			return invalid("the Ignition config is over the limit of %d items in all its lists; merge the rest from a URL", maxListItems)
+			return invalid("the Ignition config is over the limit of %d items in all its lists; "+
+				"merge the rest from a URL", maxListItems)
 		case len(open) > maxJSONDepth:
 			return invalid("the Ignition config is nested deeper than the limit of %d levels", maxJSONDepth)
 		}
@@ -65,7 +68,8 @@ func (u unitTexts) checkLines() error {
 		}
 	}
 	if lines > maxUnitLines {
-		return invalid("the Ignition config's units are over the limit of %d lines together; put scripts in files", maxUnitLines)
+		return invalid("the Ignition config's units are over the limit of %d lines together; put scripts in files",
+			maxUnitLines)
 	}
 	return nil
 }
@@ -74,7 +78,8 @@ type storagePaths struct {
 	Files, Directories, Links []struct{ Path string }
 }
 
-// checkLinks refuses at the first pair what Ignition's validator would list for every pair.
+// checkLinks refuses a path under a link, and a repeated directory. It stops at the first such pair,
+// whereas Ignition's validator would build an error for every pair.
 func (s storagePaths) checkLinks() error {
 	size := 0
 	for _, link := range s.Links {
@@ -94,7 +99,7 @@ func (s storagePaths) checkLinks() error {
 		}
 	}
 	seen := map[string]bool{}
-	for _, directory := range s.Directories { // A hard link gets an error for each copy.
+	for _, directory := range s.Directories { // The validator reports a hard link once for each copy of its target.
 		if seen[directory.Path] {
 			return badIgnition("%q: duplicate entry defined", directory.Path)
 		}

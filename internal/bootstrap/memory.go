@@ -8,7 +8,7 @@ import (
 	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
-// These are in bytes. The tests measure the costliest inputs against them.
+// These estimates are in bytes. The tests measure the costliest inputs against them.
 const (
 	maxMemory = 24 << 20
 	// Most of this is the state of gzip, for an installer.
@@ -39,7 +39,8 @@ func Memory(raw []byte, files int) int64 {
 	size, _ := io.Copy(&estimate, text) // Parse reports any damage.
 	memory := fixedMemory + memoryPerByte*size + memoryPerNode*int64(estimate.Nodes)
 	if files > 0 {
-		memory += memoryForFiles // That also covers the nodes that base64 hides in a MIME part, which is read only then.
+		// This also covers the nodes that base64 hides in a MIME part, which is parsed only when there are files.
+		memory += memoryForFiles
 	}
 	return min(memory, maxMemory)
 }

@@ -9,6 +9,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/textproto"
+	"slices"
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/text/mimehead"
@@ -20,7 +21,8 @@ const (
 )
 
 var (
-	errBadMIME      = invalid("the boot data begins as MIME, but is not a whole message, or is nested over %d deep", maxNesting)
+	errBadMIME = invalid("the boot data begins as MIME, but is not a whole message, or is nested over %d deep",
+		maxNesting)
 	errTooManyParts = invalid("the boot data is over the limit of %d MIME parts; join some of them", maxParts)
 	errLongHeaders  = invalid("the boot data %v", mimehead.ErrTooLarge)
 )
@@ -31,6 +33,7 @@ type part struct {
 	body   []byte
 }
 
+// partsOf returns the parts of a MIME message. Any other text is one part.
 func partsOf(text []byte) ([]part, error) {
 	if !mimeStart.Match(text) {
 		return []part{{body: text}}, nil
@@ -38,7 +41,8 @@ func partsOf(text []byte) ([]part, error) {
 	message, err := mimehead.ReadMessage(bytes.NewReader(withoutFromLine(text)))
 	if errors.Is(err, mimehead.ErrTooLarge) {
 		return nil, errLongHeaders
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, errBadMIME
 	}
 	var f flattener
@@ -69,10 +73,12 @@ func (f *flattener) add(header textproto.MIMEHeader, body io.Reader, depth int) 
 	}
 	if f.headerBytes > mimehead.MaxSize {
 		return errLongHeaders
-	} else if len(f.parts) == maxParts {
+	}
+	if len(f.parts) == maxParts {
 		return errTooManyParts
 	}
-	kind, parameters, _ := mime.ParseMediaType(header.Get("Content-Type")) // cloud-init goes by the body if there is no type.
+	// A missing type is no error, since cloud-init then goes by the body.
+	kind, parameters, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	if strings.HasPrefix(kind, "multipart/") {
 		return f.addAll(multipart.NewReader(body, parameters["boundary"]), depth)
 	}
@@ -88,7 +94,11 @@ func (f *flattener) add(header textproto.MIMEHeader, body io.Reader, depth int) 
 }
 
 func (f *flattener) addAll(reader *multipart.Reader, depth int) error {
-	for before := len(f.parts); depth < maxNesting; {
+	if depth >= maxNesting {
+		return errBadMIME
+	}
+	before := len(f.parts)
+	for {
 		next, err := reader.NextPart()
 		switch {
 		case err == io.EOF && len(f.parts) > before: // A wrapped EOF is a message that breaks off.
@@ -102,7 +112,6 @@ func (f *flattener) addAll(reader *multipart.Reader, depth int) error {
 			return err
 		}
 	}
-	return errBadMIME
 }
 
 // multipartOf joins parts that have their headers already.
@@ -117,8 +126,9 @@ func multipartOf(parts [][]byte) []byte {
 
 func encodedPart(header string, body []byte) []byte {
 	out := []byte(header + "Content-Transfer-Encoding: base64\n\n")
-	for ; len(body) > 0; body = body[min(57, len(body)):] {
-		out = append(base64.StdEncoding.AppendEncode(out, body[:min(57, len(body))]), '\n')
+	for line := range slices.Chunk(body, 57) { // 57 bytes make MIME's line of 76 characters.
+		out = base64.StdEncoding.AppendEncode(out, line)
+		out = append(out, '\n')
 	}
 	return out
 }

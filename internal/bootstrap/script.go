@@ -34,7 +34,9 @@ var (
 	mergeKey     = regexp.MustCompile(`\bmerge_(how|type)\b`)
 )
 
-const putFunction = `put() { (umask 022; mkdir -p "$root$1"); rm -f "$root$2"; printf %s "$4" | base64 -d >"$root$2"; chmod "$3" "$root$2"; }`
+// putFunction defines the shell function "put DIRECTORY PATH MODE BASE64", which writes one file.
+const putFunction = `put() { (umask 022; mkdir -p "$root$1"); rm -f "$root$2"; ` +
+	`printf %s "$4" | base64 -d >"$root$2"; chmod "$3" "$root$2"; }`
 
 func quote(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 
@@ -44,7 +46,10 @@ func (d Data) Installer(files []File) ([]byte, error) {
 		return nil, invalid("Ignition cannot read from SSM; choose another storage")
 	}
 	parts, err := partsOf(d.text)
-	if err := cmp.Or(err, checkClashes(d.text, files)); err != nil {
+	if err != nil {
+		return nil, err
+	}
+	if err := checkClashes(d.text, files); err != nil {
 		return nil, err
 	}
 	var packed bytes.Buffer
@@ -56,9 +61,13 @@ func (d Data) Installer(files []File) ([]byte, error) {
 	}
 	_, _ = script.Write([]byte(putFunction + "\n"))
 	for i, p := range parts {
-		switch kind := p.kind(); {
-		case p.header.Get("Merge-Type")+p.header.Get("X-Merge-Type") != "" || kind == "" || len(parts) > 1 && mergeKey.Match(p.body):
-			return nil, invalid("part %d of the boot data cannot go through the aws CLI, which suits cloud-config and scripts with no rules for merging; choose another storage", i+1)
+		kind := p.kind()
+		hasMergeRules := p.header.Get("Merge-Type") != "" || p.header.Get("X-Merge-Type") != "" ||
+			len(parts) > 1 && mergeKey.Match(p.body)
+		switch {
+		case kind == "" || hasMergeRules:
+			return nil, invalid("part %d of the boot data cannot go through the aws CLI, "+
+				"which suits cloud-config and scripts with no rules for merging; choose another storage", i+1)
 		case kind == "cloud-config":
 			write(fmt.Sprintf("/etc/cloud/cloud.cfg.d/99-zz-credbroker-%03d.cfg", i), 0o600, p.body)
 		default:
@@ -66,11 +75,12 @@ func (d Data) Installer(files []File) ([]byte, error) {
 		}
 	}
 	for _, f := range files {
-		if write(f.Path, f.Mode, []byte(f.Content.Reveal())); f.User != "root" || f.Group != "root" {
+		write(f.Path, f.Mode, []byte(f.Content.Reveal()))
+		if f.User != "root" || f.Group != "root" {
 			fmt.Fprintf(&owners, "chown %s %s\n", quote(f.User+":"+f.Group), quote(f.Path))
 		}
 	}
-	if owners.Len() > 0 { // Users are made later, and this runs before the other scripts.
+	if owners.Len() > 0 { // The users do not exist yet, so a script sets the owners. It runs before the other scripts.
 		write("/var/lib/cloud/instance/scripts/00-credbroker-owners", 0o700, []byte("#!/bin/sh\n"+owners.String()))
 	}
 	_ = script.Close()
@@ -84,10 +94,11 @@ func (d Data) Installer(files []File) ([]byte, error) {
 func (p part) kind() string {
 	declared, _, _ := mime.ParseMediaType(p.header.Get("Content-Type"))
 	body := bytes.TrimLeft(p.body, " \t\n")
+	mayBeScript := slices.Contains([]string{"", "text/plain", "text/x-shellscript"}, declared)
 	switch {
 	case declared == "text/cloud-config", configStart.Match(templateLine.ReplaceAll(body, nil)):
 		return "cloud-config"
-	case slices.Contains([]string{"", "text/plain", "text/x-shellscript"}, declared) && bytes.HasPrefix(p.body, []byte("#!")):
+	case mayBeScript && bytes.HasPrefix(p.body, []byte("#!")):
 		return "script"
 	}
 	return ""
@@ -96,7 +107,8 @@ func (p part) kind() string {
 // Chunks cuts an installer up for SSM.
 func Chunks(installer []byte) ([][]byte, error) {
 	if len(installer) > maxChunks*chunkSize {
-		return nil, invalid("the packed boot data is over the limit of %d chunks of %d bytes for SSM; choose another storage", maxChunks, chunkSize)
+		return nil, invalid("the packed boot data is over the limit of %d chunks of %d bytes for SSM; "+
+			"choose another storage", maxChunks, chunkSize)
 	}
 	return slices.Collect(slices.Chunk(installer, chunkSize)), nil
 }
@@ -124,8 +136,10 @@ func Boothook(from AWSSource, installer []byte) []byte {
 	if from.Endpoint != "" {
 		options += " --endpoint-url " + quote(from.Endpoint)
 	}
-	return fmt.Appendf(nil, "#cloud-boothook\n#!/bin/sh\nobject=%s prefix=%s chunks=%d sum=%x\ncall() { aws %s \"$@\"; }\n%s",
-		quote(from.Object), quote(cmp.Or(from.Prefix, "-")), from.Chunks, sha256.Sum256(installer), options, strings.TrimPrefix(boothook, shellcheckLine))
+	variables := fmt.Sprintf("object=%s prefix=%s chunks=%d sum=%x",
+		quote(from.Object), quote(cmp.Or(from.Prefix, "-")), from.Chunks, sha256.Sum256(installer))
+	return fmt.Appendf(nil, "#cloud-boothook\n#!/bin/sh\n%s\ncall() { aws %s \"$@\"; }\n%s",
+		variables, options, strings.TrimPrefix(boothook, shellcheckLine))
 }
 
 const shellcheckLine = "# shellcheck shell=sh disable=SC2154,SC2046\n"

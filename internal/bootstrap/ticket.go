@@ -11,13 +11,13 @@ import (
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
-// A Ticket finds staged data, and is the only way to its key.
+// A Ticket is the secret with which a machine fetches its staged data. The data's key is derived from it.
 type Ticket struct{ secret.Value }
 
-// NewTicket returns one of 256 random bits.
+// NewTicket returns a ticket of 256 random bits.
 func NewTicket() Ticket { return Ticket{secret.New(rand.Text() + rand.Text())} }
 
-// Hash is what the store knows a ticket by.
+// Hash returns the ticket's SHA-256, under which the store keeps the data.
 func (t Ticket) Hash() string {
 	sum := sha256.Sum256([]byte(t.Reveal()))
 	return hex.EncodeToString(sum[:])

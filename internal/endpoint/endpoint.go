@@ -23,13 +23,14 @@ type URL struct {
 	host   string
 }
 
-// Parse normalises an endpoint. Its errors read on from "the endpoint", and do
+// Parse normalises an endpoint. Its errors are worded to follow "the endpoint", and do
 // not quote s, which may hold a password.
 func Parse(s string) (URL, error) {
 	if len(s) > maxLength {
 		return URL{}, fmt.Errorf("is longer than the limit of %d bytes", maxLength)
 	}
-	if s = strings.Trim(s, " \t\r\n"); s == "" {
+	s = strings.Trim(s, " \t\r\n")
+	if s == "" {
 		return URL{}, errors.New("is empty; give a URL such as https://ec2.eu-central-1.amazonaws.com")
 	}
 	if err := checkCharacters(s); err != nil {
@@ -39,7 +40,8 @@ func Parse(s string) (URL, error) {
 	if !ok {
 		scheme, rest = "https", s
 	}
-	if scheme = strings.ToLower(scheme); scheme != "https" && scheme != "http" {
+	scheme = strings.ToLower(scheme)
+	if scheme != "https" && scheme != "http" {
 		return URL{}, errors.New("has a scheme other than https")
 	}
 	authority, path := rest, ""
@@ -89,9 +91,10 @@ func IsLoopback(host string) bool {
 // Redact drops the parts of a refused endpoint where secrets travel, so that
 // the rest can be recorded. It keeps too little to hold a token.
 func Redact(s string) string {
-	const most = 100
-	if s = withoutUserAndQuery(s); len(s) > most {
-		return s[:most] + "..."
+	const maxKept = 100
+	s = withoutUserAndQuery(s)
+	if len(s) > maxKept {
+		return s[:maxKept] + "..."
 	}
 	return s
 }
@@ -131,7 +134,7 @@ func checkCharacters(s string) error {
 	return nil
 }
 
-// parseAuthority returns the port with its colon.
+// parseAuthority splits host[:port], and checks both. The port keeps its colon.
 func parseAuthority(s string) (host, port string, err error) {
 	host = s
 	if i := strings.LastIndexByte(s, ':'); i > strings.LastIndexByte(s, ']') {

@@ -13,7 +13,7 @@ import (
 const maxTarget = 16 << 10
 
 // A Target is the URL of one request. Unlike a URL, it may have a query and
-// escapes. What is checked are the decoded segments, and what is sent is made
+// escapes. The broker checks the decoded segments, and builds the URL that it sends
 // from them, so that no server reads another path than the broker did.
 type Target struct {
 	// Endpoint is the origin and as much of the path as a URL can hold.
@@ -25,7 +25,7 @@ type Target struct {
 	query     string
 }
 
-// ParseTarget reads the URL of a request. Its errors read on from "the URL".
+// ParseTarget reads the URL of a request. Its errors are worded to follow "the URL".
 func ParseTarget(s string) (Target, error) {
 	if len(s) > maxTarget {
 		return Target{}, fmt.Errorf("is longer than the limit of %d bytes", maxTarget)
@@ -41,20 +41,24 @@ func ParseTarget(s string) (Target, error) {
 	}
 	authority, path, hasPath := strings.Cut(rest, "/")
 	var err error
-	if t.Endpoint, err = Parse(scheme + "://" + authority); err != nil {
+	t.Endpoint, err = Parse(scheme + "://" + authority)
+	if err != nil {
 		return Target{}, err
 	}
-	if t.lastSlash = hasPath && path == "" || strings.HasSuffix(path, "/"); path == "" {
+	t.lastSlash = hasPath && path == "" || strings.HasSuffix(path, "/")
+	if path == "" {
 		return t, nil
 	}
-	plain := true
+	plain := true // Endpoint takes the segments up to the first that a URL cannot hold.
 	for raw := range strings.SplitSeq(strings.TrimSuffix(path, "/"), "/") {
 		segment, err := url.PathUnescape(raw)
 		if err != nil || !isSegment(segment) {
-			return Target{}, errors.New(`has a path that servers read in different ways: an empty segment, one of dots, or an escaped /, \, ;, %, ?, # or control character`)
+			return Target{}, errors.New("has a path that servers read in different ways: " +
+				`an empty segment, one of dots, or an escaped /, \, ;, %, ?, # or control character`)
 		}
 		t.Segments = append(t.Segments, segment)
-		plain = plain && len(t.Endpoint.text)+len(segment) < maxLength && checkCharacters(segment) == nil && checkPath("/"+segment) == nil
+		plain = plain && len(t.Endpoint.text)+len(segment) < maxLength &&
+			checkCharacters(segment) == nil && checkPath("/"+segment) == nil
 		if plain {
 			t.Endpoint.text += "/" + segment
 		}
@@ -63,7 +67,8 @@ func ParseTarget(s string) (Target, error) {
 }
 
 func isSegment(s string) bool {
-	return strings.Trim(s, ". ") != "" && utf8.ValidString(s) && !strings.ContainsAny(s, `/\;%?#`) && !strings.ContainsFunc(s, unicode.IsControl)
+	return strings.Trim(s, ". ") != "" && utf8.ValidString(s) &&
+		!strings.ContainsAny(s, `/\;%?#`) && !strings.ContainsFunc(s, unicode.IsControl)
 }
 
 // Path returns the escaped path, without the query.

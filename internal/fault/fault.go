@@ -50,7 +50,9 @@ const (
 // opposed to a failure to serve it.
 func (r Reason) Denial() bool {
 	switch r {
-	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference, RequestNotAllowed, RelayOnly, SpecRefused, TicketExpired, TicketReplayed, Suspended, Revoked, RateLimited, MessageTooLarge:
+	case InvalidRequest, Unauthenticated, NotAllowed, EndpointNotPaired, AmbiguousReference,
+		RequestNotAllowed, RelayOnly, SpecRefused, TicketExpired, TicketReplayed,
+		Suspended, Revoked, RateLimited, MessageTooLarge:
 		return true
 	default:
 		return false
@@ -61,7 +63,7 @@ func (r Reason) Denial() bool {
 type Error struct {
 	Reason     Reason
 	Message    string        // for the caller
-	Field      string        // of the request, if one is at fault
+	Field      string        // the field of the request that is at fault, if any
 	Detail     string        // for the audit log, Status and Probe
 	RetryAfter time.Duration // zero if a retry would not help
 }
@@ -74,7 +76,8 @@ func New(reason Reason, format string, args ...any) *Error {
 // UnknownOutcome is the error of a revoke, suspend or resume that was neither confirmed nor refused.
 func UnknownOutcome(why string) *Error {
 	return New(OutcomeUnknown, "the order may have taken effect, or may yet: %s; once the database answers, "+
-		"'credctl status' lists the suspensions and 'credctl leases' shows what is revoked; it is safe to repeat the order", why)
+		"'credctl status' lists the suspensions and 'credctl leases' shows what is revoked; "+
+		"it is safe to repeat the order", why)
 }
 
 // Because returns a copy of e with a detail for operators.
@@ -84,11 +87,12 @@ func (e *Error) Because(format string, args ...any) *Error {
 	return &out
 }
 
-// At returns a copy of e about one field, whose name the message reads on from.
+// At returns a copy of e about one field. It puts the field's name before the message.
 func (e *Error) At(field string) *Error {
 	out := *e
 	if field != "" {
-		out.Field, out.Message = field, field+" "+e.Message
+		out.Field = field
+		out.Message = field + " " + e.Message
 	}
 	return &out
 }
@@ -103,7 +107,7 @@ func (e *Error) Retry(after time.Duration) *Error {
 // Error returns the caller's message.
 func (e *Error) Error() string { return e.Message }
 
-// Cause returns the most that an operator can be told.
+// Cause returns the detail for operators, or the caller's message if there is no detail.
 func (e *Error) Cause() string {
 	if e.Detail == "" {
 		return e.Message

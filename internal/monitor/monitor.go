@@ -23,7 +23,8 @@ func NewRegistry() *prometheus.Registry {
 // Handler serves the three paths. Anyone can read the text of ready's error.
 func Handler(metrics prometheus.Gatherer, ready func() error) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
+	options := promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}
+	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, options))
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
 	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
 		if err := ready(); err != nil {

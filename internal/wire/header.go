@@ -7,7 +7,7 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// Header returns what Headers was given.
+// Header converts messages to an HTTP header. It is the inverse of Headers.
 func Header(lines []*pb.HttpHeader) http.Header {
 	header := make(http.Header, len(lines))
 	for _, line := range lines {
@@ -16,7 +16,7 @@ func Header(lines []*pb.HttpHeader) http.Header {
 	return header
 }
 
-// Headers returns a header as messages.
+// Headers converts an HTTP header to messages, one for each value.
 func Headers(header http.Header) (lines []*pb.HttpHeader) {
 	for name, values := range header {
 		for _, value := range values {

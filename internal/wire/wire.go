@@ -1,4 +1,4 @@
-// Package wire converts references to and from the API's messages.
+// Package wire converts references and HTTP headers to and from the API's messages.
 package wire
 
 import (
@@ -6,7 +6,7 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// Ref reads a reference. One that is missing comes out malformed.
+// Ref converts a message to a reference. A missing message gives a reference that fails its Check.
 func Ref(m *pb.Ref) ref.Ref {
 	switch m.GetRef().(type) {
 	case *pb.Ref_EnvRef:
@@ -20,7 +20,7 @@ func Ref(m *pb.Ref) ref.Ref {
 	}
 }
 
-// Message writes a reference.
+// Message converts a reference to a message.
 func Message(r ref.Ref) *pb.Ref {
 	switch r.Kind {
 	case ref.Env:

@@ -33,20 +33,27 @@ func (s *STS) assume(req request) (any, *refusal) {
 	s.mu.Lock()
 	role, exists := s.roles[roleARN]
 	s.mu.Unlock()
-	if no := cmp.Or(req.checkLimits(), req.checkTrust(role, exists), req.checkLife(role, life)); no != nil {
-		return nil, no
+	if refused := cmp.Or(req.checkLimits(), req.checkTrust(role, exists), req.checkLife(role, life)); refused != nil {
+		return nil, refused
 	}
 
 	arn := awsname.ParseARN(roleARN)
 	p := principal{
-		Key:    Key{ID: "ASIA" + rand.Text()[:16], Secret: "stand-in/" + rand.Text(), Token: "stand-in+" + rand.Text() + "=="},
+		Key: Key{
+			ID:     "ASIA" + rand.Text()[:16],
+			Secret: "stand-in/" + rand.Text(),
+			Token:  "stand-in+" + rand.Text() + "==",
+		},
 		arn:    fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", arn.Partition, arn.Account, arn.Name, name),
 		userID: roleID(roleARN) + ":" + name,
 		role:   roleARN, issued: req.now,
 		expires: req.now.Add(cmp.Or(req.faults.Grant, life)).UTC().Truncate(time.Second),
 	}
 	s.add(p)
-	return stsxml.Session{AccessKeyID: p.ID, SecretAccessKey: p.Secret, SessionToken: p.Token, Expiration: p.expires, ARN: p.arn, UserID: p.userID}, nil
+	return stsxml.Session{
+		AccessKeyID: p.ID, SecretAccessKey: p.Secret, SessionToken: p.Token,
+		Expiration: p.expires, ARN: p.arn, UserID: p.userID,
+	}, nil
 }
 
 func invalid(message string) *refusal {
@@ -74,7 +81,8 @@ func (req request) checkLimits() *refusal {
 }
 
 func (req request) checkTrust(role Role, exists bool) *refusal {
-	form, denied := req.Form, ""
+	form := req.Form
+	var denied string // the action that the signer may not perform
 	switch {
 	case form.Get("Action") == "AssumeRoleWithWebIdentity":
 		if role.WebIdentityToken == "" || form.Get("WebIdentityToken") != role.WebIdentityToken {
@@ -91,7 +99,8 @@ func (req request) checkTrust(role Role, exists bool) *refusal {
 	default:
 		return nil
 	}
-	return refuse(http.StatusForbidden, "AccessDenied", "%s may not perform %s on %s.", req.signer.arn, denied, form.Get("RoleArn"))
+	return refuse(http.StatusForbidden, "AccessDenied", "%s may not perform %s on %s.",
+		req.signer.arn, denied, form.Get("RoleArn"))
 }
 
 // checkLife refuses a life that is too long. AWS does not shorten it.

@@ -139,7 +139,8 @@ func (s *STS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if len(s.calls) < maxKept {
 		s.calls = append(s.calls, req.Call)
 	}
-	req.faults, req.signer = s.faults, s.principals[signature.KeyID]
+	req.faults = s.faults
+	req.signer = s.principals[signature.KeyID]
 	s.mu.Unlock()
 	if req.faults.Before != nil && req.faults.Before(w, r, req.Call) {
 		return
@@ -149,27 +150,30 @@ func (s *STS) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 	action := form.Get("Action")
 	var result any
-	var no *refusal
+	var refused *refusal
 	if action != "AssumeRoleWithWebIdentity" {
-		no = req.authenticate(r, body, signature)
+		refused = req.authenticate(r, body, signature)
 	}
-	if no == nil {
-		result, no = s.act(action, req)
+	if refused == nil {
+		result, refused = s.act(action, req)
 	}
-	if id := "stand-in-" + rand.Text(); no != nil {
-		stsxml.Error(w, no.status, no.code, no.message, id)
-	} else {
-		stsxml.Reply(w, action, id, result)
+	id := "stand-in-" + rand.Text()
+	if refused != nil {
+		stsxml.Error(w, refused.status, refused.code, refused.message, id)
+		return
 	}
+	stsxml.Reply(w, action, id, result)
 }
 
 func (req request) authenticate(r *http.Request, body []byte, signature sigv4.Signature) *refusal {
-	switch p := req.signer; {
+	p := req.signer
+	rightService := (signature.Service == "iam") == isIAM(req.Form.Get("Action"))
+	switch {
 	case signature.KeyID == "":
 		return refuse(http.StatusForbidden, "MissingAuthenticationToken", "The request is not signed.")
 	case p.ID == "" || p.Token != r.Header.Get("X-Amz-Security-Token"):
 		return refuse(http.StatusForbidden, "InvalidClientTokenId", "The stand-in does not know this key or token.")
-	case (signature.Service == "iam") != isIAM(req.Form.Get("Action")) || !signature.Matches(r, body, secret.New(p.Secret)):
+	case !rightService || !signature.Matches(r, body, secret.New(p.Secret)):
 		return refuse(http.StatusForbidden, "SignatureDoesNotMatch", "The signature is wrong.")
 	case req.now.Sub(signature.Time).Abs() > maxSkew:
 		return refuse(http.StatusForbidden, "SignatureDoesNotMatch", "Signature expired, or not yet current.")

@@ -34,7 +34,8 @@ func (s *STS) editPolicy(req request) *refusal {
 		}
 	}
 	if size > maxInlinePolicies {
-		return refuse(http.StatusConflict, "LimitExceeded", "The role's inline policies would be over %d characters.", maxInlinePolicies)
+		return refuse(http.StatusConflict, "LimitExceeded", "The role's inline policies would be over %d characters.",
+			maxInlinePolicies)
 	}
 	s.put(key, document)
 	return nil

@@ -43,9 +43,12 @@ type CA struct {
 // NewCA returns a new CA.
 func NewCA() *CA {
 	ca := &CA{key: newKey(), cert: template("credbroker throwaway CA")}
-	ca.cert.IsCA, ca.cert.BasicConstraintsValid, ca.cert.KeyUsage = true, true, x509.KeyUsageCertSign
+	ca.cert.IsCA = true
+	ca.cert.BasicConstraintsValid = true
+	ca.cert.KeyUsage = x509.KeyUsageCertSign
 	der := must(x509.CreateCertificate(rand.Reader, ca.cert, ca.cert, ca.key.Public(), ca.key))
-	ca.cert, ca.PEM = must(x509.ParseCertificate(der)), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+	ca.cert = must(x509.ParseCertificate(der))
+	ca.PEM = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
 	return ca
 }
 
@@ -58,7 +61,8 @@ func template(name string) *x509.Certificate {
 
 // Issue returns a certificate and its key in PEM. Each name is an address, a URI or a DNS name.
 func (ca *CA) Issue(usage x509.ExtKeyUsage, names ...string) (cert, key []byte) {
-	leaf, private := template("credbroker throwaway"), newKey()
+	private := newKey()
+	leaf := template("credbroker throwaway")
 	leaf.ExtKeyUsage = []x509.ExtKeyUsage{usage}
 	for _, name := range names {
 		if ip := net.ParseIP(name); ip != nil {
@@ -87,7 +91,8 @@ func NewIssuer(url string) *Issuer { return &Issuer{URL: url, KeyID: rand.Text()
 func JWKS(issuers ...*Issuer) []byte {
 	var set jwkset.JWKSMarshal
 	for _, i := range issuers {
-		jwk := must(jwkset.NewJWKFromKey(i.key.Public(), jwkset.JWKOptions{Metadata: jwkset.JWKMetadataOptions{KID: i.KeyID}}))
+		options := jwkset.JWKOptions{Metadata: jwkset.JWKMetadataOptions{KID: i.KeyID}}
+		jwk := must(jwkset.NewJWKFromKey(i.key.Public(), options))
 		set.Keys = append(set.Keys, jwk.Marshal())
 	}
 	return must(json.Marshal(set))
@@ -95,7 +100,10 @@ func JWKS(issuers ...*Issuer) []byte {
 
 // Claims returns the claims of a good token.
 func (i *Issuer) Claims(subject string, life time.Duration) jwt.MapClaims {
-	return jwt.MapClaims{"iss": i.URL, "aud": "credbroker", "sub": subject, "exp": time.Now().Add(life).Unix(), "jti": rand.Text()}
+	return jwt.MapClaims{
+		"iss": i.URL, "aud": "credbroker", "sub": subject,
+		"exp": time.Now().Add(life).Unix(), "jti": rand.Text(),
+	}
 }
 
 // Sign returns a token with any claims.
