@@ -1,18 +1,21 @@
-// Package agent serves a broker's credentials to a controller on the same host,
-// in protocols that the controller already speaks. It never holds a root.
+// Package agent serves a broker's credentials to a controller on the same host, in protocols that the
+// controller already speaks. It never holds a root.
+//
+// The controller holds only a placeholder. For a request that proves the placeholder, the agent either hands out
+// a short-lived credential, or has the broker make the call with the real one, which is called relaying.
+//
+// This package is the entry point, and knows no cloud. It passes each request to one of the protocols that
+// protocols.go lists. They share the packages inventory (which Credentials there are), feed (their current
+// short-lived credentials), relay, placeholder and refusal.
 package agent
 
 import (
-	"cmp"
 	"context"
-	"crypto/rsa"
-	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"log/slog"
 	"net"
 	"net/http"
-	"strings"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -21,6 +24,12 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/credbroker/credbroker/client"
+	"github.com/credbroker/credbroker/internal/agent/feed"
+	"github.com/credbroker/credbroker/internal/agent/inventory"
+	"github.com/credbroker/credbroker/internal/agent/placeholder"
+	"github.com/credbroker/credbroker/internal/agent/protocol"
+	"github.com/credbroker/credbroker/internal/agent/refusal"
+	"github.com/credbroker/credbroker/internal/agent/relay"
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -37,8 +46,7 @@ type Options struct {
 	References []string
 	// Placeholder is what the controller proves that it holds.
 	Placeholder secret.Value
-	// PodKey, unless empty, is a second placeholder, for what a tenant may come to see: the
-	// secret part of OS_AUTH_URL, and Azure's client secret.
+	// PodKey, unless empty, is a second placeholder, for places where a tenant may come to see it, such as a URL.
 	PodKey secret.Value
 	Logger *slog.Logger
 	// Dialer makes the connections that carry no placeholder, and RootCAs, unless nil, vouch for them.
@@ -50,146 +58,124 @@ type Options struct {
 
 // An Agent is the http.Handler that a controller calls.
 type Agent struct {
-	Options
-	broker  *client.Client
-	probes  http.Handler
-	answers *prometheus.CounterVec
-	memory  memory
+	logger    *slog.Logger
+	inventory *inventory.Inventory
+	feeds     *feed.Feeds
+	relay     *relay.Relay
+	proxy     proxy
+
+	// protocols has one entry for each of the definitions, in their order.
+	protocols []protocol.Protocol
+	// routes are those of all protocols, with the longest path first.
+	routes []protocol.Route
+	// plan is what the protocols need for the latest list of Credentials. It is never nil.
+	plan atomic.Pointer[protocol.Plan]
+
+	listed, ready *event
+	background    sync.WaitGroup
+
+	probes   http.Handler
+	requests *prometheus.CounterVec
 	// refusalLog limits the lines for each reason, so that a flood cannot fill the log.
 	refusalLog *limit.Table[string]
-
-	ctx        context.Context //nolint:containedctx // Feeds outlive the requests that start them.
-	background sync.WaitGroup
-
-	catalog atomic.Pointer[catalog]
-	listing chan struct{} // held while the catalog is being fetched
-
-	mu    sync.Mutex
-	feeds map[target]*feed
-
-	ready      chan struct{} // closed once a credential has been held
-	markReady  func()
-	listed     chan struct{} // closed once there is a catalog
-	markListed func()
-
-	direct    *http.Transport
-	authority atomic.Pointer[tunnel.Authority] // nil until StartProxy
-	googleKey atomic.Pointer[rsa.PublicKey]    // nil until GoogleKey
-	tunnels   atomic.Int32
 }
 
-// Start returns an Agent that fetches ahead until ctx ends. The broker need not be up.
+// Start returns an Agent that keeps its credentials fresh until ctx ends. The broker need not be up.
 func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
-	a := &Agent{Options: opts, broker: broker, ctx: ctx, listing: make(chan struct{}, 1), feeds: map[target]*feed{}, ready: make(chan struct{})}
-	a.markReady = sync.OnceFunc(func() { close(a.ready) })
-	a.listed = make(chan struct{})
-	a.markListed = sync.OnceFunc(func() { close(a.listed) })
-	a.direct = &http.Transport{
-		DialContext: opts.Dialer.DialContext, TLSClientConfig: &tls.Config{RootCAs: opts.RootCAs, MinVersion: tls.VersionTLS12},
-		TLSHandshakeTimeout: 10 * time.Second, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: 16, DisableCompression: true,
-		MaxIdleConns: 64, MaxResponseHeaderBytes: 256 << 10,
-	}
-	context.AfterFunc(ctx, a.direct.CloseIdleConnections)
-
 	registry := monitor.NewRegistry()
-	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_agent_", registry))
-	a.refusalLog = limit.NewTable[string](10, 10*time.Second)
-	a.memory = newMemory(opts.MemoryLimit, with)
-	a.answers = with.NewCounterVec(prometheus.CounterOpts{
-		Name: "requests_total", Help: "Requests for a credential or a relay, by OK or the reason of their refusal.",
-	}, []string{"result"})
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "credentials", Help: "Valid credentials in memory."},
-		func() float64 { return a.count(func(s *supply) bool { return s.credential.Valid() }) })
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "failing_watches", Help: "Credentials that the broker is not renewing at present."},
-		func() float64 { return a.count(func(s *supply) bool { return s.err != nil }) })
-	with.NewGaugeFunc(prometheus.GaugeOpts{Name: "relayed_credentials", Help: "Credentials whose calls go through the broker."}, func() float64 {
-		c := cmp.Or(a.catalog.Load(), &catalog{})
-		return float64(len(c.openStack) + len(c.tokens))
+	metrics := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_agent_", registry))
+
+	a := &Agent{
+		logger:     opts.Logger,
+		proxy:      proxy{ctx: ctx, dialer: opts.Dialer},
+		listed:     newEvent(),
+		ready:      newEvent(),
+		refusalLog: limit.NewTable[string](10, 10*time.Second),
+	}
+	a.plan.Store(&protocol.Plan{})
+	a.inventory = inventory.New(broker, providerNames(), opts.References, a.prepare)
+	a.feeds = feed.New(ctx, broker, opts.Logger, a.ready.happen)
+	a.relay = relay.New(broker, directTransport(ctx, opts), opts.MemoryLimit, metrics)
+	a.startProtocols(protocol.Services{
+		Preset:       opts.Preset,
+		Placeholders: placeholder.Set{Main: opts.Placeholder, PodKey: opts.PodKey},
+		Logger:       opts.Logger,
+		Broker:       broker,
+		Inventory:    a.inventory,
+		Feeds:        a.feeds,
+		Relay:        a.relay,
 	})
+	a.registerMetrics(metrics)
 	a.probes = monitor.Handler(registry, a.readiness)
 
-	a.background.Go(a.followCatalog)
+	a.background.Go(func() { a.refreshInventory(ctx) })
 	return a
 }
 
 // Wait returns when the Agent has stopped.
-func (a *Agent) Wait() { a.background.Wait() }
+func (a *Agent) Wait() {
+	a.background.Wait()
+	a.feeds.Wait()
+}
 
-// Listed is closed once the Agent knows which Credentials it serves.
-func (a *Agent) Listed() <-chan struct{} { return a.listed }
+// Limit bounds the connections of the listener that the Agent answers on.
+func (a *Agent) Limit(listener net.Listener) net.Listener { return a.relay.Limit(listener) }
 
-// Ready is closed once the Agent has held a credential, or knows that it has only
-// calls to relay. It stays so while the broker is away: an unready pod would help nobody.
-func (a *Agent) Ready() <-chan struct{} { return a.ready }
+// LimitProbes is Limit for a listener that serves only Probes.
+func (a *Agent) LimitProbes(listener net.Listener) net.Listener { return a.relay.LimitProbes(listener) }
 
-func (a *Agent) readiness() error {
-	select {
-	case <-a.ready:
-		return nil
+// ServeHTTP answers as an HTTPS proxy, as a probe, or in the protocol that the request's path belongs to.
+func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	path := r.URL.EscapedPath()
+	switch {
+	case r.Method == http.MethodConnect:
+		a.answer(w, r, protocol.Handler{Serve: a.serveConnect, WriteError: protocol.WriteError})
+	case !isForLoopback(r): // A web page can reach loopback through a name of its own.
+		a.refuse(w, foreignHost, a.handlerFor("/").WriteError)
+	case path == "/healthz", path == "/readyz", path == "/metrics":
+		a.probes.ServeHTTP(w, r)
 	default:
-		return errors.New("no credential has been fetched yet; the agent's log says why")
+		a.answer(w, r, a.handlerFor(path))
 	}
 }
 
-// Probes serves /metrics, /healthz and /readyz.
-func (a *Agent) Probes() http.Handler { return a.probes }
+var foreignHost = refusal.New(http.StatusForbidden, "FOREIGN_HOST",
+	"the Host header must be 127.0.0.1, [::1] or localhost")
 
-func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func isForLoopback(r *http.Request) bool {
 	host, _, err := net.SplitHostPort(r.Host)
 	if err != nil {
 		host = r.Host
 	}
-	var handler http.Handler
-	switch path := r.URL.EscapedPath(); {
-	case r.Method == http.MethodConnect:
-		handler = a.handler(writeAPIError, a.serveConnect)
-	case !endpoint.IsLoopback(host): // A web page can reach loopback through a name of its own.
-		handler = a.handler(a.Preset.writeError, func(http.ResponseWriter, *http.Request) error {
-			return refusal{forbidden, "FOREIGN_HOST", "the Host header must be 127.0.0.1, [::1] or localhost", ""}
-		})
-	case path == "/healthz", path == "/readyz", path == "/metrics":
-		handler = a.probes
-	case strings.HasPrefix(path, openStackPath):
-		handler = a.handler(writeOpenStackError, a.serveOpenStack)
-	case strings.HasPrefix(path, relayPath):
-		handler = a.handler(writeAPIError, a.serveBaseURL)
-	case path == identityPath:
-		handler = a.handler(writeOAuthError, a.serveManagedIdentity)
-	case path == googlePath:
-		handler = a.handler(writeOAuthError, a.serveGoogleToken)
-	default:
-		w.Header().Set("Cache-Control", "no-store")
-		handler = a.handler(a.Preset.writeError, func(w http.ResponseWriter, r *http.Request) error { return a.Preset.serve(a, w, r) })
-	}
-	handler.ServeHTTP(w, r)
+	return endpoint.IsLoopback(host)
 }
 
-// handler counts the answers of one protocol, and writes its refusals.
-func (a *Agent) handler(writeError func(http.ResponseWriter, refusal), serve func(http.ResponseWriter, *http.Request) error) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := serve(w, r); err != nil {
-			refused := a.refuse(err)
-			if refused.reason == string(fault.RateLimited) {
-				w.Header().Set("Retry-After", "1")
-				w.Header().Set("Connection", "close") // An idle connection would take another's place.
-			}
-			writeError(w, refused)
-		} else {
-			a.answers.WithLabelValues("OK").Inc()
-		}
-	})
+// handlerFor returns the handler of the route that fits a path best.
+func (a *Agent) handlerFor(path string) protocol.Handler {
+	i := slices.IndexFunc(a.routes, func(route protocol.Route) bool { return route.Matches(path) })
+	return a.routes[i].Handler // One protocol has a route for all other paths.
 }
 
-// Variables returns what leads a controller to the agent at url, for OpenStack, Azure and API tokens.
-func (a *Agent) Variables(ctx context.Context, url string) (variables []string, err error) {
-	c := a.catalog.Load()
-	if c == nil {
-		return a.openStackVariables(url), nil
-	} else if len(c.azure) > 0 {
-		variables, err = a.azureVariables(ctx, url, c)
+// answer runs a handler, and counts the result.
+func (a *Agent) answer(w http.ResponseWriter, r *http.Request, handler protocol.Handler) {
+	if err := handler.Serve(w, r); err != nil {
+		a.refuse(w, err, handler.WriteError)
+		return
 	}
-	if len(c.openStack) > 0 {
-		variables = append(variables, a.openStackVariables(url)...)
+	a.requests.WithLabelValues("OK").Inc()
+}
+
+// refuse counts and logs an error, and tells the controller of it in the format that write produces.
+func (a *Agent) refuse(w http.ResponseWriter, err error, write func(http.ResponseWriter, refusal.Error)) {
+	refused := refusal.From(err).ForController()
+	a.requests.WithLabelValues(refused.Reason).Inc()
+	if _, mayLog := a.refusalLog.Take(refused.Reason, 0); mayLog { // The metric counts the rest.
+		a.logger.Warn("a request was refused",
+			"reason", refused.Reason, "request_id", refused.RequestID, "error", err.Error())
 	}
-	return append(variables, a.tokenVariables(url, c.tokens)...), err
+	if refused.Reason == string(fault.RateLimited) {
+		w.Header().Set("Retry-After", "1")
+		w.Header().Set("Connection", "close") // An idle connection would take another's place.
+	}
+	write(w, refused)
 }

@@ -1,105 +1,119 @@
 package agent
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
+	"time"
 
+	"github.com/credbroker/credbroker/internal/agent/protocol"
+	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/fault"
 )
 
 const maxTunnels = 1024
 
-// ownOrigins returns where the agent has to read requests.
-func (a *Agent) ownOrigins(c *catalog) []endpoint.URL {
-	origins := a.authorities(c)
-	for _, info := range c.tokens {
-		origins = append(origins, originsOf(info)...)
-	}
-	return origins
-}
-
-// authorities returns where a controller that takes only a client secret logs in to Azure.
-func (a *Agent) authorities(c *catalog) (origins []endpoint.URL) {
-	for _, info := range c.azure {
-		if origin, _ := splitLink(info.GetAzureAuthorityHost()); a.Preset.keysOnly {
-			origins = append(origins, origin)
-		}
-	}
-	return origins
+// proxy is the state of the agent as a controller's HTTPS_PROXY.
+type proxy struct {
+	ctx       context.Context //nolint:containedctx // A tunnel ends with the agent, not with its request.
+	dialer    tunnel.Dialer
+	authority atomic.Pointer[tunnel.Authority] // nil until StartProxy
+	tunnels   atomic.Int32
 }
 
 // StartProxy makes the agent answer CONNECT, and returns the CA that the
 // controller must trust. It returns nil if no Credential needs a proxy at present.
 func (a *Agent) StartProxy() (ca []byte, err error) {
 	var hosts []string
-	if c := a.catalog.Load(); c != nil {
-		for _, origin := range a.ownOrigins(c) {
-			hosts = append(hosts, origin.Host())
-		}
+	for origin := range a.plan.Load().Intercept {
+		hosts = append(hosts, origin.Host())
 	}
 	if hosts == nil {
 		return nil, nil
 	}
-	authority, err := tunnel.NewAuthority(slices.Compact(slices.Sorted(slices.Values(hosts))))
+	slices.Sort(hosts)
+	authority, err := tunnel.NewAuthority(slices.Compact(hosts))
 	if err != nil {
 		return nil, fmt.Errorf("making the proxy's CA: %w", err)
 	}
-	a.authority.Store(authority)
+	a.proxy.authority.Store(authority)
 	return authority.PEM, nil
 }
 
+// serveConnect reads a tunnel's requests itself if a protocol intercepts its origin, and passes any other on.
 func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
-	authority := a.authority.Load()
+	authority := a.proxy.authority.Load()
 	if authority == nil {
-		return refusal{forbidden, "NOT_A_PROXY", "the agent is a proxy only for a controller that has its CA; see --ca-bundle-file", ""}
+		return refusal.New(http.StatusForbidden, "NOT_A_PROXY",
+			"the agent is a proxy only for a controller that has its CA; see --ca-bundle-file")
 	}
 	origin, err := endpoint.Parse("https://" + r.URL.Host)
-	if err == nil && slices.Contains(a.ownOrigins(a.catalog.Load()), origin) {
-		if authority.Covers(origin.Host()) {
-			authority.Serve(a.ctx, w, origin.Host(), a.tunnelHandler(origin))
-			return nil
-		}
-		a.Logger.Warn("a host was paired after the proxy's CA was made, so it gets the placeholder; restart the agent and the controller", "host", origin.Host())
+	handler, intercepted := a.plan.Load().Intercept[origin]
+	if err != nil || !intercepted {
+		return a.passTunnel(w, r)
 	}
-	return a.passTunnel(w, r)
+	if !authority.Covers(origin.Host()) {
+		a.logger.Warn("a host was paired after the proxy's CA was made, so it gets the placeholder; "+
+			"restart the agent and the controller", "host", origin.Host())
+		return a.passTunnel(w, r)
+	}
+	authority.Serve(a.proxy.ctx, w, origin.Host(), a.intercept(origin, handler))
+	return nil
+}
+
+// intercept answers the requests that a controller believes it is sending to origin.
+func (a *Agent) intercept(origin endpoint.URL, handler protocol.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		named, err := endpoint.Parse("https://" + r.Host)
+		if err != nil || named != origin || r.Method == http.MethodConnect {
+			message := "the Host header must name " + origin.String() + ", as the tunnel does"
+			a.refuse(w, refusal.New(http.StatusMisdirectedRequest, "WRONG_HOST", message), handler.WriteError)
+			return
+		}
+		a.answer(w, r, handler)
+	})
 }
 
 // passTunnel joins a CONNECT to its target, unread.
 func (a *Agent) passTunnel(w http.ResponseWriter, r *http.Request) error {
-	defer a.tunnels.Add(-1)
-	if a.tunnels.Add(1) > maxTunnels {
-		return refusal{passing, string(fault.RateLimited), fmt.Sprintf("the agent is over its limit of %d open tunnels", maxTunnels), ""}
+	open := a.proxy.tunnels.Add(1)
+	defer a.proxy.tunnels.Add(-1)
+	if open > maxTunnels {
+		return refusal.RateLimited(fmt.Sprintf("the agent is over its limit of %d open tunnels", maxTunnels))
 	}
-	release, err := a.memory.claim(r, tunnelMemory, passedOn)
+	release, err := a.relay.ClaimTunnel(r)
 	if err != nil {
 		return err
 	}
 	defer release()
-	target, err := a.Dialer.DialContext(r.Context(), "tcp", r.URL.Host)
+	target, err := a.proxy.dialer.DialContext(r.Context(), "tcp", r.URL.Host)
 	if errors.Is(err, tunnel.ErrLinkLocal) {
-		return refusal{forbidden, "LINK_LOCAL", err.Error(), ""}
-	} else if err != nil {
-		return refusal{broken, "UNREACHABLE", err.Error(), ""}
+		return refusal.New(http.StatusForbidden, "LINK_LOCAL", err.Error())
 	}
-	tunnel.Pass(a.ctx, w, target)
+	if err != nil {
+		return refusal.Unreachable(err.Error())
+	}
+	tunnel.Pass(a.proxy.ctx, w, target)
 	return nil
 }
 
-func (a *Agent) tunnelHandler(origin endpoint.URL) http.Handler {
-	writeError, isLogin := writeAPIError, slices.Contains(a.authorities(a.catalog.Load()), origin)
-	if isLogin {
-		writeError = writeOAuthError
+// directTransport makes the requests that carry no placeholder, and so are not the broker's business.
+func directTransport(ctx context.Context, opts Options) *http.Transport {
+	transport := &http.Transport{
+		DialContext:            opts.Dialer.DialContext,
+		TLSClientConfig:        &tls.Config{RootCAs: opts.RootCAs, MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout:    10 * time.Second,
+		IdleConnTimeout:        time.Minute,
+		MaxIdleConnsPerHost:    16,
+		MaxIdleConns:           64,
+		MaxResponseHeaderBytes: 256 << 10,
+		DisableCompression:     true,
 	}
-	return a.handler(writeError, func(w http.ResponseWriter, r *http.Request) error {
-		if named, err := endpoint.Parse("https://" + r.Host); err != nil || named != origin || r.Method == http.MethodConnect {
-			return refusal{misdirected, "WRONG_HOST", "the Host header must name " + origin.String() + ", as the tunnel does", ""}
-		} else if isLogin {
-			return a.serveAzureLogin(w, r, origin)
-		}
-		return a.serveAPI(w, r, a.catalog.Load().tokens, route{origin: origin.String(), path: r.URL.EscapedPath()})
-	})
+	context.AfterFunc(ctx, transport.CloseIdleConnections)
+	return transport
 }

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/agent"
+	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/secret"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
@@ -85,11 +86,13 @@ func withProxy(t *testing.T, test func(*testing.T, *proxied)) {
 		var err error
 		p.ca, err = a.StartProxy()
 		p.Must(err)
-		variables, err := a.Variables(ctx, agentURL)
-		p.Must(err)
-		for _, variable := range variables {
+		command := &protocol.Command{AgentURL: agentURL, AgentReady: true}
+		p.Must(a.SetUp(ctx, command))
+		for _, variable := range command.Env {
 			name, value, _ := strings.Cut(variable, "=")
-			p.variables[name] = value
+			if !strings.HasPrefix(name, "AWS_") { // Every command gets the preset's variables.
+				p.variables[name] = value
+			}
 		}
 		p.transport = &http.Transport{DialContext: p.Net.Dial, TLSClientConfig: p.TLS(), Proxy: func(r *http.Request) (*url.URL, error) {
 			if r.URL.Scheme == "http" {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/agent"
+	"github.com/credbroker/credbroker/internal/agent/relay"
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/limit/memlimit"
@@ -31,12 +33,13 @@ const sidecarAddr = "127.0.0.1:9911"
 
 type settings struct {
 	agent.Options
-	broker                    *client.Config
-	memory                    *memlimit.Limit
-	listen, metricsListen     string
-	placeholderFile, user     string
-	bundleFile, googleKeyFile string
-	startTimeout              time.Duration
+	broker                *client.Config
+	memory                *memlimit.Limit
+	listen, metricsListen string
+	placeholderFile, user string
+	bundleFile            string
+	protocolFiles         []protocolFile
+	startTimeout          time.Duration
 }
 
 // Command returns the program.
@@ -68,18 +71,28 @@ variables, and returns its status. As a sidecar, it takes the placeholder from
 		names = append(names, p.Name)
 	}
 	preset := cli.Choice(cmd, "preset", "", "the protocols that the controller speaks", names...)
-	f.StringSliceVar(&s.References, "credential", nil, "serve only this `REF`; may be repeated, and the first is the default (default: all of this caller's)")
-	f.StringVar(&s.listen, "listen", "", "the loopback `ADDR` to answer on (default: "+sidecarAddr+", or any free port with a COMMAND)")
-	f.StringVar(&s.metricsListen, "metrics-listen", "", "another `ADDR` for /metrics, /healthz and /readyz, which need not be loopback")
-	f.StringVar(&s.placeholderFile, "placeholder-file", "", "the `FILE` that holds the placeholder; the agent makes it if it is missing")
-	f.StringVar(&s.user, "user", "", "run the COMMAND as this `USER` or UID[:GID], so that it cannot read the agent's token")
-	f.StringVar(&s.bundleFile, "ca-bundle-file", "", "as a sidecar, be an HTTPS proxy, and write the CAs that the controller must trust to this `FILE`")
-	f.StringVar(&s.googleKeyFile, "google-key-file", "", "as a sidecar, keep a placeholder service account key in this `FILE`")
-	f.DurationVar(&s.startTimeout, "start-timeout", 3*time.Second, "how long a COMMAND is held back for the broker's first answer")
+	f.StringSliceVar(&s.References, "credential", nil,
+		"serve only this `REF`; may be repeated, and the first is the default (default: all of this caller's)")
+	f.StringVar(&s.listen, "listen", "",
+		"the loopback `ADDR` to answer on (default: "+sidecarAddr+", or any free port with a COMMAND)")
+	f.StringVar(&s.metricsListen, "metrics-listen", "",
+		"another `ADDR` for /metrics, /healthz and /readyz, which need not be loopback")
+	f.StringVar(&s.placeholderFile, "placeholder-file", "",
+		"the `FILE` that holds the placeholder; the agent makes it if it is missing")
+	f.StringVar(&s.user, "user", "",
+		"run the COMMAND as this `USER` or UID[:GID], so that it cannot read the agent's token")
+	f.StringVar(&s.bundleFile, "ca-bundle-file", "",
+		"as a sidecar, be an HTTPS proxy, and write the CAs that the controller must trust to this `FILE`")
+	for _, file := range agent.SidecarFiles() {
+		s.protocolFiles = append(s.protocolFiles, protocolFile{file.Flag, f.String(file.Flag, "", file.Usage)})
+	}
+	f.DurationVar(&s.startTimeout, "start-timeout", 3*time.Second,
+		"how long a COMMAND is held back for the broker's first answer")
 	logger := cli.Logger(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		s.Preset, s.Logger = agent.Presets()[slices.Index(names, *preset)], logger(cmd.ErrOrStderr())
+		s.Preset = agent.Presets()[slices.Index(names, *preset)]
+		s.Logger = logger(cmd.ErrOrStderr())
 		if err := s.check(len(args) > 0); err != nil {
 			return cli.Exit{Status: cli.Invalid, Err: err}
 		}
@@ -88,6 +101,7 @@ variables, and returns its status. As a sidecar, it takes the placeholder from
 	return cmd
 }
 
+// check refuses flags that do not go together, and fills in the defaults and the placeholders.
 func (s *settings) check(hasCommand bool) (err error) {
 	for i, text := range s.References {
 		r, err := ref.Parse(text)
@@ -96,8 +110,12 @@ func (s *settings) check(hasCommand bool) (err error) {
 		}
 		s.References[i] = r.String()
 	}
-	if hasCommand && s.bundleFile+s.googleKeyFile != "" {
-		return errors.New("--ca-bundle-file and --google-key-file are for a sidecar; a command gets files of its own")
+	if hasCommand && s.wantsSidecarFiles() {
+		flags := []string{"--ca-bundle-file"}
+		for _, file := range s.protocolFiles {
+			flags = append(flags, "--"+file.flag)
+		}
+		return fmt.Errorf("%s are for a sidecar; a command gets files of its own", strings.Join(flags, " and "))
 	}
 	if hasCommand {
 		s.listen = cmp.Or(s.listen, "127.0.0.1:0")
@@ -106,12 +124,15 @@ func (s *settings) check(hasCommand bool) (err error) {
 	}
 	host, port, _ := net.SplitHostPort(cmp.Or(s.listen, sidecarAddr))
 	if !endpoint.IsLoopback(host) {
-		return fmt.Errorf("--listen must be a loopback address such as %s: the agent's answers are not encrypted", sidecarAddr)
-	} else if host == "localhost" { // Whatever the resolver would say.
+		return fmt.Errorf("--listen must be a loopback address such as %s: the agent's answers are not encrypted",
+			sidecarAddr)
+	}
+	if host == "localhost" { // Whatever the resolver would say.
 		host = "127.0.0.1"
 	}
 	s.listen = net.JoinHostPort(host, port)
-	if s.PodKey, err = podKey(); err != nil {
+	s.PodKey, err = podKey()
+	if err != nil {
 		return err
 	}
 	s.Placeholder, err = placeholder(s.placeholderFile, hasCommand)
@@ -119,7 +140,7 @@ func (s *settings) check(hasCommand bool) (err error) {
 }
 
 func (s *settings) run(ctx context.Context, command []string) error {
-	broker, err := client.New(*s.broker, grpc.WithStaticStreamWindowSize(agent.Window))
+	broker, err := client.New(*s.broker, grpc.WithStaticStreamWindowSize(relay.Window))
 	if err != nil {
 		return cli.Exit{Status: cli.Invalid, Err: err}
 	}
@@ -138,19 +159,23 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	defer listener.Close()
 	addr := listener.Addr().String()
 	waiting, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	err = s.shareFiles(waiting, a, "http://"+addr) // The probes answer only after this, which holds the controller back.
+	// The probes answer only after this, which holds the controller back.
+	err = s.writeSidecarFiles(waiting, a, "http://"+addr)
 	stopped := waiting.Err() != nil
-	if release(); err != nil || stopped {
+	release()
+	if err != nil || stopped {
 		return err
 	}
-	defer serve(ctx, a.Limit(listener), a)()
+	stopServing := serve(ctx, a.Limit(listener), a)
+	defer stopServing()
 	fields := []any{"version", version.String(), "preset", s.Preset.Name, "addr", addr}
 	if s.metricsListen != "" {
 		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", s.metricsListen)
 		if err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
-		defer serve(ctx, a.LimitProbes(probes), a.Probes())()
+		stopProbes := serve(ctx, a.LimitProbes(probes), a.Probes())
+		defer stopProbes()
 		fields = append(fields, "metrics", probes.Addr().String())
 	}
 	if len(command) > 0 {
@@ -165,7 +190,7 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	return nil
 }
 
-// serve returns a function that stops it gracefully.
+// serve starts a server, and returns a function that stops it gracefully.
 func serve(ctx context.Context, listener net.Listener, handler http.Handler) (stop func()) {
 	web := monitor.NewServer(handler)
 	go func() { _ = web.Serve(listener) }() // It rides out failures to accept, and returns only when stopped.

@@ -31,7 +31,8 @@ func systemRoots() ([]byte, error) {
 			return roots, nil
 		}
 	}
-	return nil, errors.New("the system's CAs were not found, and the controller needs them beside the agent's; install them, or set SSL_CERT_FILE")
+	return nil, errors.New("the system's CAs were not found, and the controller needs them beside the agent's; " +
+		"install them, or set SSL_CERT_FILE")
 }
 
 // startProxy returns the system's CAs and the agent's, or nil if no Credential needs the proxy.
@@ -47,9 +48,20 @@ func startProxy(a *agent.Agent) ([]byte, error) {
 	return slices.Concat(roots, []byte("\n"), ca), nil
 }
 
-// shareFiles writes what a sidecar's controller must find at its start. That takes the broker's first answer.
-func (s *settings) shareFiles(ctx context.Context, a *agent.Agent, url string) error {
-	if s.bundleFile == "" && s.googleKeyFile == "" {
+// A protocolFile is a file that a protocol can keep for a sidecar's controller. The path is its flag's value.
+type protocolFile struct {
+	flag string
+	path *string
+}
+
+// wantsSidecarFiles reports whether any flag asks for a file.
+func (s *settings) wantsSidecarFiles() bool {
+	return s.bundleFile != "" || slices.ContainsFunc(s.protocolFiles, func(f protocolFile) bool { return *f.path != "" })
+}
+
+// writeSidecarFiles writes what a sidecar's controller must find at its start. It waits for the broker's first answer.
+func (s *settings) writeSidecarFiles(ctx context.Context, a *agent.Agent, url string) error {
+	if !s.wantsSidecarFiles() {
 		return nil
 	}
 	select {
@@ -57,28 +69,40 @@ func (s *settings) shareFiles(ctx context.Context, a *agent.Agent, url string) e
 		return nil
 	case <-a.Listed():
 	}
-	write := func(flag, path string, content []byte, err error) error {
-		if content == nil {
-			return fmt.Errorf("%s: %w", flag, cmp.Or(err, errors.New("no Credential of this caller needs that file; remove the flag")))
-		}
-		return share(path, content)
-	}
 	if s.bundleFile != "" {
 		bundle, err := startProxy(a)
-		if err := write("--ca-bundle-file", s.bundleFile, bundle, err); err != nil {
+		if bundle == nil {
+			return fmt.Errorf("--ca-bundle-file: %w", cmp.Or(err, errFileNotNeeded))
+		}
+		if err := writeShared(s.bundleFile, bundle); err != nil {
 			return err
 		}
 	}
-	if s.googleKeyFile == "" {
+	for _, file := range s.protocolFiles {
+		if err := file.write(ctx, a, url); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+var errFileNotNeeded = errors.New("no Credential of this caller needs that file; remove the flag")
+
+// write brings the file up to date, if its flag is set.
+func (f protocolFile) write(ctx context.Context, a *agent.Agent, url string) error {
+	if *f.path == "" {
 		return nil
 	}
-	old, err := textfile.Read(s.googleKeyFile, textfile.KeyLimit) // After a restart, the controller still has that key.
+	old, err := textfile.Read(*f.path, textfile.KeyLimit) // After a restart, the controller still uses that.
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	key, err := a.GoogleKey(ctx, url, old)
-	if key != nil && bytes.Equal(key, bytes.TrimSpace(old)) { // It may be on a volume that is read-only.
+	content, err := a.FileContent(ctx, f.flag, url, old)
+	if content == nil {
+		return fmt.Errorf("--%s: %w", f.flag, cmp.Or(err, errFileNotNeeded))
+	}
+	if bytes.Equal(content, bytes.TrimSpace(old)) { // It may be on a volume that is read-only.
 		return nil
 	}
-	return write("--google-key-file", s.googleKeyFile, key, err)
+	return writeShared(*f.path, content)
 }

@@ -27,40 +27,51 @@ var keyForm = regexp.MustCompile(`^([0-9a-f-]{16,128})?$`)
 func podKey() (secret.Value, error) {
 	key := strings.TrimSpace(os.Getenv("CREDBROKER_POD_KEY"))
 	if !keyForm.MatchString(key) {
-		return secret.Value{}, errors.New("CREDBROKER_POD_KEY must be 16 to 128 of 0-9, a-f and -; use the pod's uid, or 'openssl rand -hex 16'")
+		return secret.Value{}, errors.New("CREDBROKER_POD_KEY must be 16 to 128 of 0-9, a-f and -; " +
+			"use the pod's uid, or 'openssl rand -hex 16'")
 	}
 	return secret.New(key), nil
 }
 
 // placeholder returns the one that the operator gave, or else a new one if the
 // controller has a way to learn it.
-func placeholder(path string, hasCommand bool) (value secret.Value, err error) {
-	switch text := os.Getenv(placeholderVariable); {
-	case text != "" && path != "":
-		return value, fmt.Errorf("both --placeholder-file and %s are set; keep one", placeholderVariable)
-	case text != "":
-		if value, err = textfile.Key(text); err != nil {
-			err = fmt.Errorf("%s %w", placeholderVariable, err)
-		}
-	case path != "":
-		if value, err = textfile.ReadKey(path); errors.Is(err, fs.ErrNotExist) {
-			value = newPlaceholder()
-			err = share(path, []byte(value.Reveal())) // With no last newline, which SDKs would send.
-		}
-	case hasCommand:
-		value = newPlaceholder()
-	default:
-		return value, fmt.Errorf("give --placeholder-file or %s, which the controller shares; or give a command to run, after --", placeholderVariable)
-	}
+func placeholder(path string, hasCommand bool) (secret.Value, error) {
+	value, err := findPlaceholder(path, hasCommand)
 	if err == nil && len(value.Reveal()) < minPlaceholder {
 		err = fmt.Errorf("the placeholder has under %d characters; make one with 'openssl rand -hex 32'", minPlaceholder)
 	}
 	return value, err
 }
 
-// share writes a whole file or none. Containers of one pod have different users,
+func findPlaceholder(path string, hasCommand bool) (secret.Value, error) {
+	text := os.Getenv(placeholderVariable)
+	switch {
+	case text != "" && path != "":
+		return secret.Value{}, fmt.Errorf("both --placeholder-file and %s are set; keep one", placeholderVariable)
+	case text != "":
+		value, err := textfile.Key(text)
+		if err != nil {
+			return value, fmt.Errorf("%s %w", placeholderVariable, err)
+		}
+		return value, nil
+	case path != "":
+		value, err := textfile.ReadKey(path)
+		if errors.Is(err, fs.ErrNotExist) {
+			value = newPlaceholder()
+			err = writeShared(path, []byte(value.Reveal())) // With no last newline, which SDKs would send.
+		}
+		return value, err
+	case hasCommand:
+		return newPlaceholder(), nil
+	default:
+		return secret.Value{}, fmt.Errorf("give --placeholder-file or %s, which the controller shares; "+
+			"or give a command to run, after --", placeholderVariable)
+	}
+}
+
+// writeShared writes a whole file or none. Containers of one pod have different users,
 // so its directory is the guard.
-func share(path string, text []byte) error {
+func writeShared(path string, text []byte) error {
 	next := filepath.Join(filepath.Dir(path), "."+rand.Text())
 	defer os.Remove(next)
 	err := os.WriteFile(next, text, 0o600)

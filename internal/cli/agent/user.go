@@ -11,7 +11,8 @@ import (
 	"syscall"
 )
 
-func handOver(dir string, cmd *exec.Cmd) error {
+// chownToCommand gives a directory to the user that --user names, if it names one.
+func chownToCommand(dir string, cmd *exec.Cmd) error {
 	if cmd.SysProcAttr == nil {
 		return nil
 	}
@@ -20,7 +21,8 @@ func handOver(dir string, cmd *exec.Cmd) error {
 
 // dropPrivileges sets the child's user, and warns if it could read the agent's identity all the same.
 func (s *settings) dropPrivileges(cmd *exec.Cmd) error {
-	const exposed = "the command can read the agent's identity token or key, and a Machine can make a controller read files"
+	const exposed = "the command can read the agent's identity token or key, " +
+		"and a Machine can make a controller read files"
 	if s.user == "" {
 		s.Logger.Warn(exposed + "; use --user")
 		return nil
@@ -33,7 +35,8 @@ func (s *settings) dropPrivileges(cmd *exec.Cmd) error {
 	cmd.Env = append(cmd.Env, "HOME="+account.HomeDir, "USER="+account.Username, "LOGNAME="+account.Username)
 	for _, path := range []string{s.broker.TokenFile, s.broker.KeyFile} {
 		if path != "" && canRead(id, path) {
-			s.Logger.Warn(exposed+"; make the file the agent's own, with mode 0600, and choose a --user other than root", "file", path)
+			s.Logger.Warn(exposed+"; make the file the agent's own, with mode 0600, "+
+				"and choose a --user other than root", "file", path)
 		}
 	}
 	return nil
@@ -43,9 +46,10 @@ func lookupUser(text string) (*user.User, *syscall.Credential, error) {
 	name, group, hasGroup := strings.Cut(text, ":")
 	account, err := user.Lookup(name)
 	if err != nil {
-		if account, err = user.LookupId(name); err != nil {
-			account = &user.User{Uid: name, Gid: name, Username: name, HomeDir: "/"}
-		}
+		account, err = user.LookupId(name)
+	}
+	if err != nil {
+		account = &user.User{Uid: name, Gid: name, Username: name, HomeDir: "/"}
 	}
 	if !hasGroup {
 		group = account.Gid

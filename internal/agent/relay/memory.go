@@ -1,4 +1,4 @@
-package agent
+package relay
 
 import (
 	"cmp"
@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/limit/budget"
 	"github.com/credbroker/credbroker/internal/limit/connlimit"
 	"github.com/credbroker/credbroker/internal/limit/memlimit"
@@ -51,15 +51,16 @@ func newMemory(limit int64, with promauto.Factory) memory {
 	return m
 }
 
-// Limit bounds the connections of the listener that the Agent answers on.
-func (a *Agent) Limit(listener net.Listener) net.Listener {
+// Limit bounds the connections of the listener that the agent answers on.
+func (rl *Relay) Limit(listener net.Listener) net.Listener {
 	// The listener is on loopback, where a burst from a busy controller is likelier than a flood.
-	return connlimit.Listen(listener, connlimit.HTTP(a.memory.limit/8, 2*time.Second), a.memory.evicted.WithLabelValues("agent").Inc)
+	limits := connlimit.HTTP(rl.memory.limit/8, 2*time.Second)
+	return connlimit.Listen(listener, limits, rl.memory.evicted.WithLabelValues("agent").Inc)
 }
 
-// LimitProbes is Limit for a listener that serves only Probes.
-func (a *Agent) LimitProbes(listener net.Listener) net.Listener {
-	return connlimit.Listen(listener, connlimit.Probes(a.memory.limit), a.memory.evicted.WithLabelValues("metrics").Inc)
+// LimitProbes is Limit for a listener that serves only probes.
+func (rl *Relay) LimitProbes(listener net.Listener) net.Listener {
+	return connlimit.Listen(listener, connlimit.Probes(rl.memory.limit), rl.memory.evicted.WithLabelValues("metrics").Inc)
 }
 
 // claim sets memory aside for a request, and keeps its connection open, until release is called.
@@ -74,14 +75,15 @@ func (m memory) claim(r *http.Request, size int64, holder budget.Holder) (releas
 	if err != nil {
 		// Waiting takes memory too. All queues together have one share, since the holder's own is full.
 		queues := budget.Holder{Kind: "the queue of waiting requests"}
-		err = claim.Set(r.Context(), 0, waitingMemory+headers, queues, budget.Holder{Kind: holder.Kind, Scope: "queue", Name: holder.Name})
+		ownQueue := budget.Holder{Kind: holder.Kind, Scope: "queue", Name: holder.Name}
+		err = claim.Set(r.Context(), 0, waitingMemory+headers, queues, ownQueue)
 		if err == nil {
 			err = claim.Set(r.Context(), budgetTimeout, size+headers, holder)
 		}
 	}
 	if err != nil {
 		release()
-		return nil, refusal{passing, string(fault.RateLimited), err.Error(), ""}
+		return nil, refusal.RateLimited(err.Error())
 	}
 	return release, nil
 }

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"testing/iotest"
 
-	"github.com/credbroker/credbroker/internal/agent/links"
+	"github.com/credbroker/credbroker/internal/agent/relay/links"
 )
 
 func rewrite(t *testing.T, body io.Reader, change func(string) string) string {

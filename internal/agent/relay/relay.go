@@ -1,0 +1,141 @@
+// Package relay sends a controller's requests on, and streams the replies back: through the broker, which adds
+// the real credential, or else straight to their host. Each request first claims a part of the agent's memory.
+package relay
+
+import (
+	"context"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/credbroker/credbroker/client"
+	"github.com/credbroker/credbroker/internal/agent/refusal"
+	"github.com/credbroker/credbroker/internal/limit/budget"
+)
+
+// timeout is a little over the broker's limit, whose error says more.
+const timeout = 130 * time.Second
+
+// A Relay is safe for concurrent use.
+type Relay struct {
+	broker *client.Client
+	direct http.RoundTripper
+	memory memory
+}
+
+// New returns a Relay for a process that is to stay within memoryLimit bytes.
+// The transport direct makes the requests that do not go through the broker.
+func New(broker *client.Client, direct http.RoundTripper, memoryLimit int64, metrics promauto.Factory) *Relay {
+	return &Relay{broker: broker, direct: direct, memory: newMemory(memoryLimit, metrics)}
+}
+
+// A Destination is where a request to the agent is really meant for.
+type Destination struct {
+	Origin string
+	// Path is escaped, as it is in a URL.
+	Path string
+	// RewriteLink, unless nil, turns a link in the reply into one at the agent.
+	RewriteLink func(link string) string
+}
+
+// URL returns the destination with the request's query.
+func (d Destination) URL(r *http.Request) (*url.URL, error) {
+	target, err := url.Parse(d.Origin + d.Path)
+	if err != nil || d.Path != "" && d.Path[0] != '/' {
+		return nil, refusal.Malformed("the path is not one of a URL")
+	}
+	target.RawQuery = r.URL.RawQuery
+	return target, nil
+}
+
+// ThroughBroker has the broker make a request with the named Credential, within that Credential's share of the
+// agent's memory. The caller must have checked the placeholder, and removed it from the request.
+func (rl *Relay) ThroughBroker(w http.ResponseWriter, r *http.Request, credential string, to Destination) error {
+	release, err := rl.memory.claim(r, relayMemory, budget.Holder{Kind: "the Credential", Name: credential})
+	if err != nil {
+		return err
+	}
+	defer release()
+	return forward(w, r, rl.broker.Relay(credential), to)
+}
+
+// Direct sends on, as it is, a request that has no placeholder. The broker never sees it.
+func (rl *Relay) Direct(w http.ResponseWriter, r *http.Request, to Destination) error {
+	release, err := rl.memory.claim(r, relayMemory, passedOn)
+	if err != nil {
+		return err
+	}
+	defer release()
+	if err := forward(w, r, rl.direct, to); err != nil {
+		return refusal.Unreachable("the request has no placeholder, and sending it on failed: " + err.Error())
+	}
+	return nil
+}
+
+// ClaimTunnel sets memory aside for a CONNECT that is passed on unread, until release is called.
+func (rl *Relay) ClaimTunnel(r *http.Request) (release func(), err error) {
+	return rl.memory.claim(r, tunnelMemory, passedOn)
+}
+
+// forward sends a request on through a transport, and streams the reply back.
+func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper, to Destination) error {
+	target, err := to.URL(r)
+	if err != nil {
+		return err
+	}
+	if !r.ProtoAtLeast(1, 1) {
+		return refusal.Malformed("use HTTP/1.1; under HTTP/1.0 a reply that breaks off looks whole")
+	}
+	control := http.NewResponseController(w)
+	// Otherwise an early reply makes the server discard parts of the body that is still being sent on.
+	if err := control.EnableFullDuplex(); err != nil {
+		return err
+	}
+	if r.ContentLength != 0 {
+		// The reply may end with the body unread, or still being read. The server would then read
+		// the next request at the same time, and panic.
+		w.Header().Set("Connection", "close")
+	}
+	deadline := time.Now().Add(timeout)
+	// If these fail, the server's own deadlines hold.
+	_ = control.SetReadDeadline(deadline)
+	_ = control.SetWriteDeadline(deadline)
+	ctx, cancel := context.WithDeadline(r.Context(), deadline)
+	defer cancel()
+
+	var failure error
+	proxy := &httputil.ReverseProxy{
+		Transport:    transport,
+		BufferPool:   copyBuffers,
+		ErrorLog:     noLog,
+		Rewrite:      func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = target, "" },
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+		ModifyResponse: func(reply *http.Response) error {
+			if to.RewriteLink != nil {
+				rewriteLinks(reply, to.RewriteLink)
+			}
+			return nil
+		},
+	}
+	proxy.ServeHTTP(w, r.WithContext(ctx))
+	return failure
+}
+
+var noLog = log.New(io.Discard, "", 0)
+
+// copyBufferSize is what a ReverseProxy with no pool would allocate for each reply.
+const copyBufferSize = 32 << 10
+
+var copyBuffers = &bufferPool{sync.Pool{New: func() any { return new([copyBufferSize]byte) }}}
+
+// A bufferPool keeps pointers to arrays, since putting a slice into a sync.Pool allocates.
+type bufferPool struct{ arrays sync.Pool }
+
+func (p *bufferPool) Get() []byte       { return p.arrays.Get().(*[copyBufferSize]byte)[:] }
+func (p *bufferPool) Put(buffer []byte) { p.arrays.Put((*[copyBufferSize]byte)(buffer)) }
