@@ -18,11 +18,16 @@ func (p awsProvider) Retrieve(ctx context.Context) (aws.Credentials, error) {
 	c, err := p.source.Get(ctx)
 	if err != nil {
 		return aws.Credentials{}, err
-	} else if c.AWS == nil {
+	}
+	if c.AWS == nil {
 		return aws.Credentials{}, invalid(fmt.Errorf("the Credential %q is not for AWS", c.Name))
 	}
 	return aws.Credentials{
-		AccessKeyID: c.AWS.AccessKeyID, SecretAccessKey: c.AWS.SecretAccessKey.Reveal(), SessionToken: c.AWS.SessionToken.Reveal(),
-		Source: "credbroker", CanExpire: true, Expires: c.SDKExpiry(),
+		AccessKeyID:     c.AWS.AccessKeyID,
+		SecretAccessKey: c.AWS.SecretAccessKey.Reveal(),
+		SessionToken:    c.AWS.SessionToken.Reveal(),
+		Source:          "credbroker",
+		CanExpire:       true,
+		Expires:         c.SDKExpiry(),
 	}, nil
 }

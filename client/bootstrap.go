@@ -52,7 +52,10 @@ func (c *Client) Stage(ctx context.Context, boot Boot, data []byte) (*Stub, erro
 	request := &pb.StageRequest{Machine: boot.Machine, Data: data, Storage: boot.Storage, Bootstrap: boot.Bootstrap}
 	texts := []string{boot.Machine, boot.Storage, boot.Bootstrap}
 	for _, f := range boot.Files {
-		request.Files = append(request.Files, &pb.SecretFile{Path: f.Path, Secret: &pb.SecretRef{Namespace: f.Namespace, Name: f.Name}, Key: f.Key, Owner: f.Owner, Mode: f.Mode})
+		request.Files = append(request.Files, &pb.SecretFile{
+			Path: f.Path, Owner: f.Owner, Mode: f.Mode,
+			Secret: &pb.SecretRef{Namespace: f.Namespace, Name: f.Name}, Key: f.Key,
+		})
 		texts = append(texts, f.Path, f.Namespace, f.Name, f.Key, f.Owner, f.Mode)
 	}
 	if err := checkUTF8(texts...); err != nil {
@@ -62,7 +65,13 @@ func (c *Client) Stage(ctx context.Context, boot Boot, data []byte) (*Stub, erro
 	if err != nil {
 		return nil, err
 	}
-	stub := &Stub{UserData: secret.New(string(reply.GetUserData())), Format: reply.GetFormat(), Storage: reply.GetStorage(), ID: reply.GetId(), Warnings: reply.GetWarnings()}
+	stub := &Stub{
+		UserData: secret.New(string(reply.GetUserData())),
+		Format:   reply.GetFormat(),
+		Storage:  reply.GetStorage(),
+		ID:       reply.GetId(),
+		Warnings: reply.GetWarnings(),
+	}
 	if reply.GetExpiresAt() != nil {
 		stub.ExpiresAt = reply.GetExpiresAt().AsTime()
 	}
@@ -78,11 +87,16 @@ func checkUTF8(texts ...string) error {
 
 // StageSecret takes the type and the data of a Cluster API bootstrap Secret, and
 // returns data for one that holds the stub.
-func (c *Client) StageSecret(ctx context.Context, boot Boot, secretType string, data map[string][]byte) (map[string][]byte, *Stub, error) {
-	format, isIgnition := cmp.Or(string(data["format"]), "cloud-config"), strings.HasPrefix(strings.TrimLeft(string(data["value"]), "\ufeff \t\r\n"), "{")
+func (c *Client) StageSecret(
+	ctx context.Context, boot Boot, secretType string, data map[string][]byte,
+) (map[string][]byte, *Stub, error) {
+	format := cmp.Or(string(data["format"]), "cloud-config")
+	isIgnition := strings.HasPrefix(strings.TrimLeft(string(data["value"]), "\ufeff \t\r\n"), "{")
 	switch {
 	case secretType != "cluster.x-k8s.io/secret": //nolint:gosec // A type, and no secret.
-		return nil, nil, invalid(fmt.Errorf("the Secret has the type %.100q, and a bootstrap Secret has cluster.x-k8s.io/secret", cmp.Or(secretType, "Opaque")))
+		return nil, nil, invalid(fmt.Errorf(
+			"the Secret has the type %.100q, and a bootstrap Secret has cluster.x-k8s.io/secret",
+			cmp.Or(secretType, "Opaque")))
 	case len(data["value"]) == 0:
 		return nil, nil, invalid(errors.New("the Secret has no key named value"))
 	case format != "ignition" && format != "cloud-config", isIgnition && format != "ignition":
@@ -93,7 +107,8 @@ func (c *Client) StageSecret(ctx context.Context, boot Boot, secretType string, 
 		return nil, nil, err
 	}
 	data = maps.Clone(data)
-	data["value"], data["format"] = []byte(stub.UserData.Reveal()), []byte(stub.Format)
+	data["value"] = []byte(stub.UserData.Reveal())
+	data["format"] = []byte(stub.Format)
 	return data, stub, nil
 }
 
@@ -103,6 +118,7 @@ func (c *Client) Release(ctx context.Context, boot Boot) (int, error) {
 	if err := checkUTF8(boot.Machine, boot.Bootstrap); err != nil {
 		return 0, err
 	}
-	reply, err := pb.NewBootstrapServiceClient(c.conn).Release(ctx, &pb.ReleaseRequest{Machine: boot.Machine, Bootstrap: boot.Bootstrap})
+	request := &pb.ReleaseRequest{Machine: boot.Machine, Bootstrap: boot.Bootstrap}
+	reply, err := pb.NewBootstrapServiceClient(c.conn).Release(ctx, request)
 	return int(reply.GetRemoved()), err
 }

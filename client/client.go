@@ -78,12 +78,15 @@ func New(config Config, options ...grpc.DialOption) (*Client, error) {
 	own = append(own,
 		grpc.WithDisableServiceConfig(), // Or whoever runs DNS could set one.
 		grpc.WithDefaultServiceConfig(serviceConfig),
-		grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(4<<20), // These spare a ping after each reply.
-		grpc.WithUnaryInterceptor(retry),
+		// With windows of a fixed size, gRPC sends no ping after each reply.
+		grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(4<<20),
+		grpc.WithUnaryInterceptor(retryCall),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second},
+			Backoff: backoff.Config{
+				BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second,
+			},
 			MinConnectTimeout: 5 * time.Second,
 		}),
 	)
@@ -104,7 +107,8 @@ func (c Config) target() (string, []grpc.DialOption, error) {
 	var state resolver.State
 	for addr := range strings.SplitSeq(c.Addr, ",") {
 		addr = strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(addr), "https://"), "/")
-		if host, port, err := net.SplitHostPort(addr); err != nil || host == "" || port == "" || strings.ContainsAny(addr, "/@") {
+		host, port, err := net.SplitHostPort(addr)
+		if err != nil || host == "" || port == "" || strings.ContainsAny(addr, "/@") {
 			return "", nil, errors.New("the broker's address must be HOST:PORT, or several with commas between")
 		}
 		state.Addresses = append(state.Addresses, resolver.Address{Addr: addr, ServerName: addr})
@@ -150,13 +154,15 @@ func parseRef(reference string) (*pb.Ref, error) {
 // List describes the Credentials that list this caller, in order of name.
 func (c *Client) List(ctx context.Context) ([]*pb.CredentialInfo, error) {
 	var all []*pb.CredentialInfo
-	for token := ""; ; {
+	token := ""
+	for {
 		page, err := c.rpc.ListCredentials(ctx, &pb.ListCredentialsRequest{PageToken: token})
 		if err != nil {
 			return nil, err
 		}
 		all = append(all, page.GetCredentials()...)
-		if token = page.GetNextPageToken(); token == "" {
+		token = page.GetNextPageToken()
+		if token == "" {
 			return all, nil
 		}
 	}

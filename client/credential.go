@@ -19,9 +19,9 @@ type Credential struct {
 	ExpiresAt time.Time
 	// RenewAt is when to ask again. It lies in the past while the cloud is failing.
 	RenewAt time.Time
-	// RequestID finds the release in the broker's audit log.
+	// RequestID finds the decision in the broker's audit log.
 	RequestID string
-	// LeaseID finds the mint with 'credctl leases'.
+	// LeaseID finds the session with 'credctl leases'.
 	LeaseID string
 
 	// One of these is set.
@@ -31,9 +31,9 @@ type Credential struct {
 	GCP       *GCPToken
 }
 
-// SDKExpiry returns the expiry to tell an SDK now. It is at most 22 minutes away,
-// just clear of the 15 in which SDKs refresh, so they soon come back and find any
-// replacement. An AccessDenied would not bring them back.
+// SDKExpiry returns the expiry to tell an SDK now. It is at most 22 minutes from now. SDKs refresh
+// in the last 15 minutes, so they soon ask again and find any replacement. An AccessDenied
+// from the cloud would not make them ask again.
 func (c *Credential) SDKExpiry() time.Time {
 	if soon := time.Now().Add(22 * time.Minute).UTC().Truncate(time.Second); soon.Before(c.ExpiresAt) {
 		return soon
@@ -84,12 +84,18 @@ type CatalogEndpoint struct{ Type, Name, Interface, Region, URL string }
 func newCredential(m *pb.Credential, requestID string) *Credential {
 	c := &Credential{
 		Name: m.GetName(), Tenant: m.GetTenant(), Endpoint: m.GetEndpoint(),
-		ExpiresAt: m.GetExpiresAt().AsTime(), RenewAt: m.GetRenewAt().AsTime(), RequestID: requestID, LeaseID: m.GetLeaseId(),
+		ExpiresAt: m.GetExpiresAt().AsTime(), RenewAt: m.GetRenewAt().AsTime(),
+		RequestID: requestID, LeaseID: m.GetLeaseId(),
 	}
 	if aws := m.GetAws(); aws != nil {
 		c.AWS = &AWSSession{
-			AccessKeyID: aws.GetAccessKeyId(), SecretAccessKey: secret.New(aws.GetSecretAccessKey()), SessionToken: secret.New(aws.GetSessionToken()),
-			Region: aws.GetRegion(), RoleARN: aws.GetRoleArn(), AssumedRoleARN: aws.GetAssumedRoleArn(), AssumedRoleID: aws.GetAssumedRoleId(),
+			AccessKeyID:     aws.GetAccessKeyId(),
+			SecretAccessKey: secret.New(aws.GetSecretAccessKey()),
+			SessionToken:    secret.New(aws.GetSessionToken()),
+			Region:          aws.GetRegion(),
+			RoleARN:         aws.GetRoleArn(),
+			AssumedRoleARN:  aws.GetAssumedRoleArn(),
+			AssumedRoleID:   aws.GetAssumedRoleId(),
 		}
 	}
 	if t := m.GetAzure(); t != nil {
@@ -100,10 +106,15 @@ func newCredential(m *pb.Credential, requestID string) *Credential {
 	}
 	if s := m.GetOpenstack(); s != nil {
 		c.OpenStack = &OpenStackSession{
-			Token: secret.New(s.GetToken()), AuthURL: s.GetAuthUrl(), ProjectID: s.GetProjectId(), UserID: s.GetUserId(), PairedEndpoints: s.GetPairedEndpoints(),
+			Token:           secret.New(s.GetToken()),
+			AuthURL:         s.GetAuthUrl(),
+			ProjectID:       s.GetProjectId(),
+			UserID:          s.GetUserId(),
+			PairedEndpoints: s.GetPairedEndpoints(),
 		}
 		for _, e := range s.GetCatalog() {
-			c.OpenStack.Catalog = append(c.OpenStack.Catalog, CatalogEndpoint{e.GetType(), e.GetName(), e.GetInterface(), e.GetRegion(), e.GetUrl()})
+			entry := CatalogEndpoint{e.GetType(), e.GetName(), e.GetInterface(), e.GetRegion(), e.GetUrl()}
+			c.OpenStack.Catalog = append(c.OpenStack.Catalog, entry)
 		}
 	}
 	return c

@@ -1,18 +1,13 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
-	"slices"
 	"time"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
 
 	"github.com/credbroker/credbroker/internal/fault"
@@ -24,7 +19,7 @@ var (
 	ErrDenied = errors.New("denied")
 	// ErrInvalid is a malformed reference, endpoint or other argument.
 	ErrInvalid = errors.New("invalid request")
-	// ErrTemporary is a failure that may pass. The Client has already tried a few times.
+	// ErrTemporary is a transient failure. The Client has already tried a few times.
 	ErrTemporary = errors.New("temporary failure")
 	// ErrRevoked is how Watch says that its last credential is revoked, and has no replacement yet.
 	ErrRevoked = errors.New("revoked")
@@ -90,64 +85,12 @@ func newError(err error) *Error {
 	for _, detail := range s.Details() {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:
-			e.Reason, e.RequestID, e.Field = detail.GetReason(), detail.GetMetadata()["request_id"], detail.GetMetadata()["field"]
+			e.Reason = detail.GetReason()
+			e.RequestID = detail.GetMetadata()["request_id"]
+			e.Field = detail.GetMetadata()["field"]
 		case *errdetails.RetryInfo:
 			e.RetryAfter = detail.GetRetryDelay().AsDuration()
 		}
 	}
 	return e
-}
-
-const (
-	maxTries   = 5
-	firstPause = 100 * time.Millisecond
-)
-
-// retry repeats a call that may pass, which moves it to the next replica.
-func retry(ctx context.Context, method string, req, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	var answered, unknown *Error
-	order := isOrder(req)
-	for try, pause := 1, firstPause; ; try, pause = try+1, 2*pause {
-		var reached peer.Peer // It stays empty if the request was never sent.
-		options := opts
-		if order {
-			options = append(slices.Clip(opts), grpc.Peer(&reached))
-		}
-		err := invoke(ctx, method, req, reply, conn, options...)
-		if err == nil {
-			return nil
-		}
-		failure := newError(err)
-		if order && tookEffect(failure) {
-			return failure
-		}
-		if reached.Addr != nil { // No later failure takes back that this try may take effect.
-			unknown = cmp.Or(unknown, unknownOutcome(failure))
-		}
-		if failure.Reason != "" {
-			answered = failure
-		} else if answered != nil && (failure.Code == codes.DeadlineExceeded || expired(ctx)) {
-			return cmp.Or(unknown, answered) // It says more than that the time ran out.
-		}
-		// The broker has tried the cloud several times for each of our tries.
-		tired := try == maxTries || try >= 2 && failure.Reason == string(fault.UpstreamUnavailable)
-		if tired || !failure.Is(ErrTemporary) || !rest(ctx, max(pause, failure.RetryAfter)) {
-			return cmp.Or(unknown, failure)
-		}
-	}
-}
-
-func expired(ctx context.Context) bool {
-	deadline, ok := ctx.Deadline()
-	return ok && !time.Now().Before(deadline)
-}
-
-// rest sleeps for d and up to half as long again. It returns false if ctx ends first.
-func rest(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d + rand.N(d/2+1)): //nolint:gosec // Jitter.
-		return true
-	}
 }

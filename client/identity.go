@@ -32,7 +32,8 @@ func (c Config) identity() ([]grpc.DialOption, error) {
 			return cert, nil
 		}
 	case c.TokenFile == "":
-		return nil, errors.New("the caller has no identity; set CREDBROKER_TOKEN_FILE, or CREDBROKER_CERT_FILE and CREDBROKER_KEY_FILE")
+		return nil, errors.New("the caller has no identity; " +
+			"set CREDBROKER_TOKEN_FILE, or CREDBROKER_CERT_FILE and CREDBROKER_KEY_FILE")
 	}
 
 	transport := credentials.NewTLS(base)
@@ -89,12 +90,15 @@ func lastGood[T any](read func() (T, error)) (func() T, error) {
 	}, err
 }
 
+// rotatingCA reads the CA file again for each new connection.
 type rotatingCA struct {
 	credentials.TransportCredentials
 	current func() credentials.TransportCredentials
 }
 
-func (r rotatingCA) ClientHandshake(ctx context.Context, authority string, conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (r rotatingCA) ClientHandshake(
+	ctx context.Context, authority string, conn net.Conn,
+) (net.Conn, credentials.AuthInfo, error) {
 	return r.current().ClientHandshake(ctx, authority, conn)
 }
 

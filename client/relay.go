@@ -50,18 +50,22 @@ func (r relay) RoundTrip(req *http.Request) (*http.Response, error) {
 			cancel(err) // Closing our side would pass a part of the body off as the whole.
 		}
 	}()
-	body := &relayedBody{stream: stream, cancel: cancel, failure: func(err error) error { return brokenOff(err, context.Cause(ctx)) }}
+	failure := func(err error) error { return receiveError(err, context.Cause(ctx)) }
+	body := &relayedBody{stream: stream, cancel: cancel, failure: failure}
 	first, err := stream.Recv()
 	if err != nil {
 		defer cancel(nil)
-		return nil, body.failure(err)
+		return nil, failure(err)
 	}
 	head := first.GetHead()
+	status := int(head.GetStatus())
 	reply := &http.Response{
-		StatusCode: int(head.GetStatus()), Status: fmt.Sprintf("%d %s", head.GetStatus(), http.StatusText(int(head.GetStatus()))),
-		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: wire.Header(head.GetHeaders()), Body: body, Request: req,
+		StatusCode: status, Status: fmt.Sprintf("%d %s", status, http.StatusText(status)),
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+		Header: wire.Header(head.GetHeaders()), Body: body, Request: req,
 	}
-	if reply.ContentLength, err = strconv.ParseInt(reply.Header.Get("Content-Length"), 10, 64); err != nil {
+	reply.ContentLength, err = strconv.ParseInt(reply.Header.Get("Content-Length"), 10, 64)
+	if err != nil {
 		reply.ContentLength = -1
 	}
 	reply.Header.Set(RequestIDHeader, head.GetRequestId())
@@ -72,7 +76,8 @@ func (r relay) open(ctx context.Context, req *http.Request) (relayStream, error)
 	reference, err := parseRef(r.reference)
 	if err != nil {
 		return nil, err
-	} else if req.Host != "" && !strings.EqualFold(req.Host, req.URL.Host) {
+	}
+	if req.Host != "" && !strings.EqualFold(req.Host, req.URL.Host) {
 		return nil, invalid(errors.New("the request's Host is not that of its URL"))
 	}
 	url := *req.URL
@@ -104,9 +109,15 @@ func upload(stream relayStream, body io.ReadCloser) error {
 		for size := 2 << 10; ; size = min(4*size, partSize) {
 			part := make([]byte, size)
 			n, err := body.Read(part)
-			if sent := n == 0 || stream.Send(&pb.RelayRequest{Body: part[:n]}) == nil; !sent || err == io.EOF {
+			if n > 0 {
+				if sendErr := stream.Send(&pb.RelayRequest{Body: part[:n]}); sendErr != nil {
+					break
+				}
+			}
+			if err == io.EOF {
 				break
-			} else if err != nil {
+			}
+			if err != nil {
 				return fmt.Errorf("reading the request's body: %w", err)
 			}
 		}
@@ -114,8 +125,9 @@ func upload(stream relayStream, body io.ReadCloser) error {
 	return stream.CloseSend()
 }
 
-// brokenOff keeps a lost connection from looking like a request that was not sent.
-func brokenOff(err, cause error) error {
+// receiveError returns the error for a stream that failed after it was opened.
+// It keeps a lost connection from looking like a request that was not sent.
+func receiveError(err, cause error) error {
 	failure := newError(err)
 	switch {
 	case failure.Reason != "":
@@ -123,7 +135,10 @@ func brokenOff(err, cause error) error {
 	case cause != nil:
 		return cause
 	}
-	return &Error{Code: codes.Unknown, Reason: string(fault.RelayFailed), Message: "the connection to the broker was lost; the request may have had its effect"}
+	return &Error{
+		Code: codes.Unknown, Reason: string(fault.RelayFailed),
+		Message: "the connection to the broker was lost; the request may have had its effect",
+	}
 }
 
 type relayedBody struct {
@@ -138,7 +153,8 @@ type relayedBody struct {
 func (b *relayedBody) Read(p []byte) (int, error) {
 	for len(b.part) == 0 && b.err == nil {
 		next, err := b.stream.Recv()
-		if b.part, b.err = next.GetBody(), err; err != nil && !errors.Is(err, io.EOF) {
+		b.part, b.err = next.GetBody(), err
+		if err != nil && !errors.Is(err, io.EOF) {
 			b.err = b.failure(err)
 		}
 	}

@@ -42,9 +42,15 @@ func (c *Client) ResolveProviderSpec(ctx context.Context, spec []byte, lookUp Lo
 	}
 	// What cannot be parsed goes to the broker as it is, so that the refusal is in its audit log.
 	if parsed, err := providerspec.Parse(spec); err == nil && lookUp != nil {
-		if err := parsed.Inline(func(r providerspec.Reference) (string, error) { return lookUp(ctx, r.Kind, r.Namespace, r.Name, r.Key) }); err != nil {
+		read := func(r providerspec.Reference) (string, error) {
+			return lookUp(ctx, r.Kind, r.Namespace, r.Name, r.Key)
+		}
+		if err := parsed.Inline(read); err != nil {
 			failure := fault.From(err)
-			return nil, &Error{Code: codes.FailedPrecondition, Reason: string(failure.Reason), Message: failure.Message, Field: failure.Field}
+			return nil, &Error{
+				Code: codes.FailedPrecondition, Reason: string(failure.Reason),
+				Message: failure.Message, Field: failure.Field,
+			}
 		}
 		spec = parsed.JSON()
 	}

@@ -12,8 +12,8 @@ const (
 	recheck = time.Minute
 	// failureMemory lets the calls that were waiting share one failure.
 	failureMemory = time.Second
-	// outagePatience bounds the wait for a broker while there is a credential to fall back on.
-	outagePatience = 2 * time.Second
+	// outageTimeout bounds the wait for a broker while there is a credential to fall back on.
+	outageTimeout = 2 * time.Second
 )
 
 // Source returns a Source for one reference and endpoint.
@@ -22,7 +22,8 @@ func (c *Client) Source(reference, endpoint string) *Source {
 }
 
 // A Source answers from memory, and asks the broker once a minute, or once a second
-// after a failure. While the broker is away it returns what is still valid, and never anything expired.
+// after a failure. While the broker is unavailable, it returns what is still valid,
+// and never anything expired.
 type Source struct {
 	client              *Client
 	reference, endpoint string
@@ -47,7 +48,9 @@ func (h *held) fresh() bool {
 // Get returns a credential. It is safe for concurrent use.
 func (p *Source) Get(ctx context.Context) (*Credential, error) {
 	h := p.held.Load()
-	if busy := len(p.turn) > 0; !h.fresh() && (!busy || !h.valid()) {
+	// While another call asks the broker, a credential that is still valid will do.
+	canSkipWait := len(p.turn) > 0 && h.valid()
+	if !h.fresh() && !canSkipWait {
 		h = p.renew(ctx, h)
 	}
 	return h.credential, h.err
@@ -75,7 +78,7 @@ func (p *Source) renew(ctx context.Context, seen *held) *held {
 	limited := ctx
 	if old.valid() {
 		var cancel context.CancelFunc
-		limited, cancel = context.WithTimeout(ctx, outagePatience)
+		limited, cancel = context.WithTimeout(ctx, outageTimeout)
 		defer cancel()
 	}
 
@@ -85,7 +88,7 @@ func (p *Source) renew(ctx context.Context, seen *held) *held {
 	case err == nil:
 	case errors.Is(err, ErrTemporary) && old.valid():
 		h.credential = old.credential
-	case ctx.Err() != nil && !errors.Is(err, ErrDenied): // That was this call's own trouble.
+	case ctx.Err() != nil && !errors.Is(err, ErrDenied): // Only this call's context ended, so keep nothing.
 		return &held{err: err}
 	default:
 		h = &held{err: err, until: time.Now().Add(failureMemory)}

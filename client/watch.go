@@ -6,16 +6,14 @@ import (
 	"io"
 	"iter"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/retry"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
-
-const longestPause = 5 * time.Second
 
 // Watch yields what Issue would return, and then each renewal. It reconnects by
 // itself, with the token that the file holds then, and may yield a credential
@@ -33,7 +31,8 @@ func (c *Client) Watch(ctx context.Context, reference, endpoint string) iter.Seq
 			return
 		}
 		request := &pb.WatchRequest{Ref: r, Endpoint: strings.ToValidUTF8(endpoint, "\ufffd")}
-		for pause := firstPause; ; pause = min(2*pause, longestPause) {
+		pauses := retry.NewBackoff(firstPause, longestPause)
+		for {
 			served, failure := c.stream(ctx, request, yield)
 			if failure == nil || ctx.Err() != nil {
 				return
@@ -42,36 +41,55 @@ func (c *Client) Watch(ctx context.Context, reference, endpoint string) iter.Seq
 				request.HeldLeaseId = ""
 			}
 			if served {
-				pause = firstPause
+				pauses.Reset()
 			}
 			// Streams end in the ordinary course of things. The next one shows if anything is wrong.
-			routine := served && (failure.Reason == "" || failure.Code == codes.Unauthenticated || failure.Reason == string(fault.ShuttingDown))
-			if !routine && (!yield(nil, failure) || !failure.Is(ErrTemporary) && !failure.Is(ErrRevoked)) {
-				return
+			if !served || !isRoutineEnd(failure) {
+				wantsMore := yield(nil, failure)
+				mayRecover := failure.Is(ErrTemporary) || failure.Is(ErrRevoked)
+				if !wantsMore || !mayRecover {
+					return
+				}
 			}
-			if !rest(ctx, max(pause, failure.RetryAfter)) {
+			if !retry.Sleep(ctx, nextPause(pauses, failure)) {
 				return
 			}
 		}
 	}
 }
 
-// stream passes one stream's credentials on. The failure is nil if yield has had enough.
-func (c *Client) stream(ctx context.Context, request *pb.WatchRequest, yield func(*Credential, error) bool) (served bool, failure *Error) {
+// isRoutineEnd reports whether a stream ended because its connection closed, its token expired or its broker stopped.
+func isRoutineEnd(failure *Error) bool {
+	return failure.Reason == "" || failure.Code == codes.Unauthenticated || failure.Reason == string(fault.ShuttingDown)
+}
+
+// stream yields one stream's credentials, and reports whether there were any.
+// The failure is nil if yield has returned false.
+func (c *Client) stream(
+	ctx context.Context, request *pb.WatchRequest, yield func(*Credential, error) bool,
+) (served bool, failure *Error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	stream, err := c.rpc.Watch(ctx, request)
-	for err == nil {
-		var reply *pb.WatchResponse
-		if reply, err = stream.Recv(); err == nil {
-			served, request.HeldLeaseId = true, reply.GetCredential().GetLeaseId()
-			if !yield(newCredential(reply.GetCredential(), reply.GetRequestId()), nil) {
-				return served, nil
-			}
+	if err != nil {
+		return false, streamError(err)
+	}
+	for {
+		reply, err := stream.Recv()
+		if err != nil {
+			return served, streamError(err)
+		}
+		served = true
+		request.HeldLeaseId = reply.GetCredential().GetLeaseId()
+		if !yield(newCredential(reply.GetCredential(), reply.GetRequestId()), nil) {
+			return served, nil
 		}
 	}
+}
+
+func streamError(err error) *Error {
 	if errors.Is(err, io.EOF) { // Only a proxy in between ends a stream with no error.
 		err = status.Error(codes.Unavailable, "the stream ended")
 	}
-	return served, newError(err)
+	return newError(err)
 }

@@ -28,7 +28,8 @@ type credential struct {
 
 func (c *credential) GetToken(ctx context.Context, opts policy.TokenRequestOptions) (azcore.AccessToken, error) {
 	if len(opts.Scopes) != 1 {
-		return azcore.AccessToken{}, errors.New("credbroker gives a token for one resource; ask for one scope, such as https://management.azure.com/.default")
+		return azcore.AccessToken{}, errors.New("credbroker gives a token for one resource; " +
+			"ask for one scope, such as https://management.azure.com/.default")
 	}
 	endpoint := azurename.Endpoint(opts.Scopes[0])
 	source, known := c.sources.Load(endpoint)
@@ -38,7 +39,8 @@ func (c *credential) GetToken(ctx context.Context, opts policy.TokenRequestOptio
 	got, err := source.(*client.Source).Get(ctx)
 	if err != nil {
 		return azcore.AccessToken{}, err
-	} else if got.Azure == nil {
+	}
+	if got.Azure == nil {
 		return azcore.AccessToken{}, fmt.Errorf("%w: the Credential %q is not for Azure", client.ErrInvalid, got.Name)
 	}
 	c.sources.LoadOrStore(endpoint, source)

@@ -21,7 +21,8 @@ func (p provider) Token(ctx context.Context) (*auth.Token, error) {
 	got, err := p.source.Get(ctx)
 	if err != nil {
 		return nil, err
-	} else if got.GCP == nil {
+	}
+	if got.GCP == nil {
 		return nil, fmt.Errorf("%w: the Credential %q is not for Google Cloud", client.ErrInvalid, got.Name)
 	}
 	return &auth.Token{Value: got.GCP.AccessToken.Reveal(), Type: "Bearer", Expiry: got.SDKExpiry()}, nil

@@ -22,12 +22,15 @@ type guard struct {
 	last   atomic.Pointer[client.OpenStackSession]
 }
 
-// get takes the source's Get or Refresh.
-func (g *guard) get(ctx context.Context, from func(context.Context) (*client.Credential, error)) (*client.Credential, error) {
+// get returns the session that from gives, and remembers it. Pass the source's Get or Refresh.
+func (g *guard) get(
+	ctx context.Context, from func(context.Context) (*client.Credential, error),
+) (*client.Credential, error) {
 	credential, err := from(ctx)
 	if err != nil {
 		return nil, err
-	} else if credential.OpenStack == nil {
+	}
+	if credential.OpenStack == nil {
 		return nil, fmt.Errorf("the Credential %q is not for OpenStack", credential.Name)
 	}
 	g.last.Store(credential.OpenStack)
@@ -40,7 +43,8 @@ func (g *guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	// Where others say 401, Keystone says 404 to a token whose application credential was deleted.
 	if err == nil && resp.StatusCode == http.StatusNotFound && req.Method == http.MethodGet && req.Body == nil &&
 		strings.HasPrefix(req.URL.String(), used.OpenStack.AuthURL+"/") {
-		if newer, err := g.get(req.Context(), g.source.Refresh); err != nil || newer.LeaseID != used.LeaseID {
+		newer, err := g.get(req.Context(), g.source.Refresh)
+		if err != nil || newer.LeaseID != used.LeaseID {
 			_ = resp.Body.Close()
 			return g.send(req, newer, err)
 		}

@@ -21,7 +21,9 @@ import (
 // Requests go through transport, or [http.DefaultTransport] if that is nil. The
 // token is added on the way, so the result's Token method returns nothing, and
 // replacing its HTTPClient logs it out.
-func NewProviderClient(ctx context.Context, c *client.Client, reference, endpoint string, transport http.RoundTripper) (*gophercloud.ProviderClient, error) {
+func NewProviderClient(
+	ctx context.Context, c *client.Client, reference, endpoint string, transport http.RoundTripper,
+) (*gophercloud.ProviderClient, error) {
 	if transport == nil {
 		transport = http.DefaultTransport
 	}
@@ -31,13 +33,16 @@ func NewProviderClient(ctx context.Context, c *client.Client, reference, endpoin
 		return nil, err
 	}
 	p := &gophercloud.ProviderClient{
-		IdentityBase: strings.TrimSuffix(first.OpenStack.AuthURL, "v3"), IdentityEndpoint: first.OpenStack.AuthURL + "/",
-		HTTPClient: http.Client{Transport: g},
+		IdentityBase:     strings.TrimSuffix(first.OpenStack.AuthURL, "v3"),
+		IdentityEndpoint: first.OpenStack.AuthURL + "/",
+		HTTPClient:       http.Client{Transport: g},
 		ReauthFunc: func(ctx context.Context) error {
 			_, err := g.get(ctx, g.source.Refresh)
 			return err
 		},
-		EndpointLocator: func(opts gophercloud.EndpointOpts) (string, error) { return locate(g.last.Load().Catalog, opts) },
+		EndpointLocator: func(opts gophercloud.EndpointOpts) (string, error) {
+			return locate(g.last.Load().Catalog, opts)
+		},
 	}
 	p.UseTokenLock()
 	return p, nil

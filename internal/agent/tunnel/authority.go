@@ -31,7 +31,8 @@ func NewAuthority(hosts []string) (*Authority, error) {
 	}
 	from, until := time.Now().Add(-time.Hour), time.Now().AddDate(10, 0, 0)
 	ca := &x509.Certificate{
-		Subject: pkix.Name{Organization: []string{"credbroker-agent " + rand.Text()[:8]}}, NotBefore: from, NotAfter: until,
+		Subject:   pkix.Name{Organization: []string{"credbroker-agent " + rand.Text()[:8]}},
+		NotBefore: from, NotAfter: until,
 		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
 	}
 	constrain(ca, hosts)
@@ -42,11 +43,15 @@ func NewAuthority(hosts []string) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Authority{PEM: pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), leaves: map[string]*tls.Config{}}
+	a := &Authority{
+		PEM:    pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}),
+		leaves: map[string]*tls.Config{},
+	}
 	for _, host := range hosts {
 		leaf := &x509.Certificate{
 			Subject: pkix.Name{Organization: []string{"credbroker-agent"}}, NotBefore: from, NotAfter: until,
-			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, DNSNames: []string{host},
+			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+			DNSNames: []string{host},
 		}
 		if ip := address(host); ip != nil {
 			leaf.DNSNames, leaf.IPAddresses = nil, []net.IP{ip}
@@ -56,7 +61,9 @@ func NewAuthority(hosts []string) (*Authority, error) {
 			return nil, err
 		}
 		a.leaves[host] = &tls.Config{
-			Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"},
+			Certificates: []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: key}},
+			MinVersion:   tls.VersionTLS12,
+			NextProtos:   []string{"http/1.1"},
 		}
 	}
 	return a, nil
@@ -70,11 +77,13 @@ func address(host string) net.IP {
 	return ip
 }
 
+// constrain makes a CA worthless for every name and address but the hosts.
 func constrain(ca *x509.Certificate, hosts []string) {
 	ca.PermittedDNSDomainsCritical = true
 	for _, host := range hosts {
 		if ip := address(host); ip != nil {
-			ca.PermittedIPRanges = append(ca.PermittedIPRanges, &net.IPNet{IP: ip, Mask: net.CIDRMask(8*len(ip), 8*len(ip))})
+			only := &net.IPNet{IP: ip, Mask: net.CIDRMask(8*len(ip), 8*len(ip))}
+			ca.PermittedIPRanges = append(ca.PermittedIPRanges, only)
 			continue
 		}
 		// A permitted name brings the names under it along.
@@ -88,7 +97,10 @@ func constrain(ca *x509.Certificate, hosts []string) {
 		ca.PermittedDNSDomains = []string{"invalid"}
 	}
 	if ca.PermittedIPRanges == nil {
-		ca.ExcludedIPRanges = []*net.IPNet{{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)}, {IP: net.IPv6zero, Mask: net.CIDRMask(0, 128)}}
+		ca.ExcludedIPRanges = []*net.IPNet{
+			{IP: net.IPv4zero.To4(), Mask: net.CIDRMask(0, 32)},
+			{IP: net.IPv6zero, Mask: net.CIDRMask(0, 128)},
+		}
 	}
 }
 

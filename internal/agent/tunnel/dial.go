@@ -23,7 +23,9 @@ var ErrLinkLocal = errors.New("the agent does not connect to link-local or metad
 
 // otherMetadata has the metadata services that are not link-local: AWS's and Google's over IPv6, and Alibaba's.
 var otherMetadata = []netip.Prefix{
-	netip.MustParsePrefix("fd00:ec2::/64"), netip.MustParsePrefix("fd20:ce::254/128"), netip.MustParsePrefix("100.100.100.200/32"),
+	netip.MustParsePrefix("fd00:ec2::/64"),
+	netip.MustParsePrefix("fd20:ce::254/128"),
+	netip.MustParsePrefix("100.100.100.200/32"),
 }
 
 // A Dialer connects on a controller's behalf. Its zero fields stand for the system's.
@@ -36,7 +38,15 @@ type Dialer struct {
 
 func forbidden(addr netip.Addr) bool {
 	addr = addr.Unmap().WithZone("")
-	return addr.IsLinkLocalUnicast() || addr.IsLinkLocalMulticast() || slices.ContainsFunc(otherMetadata, func(p netip.Prefix) bool { return p.Contains(addr) })
+	return addr.IsLinkLocalUnicast() || addr.IsLinkLocalMulticast() ||
+		slices.ContainsFunc(otherMetadata, func(p netip.Prefix) bool { return p.Contains(addr) })
+}
+
+// looksNumeric reports whether a resolver might read a name as an address, as it does 2852039166 and 0xa9fea9fe.
+func looksNumeric(host string) bool {
+	lastDot := strings.LastIndexByte(strings.TrimSuffix(host, "."), '.')
+	lastLabel := strings.ToLower(host[lastDot+1:])
+	return strings.Trim(lastLabel, "0123456789.") == "" || strings.HasPrefix(lastLabel, "0x")
 }
 
 // DialContext dials the very addresses that it has checked, so a name cannot change its answer in between.
@@ -57,21 +67,23 @@ func (d Dialer) DialContext(ctx context.Context, network, address string) (net.C
 		return nil, err
 	}
 	literal, notLiteral := netip.ParseAddr(host)
-	last := strings.ToLower(host[strings.LastIndexByte(strings.TrimSuffix(host, "."), '.')+1:])
-	// Resolvers read 2852039166 and 0xa9fea9fe as addresses.
-	if forbidden(literal) || notLiteral != nil && (strings.Trim(last, "0123456789.") == "" || strings.HasPrefix(last, "0x")) {
+	if forbidden(literal) || notLiteral != nil && looksNumeric(host) {
 		return nil, ErrLinkLocal
 	}
-	if proxy, err := d.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}}); err != nil {
+	proxy, err := d.Proxy(&http.Request{URL: &url.URL{Scheme: "https", Host: address}})
+	if err != nil {
 		return nil, errors.New("the agent's own HTTPS_PROXY is not a URL") // That error may quote a password.
-	} else if proxy != nil {
+	}
+	if proxy != nil {
 		return d.through(ctx, proxy, address)
 	}
 	addrs := []netip.Addr{literal}
 	if notLiteral != nil {
-		if addrs, err = d.Lookup(ctx, "ip", host); err != nil {
+		addrs, err = d.Lookup(ctx, "ip", host)
+		if err != nil {
 			return nil, err
-		} else if slices.ContainsFunc(addrs, forbidden) {
+		}
+		if slices.ContainsFunc(addrs, forbidden) {
 			return nil, ErrLinkLocal
 		}
 	}
@@ -80,7 +92,8 @@ func (d Dialer) DialContext(ctx context.Context, network, address string) (net.C
 		share, cancel := context.WithTimeout(ctx, dialTimeout/time.Duration(min(len(addrs), 4)))
 		var conn net.Conn
 		conn, err = d.Dial(share, network, net.JoinHostPort(addr.Unmap().String(), port))
-		if cancel(); err == nil {
+		cancel()
+		if err == nil {
 			return conn, nil
 		}
 	}
@@ -92,26 +105,32 @@ func (d Dialer) through(ctx context.Context, proxy *url.URL, address string) (ne
 	port, known := map[string]string{"http": "80", "https": "443"}[proxy.Scheme]
 	if !known {
 		return nil, errors.New("the agent's own HTTPS_PROXY must begin with http:// or https://")
-	} else if proxy.Port() != "" {
+	}
+	if proxy.Port() != "" {
 		port = proxy.Port()
 	}
 	raw, err := d.Dial(ctx, "tcp", net.JoinHostPort(proxy.Hostname(), port))
 	if err != nil {
 		return nil, err
 	}
-	defer context.AfterFunc(ctx, func() { _ = raw.Close() })()
+	stopWatching := context.AfterFunc(ctx, func() { _ = raw.Close() })
+	defer stopWatching()
 	conn := raw
 	if proxy.Scheme == "https" {
 		conn = tls.Client(raw, &tls.Config{ServerName: proxy.Hostname(), MinVersion: tls.VersionTLS12})
 	}
-	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
+	request := &http.Request{
+		Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{},
+	}
 	if proxy.User != nil {
 		password, _ := proxy.User.Password()
-		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(proxy.User.Username()+":"+password)))
+		login := base64.StdEncoding.EncodeToString([]byte(proxy.User.Username() + ":" + password))
+		request.Header.Set("Proxy-Authorization", "Basic "+login)
 	}
 	reader := bufio.NewReader(conn)
 	var reply *http.Response
-	if err = request.Write(conn); err == nil {
+	err = request.Write(conn)
+	if err == nil {
 		reply, err = http.ReadResponse(reader, request) //nolint:bodyclose // Its body is the tunnel.
 	}
 	if err == nil && reply.StatusCode != http.StatusOK {

@@ -51,15 +51,15 @@ const bufferSize = 4 << 10
 // maxIdle is longer than a controller's watches stay silent.
 const maxIdle = 30 * time.Minute
 
-// lively puts a timer off whenever something is read.
-type lively struct {
+// An idleReader restarts the idle timer whenever something is read.
+type idleReader struct {
 	from io.Reader
 	idle *time.Timer
 }
 
-func (l lively) Read(p []byte) (int, error) {
-	n, err := l.from.Read(p)
-	l.idle.Reset(maxIdle)
+func (r idleReader) Read(p []byte) (int, error) {
+	n, err := r.from.Read(p)
+	r.idle.Reset(maxIdle)
 	return n, err
 }
 
@@ -71,17 +71,18 @@ func Pass(ctx context.Context, w http.ResponseWriter, target net.Conn) {
 		return
 	}
 	end := func() { _, _ = conn.Close(), target.Close() }
-	defer context.AfterFunc(ctx, end)()
+	stopWatching := context.AfterFunc(ctx, end)
+	defer stopWatching()
 	idle := time.AfterFunc(maxIdle, end)
 	defer idle.Stop()
 	var copies sync.WaitGroup
-	for _, ends := range [][2]net.Conn{{conn, target}, {target, conn}} {
-		copies.Go(func() {
-			writer := struct{ io.Writer }{ends[0]}                                        // A connection's ReadFrom would take a larger buffer of its own.
-			_, _ = io.CopyBuffer(writer, lively{ends[1], idle}, make([]byte, bufferSize)) // However it ends, the tunnel is over.
-			end()
-		})
+	pipe := func(to, from net.Conn) {
+		writer := struct{ io.Writer }{to} // A connection's ReadFrom would take a larger buffer of its own.
+		_, _ = io.CopyBuffer(writer, idleReader{from, idle}, make([]byte, bufferSize))
+		end() // However the copy ends, the tunnel is over.
 	}
+	copies.Go(func() { pipe(conn, target) })
+	copies.Go(func() { pipe(target, conn) })
 	copies.Wait()
 }
 
@@ -93,38 +94,42 @@ func (a *Authority) Serve(ctx context.Context, w http.ResponseWriter, host strin
 		return
 	}
 	defer conn.Close()
-	ctx, over := context.WithCancel(ctx)
-	defer over()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	var upgraded atomic.Bool
 	web := monitor.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if handler.ServeHTTP(w, r); upgraded.Load() {
-			over()
+		handler.ServeHTTP(w, r)
+		if upgraded.Load() {
+			cancel()
 		}
 	}))
 	web.ErrorLog = log.New(io.Discard, "", 0)
 	web.ConnState = func(conn net.Conn, state http.ConnState) {
 		connlimit.ConnState(conn, state)
-		if upgraded.Store(state == http.StateHijacked); state == http.StateClosed {
-			over()
+		upgraded.Store(state == http.StateHijacked)
+		if state == http.StateClosed {
+			cancel()
 		}
 	}
-	_ = web.Serve(&single{tls.Server(conn, a.leaves[host]), conn.LocalAddr(), ctx.Done()}) // It returns when that is over.
+	listener := &oneConnListener{conn: tls.Server(conn, a.leaves[host]), addr: conn.LocalAddr(), done: ctx.Done()}
+	_ = web.Serve(listener) // It returns when ctx has ended.
 }
 
-// single is a listener with one connection.
-type single struct {
+// A oneConnListener gives one connection, and then blocks until done is closed.
+type oneConnListener struct {
 	conn net.Conn
 	addr net.Addr
-	over <-chan struct{}
+	done <-chan struct{}
 }
 
-func (s *single) Accept() (conn net.Conn, err error) {
-	if conn, s.conn = s.conn, nil; conn != nil {
+func (l *oneConnListener) Accept() (net.Conn, error) {
+	if conn := l.conn; conn != nil {
+		l.conn = nil
 		return conn, nil
 	}
-	<-s.over
+	<-l.done
 	return nil, net.ErrClosed
 }
 
-func (s *single) Close() error   { return nil }
-func (s *single) Addr() net.Addr { return s.addr }
+func (l *oneConnListener) Close() error   { return nil }
+func (l *oneConnListener) Addr() net.Addr { return l.addr }

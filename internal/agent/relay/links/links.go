@@ -60,8 +60,10 @@ func (r *rewriter) Read(p []byte) (int, error) {
 func (r *rewriter) between(rest []byte) []byte {
 	gap, rest, found := bytes.Cut(rest, []byte{'"'})
 	r.out.Write(gap)
-	if gap = bytes.TrimSpace(gap); len(gap) > 0 {
-		r.isLink, r.afterKey = r.afterKey && string(gap) == ":" && r.inMetadata == 0, false
+	gap = bytes.TrimSpace(gap)
+	if len(gap) > 0 {
+		r.isLink = r.afterKey && string(gap) == ":" && r.inMetadata == 0
+		r.afterKey = false
 		for _, c := range gap {
 			switch {
 			case c == '{' && (r.afterMetadata || r.inMetadata > 0):
@@ -72,7 +74,8 @@ func (r *rewriter) between(rest []byte) []byte {
 			r.afterMetadata = r.afterMetadata && (c == ':' || c <= ' ')
 		}
 	}
-	if r.inString = found; found {
+	r.inString = found
+	if found {
 		r.text = append(r.text, '"')
 	}
 	return rest
@@ -86,7 +89,8 @@ func (r *rewriter) within(rest []byte) []byte {
 		r.escaped = !r.escaped && rest[end] == '\\'
 	}
 	r.text = append(r.text, rest[:end]...)
-	if r.tooLong = r.tooLong || len(r.text) > longest; r.inString && !r.tooLong {
+	r.tooLong = r.tooLong || len(r.text) > longest
+	if r.inString && !r.tooLong {
 		return nil
 	}
 	var link string
@@ -98,6 +102,8 @@ func (r *rewriter) within(rest []byte) []byte {
 	r.out.Write(r.text)
 	r.afterKey = !r.tooLong && slices.ContainsFunc(keys, func(key string) bool { return key == string(r.text) })
 	r.afterMetadata = string(r.text) == `"metadata"`
-	r.text, r.isLink, r.tooLong = r.text[:0], false, r.tooLong && r.inString
+	r.text = r.text[:0]
+	r.isLink = false
+	r.tooLong = r.tooLong && r.inString
 	return rest[end:]
 }

@@ -7,8 +7,8 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// isOrder reports whether a request revokes, suspends or resumes.
-func isOrder(request any) bool {
+// changesAccess reports whether a request revokes, suspends or resumes.
+func changesAccess(request any) bool {
 	switch request := request.(type) {
 	case *pb.RevokeRequest:
 		return !request.GetDryRun()
@@ -21,12 +21,12 @@ func isOrder(request any) bool {
 	}
 }
 
-// tookEffect reports whether the broker says that it carried an order out, and could not audit it.
+// tookEffect reports whether the broker says that it made a change, and could not audit it.
 func tookEffect(failure *Error) bool {
 	return failure.Reason == string(fault.AuditUnavailable) && failure.RetryAfter == 0
 }
 
-// unknownOutcome returns the error for an order that was sent and may take effect,
+// unknownOutcome returns the error for a change that was sent and may take effect,
 // or nil if the failure says that it will not.
 func unknownOutcome(failure *Error) *Error {
 	if failure.Reason == string(fault.OutcomeUnknown) {
@@ -40,7 +40,7 @@ func unknownOutcome(failure *Error) *Error {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Internal, codes.Unknown:
 		unknown := fault.UnknownOutcome("the broker did not answer (" + failure.Message + ")")
 		return &Error{Code: failure.Code, Reason: string(unknown.Reason), Message: unknown.Message}
-	default: // gRPC itself has turned the request away.
+	default: // gRPC itself has refused the request.
 		return nil
 	}
 }
