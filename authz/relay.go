@@ -9,6 +9,7 @@ import (
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/text/printable"
+	"github.com/credbroker/credbroker/internal/providers"
 )
 
 // DecideRelay says whether the broker may make a request for a caller.
@@ -38,8 +39,8 @@ func (p *Policy) DecideRelay(c Caller, r ref.Ref, method, rawURL string) Decisio
 // DecideDescribe says whether a caller may learn what its relayed session is, without its secret.
 func (p *Policy) DecideDescribe(c Caller, r ref.Ref, rawEndpoint string) Decision {
 	d := p.parseAndPair(c, r, rawEndpoint)
-	if d.Denial == nil && d.Credential.Spec.OpenStack == nil {
-		return d.deny(fault.New(fault.RequestNotAllowed, "Credential %q is not for OpenStack, and has no session to describe", d.Credential.Name))
+	if d.Denial == nil && !d.Credential.Describable() {
+		return d.deny(fault.New(fault.RequestNotAllowed, "Credential %q is not for %s, and has no session to describe", d.Credential.Name, providers.DescribableTitles()))
 	}
 	return d
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -32,29 +31,8 @@ func credential(r broker.Release) *pb.Credential {
 		Name: r.Credential.Name, Tenant: r.Credential.Tenant, Endpoint: r.Endpoint.String(),
 		ExpiresAt: timestamppb.New(r.Expires), RenewAt: timestamppb.New(r.RenewAt), LeaseId: r.LeaseID,
 	}
-	switch {
-	case r.AWS != nil:
-		c.Value = &pb.Credential_Aws{Aws: &pb.AwsCredential{
-			AccessKeyId: r.KeyID, SecretAccessKey: r.AWS.SecretAccessKey.Reveal(), SessionToken: r.AWS.SessionToken.Reveal(),
-			Region: r.AWS.Regions[slices.Index(r.Credential.Endpoints, r.Endpoint)], AssumedRoleArn: r.AWS.ARN, AssumedRoleId: r.AWS.UserID, RoleArn: r.Credential.Spec.AWS.RoleARN,
-		}}
-	case r.Azure != nil:
-		c.Value = &pb.Credential_Azure{Azure: &pb.AzureCredential{
-			AccessToken: r.Azure.Token.Reveal(), TenantId: r.Azure.TenantID, ClientId: r.Azure.ClientID, SubscriptionId: r.Azure.SubscriptionID,
-		}}
-	case r.GCP != nil:
-		c.Value = &pb.Credential_Gcp{Gcp: &pb.GcpCredential{
-			AccessToken: r.GCP.Token.Reveal(), ServiceAccount: r.GCP.ServiceAccount, ProjectId: r.GCP.ProjectID, Scopes: r.Credential.Spec.GCP.Scopes,
-		}}
-	case r.OpenStack != nil:
-		session := &pb.OpenStackCredential{
-			Token: r.OpenStack.Token.Reveal(), AuthUrl: authURL(r.Credential), ProjectId: r.OpenStack.ProjectID, UserId: r.OpenStack.UserID,
-			PairedEndpoints: endpoints(r.Credential),
-		}
-		for _, e := range r.OpenStack.Catalog {
-			session.Catalog = append(session.Catalog, &pb.CatalogEndpoint{Type: e.Type, Name: e.Name, Interface: e.Interface, Region: e.Region, Url: e.URL})
-		}
-		c.Value = &pb.Credential_Openstack{Openstack: session}
+	if set := messages[r.Credential.Provider()].setSession; set != nil {
+		set(c, r)
 	}
 	return c
 }
@@ -64,13 +42,6 @@ func endpoints(doc *config.Credential) (urls []string) {
 		urls = append(urls, url.String())
 	}
 	return urls
-}
-
-func authURL(doc *config.Credential) string {
-	if doc.Spec.OpenStack == nil {
-		return ""
-	}
-	return doc.Spec.OpenStack.Keystone().String()
 }
 
 func (s credentialService) DescribeSession(ctx context.Context, req *pb.DescribeSessionRequest) (*pb.DescribeSessionResponse, error) {
@@ -88,15 +59,11 @@ func (s credentialService) ListCredentials(ctx context.Context, req *pb.ListCred
 	}
 	reply := &pb.ListCredentialsResponse{NextPageToken: next}
 	for _, doc := range docs {
-		info := &pb.CredentialInfo{Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(), Endpoints: endpoints(doc), OpenstackAuthUrl: authURL(doc)}
-		if spec := doc.Spec.HTTP; spec != nil {
-			info.Http = &pb.HttpTokenInfo{Header: spec.HeaderName(), Env: spec.Env, EndpointEnv: spec.EndpointEnv}
+		info := &pb.CredentialInfo{
+			Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(), Endpoints: endpoints(doc),
 		}
-		if doc.Spec.Azure != nil {
-			info.AzureAuthorityHost = doc.Spec.Azure.Authority().String()
-		}
-		if doc.Spec.AWS != nil {
-			info.AwsRoleArn = doc.Spec.AWS.RoleARN
+		if set := messages[doc.Provider()].setInfo; set != nil {
+			set(info, &doc.Spec)
 		}
 		reply.Credentials = append(reply.Credentials, info)
 	}

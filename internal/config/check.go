@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/text/pemfile"
 	"github.com/credbroker/credbroker/internal/text/printable"
@@ -57,8 +58,9 @@ func (c *Credential) check(r *Report) {
 			r.Errorf(c.Origin, "spec.caBundle", "%v", err)
 		}
 	}
+	c.setProvider()
 	if c.Provider() == "" {
-		r.Errorf(c.Origin, "spec", "needs exactly one of aws, openstack, azure, gcp and http")
+		r.Errorf(c.Origin, "spec", "needs exactly one of %s", providers.SpecFields())
 	} else {
 		c.checkRules(r)
 		c.checkProbe(r)

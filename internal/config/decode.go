@@ -28,6 +28,7 @@ const (
 // path, and turn 0123 and "no" into other text. This one reports every problem
 // with its line, and keeps scalars as they were written.
 type decoder struct {
+	input  input
 	at     Origin
 	report *Report
 }
@@ -103,10 +104,15 @@ func (d *decoder) scalar(n *yaml.Node, v reflect.Value, path string) {
 func (d *decoder) object(n *yaml.Node, v reflect.Value, path string) {
 	known := fieldsOf(v.Type())
 	for _, f := range d.fields(n, path) {
-		if i := slices.Index(known.names, f.name); i >= 0 {
-			d.decode(f.value, v.FieldByIndex(known.indexes[i]), join(path, f.name))
-		} else {
+		i := slices.Index(known.names, f.name)
+		if i < 0 {
 			d.unknown(f, path, known.names)
+			continue
+		}
+		value := v.FieldByIndex(known.indexes[i])
+		d.decode(f.value, value, join(path, f.name))
+		if namesFile(f.name) {
+			d.fileField(value, join(path, f.name))
 		}
 	}
 }

@@ -106,6 +106,9 @@ type Credential struct {
 	Source    ref.Ref // zero if ambient
 	Endpoints []endpoint.URL
 	TTL       time.Duration
+
+	provider   *providerField // nil unless the spec has exactly one
+	mayHandOut bool
 }
 
 // CredentialSpec says which callers may use a root credential, and at which endpoints. It has exactly one
@@ -155,21 +158,6 @@ type CredentialSpec struct {
 	// Relays requests to an HTTP API, and adds an API token that the caller never sees.
 	// +nullable
 	HTTP *HTTP `json:"http,omitempty"`
-}
-
-// Provider returns the name of the spec's provider field, or "" unless it has exactly one.
-func (c *Credential) Provider() (name string) {
-	for _, p := range []struct {
-		name string
-		set  bool
-	}{{"aws", c.Spec.AWS != nil}, {"openstack", c.Spec.OpenStack != nil}, {"azure", c.Spec.Azure != nil}, {"gcp", c.Spec.GCP != nil}, {"http", c.Spec.HTTP != nil}} {
-		if p.set && name != "" {
-			return ""
-		} else if p.set {
-			name = p.name
-		}
-	}
-	return name
 }
 
 // References returns every way in which a caller can select the Credential.

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"path/filepath"
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -21,11 +20,6 @@ func (i *Issuer) check(r *Report) {
 		cluster.Audience = cmp.Or(cluster.Audience, "credbroker")
 	default:
 		r.Errorf(i.Origin, "spec", "needs exactly one of jwt, kubernetes and x509")
-	}
-	for _, path := range i.paths() {
-		if *path != "" && !filepath.IsAbs(*path) {
-			*path = filepath.Join(filepath.Dir(i.File), *path)
-		}
 	}
 }
 
@@ -55,21 +49,6 @@ func (i *Issuer) checkJWT(jwt *JWTIssuer, r *Report) {
 			r.Errorf(i.Origin, "spec.jwt.issuer", "is not an https URL, so its keys cannot be discovered; set jwksFile or jwksURL")
 		}
 	}
-}
-
-// paths returns, by their place in the document, all fields that can name a file.
-func (i *Issuer) paths() map[string]*string {
-	paths := map[string]*string{}
-	if jwt := i.Spec.JWT; jwt != nil {
-		paths["spec.jwt.jwksFile"], paths["spec.jwt.caFile"], paths["spec.jwt.tokenFile"] = &jwt.JWKSFile, &jwt.CAFile, &jwt.TokenFile
-	}
-	if x509 := i.Spec.X509; x509 != nil {
-		paths["spec.x509.caFile"] = &x509.CAFile
-	}
-	if cluster := i.Spec.Kubernetes; cluster != nil {
-		paths["spec.kubernetes.kubeconfig"] = &cluster.Kubeconfig
-	}
-	return paths
 }
 
 // inline takes the keys that the spec itself holds.

@@ -128,7 +128,7 @@ func (s *scan) file(path string, info fs.FileInfo) {
 		}
 		if digest := sha256.Sum256(text); f == nil || f.digest != digest {
 			var report Report
-			f = &file{digest: digest, set: parse(path, text, &report)}
+			f = &file{digest: digest, set: parse(input{path: path}, text, &report)}
 			f.problems = report.All()
 		}
 		f.info, f.settled = info, settled

@@ -147,7 +147,7 @@ func FuzzParse(f *testing.F) {
 	f.Add("a: &a {b: *a}")
 	f.Fuzz(func(t *testing.T, text string) {
 		var report Report
-		set := parse("f", []byte(text), &report)
+		set := parse(input{path: "f"}, []byte(text), &report)
 		for _, c := range set.Credentials {
 			if report.Err() == nil && (len(c.Endpoints) == 0 || len(c.Spec.Callers) == 0 || c.Provider() == "") {
 				t.Errorf("%+v passed", c)

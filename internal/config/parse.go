@@ -14,8 +14,8 @@ import (
 const maxFileErrors = 1000
 
 // parse reads the documents of one file, and checks each on its own.
-func parse(path string, text []byte, report *Report) Set {
-	p := parser{path: path, report: &Report{maxErrors: maxFileErrors}}
+func parse(from input, text []byte, report *Report) Set {
+	p := parser{input: from, report: &Report{maxErrors: maxFileErrors}}
 	for n, err := range yamltree.Documents(text) {
 		if p.report.isFull() {
 			break
@@ -24,7 +24,7 @@ func parse(path string, text []byte, report *Report) Set {
 			p.document(n)
 			continue
 		}
-		at := Origin{File: path}
+		at := Origin{File: from.path}
 		if n != nil {
 			at.Line = n.Line
 		}
@@ -32,13 +32,13 @@ func parse(path string, text []byte, report *Report) Set {
 	}
 	report.Add(p.report.All()...)
 	if p.report.isFull() {
-		report.Errorf(Origin{File: path}, "", "has over %d errors; the rest was not read", maxFileErrors)
+		report.Errorf(Origin{File: from.path}, "", "has over %d errors; the rest was not read", maxFileErrors)
 	}
 	return p.set
 }
 
 type parser struct {
-	path   string
+	input
 	report *Report
 	set    Set
 	count  int
@@ -55,7 +55,7 @@ func (p *parser) document(n *yaml.Node) {
 		return
 	}
 	p.count++
-	d := &decoder{at: Origin{File: p.path, Line: n.Line, Index: p.count}, report: p.report}
+	d := &decoder{input: p.input, at: Origin{File: p.path, Line: n.Line, Index: p.count}, report: p.report}
 	fields := d.fields(n, "")
 	top := map[string]*yaml.Node{}
 	for _, f := range fields {

@@ -101,6 +101,8 @@ type OpenStack struct {
 	RelayOnly bool `json:"relayOnly,omitempty"`
 }
 
+func (o *OpenStack) relayOnly() bool { return o.RelayOnly }
+
 // Keystone returns the AuthURL, normalised and ending in /v3. It is zero if that is not a valid endpoint.
 func (o *OpenStack) Keystone() endpoint.URL {
 	url, err := endpoint.Parse(o.AuthURL)

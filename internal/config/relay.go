@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/providers"
 )
 
 // Methods returns those that can be relayed.
@@ -24,21 +25,12 @@ type Rule struct {
 	Paths []string `json:"paths"`
 }
 
-// Relayed reports whether the broker can make calls with the Credential.
-func (c *Credential) Relayed() bool { return c.Spec.HTTP != nil || c.Spec.OpenStack != nil }
-
-// OnlyRelayed reports whether nothing of the Credential is ever handed out. Rules
-// would not bind a caller that held the token, so they imply it.
-func (c *Credential) OnlyRelayed() bool {
-	return c.Spec.HTTP != nil || c.Spec.Rules != nil || c.Spec.OpenStack != nil && c.Spec.OpenStack.RelayOnly
-}
-
 func (c *Credential) checkRules(r *Report) {
 	switch {
 	case c.Spec.Rules == nil:
 		return
 	case !c.Relayed():
-		r.Errorf(c.Origin, "spec.rules", "bind only relayed calls, which are those of openstack and http; remove them")
+		r.Errorf(c.Origin, "spec.rules", "bind only relayed calls, which are those of %s; remove them", providers.RelayedSpecFields())
 	case len(c.Spec.Rules) == 0:
 		r.Errorf(c.Origin, "spec.rules", "is empty; list rules, or remove the field to allow every call to the endpoints")
 	}

@@ -13,13 +13,8 @@ func ParseResource(namespace, kind, name string, spec any, report *Report) Set {
 		return Set{}
 	}
 	var own Report
-	set := parse(place, text, &own)
+	set := parse(input{path: place, isResource: true}, text, &own)
 	for _, i := range set.Issuers {
-		for field, path := range i.paths() {
-			if *path != "" {
-				own.Errorf(i.Origin, field, "names a file, which a resource cannot; give the content inline, or put this Issuer in --config")
-			}
-		}
 		i.Line = 0
 		i.inline()
 	}

@@ -50,8 +50,10 @@ type Provider struct {
 	// Kind is the provider of the Credentials that serve it, or "" if none can.
 	Kind string
 	// API is what the controller calls, where no field says.
-	API  string
-	Keys []Key
+	API string
+	// DefaultPort is what the controller uses if the field with the role Port is empty.
+	DefaultPort string
+	Keys        []Key
 }
 
 // credential takes from the table of providers whether the field is secret.
@@ -62,72 +64,98 @@ func credential(path, variable string, set int) Key {
 	return Key{path, Identifier, variable, set}
 }
 
+// steers is for a field that steers the connection.
+func steers(path string, role Role, variable string) Key {
+	return Key{Path: path, Role: role, Variable: variable}
+}
+
 func token(name, api, path, variable string) Provider {
-	return Provider{name, "http", api, []Key{credential(path, variable, 1)}}
+	return Provider{Name: name, API: api, Keys: []Key{credential(path, variable, 1)}}
 }
 
 func login(prefix string, more ...Key) []Key {
-	return append([]Key{credential("username", prefix+"_USERNAME", 1), credential("password", prefix+"_PASSWORD", 1)}, more...)
+	username := credential("username", prefix+"_USERNAME", 1)
+	password := credential("password", prefix+"_PASSWORD", 1)
+	return append([]Key{username, password}, more...)
+}
+
+// withKinds takes each provider's Kind from the table of providers.
+func withKinds(rows []Provider) []Provider {
+	for i, p := range rows {
+		rows[i].Kind = providers.ForMachines(p.Name)
+	}
+	return rows
 }
 
 // Providers returns the table of machine-controller's providers.
 func Providers() []Provider { return slices.Clone(table) }
 
-var table = []Provider{
-	{"aws", "aws", "", []Key{
+var table = withKinds([]Provider{
+	{Name: "aws", Keys: []Key{
 		credential("accessKeyId", "AWS_ACCESS_KEY_ID", 1),
 		credential("secretAccessKey", "AWS_SECRET_ACCESS_KEY", 1),
-		{"region", Region, "", 0},
-		{"assumeRoleARN", RoleARN, "AWS_ASSUME_ROLE_ARN", 0},
-		{"assumeRoleExternalID", ExternalID, "AWS_ASSUME_ROLE_EXTERNAL_ID", 0},
+		steers("region", Region, ""),
+		steers("assumeRoleARN", RoleARN, "AWS_ASSUME_ROLE_ARN"),
+		steers("assumeRoleExternalID", ExternalID, "AWS_ASSUME_ROLE_EXTERNAL_ID"),
 	}},
-	{"openstack", "openstack", "", login("OS", []Key{
+	{Name: "openstack", Keys: login("OS", []Key{
 		credential("applicationCredentialID", "OS_APPLICATION_CREDENTIAL_ID", 2),
 		credential("applicationCredentialSecret", "OS_APPLICATION_CREDENTIAL_SECRET", 2),
 		{"tokenId", Secret, "", 0}, // Beside a token, the controller still sends its environment's password.
-		{"identityEndpoint", Keystone, "OS_AUTH_URL", 0},
-		{"region", Region, "OS_REGION_NAME", 0},
-		{"domainName", Domain, "OS_DOMAIN_NAME", 0},
-		{"projectName", ProjectName, "OS_PROJECT_NAME", 0},
-		{"projectID", ProjectID, "OS_PROJECT_ID", 0},
-		{"tenantName", ProjectName, "OS_TENANT_NAME", 0},
-		{"tenantID", ProjectID, "OS_TENANT_ID", 0},
+		steers("identityEndpoint", Keystone, "OS_AUTH_URL"),
+		steers("region", Region, "OS_REGION_NAME"),
+		steers("domainName", Domain, "OS_DOMAIN_NAME"),
+		steers("projectName", ProjectName, "OS_PROJECT_NAME"),
+		steers("projectID", ProjectID, "OS_PROJECT_ID"),
+		steers("tenantName", ProjectName, "OS_TENANT_NAME"),
+		steers("tenantID", ProjectID, "OS_TENANT_ID"),
 	}...)},
-	{"azure", "azure", "https://management.azure.com", []Key{
+	{Name: "azure", API: "https://management.azure.com", Keys: []Key{
 		credential("clientID", "AZURE_CLIENT_ID", 1),
 		credential("clientSecret", "AZURE_CLIENT_SECRET", 1),
 		credential("tenantID", "AZURE_TENANT_ID", 1),
-		{"subscriptionID", Subscription, "AZURE_SUBSCRIPTION_ID", 0},
+		steers("subscriptionID", Subscription, "AZURE_SUBSCRIPTION_ID"),
 	}},
-	{"gce", "gcp", "https://compute.googleapis.com/compute/v1", []Key{credential("serviceAccount", "GOOGLE_SERVICE_ACCOUNT", 1)}},
+	{Name: "gce", API: "https://compute.googleapis.com/compute/v1", Keys: []Key{
+		credential("serviceAccount", "GOOGLE_SERVICE_ACCOUNT", 1),
+	}},
 	token("hetzner", "https://api.hetzner.cloud/v1", "token", "HZ_TOKEN"),
 	token("digitalocean", "https://api.digitalocean.com/v2", "token", "DO_TOKEN"),
 	token("linode", "https://api.linode.com/v4", "token", "LINODE_TOKEN"),
 	token("anexia", "https://engine.anexia-it.com/api", "token", "ANEXIA_TOKEN"),
 	token("vultr", "https://api.vultr.com/v2", "apiKey", "VULTR_API_KEY"),
 	token("equinixmetal", "https://api.equinix.com/metal/v1", "token", "METAL_AUTH_TOKEN"),
-	{"scaleway", "", "", []Key{credential("accessKey", "SCW_ACCESS_KEY", 1), credential("secretKey", "SCW_SECRET_KEY", 1)}},
-	{"alibaba", "", "", []Key{
-		credential("accessKeyID", "ALIBABA_ACCESS_KEY_ID", 1), credential("accessKeySecret", "ALIBABA_ACCESS_KEY_SECRET", 1), {"regionID", Region, "", 0},
+	{Name: "scaleway", Keys: []Key{
+		credential("accessKey", "SCW_ACCESS_KEY", 1),
+		credential("secretKey", "SCW_SECRET_KEY", 1),
 	}},
-	{"vsphere", "", "", login("VSPHERE", Key{"vsphereURL", Server, "VSPHERE_ADDRESS", 0}, Key{"allowInsecure", Insecure, "VSPHERE_ALLOW_INSECURE", 0})},
-	{"nutanix", "http", "", login("NUTANIX", []Key{
-		{"endpoint", Server, "NUTANIX_ENDPOINT", 0},
-		{"port", Port, "NUTANIX_PORT", 0},
-		{"proxyURL", Proxy, "NUTANIX_PROXY_URL", 0},
-		{"allowInsecure", Insecure, "NUTANIX_INSECURE", 0},
+	{Name: "alibaba", Keys: []Key{
+		credential("accessKeyID", "ALIBABA_ACCESS_KEY_ID", 1),
+		credential("accessKeySecret", "ALIBABA_ACCESS_KEY_SECRET", 1),
+		steers("regionID", Region, ""),
+	}},
+	{Name: "vsphere", Keys: login("VSPHERE",
+		steers("vsphereURL", Server, "VSPHERE_ADDRESS"),
+		steers("allowInsecure", Insecure, "VSPHERE_ALLOW_INSECURE"),
+	)},
+	{Name: "nutanix", DefaultPort: "9440", Keys: login("NUTANIX", []Key{
+		steers("endpoint", Server, "NUTANIX_ENDPOINT"),
+		steers("port", Port, "NUTANIX_PORT"),
+		steers("proxyURL", Proxy, "NUTANIX_PROXY_URL"),
+		steers("allowInsecure", Insecure, "NUTANIX_INSECURE"),
 	}...)},
-	{"vmware-cloud-director", "", "", []Key{
+	{Name: "vmware-cloud-director", Keys: []Key{
 		credential("username", "VCD_USER", 1),
 		credential("password", "VCD_PASSWORD", 1),
 		credential("apiToken", "VCD_API_TOKEN", 2),
-		{"url", Server, "VCD_URL", 0},
-		{"allowInsecure", Insecure, "VCD_ALLOW_UNVERIFIED_SSL", 0},
+		steers("url", Server, "VCD_URL"),
+		steers("allowInsecure", Insecure, "VCD_ALLOW_UNVERIFIED_SSL"),
 	}},
-	{"opennebula", "", "", login("ONE", Key{"endpoint", Server, "ONE_ENDPOINT", 0})},
-	{"kubevirt", "", "", []Key{{"auth.kubeconfig", Kubeconfig, "KUBEVIRT_KUBECONFIG", 1}}},
-	{"baremetal", "", "", []Key{{"auth.kubeconfig", Kubeconfig, "TINK_KUBECONFIG", 1}}}, // Under driverSpec, where there is a driver.
-}
+	{Name: "opennebula", Keys: login("ONE", steers("endpoint", Server, "ONE_ENDPOINT"))},
+	{Name: "kubevirt", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "KUBEVIRT_KUBECONFIG", 1}}},
+	// This key is under driverSpec, where there is a driver.
+	{Name: "baremetal", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "TINK_KUBECONFIG", 1}}},
+})
 
 // Find returns a provider of the table.
 func Find(name string) (Provider, bool) {

@@ -5,9 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"maps"
-	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -36,20 +33,29 @@ func getCommand(r *remote) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			switch credential := reply.GetCredential(); {
-			case credential.GetValue() == nil && !out.is("json"):
-				return errors.New("this release of credctl cannot show that kind of credential; use -o json, or upgrade")
-			case out.is("credential-process") && credential.GetAws() == nil:
-				return cli.Usagef("credential-process is a format of AWS; use -o env or json")
-			case out.is("env"):
-				return printVariables(cmd.OutOrStdout(), credential)
-			case out.is("credential-process"):
-				return printForProcess(cmd.OutOrStdout(), credential)
-			}
-			return out.print(cmd, reply, credentialTable(reply))
+			return printCredential(cmd, out, reply)
 		})
 	}
 	return cmd
+}
+
+func printCredential(cmd *cobra.Command, out output, reply *pb.IssueResponse) error {
+	if out.is("json") {
+		return out.print(cmd, reply, nil)
+	}
+	credential := reply.GetCredential()
+	view, known := viewOf(credential)
+	switch {
+	case !known:
+		return errors.New("this release of credctl cannot show that kind of credential; use -o json, or upgrade")
+	case out.is("credential-process") && view.forProcess == nil:
+		return cli.Usagef("credential-process is a format of AWS; use -o env or json")
+	case out.is("credential-process"):
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(view.forProcess)
+	case out.is("env"):
+		return printVariables(cmd.OutOrStdout(), view.variables)
+	}
+	return out.print(cmd, reply, credentialTable(reply, view))
 }
 
 func endpointFlag(cmd *cobra.Command) *string {
@@ -61,25 +67,15 @@ func endpointFlag(cmd *cobra.Command) *string {
 // utf8 lets a bad argument reach the broker, which says what is wrong with it.
 func utf8(s string) string { return strings.ToValidUTF8(s, "\ufffd") }
 
-func credentialTable(reply *pb.IssueResponse) (t table) {
+func credentialTable(reply *pb.IssueResponse, view sessionView) (t table) {
 	c := reply.GetCredential()
 	t.field("Credential", c.GetName())
 	t.field("Tenant", c.GetTenant())
 	t.field("Endpoint", c.GetEndpoint())
-	t.field("Region", c.GetAws().GetRegion())
-	t.field("Session", c.GetAws().GetAssumedRoleArn())
-	t.field("Access key id", c.GetAws().GetAccessKeyId())
-	t.field("Keystone", c.GetOpenstack().GetAuthUrl())
-	t.field("Project", c.GetOpenstack().GetProjectId())
-	for _, e := range c.GetOpenstack().GetCatalog() {
-		t.field("Catalog", strings.Join([]string{e.GetType(), e.GetInterface(), e.GetRegion(), e.GetUrl()}, " "))
+	for _, row := range view.rows {
+		t.field(row.name, row.value)
 	}
-	t.field("Client id", c.GetAzure().GetClientId())
-	t.field("Subscription", c.GetAzure().GetSubscriptionId())
-	t.field("Service account", c.GetGcp().GetServiceAccount())
-	t.field("Project", c.GetGcp().GetProjectId())
-	t.field("Scopes", strings.Join(c.GetGcp().GetScopes(), " "))
-	if c.GetAws() != nil {
+	if view.forProcess != nil {
 		t.field("Secret", "hidden; use -o env, json or credential-process")
 	} else {
 		t.field("Secret", "hidden; use -o env or json")
@@ -90,54 +86,11 @@ func credentialTable(reply *pb.IssueResponse) (t table) {
 	return t
 }
 
-func variablesOf(c *pb.Credential) [][2]string {
-	if s := c.GetOpenstack(); s != nil {
-		return openStackVariables(c.GetEndpoint(), s)
-	} else if t := c.GetAzure(); t != nil {
-		return [][2]string{{"AZURE_ACCESS_TOKEN", t.GetAccessToken()}, {"AZURE_SUBSCRIPTION_ID", t.GetSubscriptionId()}}
-	} else if t := c.GetGcp(); t != nil {
-		return [][2]string{{"CLOUDSDK_AUTH_ACCESS_TOKEN", t.GetAccessToken()}, {"GOOGLE_OAUTH_ACCESS_TOKEN", t.GetAccessToken()}, {"CLOUDSDK_CORE_PROJECT", t.GetProjectId()}}
-	}
-	return [][2]string{
-		{"AWS_ACCESS_KEY_ID", c.GetAws().GetAccessKeyId()},
-		{"AWS_SECRET_ACCESS_KEY", c.GetAws().GetSecretAccessKey()},
-		{"AWS_SESSION_TOKEN", c.GetAws().GetSessionToken()},
-		{"AWS_REGION", c.GetAws().GetRegion()},
-		{"AWS_CREDENTIAL_EXPIRATION", when(c.GetExpiresAt())},
-	}
-}
-
-// openStackVariables has clients use the token as it is: a login with it would be refused.
-func openStackVariables(endpoint string, s *pb.OpenStackCredential) [][2]string {
-	variables := [][2]string{{"OS_AUTH_TYPE", "admin_token"}, {"OS_TOKEN", s.GetToken()}, {"OS_ENDPOINT", endpoint}}
-	urls := map[string]string{}
-	for _, e := range s.GetCatalog() {
-		if serviceType.MatchString(e.GetType()) && (urls[e.GetType()] == "" || e.GetInterface() == "public" || strings.HasPrefix(e.GetUrl()+"/", endpoint+"/")) &&
-			!strings.HasPrefix(urls[e.GetType()]+"/", endpoint+"/") {
-			urls[e.GetType()] = e.GetUrl()
-		}
-	}
-	for _, service := range slices.Sorted(maps.Keys(urls)) {
-		variables = append(variables, [2]string{"OS_" + strings.ToUpper(strings.ReplaceAll(service, "-", "_")) + "_ENDPOINT_OVERRIDE", urls[service]})
-	}
-	return variables
-}
-
-// serviceType matches what can be part of a variable's name.
-var serviceType = regexp.MustCompile(`^[a-z0-9-]+$`)
-
-func printVariables(w io.Writer, c *pb.Credential) error {
+func printVariables(w io.Writer, variables []namedValue) error {
 	var text strings.Builder
-	for _, v := range variablesOf(c) {
-		text.WriteString("export " + v[0] + "=" + cli.ShellQuote(v[1]) + "\n")
+	for _, v := range variables {
+		text.WriteString("export " + v.name + "=" + cli.ShellQuote(v.value) + "\n")
 	}
 	_, err := io.WriteString(w, text.String())
 	return err
-}
-
-func printForProcess(w io.Writer, c *pb.Credential) error {
-	return json.NewEncoder(w).Encode(map[string]any{
-		"Version": 1, "Expiration": when(c.GetExpiresAt()),
-		"AccessKeyId": c.GetAws().GetAccessKeyId(), "SecretAccessKey": c.GetAws().GetSecretAccessKey(), "SessionToken": c.GetAws().GetSessionToken(),
-	})
 }

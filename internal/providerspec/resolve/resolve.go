@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/authz"
-	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -47,16 +46,17 @@ type Plan struct {
 type resolver struct {
 	Question
 	Plan
-	spec *providerspec.Spec
+	spec  *providerspec.Spec
+	cloud cloud
 }
 
 // Decide answers a Question.
 func Decide(q Question) Plan {
-	r := &resolver{Question: q}
-	var err error
-	if r.spec, err = providerspec.Parse(q.Spec); err != nil {
+	spec, err := providerspec.Parse(q.Spec)
+	if err != nil {
 		return Plan{Denial: fault.From(err)}
 	}
+	r := &resolver{Question: q, spec: spec, cloud: cloudOf(spec.Provider.Kind)}
 	if denial := r.decide(); denial != nil {
 		return Plan{Denial: denial, Credential: r.Credential, Notes: r.Notes}
 	}
@@ -72,7 +72,7 @@ func (r *resolver) decide() *fault.Error {
 		r.forgetEnvRefs()
 	}
 	if own := r.find(func(f *providerspec.Field) bool { return f.Role.IsCredential() && !f.Text.Empty() }); own != nil {
-		return r.tenants(own)
+		return r.checkTenantsOwn(own)
 	}
 	if denial := r.choose(); denial != nil {
 		return denial
@@ -84,7 +84,8 @@ func (r *resolver) decide() *fault.Error {
 	if decision.Denial != nil {
 		return decision.Denial
 	}
-	r.Endpoint, r.Relayed = decision.Grant.Endpoint(), r.Credential.OnlyRelayed() || r.Unmodified && r.Credential.Relayed()
+	r.Endpoint = decision.Grant.Endpoint()
+	r.Relayed = r.Credential.OnlyRelayed() || r.Unmodified && r.Credential.Relayed()
 	for _, f := range r.spec.Fields {
 		if f.Role.IsCredential() || f.EnvRef != "" || f.Text.Empty() {
 			r.spec.Set(f, "")
@@ -100,12 +101,20 @@ func (r *resolver) find(matches func(*providerspec.Field) bool) *providerspec.Fi
 	return nil
 }
 
+// field returns nil if the provider has no field with that role.
 func (r *resolver) field(role providerspec.Role) *providerspec.Field {
 	return r.find(func(f *providerspec.Field) bool { return f.Role == role })
 }
 
-// tenants checks a spec in which own is a part of the tenant's credential.
-func (r *resolver) tenants(own *providerspec.Field) *fault.Error {
+// set gives a value to the field with a role, if the provider has one.
+func (r *resolver) set(role providerspec.Role, text string) {
+	if f := r.field(role); f != nil {
+		r.spec.Set(f, text)
+	}
+}
+
+// checkTenantsOwn checks a spec in which own is a part of the tenant's credential.
+func (r *resolver) checkTenantsOwn(own *providerspec.Field) *fault.Error {
 	if platforms := r.find(func(f *providerspec.Field) bool { return f.EnvRef != "" }); platforms != nil {
 		return own.Refuse(fault.SpecRefused, "is the tenant's, and %s is the platform's; a credential must be wholly one or the other", platforms.Path)
 	}
@@ -117,7 +126,8 @@ func (r *resolver) tenants(own *providerspec.Field) *fault.Error {
 		if gap := r.find(func(other *providerspec.Field) bool { return other.Set == f.Set && other.Text.Empty() }); gap != nil {
 			return gap.Refuse(fault.SpecRefused, "is empty though %s is set, and the controller would fill it from its environment; set both, or neither", f.Path)
 		}
-		if whole = true; f.Role == providerspec.Kubeconfig {
+		whole = true
+		if f.Role == providerspec.Kubeconfig {
 			if problem := checkKubeconfig(f.Text); problem != "" {
 				return f.Refuse(fault.SpecRefused, "%s", problem)
 			}
@@ -127,7 +137,7 @@ func (r *resolver) tenants(own *providerspec.Field) *fault.Error {
 		return own.Refuse(fault.SpecRefused, "is no whole credential, and the controller would add the rest from its environment; give a whole one, or none")
 	}
 	if r.Unmodified {
-		return r.ownBehindAgent(own)
+		return r.cloud.checkOwnBehindAgent(r, own)
 	}
 	return nil
 }
@@ -141,12 +151,7 @@ func (r *resolver) listed() []*config.Credential {
 
 // serves reports whether a Credential is for the spec's provider.
 func (r *resolver) serves(doc *config.Credential) bool {
-	p := r.spec.Provider
-	if doc.Provider() != p.Kind || doc.Spec.HTTP == nil {
-		return doc.Provider() == p.Kind
-	}
-	_, paired := r.api(doc)
-	return doc.Spec.HTTP.Env == r.field(providerspec.Secret).Variable || paired && !r.Unmodified
+	return doc.Provider() == r.spec.Provider.Kind && r.cloud.serves(r, doc)
 }
 
 // api returns the Credential's endpoint at the provider's own API.
@@ -184,30 +189,8 @@ func (r *resolver) choose() *fault.Error {
 		return nil
 	}
 	var denial *fault.Error
-	listed = r.inRegion(listed)
-	if role := r.field(providerspec.RoleARN); role != nil && !role.Text.Empty() {
-		r.Credential, denial = only(role, "is the role of", listed, func(doc *config.Credential) bool {
-			return r.serves(doc) && doc.Spec.AWS.RoleARN == role.Text.Reveal()
-		})
-		return denial
-	}
-	r.Credential, denial = only(r.spec.Fields[0], "is empty, and for "+r.spec.Provider.Name+" there is", listed, r.serves)
-	return r.unserved(denial)
-}
-
-// inRegion keeps the AWS Credentials that pair the Machine's region, as the agent does.
-// If none does, it keeps one with the Machine's role, so that the refusal is about the region.
-func (r *resolver) inRegion(docs []*config.Credential) []*config.Credential {
-	if r.spec.Provider.Kind != "aws" || r.field(providerspec.Region).Text.Empty() {
-		return docs
-	}
-	role := r.field(providerspec.RoleARN).Text.Reveal()
-	docs = slices.DeleteFunc(docs, func(doc *config.Credential) bool { return !r.serves(doc) || role != "" && doc.Spec.AWS.RoleARN != role })
-	url, _ := endpoint.Parse(awsname.EC2(r.field(providerspec.Region).Text.Reveal()))
-	if paired := slices.DeleteFunc(slices.Clone(docs), func(doc *config.Credential) bool { return !slices.Contains(doc.Endpoints, url) }); len(paired) > 0 {
-		return paired
-	}
-	return docs[:min(1, len(docs))]
+	r.Credential, denial = r.cloud.choose(r, listed)
+	return denial
 }
 
 func only(f *providerspec.Field, verb string, docs []*config.Credential, matches func(*config.Credential) bool) (*config.Credential, *fault.Error) {

@@ -1,9 +1,6 @@
 package resolve
 
 import (
-	"slices"
-
-	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/providerspec"
 )
@@ -19,25 +16,6 @@ func (r *resolver) forgetEnvRefs() {
 			r.spec.Set(f, "")
 		}
 	}
-}
-
-func (r *resolver) ownBehindAgent(own *providerspec.Field) *fault.Error {
-	switch r.spec.Provider.Kind {
-	case "aws":
-		return own.Refuse(fault.SpecRefused, "is the tenant's own, and the agent refuses to assume a role for those keys (FOREIGN_KEYS); %s", stuck)
-	case "openstack":
-		if keystone := r.field(providerspec.Keystone); keystone.Text.Empty() &&
-			len(slices.DeleteFunc(r.listed(), func(doc *config.Credential) bool { return !r.serves(doc) })) != 1 {
-			return keystone.Refuse(fault.SpecRefused, "is empty, and the agent has no Keystone, or several, to send the tenant's own login to; %s", stuck)
-		}
-		hasProject := r.find(func(f *providerspec.Field) bool {
-			return (f.Role == providerspec.ProjectName || f.Role == providerspec.ProjectID || f.Set == 2) && !f.Text.Empty()
-		}) != nil
-		if !hasProject {
-			return r.field(providerspec.ProjectName).Refuse(fault.SpecRefused, "is empty, so the tenant's own login would ask for the agent's placeholder project; %s", stuck)
-		}
-	}
-	return nil
 }
 
 func (r *resolver) whyNot(f *providerspec.Field) *fault.Error {

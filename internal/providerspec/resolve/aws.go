@@ -1,0 +1,85 @@
+package resolve
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providerspec"
+)
+
+type aws struct{ generic }
+
+func (a aws) choose(r *resolver, listed []*config.Credential) (*config.Credential, *fault.Error) {
+	role := r.field(providerspec.RoleARN)
+	fits := func(doc *config.Credential) bool {
+		return r.serves(doc) && (role.Text.Empty() || doc.Spec.AWS.RoleARN == role.Text.Reveal())
+	}
+	listed = slices.DeleteFunc(listed, func(doc *config.Credential) bool { return !fits(doc) })
+	if region := r.field(providerspec.Region).Text; !region.Empty() {
+		listed = inRegion(listed, region.Reveal())
+	}
+	if role.Text.Empty() {
+		return a.generic.choose(r, listed)
+	}
+	return only(role, "is the role of", listed, fits)
+}
+
+// inRegion keeps the Credentials that pair the Machine's region, as the agent does.
+// If none does, it keeps one, so that the refusal is about the region.
+func inRegion(docs []*config.Credential, region string) []*config.Credential {
+	url, _ := endpoint.Parse(awsname.EC2(region))
+	var paired []*config.Credential
+	for _, doc := range docs {
+		if slices.Contains(doc.Endpoints, url) {
+			paired = append(paired, doc)
+		}
+	}
+	if paired == nil {
+		return docs[:min(1, len(docs))]
+	}
+	return paired
+}
+
+func (aws) agrees(r *resolver, f *providerspec.Field) bool {
+	text, spec := f.Text.Reveal(), r.Credential.Spec.AWS
+	switch f.Role {
+	case providerspec.Region:
+		url, err := endpoint.Parse(awsname.EC2(text))
+		return err == nil && awsname.IsRegion(text) && slices.Contains(r.Credential.Endpoints, url)
+	case providerspec.RoleARN:
+		return text == spec.RoleARN
+	case providerspec.ExternalID:
+		return text == spec.ExternalID || r.Unmodified // The agent ignores it.
+	default:
+		return false
+	}
+}
+
+func (aws) steer(r *resolver) *fault.Error {
+	// The session is the role's already, and could not assume it again.
+	r.set(providerspec.RoleARN, "")
+	r.set(providerspec.ExternalID, "")
+	f := r.field(providerspec.Region)
+	if r.Unmodified && f.Text.Empty() {
+		return f.Refuse(fault.SpecRefused, "is empty, and the controller demands one")
+	}
+	for _, url := range r.Credential.Endpoints {
+		region := awsname.ParseHost(url.Host()).Region
+		if url.String() == awsname.EC2(region) && region == cmp.Or(f.Text.Reveal(), region) {
+			r.Endpoint = url
+			r.spec.Set(f, region)
+			return nil
+		}
+	}
+	return f.Refuse(fault.EndpointNotPaired,
+		"is empty, and Credential %q pairs no https://ec2.REGION.amazonaws.com to take it from", r.Credential.Name)
+}
+
+func (aws) checkOwnBehindAgent(_ *resolver, own *providerspec.Field) *fault.Error {
+	return own.Refuse(fault.SpecRefused,
+		"is the tenant's own, and the agent refuses to assume a role for those keys (FOREIGN_KEYS); %s", stuck)
+}
