@@ -16,27 +16,29 @@ const (
 // ErrOutOfDate says that something was revoked, suspended or resumed since the caller last looked.
 var ErrOutOfDate = errors.New("the generation has moved on")
 
-// adds are the leases that wait for a transaction. Those that wait together
-// share one, and so one wait for the disk.
-type adds struct {
+// An addQueue holds the leases that wait to be written. Leases that wait together
+// share one transaction, and so they wait for the disk only once.
+type addQueue struct {
 	mu      sync.Mutex
 	waiting []*add
 	writers int
 }
 
+// An add is one call of Add.
 type add struct {
 	*Lease
 	generation int64
-	gaveUp     <-chan struct{}
+	canceled   <-chan struct{}
 	done       chan error
 }
 
-// Add records a lease durably, if the generation is still the one given. So a
-// revoke either finds the lease, or is known to whoever adds it.
+// Add records a lease durably, or returns ErrOutOfDate if the store's generation is no longer the given one.
+// So either a revoke finds the lease, or the caller of Add learns of the revoke.
 func (s *Store) Add(ctx context.Context, l *Lease, generation int64) error {
 	own := &add{l, generation, ctx.Done(), make(chan error, 1)}
 	s.adds.mu.Lock()
-	if s.adds.waiting = append(s.adds.waiting, own); s.adds.writers < s.dialect.leaseWriters {
+	s.adds.waiting = append(s.adds.waiting, own)
+	if s.adds.writers < s.db.LeaseWriters {
 		s.adds.writers++
 		go s.writeAdds() //nolint:gosec // It serves other callers too.
 	}
@@ -49,6 +51,7 @@ func (s *Store) Add(ctx context.Context, l *Lease, generation int64) error {
 	}
 }
 
+// writeAdds writes batches until the queue is empty.
 func (s *Store) writeAdds() {
 	for batch := s.adds.next(); batch != nil; batch = s.adds.next() {
 		ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
@@ -68,15 +71,17 @@ func (s *Store) writeAdds() {
 	}
 }
 
-// next returns nil when none is waiting, and the writer must then end.
-func (q *adds) next() (batch []*add) {
+// next takes a batch from the queue. It returns nil if no lease is waiting, and the writer must then end.
+func (q *addQueue) next() (batch []*add) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for ; len(q.waiting) > 0 && len(batch) < maxBatch; q.waiting = q.waiting[1:] {
+	for len(q.waiting) > 0 && len(batch) < maxBatch {
+		first := q.waiting[0]
+		q.waiting = q.waiting[1:]
 		select {
-		case <-q.waiting[0].gaveUp:
+		case <-first.canceled:
 		default:
-			batch = append(batch, q.waiting[0])
+			batch = append(batch, first)
 		}
 	}
 	if batch == nil {
@@ -88,11 +93,11 @@ func (q *adds) next() (batch []*add) {
 
 // lockGeneration returns the generation, and keeps it from changing until the transaction ends.
 func (s *Store) lockGeneration(ctx context.Context, tx *sql.Tx) (generation int64, err error) {
-	err = tx.QueryRowContext(ctx, `SELECT generation FROM control`+s.dialect.shareLock).Scan(&generation)
+	err = tx.QueryRowContext(ctx, `SELECT generation FROM control`+s.db.ShareLock).Scan(&generation)
 	return generation, err
 }
 
-// insert adds the leases that have the store's generation, and returns that.
+// insert adds the leases that have the store's generation, and returns that generation.
 func (s *Store) insert(ctx context.Context, tx *sql.Tx, batch []*add) (generation int64, err error) {
 	generation, err = s.lockGeneration(ctx, tx)
 	if err != nil {

@@ -1,9 +1,11 @@
-package store
+package store_test
 
 import (
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/credbroker/credbroker/internal/store"
 )
 
 // BenchmarkMillionLeases reads pages from a week's leases of 3,000 tenants, one of which has a tenth of them.
@@ -13,7 +15,7 @@ func BenchmarkMillionLeases(b *testing.B) {
 		b.Run(backend.name, func(b *testing.B) {
 			s := backend.start(b)(b, "").open(b)
 			hex := map[string]string{"SQLite": `printf('%012x', at)`, "PostgreSQL": `lpad(to_hex(at), 12, '0')`}[backend.name]
-			_, err := s.write.ExecContext(b.Context(), fmt.Sprintf(`INSERT INTO leases (`+mintColumns+`)
+			_, err := s.Writer().ExecContext(b.Context(), fmt.Sprintf(`INSERT INTO leases (`+store.MintColumns+`)
 				WITH RECURSIVE n (i) AS (SELECT CAST(1 AS BIGINT) UNION ALL SELECT i + 1 FROM n WHERE i < %d),
 				m AS (SELECT i, %d + i * %d AS at, CASE i %% 10 WHEN 0 THEN 0 ELSE i %% 3333 END AS t FROM n)
 				SELECT %s || '0123456789abcdef', 'tenant-' || t, 'credential-' || t, 'aws', 'secret:cluster-' || t || '/cloud', 'platform',
@@ -22,22 +24,22 @@ func BenchmarkMillionLeases(b *testing.B) {
 					'AROA0123456789ABCDEFG:tenant@cluster.machine-controller-0123456789abcdef', at, at + 3600000, at FROM m`,
 				leases, time.Now().UnixMilli()-leases*step, step, hex))
 			must(b, err)
-			_, err = s.write.ExecContext(b.Context(), map[string]string{"SQLite": `SELECT 1`, "PostgreSQL": `ANALYZE`}[backend.name]) // As autovacuum would.
+			_, err = s.Writer().ExecContext(b.Context(), map[string]string{"SQLite": `SELECT 1`, "PostgreSQL": `ANALYZE`}[backend.name]) // As autovacuum would.
 			must(b, err)
 
 			for _, c := range []struct {
 				name string
-				Filter
+				store.Filter
 				after string
 			}{
-				{"all", Filter{}, ""},
-				{"tenant", Filter{Selector: Selector{Tenant: "tenant-7"}}, ""},
-				{"large tenant, deep page", Filter{Selector: Selector{Tenant: "tenant-0"}}, idPrefix(time.Now().Add(-6 * 24 * time.Hour))},
-				{"large tenant, live", Filter{Selector: Selector{Tenant: "tenant-0"}, Live: true}, ""},
-				{"Credential", Filter{Selector: Selector{Credential: "credential-7"}}, ""},
-				{"subject and tenant", Filter{Selector: Selector{Subject: "system:serviceaccount:cluster-7:machine-controller", Tenant: "tenant-7"}}, ""},
-				{"operator of two tenants", Filter{Tenants: []string{"tenant-0", "tenant-7"}}, ""},
-				{"access key id", Filter{KeyID: "ASIA12345"}, ""},
+				{"all", store.Filter{}, ""},
+				{"tenant", store.Filter{Selector: store.Selector{Tenant: "tenant-7"}}, ""},
+				{"large tenant, deep page", store.Filter{Selector: store.Selector{Tenant: "tenant-0"}}, store.IDPrefix(time.Now().Add(-6 * 24 * time.Hour))},
+				{"large tenant, live", store.Filter{Selector: store.Selector{Tenant: "tenant-0"}, Live: true}, ""},
+				{"Credential", store.Filter{Selector: store.Selector{Credential: "credential-7"}}, ""},
+				{"subject and tenant", store.Filter{Selector: store.Selector{Subject: "system:serviceaccount:cluster-7:machine-controller", Tenant: "tenant-7"}}, ""},
+				{"operator of two tenants", store.Filter{Tenants: []string{"tenant-0", "tenant-7"}}, ""},
+				{"access key id", store.Filter{KeyID: "ASIA12345"}, ""},
 			} {
 				b.Run(c.name, func(b *testing.B) {
 					for b.Loop() {

@@ -13,7 +13,7 @@ var ErrFull = errors.New("the tenant has too much staged")
 // ErrTooLarge says that a tenant's sealed data would be more than MaxSealed.
 var ErrTooLarge = errors.New("the tenant has too many bytes staged")
 
-// MaxSealed returns how many bytes of sealed data a tenant may have that may stage for so many machines.
+// MaxSealed returns how many bytes of encrypted data a tenant may have, given its limit on staged machines.
 func MaxSealed(machines int) int { return max(64<<20, machines*(64<<10)) }
 
 // Staged is the record of one machine's boot data.
@@ -31,13 +31,14 @@ type Staged struct {
 
 // Closes returns when the data can no longer be fetched.
 func (s *Staged) Closes() time.Time {
-	if closes := s.Used.Add(time.Duration(s.RetryMillis) * time.Millisecond); !s.Used.IsZero() {
-		return closes
+	if s.Used.IsZero() {
+		return s.Expires
 	}
-	return s.Expires
+	return s.Used.Add(time.Duration(s.RetryMillis) * time.Millisecond)
 }
 
-const stagedColumns = `id, tenant, machine, issuer, subject, storage, place, ticket_hash, created_at, expires_at, retry_ms, used_at, used_from, removed_at`
+const stagedColumns = `id, tenant, machine, issuer, subject, storage, place, ticket_hash,
+	created_at, expires_at, retry_ms, used_at, used_from, removed_at`
 
 func (s *Staged) fields() []any {
 	return []any{
@@ -51,28 +52,31 @@ func (s *Staged) fields() []any {
 	}
 }
 
-// Stage adds a record, unless its tenant has most that are neither removed nor expired,
-// or has too many bytes.
-func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, most int) error {
+// Stage adds a record. It returns ErrFull if the tenant already has limit records that are neither
+// removed nor expired, and ErrTooLarge if the tenant would have too many bytes.
+func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, limit int) error {
 	return s.inTransaction(ctx, func(tx *sql.Tx) error {
-		if s.dialect.nameLock != "" {
-			if _, err := tx.ExecContext(ctx, s.dialect.nameLock, r.Tenant); err != nil {
+		if s.db.NameLock != "" {
+			if _, err := tx.ExecContext(ctx, s.db.NameLock, r.Tenant); err != nil {
 				return err
 			}
 		}
 		var count, size int
-		err := tx.QueryRowContext(ctx, `SELECT count(CASE WHEN expires_at > $2 THEN 1 END), coalesce(sum(length(sealed)), 0)
+		err := tx.QueryRowContext(ctx, `SELECT count(CASE WHEN expires_at > $2 THEN 1 END),
+			coalesce(sum(length(sealed)), 0)
 			FROM boot_data WHERE tenant = $1 AND removed_at = 0`, r.Tenant, r.Created.UnixMilli()).Scan(&count, &size)
 		switch {
 		case err != nil:
 			return err
-		case count >= most:
+		case count >= limit:
 			return ErrFull
-		case size+len(sealed) > MaxSealed(most):
+		case size+len(sealed) > MaxSealed(limit):
 			return ErrTooLarge
 		}
-		_, err = tx.ExecContext(ctx, `INSERT INTO boot_data (`+stagedColumns+`, due_at, sealed) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0, '', 0, $10, $12)`,
-			r.ID, r.Tenant, r.Machine, r.Issuer, r.Subject, r.Storage, r.Place, r.TicketHash, r.Created.UnixMilli(), r.Expires.UnixMilli(), r.RetryMillis, sealed)
+		_, err = tx.ExecContext(ctx, `INSERT INTO boot_data (`+stagedColumns+`, due_at, sealed)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0, '', 0, $10, $12)`,
+			r.ID, r.Tenant, r.Machine, r.Issuer, r.Subject, r.Storage, r.Place, r.TicketHash,
+			r.Created.UnixMilli(), r.Expires.UnixMilli(), r.RetryMillis, sealed)
 		return err
 	})
 }
@@ -81,52 +85,64 @@ func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, most int) e
 func (s *Store) ByTicket(ctx context.Context, hash string) (*Staged, []byte, error) {
 	var r Staged
 	var sealed []byte
-	err := s.read.QueryRowContext(ctx, `SELECT `+stagedColumns+`, sealed FROM boot_data WHERE ticket_hash = $1`, hash).Scan(append(r.fields(), &sealed)...)
+	row := s.db.Read.QueryRowContext(ctx, `SELECT `+stagedColumns+`, sealed FROM boot_data WHERE ticket_hash = $1`, hash)
+	err := row.Scan(append(r.fields(), &sealed)...)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil, nil
 	}
 	return &r, sealed, err
 }
 
-// Use notes a ticket's first use, unless it has had one or is removed, and updates r to say who was first.
+// Use records a ticket's first use, unless the ticket was used before or its data is removed.
+// Either way, it updates r to say who used the ticket first.
 func (s *Store) Use(ctx context.Context, r *Staged, from string) error {
 	now := time.Now().UnixMilli()
-	return s.write.QueryRowContext(ctx, `UPDATE boot_data SET used_from = CASE WHEN used_from = '' AND removed_at = 0 THEN $1 ELSE used_from END,
-		due_at = CASE used_at + removed_at WHEN 0 THEN $2 + retry_ms ELSE due_at END, used_at = CASE used_at + removed_at WHEN 0 THEN $2 ELSE used_at END
+	return s.db.Write.QueryRowContext(ctx, `UPDATE boot_data SET
+		used_from = CASE WHEN used_from = '' AND removed_at = 0 THEN $1 ELSE used_from END,
+		due_at = CASE used_at + removed_at WHEN 0 THEN $2 + retry_ms ELSE due_at END,
+		used_at = CASE used_at + removed_at WHEN 0 THEN $2 ELSE used_at END
 		WHERE id = $3 RETURNING `+stagedColumns, from, now, r.ID).Scan(r.fields()...)
 }
 
-// Unuse takes back a first use whose data was never sent. The address stays: another fetch from there may have got the data.
+// Unuse takes back a first use whose data was never sent. It keeps the ticket bound to the address,
+// since another fetch from there may have got the data.
 func (s *Store) Unuse(ctx context.Context, id string) error {
-	_, err := s.write.ExecContext(ctx, `UPDATE boot_data SET used_at = 0, due_at = expires_at WHERE id = $1 AND removed_at = 0`, id)
+	_, err := s.db.Write.ExecContext(ctx,
+		`UPDATE boot_data SET used_at = 0, due_at = expires_at WHERE id = $1 AND removed_at = 0`, id)
 	return err
 }
 
 // StagedFor returns a machine's records that are not removed.
 func (s *Store) StagedFor(ctx context.Context, tenant, machine string) ([]Staged, error) {
-	return collect(ctx, s.read, (*Staged).fields, `SELECT `+stagedColumns+` FROM boot_data WHERE tenant = $1 AND machine = $2 AND removed_at = 0`, tenant, machine)
+	const query = `SELECT ` + stagedColumns + ` FROM boot_data WHERE tenant = $1 AND machine = $2 AND removed_at = 0`
+	return collect(ctx, s.db.Read, (*Staged).fields, query, tenant, machine)
 }
 
 // Remove drops a record's data, and has the sweeper look again at the given time.
 func (s *Store) Remove(ctx context.Context, id string, due time.Time) error {
-	_, err := s.write.ExecContext(ctx, `UPDATE boot_data SET sealed = NULL, due_at = $1, removed_at = CASE removed_at WHEN 0 THEN $2 ELSE removed_at END WHERE id = $3`,
+	_, err := s.db.Write.ExecContext(ctx, `UPDATE boot_data SET sealed = NULL, due_at = $1,
+		removed_at = CASE removed_at WHEN 0 THEN $2 ELSE removed_at END WHERE id = $3`,
 		due.UnixMilli(), time.Now().UnixMilli(), id)
 	return err
 }
 
 // Forget deletes a record.
 func (s *Store) Forget(ctx context.Context, id string) error {
-	_, err := s.write.ExecContext(ctx, `DELETE FROM boot_data WHERE id = $1`, id)
+	_, err := s.db.Write.ExecContext(ctx, `DELETE FROM boot_data WHERE id = $1`, id)
 	return err
 }
 
 // ClaimDue returns some records that are due. They are due again after d, unless the sweeper has dealt with them.
 func (s *Store) ClaimDue(ctx context.Context, d time.Duration) ([]Staged, error) {
 	now := time.Now()
-	var some bool // Asking first spares an idle broker its writes.
-	if err := s.read.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM boot_data WHERE due_at <= $1)`, now.UnixMilli()).Scan(&some); err != nil || !some {
+	// Reading first saves an idle broker a write.
+	const anyDue = `SELECT EXISTS (SELECT 1 FROM boot_data WHERE due_at <= $1)`
+	var found bool
+	if err := s.db.Read.QueryRowContext(ctx, anyDue, now.UnixMilli()).Scan(&found); err != nil || !found {
 		return nil, err
 	}
-	return collect(ctx, s.write, (*Staged).fields, `UPDATE boot_data SET due_at = $1 WHERE due_at <= $2 AND
-		id IN (SELECT id FROM boot_data WHERE due_at <= $2 ORDER BY due_at LIMIT 100) RETURNING `+stagedColumns, now.Add(d).UnixMilli(), now.UnixMilli())
+	const claim = `UPDATE boot_data SET due_at = $1
+		WHERE due_at <= $2 AND id IN (SELECT id FROM boot_data WHERE due_at <= $2 ORDER BY due_at LIMIT 100)
+		RETURNING ` + stagedColumns
+	return collect(ctx, s.db.Write, (*Staged).fields, claim, now.Add(d).UnixMilli(), now.UnixMilli())
 }

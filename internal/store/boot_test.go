@@ -1,4 +1,4 @@
-package store
+package store_test
 
 import (
 	"errors"
@@ -7,22 +7,24 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
+
+	"github.com/credbroker/credbroker/internal/store"
 )
 
-func staged(tenant string, n int) *Staged {
+func staged(tenant string, n int) *store.Staged {
 	id := fmt.Sprint(tenant, n)
-	return &Staged{ID: id, Tenant: tenant, Machine: "m", TicketHash: id, Created: time.Now(), Expires: time.Now().Add(time.Hour), RetryMillis: 1}
+	return &store.Staged{ID: id, Tenant: tenant, Machine: "m", TicketHash: id, Created: time.Now(), Expires: time.Now().Add(time.Hour), RetryMillis: 1}
 }
 
 func testBootData(t *testing.T, db database) {
-	replicas := []*Store{db.open(t), db.open(t)}
+	replicas := []*store.Store{db.open(t), db.open(t)}
 	var stored, first atomic.Int32
 	var racers sync.WaitGroup
 	for n := range 20 {
 		racers.Go(func() {
 			if err := replicas[n%2].Stage(t.Context(), staged("acme", n), []byte{0, 0xff}, 5); err == nil {
 				stored.Add(1)
-			} else if !errors.Is(err, ErrFull) {
+			} else if !errors.Is(err, store.ErrFull) {
 				t.Error(err)
 			}
 		})
@@ -48,7 +50,7 @@ func testBootData(t *testing.T, db database) {
 }
 
 // testEndOfBootData follows globex's used record, and an unused one, until they are gone.
-func testEndOfBootData(t *testing.T, s *Store, unused Staged) {
+func testEndOfBootData(t *testing.T, s *store.Store, unused store.Staged) {
 	time.Sleep(5 * time.Millisecond)
 	for _, want := range []int{1, 0} { // The used one is due, and then claimed.
 		if due, err := s.ClaimDue(t.Context(), time.Hour); err != nil || len(due) != want {

@@ -19,7 +19,8 @@ type Lease struct {
 	Tenant, Credential, Provider, Source string
 	Issuer, Subject, Endpoint            string
 	KeyID, SessionName, RootVersion      string
-	// Role is where the cloud can deny the session, and Principal what it knows it by.
+	// Role is the cloud role on which a deny policy can end the session.
+	// Principal is the name by which that policy picks the session out.
 	Role, Principal  string
 	Created, Expires time.Time
 	// MintedBefore is a time just after the mint, by the cloud's clock.
@@ -29,9 +30,9 @@ type Lease struct {
 	Revoked time.Time
 	// RevokedIn is the generation of the lease's latest revoke.
 	RevokedIn int64
-	// DenyBefore is the latest MintedBefore of all that were revoked with it.
+	// DenyBefore is the latest MintedBefore among the leases that were revoked together with this one.
 	DenyBefore time.Time
-	// Denied is when the cloud took the denial.
+	// Denied is when the session was ended at the cloud.
 	Denied time.Time
 }
 
@@ -52,8 +53,8 @@ func (l *Lease) mintValues() []any {
 
 func (l *Lease) fields() []any {
 	return []any{
-		&l.ID, &l.Tenant, &l.Credential, &l.Provider, &l.Source, &l.Issuer, &l.Subject, &l.Endpoint, &l.KeyID, &l.SessionName, &l.RootVersion,
-		&l.Role, &l.Principal,
+		&l.ID, &l.Tenant, &l.Credential, &l.Provider, &l.Source, &l.Issuer, &l.Subject, &l.Endpoint,
+		&l.KeyID, &l.SessionName, &l.RootVersion, &l.Role, &l.Principal,
 		millis{&l.Created},
 		millis{&l.Expires},
 		millis{&l.MintedBefore},
@@ -71,12 +72,12 @@ func NewLeaseID(created time.Time) string {
 	return fmt.Sprintf("%s%x", idPrefix(created), random)
 }
 
-// IsLeaseID reports whether s has the form of one.
+// IsLeaseID reports whether s has the form of a lease's id.
 func IsLeaseID(s string) bool { return len(s) == 28 && strings.Trim(s, "0123456789abcdef") == "" }
 
 func idPrefix(t time.Time) string { return fmt.Sprintf("%012x", t.UnixMilli()) }
 
-// A Selector matches what has all of its fields that are set.
+// A Selector matches a lease or a request if each of its fields does. An empty field matches anything.
 type Selector struct{ Tenant, Credential, Source, Issuer, Subject string }
 
 // A Filter chooses leases.
@@ -95,8 +96,8 @@ func (f Filter) where(w *where) *where {
 		if value == "" {
 			return
 		}
-		// With no statistics, a planner may take the index of a wide field. The
-		// fields come narrowest first, and an expression hides the others' indexes.
+		// Without statistics, the query planner may choose the index of a column that matches many rows.
+		// So the most selective column comes first, and an expression hides the later columns' indexes.
 		if indexed {
 			column += " || ''"
 		}
@@ -115,7 +116,8 @@ func (f Filter) where(w *where) *where {
 	} else if f.Tenants != nil {
 		w.in("tenant", f.Tenants)
 	}
-	if now := time.Now(); f.Live {
+	if f.Live {
+		now := time.Now()
 		w.add("id >", idPrefix(now.Add(-longestLife)))
 		w.add("expires_at >", now.UnixMilli())
 	}
@@ -129,7 +131,7 @@ func (s *Store) Leases(ctx context.Context, f Filter, after string, limit int) (
 		w.add("id <", after)
 	}
 	query := selectLeases + w.String() + ` ORDER BY id DESC LIMIT ` + w.arg(limit)
-	return collect(ctx, s.read, (*Lease).fields, query, w.args...)
+	return collect(ctx, s.db.Read, (*Lease).fields, query, w.args...)
 }
 
 // MarkEnded notes that the cloud has ended the sessions of some revoked leases.
@@ -138,18 +140,19 @@ func (s *Store) MarkEnded(ctx context.Context, ids []string) error {
 		w := &where{conditions: []string{"denied_at = 0"}}
 		w.in("id", batch)
 		//nolint:gosec // The text is made of constants and placeholders.
-		if _, err := s.write.ExecContext(ctx, `UPDATE leases SET denied_at = `+w.arg(time.Now().UnixMilli())+w.String(), w.args...); err != nil {
+		update := `UPDATE leases SET denied_at = ` + w.arg(time.Now().UnixMilli()) + w.String()
+		if _, err := s.db.Write.ExecContext(ctx, update, w.args...); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Prune deletes the leases that expired before a time, a few at once so that mints go on.
+// Prune deletes the leases that expired before a time, in small batches so that mints need not wait.
 func (s *Store) Prune(ctx context.Context, before time.Time) error {
 	const batch = 1000
 	for {
-		result, err := s.write.ExecContext(ctx,
+		result, err := s.db.Write.ExecContext(ctx,
 			`DELETE FROM leases WHERE id IN (SELECT id FROM leases WHERE id < $1 AND expires_at < $2 ORDER BY id LIMIT $3)`,
 			idPrefix(before), before.UnixMilli(), batch)
 		if err != nil {

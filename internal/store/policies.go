@@ -25,17 +25,18 @@ type Attempt struct {
 
 // DueRoles returns some of the roles whose policy should be written or pruned now.
 func (s *Store) DueRoles(ctx context.Context) ([]string, error) {
-	return collect(ctx, s.read, func(role *string) []any { return []any{role} },
-		`SELECT role FROM role_policies WHERE due_at <= $1 AND claimed_until <= $1 ORDER BY due_at LIMIT 100`, time.Now().UnixMilli())
+	const query = `SELECT role FROM role_policies WHERE due_at <= $1 AND claimed_until <= $1 ORDER BY due_at LIMIT 100`
+	return collect(ctx, s.db.Read, func(role *string) []any { return []any{role} }, query, time.Now().UnixMilli())
 }
 
-// ClaimRole returns nil if nothing is due on the role, or another replica is at
-// it. A claim that is never finished runs out, and the work is due again.
+// ClaimRole claims a role's policy for the time d. It returns nil if nothing is due on the role, or if another
+// replica holds the claim. A claim that is never finished expires, and the work is then due again.
 func (s *Store) ClaimRole(ctx context.Context, role string, d time.Duration) (*Claim, error) {
 	now := time.Now()
 	c := &Claim{role: role, until: now.Add(d).UnixMilli()}
-	err := s.write.QueryRowContext(ctx,
-		`UPDATE role_policies SET claimed_until = $1 WHERE role = $2 AND due_at <= $3 AND claimed_until <= $3 RETURNING wanted`,
+	err := s.db.Write.QueryRowContext(ctx,
+		`UPDATE role_policies SET claimed_until = $1
+		WHERE role = $2 AND due_at <= $3 AND claimed_until <= $3 RETURNING wanted`,
 		c.until, role, now.UnixMilli()).Scan(&c.wanted)
 	if errors.Is(err, sql.ErrNoRows) {
 		return nil, nil
@@ -48,7 +49,7 @@ func (s *Store) ClaimRole(ctx context.Context, role string, d time.Duration) (*C
 func (s *Store) Finish(ctx context.Context, c *Claim, a Attempt) error {
 	return s.inTransaction(ctx, func(tx *sql.Tx) error {
 		// A revoke locks leases and then the role. Waiting for it here keeps the two out of a deadlock.
-		if _, err := tx.ExecContext(ctx, `SELECT 1 FROM control`+s.dialect.shareLock); err != nil { //nolint:gosec // Constants.
+		if _, err := s.lockGeneration(ctx, tx); err != nil {
 			return err
 		}
 		result, err := tx.ExecContext(ctx, `UPDATE role_policies SET tried = $1, failure = $2, claimed_until = 0,
@@ -57,11 +58,14 @@ func (s *Store) Finish(ctx context.Context, c *Claim, a Attempt) error {
 		if err != nil {
 			return err
 		}
-		if held, err := result.RowsAffected(); err != nil {
+		held, err := result.RowsAffected()
+		if err != nil {
 			return err
-		} else if held == 0 { // Our write may have landed on top of a newer one.
-			_, err := tx.ExecContext(ctx,
-				`INSERT INTO role_policies (role, wanted) VALUES ($1, $2) ON CONFLICT (role) DO UPDATE SET due_at = 0`, c.role, c.wanted)
+		}
+		if held == 0 {
+			// The claim had expired, so this attempt may have overwritten a newer policy. The work is due again.
+			_, err := tx.ExecContext(ctx, `INSERT INTO role_policies (role, wanted) VALUES ($1, $2)
+				ON CONFLICT (role) DO UPDATE SET due_at = 0`, c.role, c.wanted)
 			return err
 		}
 		if a.Next.IsZero() {
@@ -69,7 +73,8 @@ func (s *Store) Finish(ctx context.Context, c *Claim, a Attempt) error {
 			return err
 		}
 		for _, id := range a.Denied {
-			if _, err := tx.ExecContext(ctx, `UPDATE leases SET denied_at = $1 WHERE id = $2`, time.Now().UnixMilli(), id); err != nil {
+			_, err := tx.ExecContext(ctx, `UPDATE leases SET denied_at = $1 WHERE id = $2`, time.Now().UnixMilli(), id)
+			if err != nil {
 				return err
 			}
 		}
@@ -77,9 +82,9 @@ func (s *Store) Finish(ctx context.Context, c *Claim, a Attempt) error {
 	})
 }
 
-// LastAttempt returns the generation that a role's policy was last written for,
-// or tried to be, and what went wrong.
+// LastAttempt returns the generation of the last attempt to write a role's policy, and why it failed, if it did.
 func (s *Store) LastAttempt(ctx context.Context, role string) (generation int64, failure string, err error) {
-	err = s.read.QueryRowContext(ctx, `SELECT tried, failure FROM role_policies WHERE role = $1`, role).Scan(&generation, &failure)
+	const query = `SELECT tried, failure FROM role_policies WHERE role = $1`
+	err = s.db.Read.QueryRowContext(ctx, query, role).Scan(&generation, &failure)
 	return generation, failure, err
 }

@@ -1,6 +1,6 @@
 //go:build e2e
 
-package store
+package store_test
 
 import (
 	"os"
@@ -9,6 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/store"
+	"github.com/credbroker/credbroker/internal/store/postgres"
 	"github.com/credbroker/credbroker/internal/testing/pgtest"
 )
 
@@ -26,7 +28,7 @@ func init() {
 				_, err = conn.Exec(tb.Context(), string(dump))
 				must(tb, err)
 			}
-			return func() (*Store, error) { return OpenPostgres(tb.Context(), secret.New(url)) }
+			return func() (*store.Store, error) { return postgres.Open(tb.Context(), secret.New(url)) }
 		}
 	}})
 }

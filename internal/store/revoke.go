@@ -21,7 +21,10 @@ type Suspension struct {
 const suspensionColumns = `tenant, credential, source, issuer, subject, only_for, operator, reason, created_at`
 
 func (s *Suspension) fields() []any {
-	return []any{&s.Tenant, &s.Credential, &s.Source, &s.Issuer, &s.Subject, &s.OnlyFor, &s.Operator, &s.Reason, millis{&s.Created}}
+	return []any{
+		&s.Tenant, &s.Credential, &s.Source, &s.Issuer, &s.Subject, &s.OnlyFor, &s.Operator, &s.Reason,
+		millis{&s.Created},
+	}
 }
 
 // A Revocation is one act of an operator.
@@ -30,30 +33,35 @@ type Revocation struct {
 	Filter Filter
 	// Suspensions take effect in the same step.
 	Suspensions []Suspension
-	// CanDeny says on which roles a deny policy is owed.
+	// CanDeny reports whether the broker can write a deny policy on a role.
 	CanDeny func(role string) bool
 }
 
-// Revoke marks leases, and notes the work that is owed at the cloud, in one
-// transaction. It returns the leases, newest first, with those revoked before.
+// Revoke marks leases as revoked, and notes which roles need a new deny policy, in one transaction.
+// It returns the leases that match, newest first, including any that were revoked already.
 func (s *Store) Revoke(ctx context.Context, r Revocation) (leases []Lease, err error) {
 	r.Filter.Live = true
-	err = s.inOrder(ctx, func(tx *sql.Tx, generation int64) (err error) {
+	err = s.inNextGeneration(ctx, func(tx *sql.Tx, generation int64) (err error) {
 		for _, p := range r.Suspensions {
-			if _, err := tx.ExecContext(ctx, `INSERT INTO suspensions (`+suspensionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING`,
-				p.Tenant, p.Credential, p.Source, p.Issuer, p.Subject, p.OnlyFor, p.Operator, p.Reason, p.Created.UnixMilli()); err != nil {
+			_, err := tx.ExecContext(ctx, `INSERT INTO suspensions (`+suspensionColumns+`)
+				VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT DO NOTHING`,
+				p.Tenant, p.Credential, p.Source, p.Issuer, p.Subject,
+				p.OnlyFor, p.Operator, p.Reason, p.Created.UnixMilli())
+			if err != nil {
 				return err
 			}
 		}
-		if leases, err = markRevoked(ctx, tx, r.Filter, generation); err != nil {
+		leases, err = markRevoked(ctx, tx, r.Filter, generation)
+		if err != nil {
 			return err
 		}
 		for _, role := range Roles(leases) {
 			if !r.CanDeny(role) {
 				continue
 			}
-			if _, err := tx.ExecContext(ctx,
-				`INSERT INTO role_policies (role, wanted) VALUES ($1, $2) ON CONFLICT (role) DO UPDATE SET wanted = $2, due_at = 0`, role, generation); err != nil {
+			_, err := tx.ExecContext(ctx, `INSERT INTO role_policies (role, wanted) VALUES ($1, $2)
+				ON CONFLICT (role) DO UPDATE SET wanted = $2, due_at = 0`, role, generation)
+			if err != nil {
 				return err
 			}
 		}
@@ -62,23 +70,29 @@ func (s *Store) Revoke(ctx context.Context, r Revocation) (leases []Lease, err e
 	return leases, err
 }
 
-// markRevoked gives the leases one time to deny before, so that they share one
-// statement of a policy, in which room is scarce.
+// markRevoked gives all the leases the same DenyBefore. They can then share one
+// statement of a deny policy, whose size is limited.
 func markRevoked(ctx context.Context, tx *sql.Tx, f Filter, generation int64) ([]Lease, error) {
 	w := f.where(&where{})
 	var latest int64
-	if err := tx.QueryRowContext(ctx, `SELECT coalesce(max(minted_before), 0) FROM leases`+w.String(), w.args...).Scan(&latest); err != nil || latest == 0 {
+	row := tx.QueryRowContext(ctx, `SELECT coalesce(max(minted_before), 0) FROM leases`+w.String(), w.args...)
+	if err := row.Scan(&latest); err != nil || latest == 0 {
 		return nil, err
 	}
 	mark := func(w *where) error {
 		before := w.arg(latest)
+		now := w.arg(time.Now().UnixMilli())
 		//nolint:gosec // The text is made of constants and placeholders.
-		_, err := tx.ExecContext(ctx, `UPDATE leases SET revoked_at = CASE revoked_at WHEN 0 THEN `+w.arg(time.Now().UnixMilli())+` ELSE revoked_at END,
-			deny_before = CASE WHEN deny_before < `+before+` THEN `+before+` ELSE deny_before END, revoked_in = `+w.arg(generation)+w.String(), w.args...)
+		_, err := tx.ExecContext(ctx, `UPDATE leases SET
+			revoked_at = CASE revoked_at WHEN 0 THEN `+now+` ELSE revoked_at END,
+			deny_before = CASE WHEN deny_before < `+before+` THEN `+before+` ELSE deny_before END,
+			revoked_in = `+w.arg(generation)+w.String(), w.args...)
 		return err
 	}
+	// marked returns a WHERE clause for the leases that this transaction has marked.
 	marked := func(w *where) string {
-		return ` WHERE revoked_at > 0 AND expires_at > ` + w.arg(time.Now().Add(-time.Minute).UnixMilli()) + ` AND revoked_in = ` + w.arg(generation)
+		recently := w.arg(time.Now().Add(-time.Minute).UnixMilli())
+		return ` WHERE revoked_at > 0 AND expires_at > ` + recently + ` AND revoked_in = ` + w.arg(generation)
 	}
 	if err := mark(w); err != nil {
 		return nil, err
@@ -120,8 +134,9 @@ func (s *Store) Resume(ctx context.Context, selector Selector, tenants []string)
 	if tenants != nil {
 		w.in("only_for", tenants)
 	}
-	err = s.inOrder(ctx, func(tx *sql.Tx, _ int64) (err error) {
-		lifted, err = collect(ctx, tx, (*Suspension).fields, `DELETE FROM suspensions`+w.String()+` RETURNING `+suspensionColumns, w.args...)
+	err = s.inNextGeneration(ctx, func(tx *sql.Tx, _ int64) (err error) {
+		query := `DELETE FROM suspensions` + w.String() + ` RETURNING ` + suspensionColumns
+		lifted, err = collect(ctx, tx, (*Suspension).fields, query, w.args...)
 		return err
 	})
 	return lifted, err
@@ -129,13 +144,14 @@ func (s *Store) Resume(ctx context.Context, selector Selector, tenants []string)
 
 // Generation returns a number that changes with each revoke, suspend and resume.
 func (s *Store) Generation(ctx context.Context) (generation int64, err error) {
-	err = s.read.QueryRowContext(ctx, `SELECT generation FROM control`).Scan(&generation)
+	err = s.db.Read.QueryRowContext(ctx, `SELECT generation FROM control`).Scan(&generation)
 	return generation, err
 }
 
-// Suspensions returns all that are in force, oldest first.
+// Suspensions returns the suspensions that are in force, oldest first.
 func (s *Store) Suspensions(ctx context.Context) ([]Suspension, error) {
-	return collect(ctx, s.read, (*Suspension).fields, `SELECT `+suspensionColumns+` FROM suspensions ORDER BY created_at`)
+	const query = `SELECT ` + suspensionColumns + ` FROM suspensions ORDER BY created_at`
+	return collect(ctx, s.db.Read, (*Suspension).fields, query)
 }
 
 // Revoked returns the revoked leases that expire after a time, of one role or,
@@ -146,5 +162,5 @@ func (s *Store) Revoked(ctx context.Context, role string, after time.Time) ([]Le
 	if role != "" {
 		w.add("role =", role)
 	}
-	return collect(ctx, s.read, (*Lease).fields, selectLeases+w.String(), w.args...)
+	return collect(ctx, s.db.Read, (*Lease).fields, selectLeases+w.String(), w.args...)
 }

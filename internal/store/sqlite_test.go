@@ -1,4 +1,4 @@
-package store
+package store_test
 
 import (
 	"bytes"
@@ -7,7 +7,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/credbroker/credbroker/internal/store"
+	"github.com/credbroker/credbroker/internal/store/sqlite"
 )
+
+// fileName is where every release so far has kept the database.
+const fileName = "credbroker.db"
 
 var sqliteBackend = backend{"SQLite", "*.db", func(testing.TB) func(testing.TB, string) database {
 	return func(tb testing.TB, fixture string) database {
@@ -18,7 +24,7 @@ var sqliteBackend = backend{"SQLite", "*.db", func(testing.TB) func(testing.TB, 
 			must(tb, os.Mkdir(dir, 0o700))
 			must(tb, os.WriteFile(filepath.Join(dir, fileName), content, 0o600))
 		}
-		return func() (*Store, error) { return OpenSQLite(tb.Context(), dir) }
+		return func() (*store.Store, error) { return sqlite.Open(tb.Context(), dir) }
 	}
 }}
 
@@ -33,7 +39,7 @@ func TestCorruptFileIsLeftAlone(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), fileName)
 		must(t, os.WriteFile(path, content, 0o600))
-		_, err := OpenSQLite(t.Context(), filepath.Dir(path))
+		_, err := sqlite.Open(t.Context(), filepath.Dir(path))
 		if after, _ := os.ReadFile(path); !strings.Contains(fmt.Sprint(err), "is corrupt, and was left as it is") || !bytes.Equal(after, content) {
 			t.Errorf("%s: %v; unchanged: %v", name, err, bytes.Equal(after, content))
 		}
@@ -43,8 +49,8 @@ func TestCorruptFileIsLeftAlone(t *testing.T) {
 func TestLockedFile(t *testing.T) {
 	t.Parallel() // It waits for the lock.
 	dir := t.TempDir()
-	db := database(func() (*Store, error) { return OpenSQLite(t.Context(), dir) })
-	tx, err := db.open(t).write.BeginTx(t.Context(), nil)
+	db := database(func() (*store.Store, error) { return sqlite.Open(t.Context(), dir) })
+	tx, err := db.open(t).Writer().BeginTx(t.Context(), nil)
 	must(t, err)
 	if _, err := db(); !strings.Contains(fmt.Sprint(err), "is locked by another program") {
 		t.Errorf("got %v", err)

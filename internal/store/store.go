@@ -1,48 +1,24 @@
-// Package store keeps leases, revocations, suspensions and boot data, in SQLite or
-// PostgreSQL. It holds no secret: boot data is sealed under a key that it lacks.
+// Package store keeps leases, revocations, suspensions and boot data in an SQL database. It holds no secret:
+// boot data is encrypted under a key that the store never sees.
+//
+// The packages sqlite and postgres open a Store. This one imports no driver, so a program that only uses
+// its types stays small.
 package store
 
 import (
 	"context"
-	"crypto/rand"
 	"database/sql"
-	"embed"
 	"errors"
 	"fmt"
-	"io/fs"
 	"strings"
 	"time"
-
-	"github.com/pressly/goose/v3"
 )
 
-// schema is the number of the last migration.
-const schema = 2
-
-//go:embed migrations/*.sql
-var migrations embed.FS
-
-// A Store is safe for concurrent use, also with other replicas' on the same database.
+// A Store is safe for concurrent use, and several replicas can each have one on the same database.
 type Store struct {
-	// Reads have connections of their own, so that no queue of writes delays a revocation's news.
-	read, write  *sql.DB
-	dialect      dialect
+	db           Database
 	installation string
-	adds         adds
-	failover     *failover // nil with SQLite
-}
-
-// dialect is all that differs between the databases.
-type dialect struct {
-	goose        goose.Dialect
-	gooseOptions []goose.ProviderOption
-	hasControl   string // a query that counts the tables named control
-	shareLock    string // makes a revoke wait for the leases being written, and those for it
-	nameLock     string // makes transactions on one name take turns
-	leaseWriters int    // transactions at once
-	begin        string // the first statement of a transaction
-	// rolledBack reports whether the error of a commit proves that nothing was written.
-	rolledBack func(error) bool
+	adds         addQueue
 }
 
 // Installation returns a random name that all replicas of one database share.
@@ -50,63 +26,21 @@ func (s *Store) Installation() string { return s.installation }
 
 // Close closes the connections.
 func (s *Store) Close() error {
-	if s.failover != nil {
-		s.failover.stop()
+	if s.db.OnClose != nil {
+		s.db.OnClose()
 	}
-	return errors.Join(s.read.Close(), s.write.Close())
+	return errors.Join(s.db.Read.Close(), s.db.Write.Close())
 }
 
-// prepare brings the schema up to date. It writes nothing to a database that it cannot use.
-func (s *Store) prepare(ctx context.Context) error {
-	var tables, needs int
-	if err := s.read.QueryRowContext(ctx, s.dialect.hasControl).Scan(&tables); err != nil {
-		return err
-	}
-	if tables > 0 {
-		if err := s.read.QueryRowContext(ctx, `SELECT needs_schema FROM control`).Scan(&needs); err != nil {
-			return fmt.Errorf("it has a table named control that is damaged, or is not credbroker's: %w", err)
-		}
-	}
-	if needs > schema {
-		return fmt.Errorf("it needs a release of credbroker with schema %d, and this one has %d; upgrade, or restore an older backup", needs, schema)
-	}
-	if err := s.migrate(ctx); err != nil {
-		return err
-	}
-	return s.write.QueryRowContext(ctx,
-		`UPDATE control SET installation = CASE installation WHEN '' THEN $1 ELSE installation END RETURNING installation`,
-		strings.ToLower(rand.Text()[:12])).Scan(&s.installation)
-}
-
-func (s *Store) migrate(ctx context.Context) error {
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
-	}
-	provider, err := goose.NewProvider(s.dialect.goose, s.write, files, s.dialect.gooseOptions...)
-	if err != nil {
-		return err
-	}
-	// Each migration is one transaction. Of two replicas that start it together,
-	// one may fail, and then finds it done.
-	for try := 1; ; try++ {
-		start := time.Now()
-		if _, err = provider.Up(ctx); err == nil || try == 5 || time.Since(start) > busyTimeout/2 {
-			return err
-		}
-		time.Sleep(time.Duration(try) * 50 * time.Millisecond)
-	}
-}
-
-// inTransaction commits if do returns nil.
+// inTransaction runs do in a transaction, and commits if do returns nil.
 func (s *Store) inTransaction(ctx context.Context, do func(*sql.Tx) error) error {
-	tx, err := s.write.BeginTx(ctx, nil)
+	tx, err := s.db.Write.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // After a commit there is nothing to undo.
-	if s.dialect.begin != "" {
-		if _, err := tx.ExecContext(ctx, s.dialect.begin); err != nil {
+	if s.db.Begin != "" {
+		if _, err := tx.ExecContext(ctx, s.db.Begin); err != nil {
 			return err
 		}
 	}
@@ -120,7 +54,7 @@ type querier interface {
 	QueryContext(context.Context, string, ...any) (*sql.Rows, error)
 }
 
-// collect runs a query. fields returns where each column of a row goes.
+// collect runs a query, and returns its rows. The function fields says where each column of a row goes.
 func collect[T any](ctx context.Context, db querier, fields func(*T) []any, query string, args ...any) ([]T, error) {
 	rows, err := db.QueryContext(ctx, query, args...)
 	if err != nil {
@@ -138,7 +72,7 @@ func collect[T any](ctx context.Context, db querier, fields func(*T) []any, quer
 	return all, rows.Err()
 }
 
-// millis scans a column into a time.
+// millis scans a column of milliseconds since 1970 into a time. It leaves the time zero for 0.
 type millis struct{ *time.Time }
 
 func (m millis) Scan(value any) error {
@@ -152,7 +86,7 @@ func (m millis) Scan(value any) error {
 	return nil
 }
 
-// A where collects conditions. Their values travel only as parameters.
+// A where builds a WHERE clause. Values never go into its text, only into its parameters.
 type where struct {
 	conditions []string
 	args       []any

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A Trim asks for a tenant's oldest dead records to be deleted.
+// A Trim asks to delete a tenant's oldest dead records, which are those that are only kept as history.
 type Trim struct {
 	Tenant string
 	// Keep is how many records, live or dead, may stay.
@@ -15,8 +15,8 @@ type Trim struct {
 	AtMost int
 }
 
-// TrimLeases takes leases that expired before a time for dead. It returns how many it deleted,
-// and how many are left. It stops counting once it has found enough to delete.
+// TrimLeases deletes a tenant's oldest leases, among those that expired before a time. It returns how many
+// it deleted, and how many are left. It counts no further than t.Keep + t.AtMost.
 func (s *Store) TrimLeases(ctx context.Context, t Trim, before time.Time) (deleted, left int, err error) {
 	dead := &where{}
 	dead.add("id <", idPrefix(before))
@@ -30,15 +30,16 @@ func (s *Store) TrimStaged(ctx context.Context, t Trim) (deleted, left int, err 
 }
 
 // trim searches on the connections for reads, so that no write waits for the search.
-func (s *Store) trim(ctx context.Context, t Trim, table string, dead *where, age string) (deleted, left int, err error) {
+func (s *Store) trim(ctx context.Context, t Trim, table string, dead *where, orderBy string) (int, int, error) {
+	var left int
 	count := `SELECT count(*) FROM (SELECT 1 FROM ` + table + ` WHERE tenant = $1 LIMIT $2) AS own`
-	err = s.read.QueryRowContext(ctx, count, t.Tenant, t.Keep+t.AtMost).Scan(&left)
+	err := s.db.Read.QueryRowContext(ctx, count, t.Tenant, t.Keep+t.AtMost).Scan(&left)
 	if err != nil || left <= t.Keep {
 		return 0, left, err
 	}
 	dead.add("tenant =", t.Tenant)
-	oldest := `SELECT id FROM ` + table + dead.String() + ` ORDER BY ` + age + ` LIMIT ` + dead.arg(left-t.Keep)
-	ids, err := collect(ctx, s.read, func(id *string) []any { return []any{id} }, oldest, dead.args...)
+	oldest := `SELECT id FROM ` + table + dead.String() + ` ORDER BY ` + orderBy + ` LIMIT ` + dead.arg(left-t.Keep)
+	ids, err := collect(ctx, s.db.Read, func(id *string) []any { return []any{id} }, oldest, dead.args...)
 	if err != nil {
 		return 0, left, err
 	}
@@ -46,7 +47,7 @@ func (s *Store) trim(ctx context.Context, t Trim, table string, dead *where, age
 		w := &where{}
 		w.in("id", batch)
 		//nolint:gosec // The text is made of constants and placeholders.
-		if _, err := s.write.ExecContext(ctx, `DELETE FROM `+table+w.String(), w.args...); err != nil {
+		if _, err := s.db.Write.ExecContext(ctx, `DELETE FROM `+table+w.String(), w.args...); err != nil {
 			return 0, left, err
 		}
 	}

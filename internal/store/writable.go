@@ -14,7 +14,8 @@ func (s *Store) CheckWrite(ctx context.Context, padding int) error {
 	random := make([]byte, padding/2) // PostgreSQL would compress anything else.
 	rand.Read(random)
 	now := time.Now()
-	trial := &Lease{ID: NewLeaseID(now), Endpoint: hex.EncodeToString(random), Created: now, Expires: now, MintedBefore: now}
+	trial := &Lease{ID: NewLeaseID(now), Created: now, Expires: now, MintedBefore: now}
+	trial.Endpoint = hex.EncodeToString(random)
 	return s.inTransaction(ctx, func(tx *sql.Tx) error {
 		if _, err := s.lockGeneration(ctx, tx); err != nil {
 			return err

@@ -14,6 +14,8 @@ import (
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/store"
+	"github.com/credbroker/credbroker/internal/store/postgres"
+	"github.com/credbroker/credbroker/internal/store/sqlite"
 )
 
 var passwordInURL = regexp.MustCompile(`postgres(ql)?://[^/@]*:[^/]*@|\bpassword *=`)
@@ -23,8 +25,8 @@ func (s settings) openStore(ctx context.Context, logger *slog.Logger) (*store.St
 		if slices.ContainsFunc(os.Args, passwordInURL.MatchString) {
 			logger.Warn("every user of this machine can read a password in --database-url; use CREDBROKER_DATABASE_URL, PGPASSWORD or PGPASSFILE")
 		}
-		db, err := store.OpenPostgres(ctx, secret.New(s.databaseURL))
-		if errors.Is(err, store.ErrBadURL) {
+		db, err := postgres.Open(ctx, secret.New(s.databaseURL))
+		if errors.Is(err, postgres.ErrBadURL) {
 			err = cli.Exit{Status: cli.Invalid, Err: err}
 		}
 		return db, err
@@ -36,7 +38,7 @@ func (s settings) openStore(ctx context.Context, logger *slog.Logger) (*store.St
 		}
 		logger.Info("no --data-dir was given", "using", dir)
 	}
-	return store.OpenSQLite(ctx, dir)
+	return sqlite.Open(ctx, dir)
 }
 
 // defaultDataDir does not depend on the working directory: a broker that was

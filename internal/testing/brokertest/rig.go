@@ -26,6 +26,7 @@ import (
 	"github.com/credbroker/credbroker/internal/dev/throwaway"
 	"github.com/credbroker/credbroker/internal/monitor"
 	"github.com/credbroker/credbroker/internal/store"
+	"github.com/credbroker/credbroker/internal/store/sqlite"
 	"github.com/credbroker/credbroker/server"
 )
 
@@ -226,7 +227,7 @@ func (r *Rig) StartOn(listener net.Listener) *Replica {
 // OpenStore opens the database that all replicas of the Rig share.
 func (r *Rig) OpenStore() *store.Store {
 	r.TB.Helper()
-	db, err := store.OpenSQLite(r.TB.Context(), r.Path("data"))
+	db, err := sqlite.Open(r.TB.Context(), r.Path("data"))
 	r.Must(err)
 	r.TB.Cleanup(func() { _ = db.Close() })
 	return db

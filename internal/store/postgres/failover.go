@@ -1,4 +1,4 @@
-package store
+package postgres
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
+
+	"github.com/credbroker/credbroker/internal/retry"
 )
 
 const (
@@ -30,7 +32,7 @@ type failover struct {
 	config *pgx.ConnConfig
 	// epoch rises when the open connections must not be used again.
 	epoch atomic.Int64
-	open  sync.Map // the socket of each *pgconn.PgConn
+	open  sync.Map // maps each open *pgconn.PgConn to its socket
 
 	stopHeartbeat context.CancelFunc
 	heartbeat     sync.WaitGroup
@@ -42,7 +44,7 @@ func newFailover(ctx context.Context, config *pgx.ConnConfig) *failover {
 	f.heartbeat.Go(func() {
 		for ctx.Err() == nil {
 			f.watchServer(ctx)
-			wait(ctx, heartbeatEvery)
+			retry.Sleep(ctx, heartbeatEvery)
 		}
 	})
 	return f
@@ -64,10 +66,10 @@ func (f *failover) pool(connections int) *sql.DB {
 		return keepOpen(conn, err)
 	}
 	db := stdlib.OpenDB(*config,
-		stdlib.OptionAfterConnect(f.track), stdlib.OptionShouldPing(notePause), stdlib.OptionResetSession(f.checkOut))
+		stdlib.OptionAfterConnect(f.track), stdlib.OptionShouldPing(noteIdle), stdlib.OptionResetSession(f.checkOut))
 	db.SetMaxOpenConns(connections)
 	db.SetMaxIdleConns(connections)
-	db.SetConnMaxLifetime(10 * time.Minute) // So that a name that has moved is followed.
+	db.SetConnMaxLifetime(10 * time.Minute) // New connections follow a host name that has moved.
 	return db
 }
 
@@ -90,8 +92,9 @@ func (f *failover) track(_ context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// notePause leaves the ping to checkOut. The driver's own has no timeout but the caller's.
-func notePause(_ context.Context, p stdlib.ShouldPingParams) bool {
+// noteIdle records that a connection needs a ping, and leaves that to checkOut. The driver's own ping
+// would wait for as long as the caller's context allows.
+func noteIdle(_ context.Context, p stdlib.ShouldPingParams) bool {
 	stateOf(p.Conn).wasIdle = p.IdleDuration > time.Second
 	return false
 }
@@ -113,12 +116,12 @@ func (f *failover) checkOut(ctx context.Context, conn *pgx.Conn) error {
 func (f *failover) watchServer(ctx context.Context) {
 	conn, err := pgconn.ConnectConfig(ctx, &f.config.Config)
 	if err != nil {
-		return // That says nothing about the connections that are open.
+		return // A failure to connect says nothing about the connections that are open.
 	}
 	defer conn.Close(ctx)
 	epoch := f.epoch.Load()
 	for err == nil && epoch == f.epoch.Load() {
-		if !wait(ctx, heartbeatEvery) {
+		if !retry.Sleep(ctx, heartbeatEvery) {
 			return
 		}
 		err = ping(ctx, conn)
@@ -136,14 +139,4 @@ func ping(ctx context.Context, conn *pgconn.PgConn) error {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()
 	return conn.Ping(ctx)
-}
-
-// wait reports whether the time passed before ctx ended.
-func wait(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

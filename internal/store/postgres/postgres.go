@@ -1,4 +1,5 @@
-package store
+// Package postgres opens a store in PostgreSQL, which any number of replicas can share.
+package postgres
 
 import (
 	"cmp"
@@ -13,14 +14,15 @@ import (
 	"github.com/pressly/goose/v3/lock"
 
 	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/store"
 )
 
 // ErrBadURL does not quote the URL, which may hold a password.
 var ErrBadURL = errors.New("the database URL cannot be used; write postgres://USER@HOST:PORT/DATABASE, " +
 	"percent-encode a password, and check the files that its options name")
 
-// OpenPostgres connects to a database that any number of replicas may share.
-func OpenPostgres(ctx context.Context, url secret.Value) (*Store, error) {
+// Open connects to the database at url.
+func Open(ctx context.Context, url secret.Value) (*store.Store, error) {
 	config, err := pgx.ParseConfig(url.Reveal())
 	if err != nil {
 		return nil, ErrBadURL
@@ -32,25 +34,28 @@ func OpenPostgres(ctx context.Context, url secret.Value) (*Store, error) {
 		return nil, err
 	}
 	f := newFailover(ctx, config)
-	s := &Store{read: f.pool(4), write: f.pool(7), failover: f, dialect: dialect{
-		goose: goose.DialectPostgres, gooseOptions: []goose.ProviderOption{goose.WithSessionLocker(locker)},
-		hasControl:   `SELECT count(to_regclass('control'))`,
-		leaseWriters: 4,
-		shareLock:    ` FOR SHARE`,
-		nameLock:     `SELECT pg_advisory_xact_lock(1, hashtext($1))`,
-		// A replica that freezes in mid-revoke must not hold up the others' mints for long.
-		begin:      `SET LOCAL idle_in_transaction_session_timeout = '10s'`,
-		rolledBack: postgresRolledBack,
-	}}
-	if err := s.prepare(ctx); err != nil {
-		_ = s.Close()
+	s, err := store.Open(ctx, store.Database{
+		Read:              f.pool(4),
+		Write:             f.pool(7),
+		OnClose:           f.stop,
+		Goose:             goose.DialectPostgres,
+		GooseOptions:      []goose.ProviderOption{goose.WithSessionLocker(locker)},
+		CountControlTable: `SELECT count(to_regclass('control'))`,
+		LeaseWriters:      4,
+		RolledBack:        rolledBack,
+		// A replica that freezes during a revoke must not hold up the other replicas' mints for long.
+		Begin:     `SET LOCAL idle_in_transaction_session_timeout = '10s'`,
+		ShareLock: ` FOR SHARE`,
+		NameLock:  `SELECT pg_advisory_xact_lock(1, hashtext($1))`,
+	})
+	if err != nil {
 		return nil, fmt.Errorf("the PostgreSQL database: %w", err)
 	}
 	return s, nil
 }
 
-// postgresRolledBack does not trust a fatal error, which can come after the commit is on disk.
-func postgresRolledBack(err error) bool {
+// rolledBack does not count a fatal error, since that can come after the commit is on disk.
+func rolledBack(err error) bool {
 	answer, ok := errors.AsType[*pgconn.PgError](err)
 	return ok && answer.SeverityUnlocalized == "ERROR"
 }
