@@ -57,7 +57,13 @@ linters:
             - {pkg: github.com/credbroker/credbroker/proto, desc: the broker knows nothing of gRPC}
             - {pkg: google.golang.org/grpc, desc: the broker knows nothing of gRPC}
         light:
-          files: ["**/client/*.go", "**/agent/*.go", "**/cmd/credbroker-agent/*.go", "**/internal/cli/*.go", "!$test"]
+          files:
+            - "**/client/*.go"
+            - "**/internal/agent/**"
+            - "**/internal/cli/*.go"
+            - "**/internal/cli/agent/**"
+            - "**/cmd/credbroker-agent/*.go"
+            - "!$test"
           deny:
             - {pkg: github.com/credbroker/credbroker/authz, desc: this runs beside controllers}
             - {pkg: github.com/credbroker/credbroker/broker, desc: this runs beside controllers}
@@ -71,9 +77,16 @@ linters:
             - {pkg: github.com/gophercloud, desc: this runs beside controllers}
             - {pkg: cloud.google.com, desc: this runs beside controllers}
         tests-only:
-          files: ["!$test"]
+          files: ["!$test", "!**/internal/testing/**", "!**/providertest/**"]
           deny:
-            - {pkg: github.com/credbroker/credbroker/internal/testing/brokertest, desc: it is for tests}
+            - {pkg: github.com/credbroker/credbroker/internal/testing, desc: it is for tests}
+            - {pkg: github.com/credbroker/credbroker/broker/internal/provider/providertest, desc: it is for tests}
+            - {pkg: github.com/credbroker/credbroker/internal/config/crd, desc: it is for controller-gen}
+        drivers:
+          files: ["!$test", "!**/internal/testing/**", "!**/internal/cli/credbroker/*.go"]
+          deny:
+            - {pkg: github.com/credbroker/credbroker/internal/store/sqlite, desc: only the server links a database driver}
+            - {pkg: github.com/credbroker/credbroker/internal/store/postgres, desc: only the server links a database driver}
   exclusions:
     generated: strict
     presets: [std-error-handling]
