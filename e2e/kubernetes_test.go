@@ -240,6 +240,7 @@ func podBoundIdentity(p *platform, token string) {
 }
 
 func customResources(p *platform, token string) {
+	Contains(p.t, p.Kubectl("", "explain", "credentials.spec.aws.roleARN"), "The ARN of the role that sessions are for.")
 	for want, manifest := range map[string]string{
 		"cannot name a file":     "{apiVersion: credbroker.io/v1, kind: Issuer, metadata: {name: x}, spec: {x509: {caFile: /etc/passwd}}}",
 		"needs exactly one of":   p.credential("x", "from: {", "from: {ambient: {}, "),

@@ -9,7 +9,9 @@ spec:
     categories:
     - credbroker
     kind: Bootstrap
+    listKind: BootstrapList
     plural: bootstraps
+    singular: bootstrap
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
@@ -25,25 +27,59 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
+        description: A Bootstrap lets callers stage boot data for a tenant's machines,
+          which keeps it out of their user data.
         properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
           spec:
+            description: BootstrapSpec says who may stage boot data, where it is kept,
+              and which Secrets may go into it.
             properties:
               callers:
+                description: The callers that may stage and release boot data.
                 items:
+                  description: A Caller is a subject of one Issuer, with any conditions
+                    that it must meet.
                   properties:
                     issuer:
+                      description: The name of the Issuer that vouches for the caller.
                       nullable: true
                       type: string
                     noHostNetwork:
+                      description: If true, the caller must be a pod without hostNetwork.
+                        It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
                     nodeLabel:
+                      description: A label, as KEY=VALUE, that the node of the caller's
+                        pod must have. It needs a kubernetes Issuer.
                       nullable: true
                       type: string
                     podBound:
+                      description: If true, the caller's token must be bound to a
+                        pod. It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
                     subject:
+                      description: |-
+                        A token's sub claim, or a certificate's URI or DNS name. A * matches within one segment, and segments end at :
+                        or /.
                       maxLength: 1024
                       minLength: 1
                       nullable: true
@@ -56,74 +92,107 @@ spec:
                 nullable: true
                 type: array
               maxStaged:
+                description: How many pieces of boot data the tenant may have staged
+                  at once, at most 10000. The default is 200.
                 nullable: true
                 type: integer
               retryWindow:
+                description: How long a ticket works after its first use, at most
+                  10m. The default is 1m.
                 nullable: true
                 type: string
               s3:
+                description: The bucket for the storage ClusterObjectStore.
                 nullable: true
                 properties:
                   bucket:
+                    description: The name of the bucket.
                     nullable: true
                     type: string
                   credential:
+                    description: The name of the tenant's AWS Credential that writes
+                      the boot data. Its endpoints must list the service.
                     nullable: true
                     type: string
                   endpoint:
+                    description: The URL of the service, with no path. The default
+                      is AWS's own in the region.
                     nullable: true
                     type: string
                   instanceProfile:
+                    description: If true, machines read the boot data with their own
+                      role, and not by a presigned URL.
                     nullable: true
                     type: boolean
                   kmsKeyID:
+                    description: The id, ARN or alias of the KMS key that encrypts
+                      the boot data.
                     nullable: true
                     type: string
                   prefix:
+                    description: A path to keep the boot data under, such as clusters/acme.
                     nullable: true
                     type: string
                   region:
+                    description: The AWS region, such as eu-central-1.
                     nullable: true
                     type: string
                 required:
+                - bucket
                 - credential
                 - region
-                - bucket
                 type: object
               secrets:
+                description: The Secrets that may go into files of the boot data.
+                  A machine's owner can read them.
                 items:
+                  description: SecretRef names a Kubernetes Secret.
                   properties:
                     name:
+                      description: The name of the Secret.
                       nullable: true
                       type: string
                     namespace:
+                      description: The namespace of the Secret.
                       nullable: true
                       type: string
                     type:
+                      description: |-
+                        A type that the Secret may have besides the usual one. That is credbroker.io/credential for a Credential, and
+                        cluster.x-k8s.io/secret for a Bootstrap.
                       nullable: true
                       type: string
                   required:
-                  - namespace
                   - name
+                  - namespace
                   type: object
                 nullable: true
                 type: array
               ssm:
+                description: The place in Parameter Store for the storage SSMParameterStore.
                 nullable: true
                 properties:
                   credential:
+                    description: The name of the tenant's AWS Credential that writes
+                      the boot data. Its endpoints must list the service.
                     nullable: true
                     type: string
                   endpoint:
+                    description: The URL of the service, with no path. The default
+                      is AWS's own in the region.
                     nullable: true
                     type: string
                   kmsKeyID:
+                    description: The id, ARN or alias of the KMS key that encrypts
+                      the boot data.
                     nullable: true
                     type: string
                   prefix:
+                    description: A path to keep the boot data under, such as clusters/acme.
                     nullable: true
                     type: string
                   region:
+                    description: The AWS region, such as eu-central-1.
                     nullable: true
                     type: string
                 required:
@@ -131,14 +200,21 @@ spec:
                 - region
                 type: object
               storage:
+                description: |-
+                  The storages that a request may choose from: Broker, ClusterObjectStore, SSMParameterStore and
+                  UnencryptedUserData. The default is Broker alone.
                 items:
                   type: string
                 nullable: true
                 type: array
               tenant:
+                description: The tenant that the machines belong to. The default is
+                  the Bootstrap's name.
                 nullable: true
                 type: string
               ttl:
+                description: How long the boot data waits for its machine, at most
+                  12h. The default is 30m.
                 nullable: true
                 pattern: ^([0-9.]+(h|m|s))+$
                 type: string
@@ -146,31 +222,45 @@ spec:
             - callers
             type: object
           status:
+            description: Status is what the broker reports about the resource.
             properties:
               conditions:
+                description: |-
+                  Accepted says whether the resource is valid and in force. Verified says whether the cloud accepted a
+                  Credential's root credential.
                 items:
+                  description: A Condition is one finding of the broker.
                   properties:
                     lastTransitionTime:
+                      description: When the status last changed.
                       type: string
                     message:
+                      description: The cause in full, with any errors and warnings.
                       type: string
                     observedGeneration:
+                      description: The generation of the resource that the condition
+                        is about.
                       type: integer
                     reason:
+                      description: The cause in one word, for programs to match on.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     type:
+                      description: Accepted or Verified.
                       type: string
                   required:
-                  - type
                   - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
               rootVersion:
+                description: The version of the root credential that the condition
+                  Verified is about. Only a Credential has one.
                 type: string
             type: object
         required:

@@ -9,7 +9,9 @@ spec:
     categories:
     - credbroker
     kind: Credential
+    listKind: CredentialList
     plural: credentials
+    singular: credential
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
@@ -31,117 +33,196 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
+        description: A Credential lets callers use a cloud's root credential at some
+          endpoints, without ever seeing it.
         properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
           spec:
+            description: |-
+              CredentialSpec says which callers may use a root credential, and at which endpoints. It has exactly one
+              provider field, such as aws.
             properties:
               aws:
+                description: Issues sessions of an AWS role.
                 nullable: true
                 properties:
                   externalID:
+                    description: The value that the role's trust policy demands as
+                      sts:ExternalId.
                     nullable: true
                     type: string
                   iamEndpoint:
+                    description: |-
+                      The URL at which the revoker role calls IAM. The default is AWS's own, or stsEndpoint if that is not an AWS
+                      host.
                     nullable: true
                     type: string
                   maxHopLimit:
+                    description: The highest metadata hop limit that a session may
+                      launch an instance with.
                     maximum: 64
                     minimum: 1
                     nullable: true
                     type: integer
                   passRoles:
+                    description: |-
+                      The ARNs of the roles that a machine may boot with, in which * is allowed. An empty list lets no role be
+                      passed. Without the field, there is no limit.
                     items:
                       type: string
                     nullable: true
                     type: array
                   policy:
+                    description: A session policy of your own, as an object or as
+                      JSON text. It must allow something.
                     nullable: true
                     x-kubernetes-preserve-unknown-fields: true
                   policyARNs:
+                    description: The ARNs of up to 10 managed session policies.
                     items:
                       type: string
                     nullable: true
                     type: array
                   regions:
+                    description: The regions to allow besides those in the endpoints'
+                      names. It is required if they name none.
                     items:
                       type: string
                     nullable: true
                     type: array
                   requireIMDSv2:
+                    description: If true, a session cannot launch an instance that
+                      does not require IMDSv2.
                     nullable: true
                     type: boolean
                   revokerRoleARN:
+                    description: The ARN of a role that lets the broker end revoked
+                      sessions at AWS.
                     nullable: true
                     type: string
                   roleARN:
+                    description: The ARN of the role that sessions are for. The endpoints
+                      and regions must be in its partition.
                     nullable: true
                     pattern: ^arn:[a-z-]+:iam::[0-9]{12}:role/
                     type: string
                   sourceIPs:
+                    description: The addresses that sessions may be used from. With
+                      sourceVPCEndpoints too, either will do.
                     items:
                       type: string
                     nullable: true
                     type: array
                   sourceIdentity:
+                    description: If true, a session's source identity is set to its
+                      name. The root needs sts:SetSourceIdentity.
                     nullable: true
                     type: boolean
                   sourceVPCEndpoints:
+                    description: The VPC endpoints that sessions may be used through.
+                      With sourceIPs too, either will do.
                     items:
                       type: string
                     nullable: true
                     type: array
                   stsEndpoint:
+                    description: The URL of a VPC endpoint or a proxy for STS. Requests
+                      are still signed for stsRegion.
                     nullable: true
                     type: string
                   stsRegion:
+                    description: The region of STS. The default is the first endpoint's.
                     nullable: true
                     type: string
                   tags:
                     additionalProperties:
                       type: string
+                    description: Up to 50 session tags. The root needs sts:TagSession.
                     nullable: true
                     type: object
                 required:
                 - roleARN
                 type: object
               azure:
+                description: Issues Azure access tokens.
                 nullable: true
                 properties:
                   authorityHost:
+                    description: The URL to log in at, for a cloud that the field
+                      cloud cannot name.
                     nullable: true
                     type: string
                   clientID:
+                    description: The client id of the application. It overrides the
+                      root credential's.
                     nullable: true
                     type: string
                   cloud:
+                    description: AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud.
+                      The default is AzurePublicCloud.
                     nullable: true
                     type: string
                   subscriptionID:
+                    description: The id of the subscription. It overrides the root
+                      credential's.
                     nullable: true
                     type: string
                   tenantID:
+                    description: The id of the Microsoft Entra tenant. It overrides
+                      the root credential's.
                     nullable: true
                     type: string
-                required: []
                 type: object
               caBundle:
+                description: The CA certificates to trust when calling the cloud,
+                  as PEM text. They replace the system's.
                 nullable: true
                 type: string
               callers:
+                description: The callers that may use the Credential.
                 items:
+                  description: A Caller is a subject of one Issuer, with any conditions
+                    that it must meet.
                   properties:
                     issuer:
+                      description: The name of the Issuer that vouches for the caller.
                       nullable: true
                       type: string
                     noHostNetwork:
+                      description: If true, the caller must be a pod without hostNetwork.
+                        It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
                     nodeLabel:
+                      description: A label, as KEY=VALUE, that the node of the caller's
+                        pod must have. It needs a kubernetes Issuer.
                       nullable: true
                       type: string
                     podBound:
+                      description: If true, the caller's token must be bound to a
+                        pod. It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
                     subject:
+                      description: |-
+                        A token's sub claim, or a certificate's URI or DNS name. A * matches within one segment, and segments end at :
+                        or /.
                       maxLength: 1024
                       minLength: 1
                       nullable: true
@@ -154,63 +235,87 @@ spec:
                 nullable: true
                 type: array
               endpoints:
+                description: |-
+                  The URLs that the credential may be sent to. A request matches an entry if it has the same scheme, host and
+                  port, and its path lies under the entry's.
                 items:
                   type: string
                 minItems: 1
                 nullable: true
                 type: array
               from:
+                description: Where the broker reads the root credential. Set exactly
+                  one of envRef, secretRef and ambient.
                 nullable: true
                 properties:
                   ambient:
+                    description: 'Uses the broker''s own cloud identity. Write it
+                      as ambient: {}.'
                     nullable: true
-                    properties: {}
-                    required: []
                     type: object
                   envRef:
+                    description: Reads the root credential from the broker's environment
+                      variables.
                     nullable: true
                     properties:
                       name:
+                        description: What the variables' names begin with. MACHINE_ACME
+                          stands for MACHINE_ACME_ACCESS_KEY_ID and so on.
                         nullable: true
                         type: string
                     required:
                     - name
                     type: object
                   secretRef:
+                    description: Reads the root credential from a Kubernetes Secret.
                     nullable: true
                     properties:
                       name:
+                        description: The name of the Secret.
                         nullable: true
                         type: string
                       namespace:
+                        description: The namespace of the Secret.
                         nullable: true
                         type: string
                       type:
+                        description: |-
+                          A type that the Secret may have besides the usual one. That is credbroker.io/credential for a Credential, and
+                          cluster.x-k8s.io/secret for a Bootstrap.
                         nullable: true
                         type: string
                     required:
-                    - namespace
                     - name
+                    - namespace
                     type: object
-                required: []
                 type: object
                 x-kubernetes-validations:
                 - message: needs exactly one of envRef, secretRef, ambient
                   rule: '[has(self.envRef), has(self.secretRef), has(self.ambient)].exists_one(set,
                     set)'
               gcp:
+                description: Issues Google Cloud access tokens.
                 nullable: true
                 properties:
                   iamEndpoint:
+                    description: The URL to call for impersonation. The default is
+                      https://iamcredentials.googleapis.com.
                     nullable: true
                     type: string
                   impersonate:
+                    description: |-
+                      The service account that tokens are for, if it is not the root credential's own. The root needs
+                      roles/iam.serviceAccountTokenCreator on it.
                     nullable: true
                     type: string
                   projectID:
+                    description: The id of the project. The default is the service
+                      account's.
                     nullable: true
                     type: string
                   scopes:
+                    description: The OAuth scopes of a token. They, and not the endpoints,
+                      limit what it can do.
                     items:
                       type: string
                     nullable: true
@@ -219,75 +324,114 @@ spec:
                 - scopes
                 type: object
               http:
+                description: Relays requests to an HTTP API, and adds an API token
+                  that the caller never sees.
                 nullable: true
                 properties:
                   auth:
+                    description: 'How the token is sent: bearer, basic or header.'
                     nullable: true
                     type: string
                   endpointEnv:
+                    description: The name of a variable that the agent sets to its
+                      own base URL.
                     nullable: true
                     type: string
                   env:
+                    description: The name of a variable that the agent sets to a placeholder
+                      for the token.
                     nullable: true
                     type: string
                   header:
+                    description: The name of the header that carries the token, if
+                      auth is header.
                     nullable: true
                     type: string
                   probe:
+                    description: The path, from the host on, of a harmless GET that
+                      shows whether the API accepts the token.
                     nullable: true
                     type: string
                   scheme:
+                    description: A word to put before the token in that header, if
+                      auth is header.
                     nullable: true
                     type: string
                 required:
                 - auth
                 type: object
               openstack:
+                description: Issues Keystone tokens, or relays requests to OpenStack.
                 nullable: true
                 properties:
                   accessRules:
+                    description: |-
+                      The calls that a token may make, if the root credential is a password. Only services that are set up for
+                      access rules enforce them.
                     items:
+                      description: An AccessRule is Keystone's own, and is enforced
+                        by each service.
                       properties:
                         method:
+                          description: The HTTP method, such as GET.
                           nullable: true
                           type: string
                         path:
+                          description: The path of the call, such as /v2.1/servers.
                           nullable: true
                           type: string
                         service:
+                          description: The type of the service, such as compute.
                           nullable: true
                           type: string
                       required:
-                      - service
                       - method
                       - path
+                      - service
                       type: object
                     nullable: true
                     type: array
                   authURL:
+                    description: The URL of Keystone. /v3 is added if it is missing.
                     nullable: true
                     type: string
                   domainName:
+                    description: The name of the user's domain. It overrides the root
+                      credential's.
                     nullable: true
                     type: string
                   projectDomainName:
+                    description: The name of the project's domain. It overrides the
+                      root credential's.
                     nullable: true
                     type: string
                   projectID:
+                    description: The id of the project that tokens are for. It overrides
+                      the root credential's.
                     nullable: true
                     type: string
                   projectName:
+                    description: The name of the project that tokens are for. It overrides
+                      the root credential's.
                     nullable: true
                     type: string
                   regions:
+                    description: |-
+                      The regions that a Machine's provider spec may name. The default is those in Keystone's catalog that have one
+                      of the endpoints.
                     items:
                       type: string
                     nullable: true
                     type: array
                   relayOnly:
+                    description: If true, no token is handed out, and callers send
+                      their requests through the broker.
                     nullable: true
                     type: boolean
                   roles:
+                    description: |-
+                      The names of the roles that a token has, if the root credential is a password. The default is all of the
+                      user's roles in the project.
                     items:
                       type: string
                     nullable: true
@@ -296,14 +440,24 @@ spec:
                 - authURL
                 type: object
               rules:
+                description: |-
+                  The requests that may be relayed. With rules, no token is handed out. Without the field, every request to the
+                  endpoints may be relayed.
                 items:
+                  description: A Rule allows relayed requests that have one of its
+                    methods and one of its paths.
                   properties:
                     methods:
+                      description: The HTTP methods that the rule allows, such as
+                        GET.
                       items:
                         type: string
                       nullable: true
                       type: array
                     paths:
+                      description: |-
+                        The paths that the rule allows, from the host on. A * stands for one segment, and a last ** for any number of
+                        segments.
                       items:
                         type: string
                       nullable: true
@@ -315,46 +469,66 @@ spec:
                 nullable: true
                 type: array
               suspended:
+                description: If true, the broker refuses every caller, and agents
+                  drop the Credential's sessions.
                 nullable: true
                 type: boolean
               tenant:
+                description: The tenant that the Credential belongs to. The default
+                  is the Credential's name.
                 nullable: true
                 type: string
               ttl:
+                description: How long a session lasts, such as 45m. The default is
+                  1h.
                 nullable: true
                 pattern: ^([0-9.]+(h|m|s))+$
                 type: string
             required:
-            - from
             - callers
             - endpoints
+            - from
             type: object
           status:
+            description: Status is what the broker reports about the resource.
             properties:
               conditions:
+                description: |-
+                  Accepted says whether the resource is valid and in force. Verified says whether the cloud accepted a
+                  Credential's root credential.
                 items:
+                  description: A Condition is one finding of the broker.
                   properties:
                     lastTransitionTime:
+                      description: When the status last changed.
                       type: string
                     message:
+                      description: The cause in full, with any errors and warnings.
                       type: string
                     observedGeneration:
+                      description: The generation of the resource that the condition
+                        is about.
                       type: integer
                     reason:
+                      description: The cause in one word, for programs to match on.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     type:
+                      description: Accepted or Verified.
                       type: string
                   required:
-                  - type
                   - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
               rootVersion:
+                description: The version of the root credential that the condition
+                  Verified is about. Only a Credential has one.
                 type: string
             type: object
         required:

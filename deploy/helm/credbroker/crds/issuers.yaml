@@ -9,7 +9,9 @@ spec:
     categories:
     - credbroker
     kind: Issuer
+    listKind: IssuerList
     plural: issuers
+    singular: issuer
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
@@ -22,109 +24,168 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
+        description: An Issuer vouches for the callers of the broker.
         properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
           spec:
+            description: IssuerSpec says how callers prove who they are. Exactly one
+              of its fields is set.
             properties:
               jwt:
+                description: Accepts signed tokens, such as those of an OIDC provider.
                 nullable: true
                 properties:
                   audience:
+                    description: A value that a token's aud claim must hold.
                     nullable: true
                     type: string
                   caBundle:
+                    description: |-
+                      The CA certificates, as PEM text. In x509, they sign the callers' certificates. In jwt, they replace the
+                      system's CAs for fetching keys.
                     nullable: true
                     type: string
                   caFile:
+                    description: A file that holds the CA certificates. A custom resource
+                      cannot set it; use caBundle there.
                     nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: a resource cannot name a file on the broker's disk
                       rule: "false"
                   issuer:
+                    description: The value that a token's iss claim must have.
                     nullable: true
                     type: string
                   jwks:
+                    description: The public keys, as the text of a JSON Web Key Set.
+                      By default, keys are found by OIDC discovery.
                     nullable: true
                     type: string
                   jwksFile:
+                    description: A file that holds the public keys. A custom resource
+                      cannot set it; use jwks there.
                     nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: a resource cannot name a file on the broker's disk
                       rule: "false"
                   jwksURL:
+                    description: The URL to fetch the public keys from. It is needed
+                      when discovery points to another host.
                     nullable: true
                     type: string
                   tokenFile:
+                    description: A file that holds a bearer token for fetching the
+                      keys. A custom resource cannot set it.
                     nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: a resource cannot name a file on the broker's disk
                       rule: "false"
                 required:
-                - issuer
                 - audience
+                - issuer
                 type: object
               kubernetes:
+                description: Accepts service account tokens, and has the cluster review
+                  each one.
                 nullable: true
                 properties:
                   audience:
+                    description: The audience that a token must have. The default
+                      is "credbroker".
                     nullable: true
                     type: string
                   kubeconfig:
+                    description: A kubeconfig file for a cluster other than the broker's
+                      own. A custom resource cannot set it.
                     nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: a resource cannot name a file on the broker's disk
                       rule: "false"
-                required: []
                 type: object
               x509:
+                description: Accepts client certificates that these CAs have signed.
                 nullable: true
                 properties:
                   caBundle:
+                    description: |-
+                      The CA certificates, as PEM text. In x509, they sign the callers' certificates. In jwt, they replace the
+                      system's CAs for fetching keys.
                     nullable: true
                     type: string
                   caFile:
+                    description: A file that holds the CA certificates. A custom resource
+                      cannot set it; use caBundle there.
                     nullable: true
                     type: string
                     x-kubernetes-validations:
                     - message: a resource cannot name a file on the broker's disk
                       rule: "false"
-                required: []
                 type: object
-            required: []
             type: object
             x-kubernetes-validations:
             - message: needs exactly one of jwt, kubernetes, x509
               rule: '[has(self.jwt), has(self.kubernetes), has(self.x509)].exists_one(set,
                 set)'
           status:
+            description: Status is what the broker reports about the resource.
             properties:
               conditions:
+                description: |-
+                  Accepted says whether the resource is valid and in force. Verified says whether the cloud accepted a
+                  Credential's root credential.
                 items:
+                  description: A Condition is one finding of the broker.
                   properties:
                     lastTransitionTime:
+                      description: When the status last changed.
                       type: string
                     message:
+                      description: The cause in full, with any errors and warnings.
                       type: string
                     observedGeneration:
+                      description: The generation of the resource that the condition
+                        is about.
                       type: integer
                     reason:
+                      description: The cause in one word, for programs to match on.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     type:
+                      description: Accepted or Verified.
                       type: string
                   required:
-                  - type
                   - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
               rootVersion:
+                description: The version of the root credential that the condition
+                  Verified is about. Only a Credential has one.
                 type: string
             type: object
         required:

@@ -9,7 +9,9 @@ spec:
     categories:
     - credbroker
     kind: Operator
+    listKind: OperatorList
     plural: operators
+    singular: operator
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
@@ -25,25 +27,58 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
+        description: An Operator lets callers use the broker's admin API. It gives
+          them no credential.
         properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
           spec:
+            description: OperatorSpec says who may use the admin API, and for what.
             properties:
               callers:
+                description: The callers that may use the admin API.
                 items:
+                  description: A Caller is a subject of one Issuer, with any conditions
+                    that it must meet.
                   properties:
                     issuer:
+                      description: The name of the Issuer that vouches for the caller.
                       nullable: true
                       type: string
                     noHostNetwork:
+                      description: If true, the caller must be a pod without hostNetwork.
+                        It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
                     nodeLabel:
+                      description: A label, as KEY=VALUE, that the node of the caller's
+                        pod must have. It needs a kubernetes Issuer.
                       nullable: true
                       type: string
                     podBound:
+                      description: If true, the caller's token must be bound to a
+                        pod. It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
                     subject:
+                      description: |-
+                        A token's sub claim, or a certificate's URI or DNS name. A * matches within one segment, and segments end at :
+                        or /.
                       maxLength: 1024
                       minLength: 1
                       nullable: true
@@ -56,12 +91,17 @@ spec:
                 nullable: true
                 type: array
               tenants:
+                description: The tenants that the verbs apply to. Without the field,
+                  they apply to all tenants.
                 items:
                   type: string
                 minItems: 1
                 nullable: true
                 type: array
               verbs:
+                description: |-
+                  What the callers may do. "read" allows status, leases, explain and probe. "revoke" allows revoke, suspend and
+                  resume.
                 items:
                   enum:
                   - read
@@ -75,31 +115,45 @@ spec:
             - verbs
             type: object
           status:
+            description: Status is what the broker reports about the resource.
             properties:
               conditions:
+                description: |-
+                  Accepted says whether the resource is valid and in force. Verified says whether the cloud accepted a
+                  Credential's root credential.
                 items:
+                  description: A Condition is one finding of the broker.
                   properties:
                     lastTransitionTime:
+                      description: When the status last changed.
                       type: string
                     message:
+                      description: The cause in full, with any errors and warnings.
                       type: string
                     observedGeneration:
+                      description: The generation of the resource that the condition
+                        is about.
                       type: integer
                     reason:
+                      description: The cause in one word, for programs to match on.
                       type: string
                     status:
+                      description: True, False or Unknown.
                       type: string
                     type:
+                      description: Accepted or Verified.
                       type: string
                   required:
-                  - type
                   - status
+                  - type
                   type: object
                 type: array
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
               rootVersion:
+                description: The version of the root credential that the condition
+                  Verified is about. Only a Credential has one.
                 type: string
             type: object
         required:
