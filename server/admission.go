@@ -79,10 +79,11 @@ func (c *chain) admit(ctx context.Context, info *tap.Info) (context.Context, err
 		call: broker.NewCall(path.Base(info.FullMethodName), p.Addr.String()), access: methods[info.FullMethodName],
 		conn: p.LocalAddr.(connectionAddr).connection, headers: callMemory + headerMemory(info.Header), window: window,
 	}
-	if r.conn.owner.Load() == nil && r.access == loggedIn {
+	// A caller that connects before its documents are loaded must not stay among the unlisted.
+	if owner := r.conn.owner.Load(); r.access == loggedIn && (owner == nil || *owner == unlisted) {
 		c.loginConnection(ctx, r)
 	}
-	if owner := r.conn.owner.Load(); owner != nil {
+	if owner := r.conn.owner.Load(); owner != nil && r.refusal == nil {
 		c.claimArrival(ctx, r, *owner)
 	}
 	if r.refusal != nil {
@@ -110,7 +111,7 @@ func headerMemory(header metadata.MD) (size int64) {
 	return size
 }
 
-// loginConnection logs a call in on a stranger's connection, which then is its caller's.
+// loginConnection logs a call in on a connection that has no listed owner, and makes it that caller's.
 func (c *chain) loginConnection(ctx context.Context, r *rpc) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -124,7 +125,11 @@ func (c *chain) loginConnection(ctx context.Context, r *rpc) {
 	if r.refusal != nil {
 		return
 	}
-	if err := r.conn.adopt(callerOf(r.call)); err != nil {
+	caller := callerOf(r.call)
+	if owner := r.conn.owner.Load(); owner != nil && *owner == caller {
+		return
+	}
+	if err := r.conn.adopt(caller); err != nil {
 		r.refusal = c.broker.Refuse(r.call, err)
 	}
 }

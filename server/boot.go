@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/bootstrap"
@@ -26,8 +27,8 @@ import (
 
 const (
 	bootPath = "/boot"
-	// fetchMemory is for the largest boot data as the database gives it, copied, and opened.
-	fetchMemory = 3 * bootstrap.MaxData
+	// lookupsAtOnce bounds what strangers can cause with made-up tickets. Each may read and open 1 MiB.
+	lookupsAtOnce = 8
 	// fetchesPerConnection is for HTTP/2. A machine makes one at a time.
 	fetchesPerConnection = 8
 )
@@ -67,7 +68,7 @@ func newBoot(b *broker.Broker, memory *budget.Budget, opts Options) (*broker.Boo
 	if _, err := boot.CA(); err != nil {
 		return nil, nil, fmt.Errorf("the boot endpoint's CA file: %w", err)
 	}
-	web := monitor.NewServer(bootHandler{b, url.Path(), memory})
+	web := monitor.NewServer(bootHandler{b, url.Path(), memory, make(chan struct{}, lookupsAtOnce)})
 	web.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: fetchesPerConnection, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: window}
 	web.ErrorLog = log.New(io.Discard, "", 0) // Strangers could fill the log with failed handshakes.
 	web.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil }}
@@ -77,9 +78,10 @@ func newBoot(b *broker.Broker, memory *budget.Budget, opts Options) (*broker.Boo
 var errNotHTTPS = errors.New("must begin with https://")
 
 type bootHandler struct {
-	broker *broker.Broker
-	prefix string
-	memory *budget.Budget
+	broker  *broker.Broker
+	prefix  string
+	memory  *budget.Budget
+	lookups chan struct{}
 }
 
 // ServeHTTP answers a failure that may pass with 503, since Ignition gives up at any 4xx.
@@ -115,15 +117,20 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(data) //nolint:gosec // It is plain text, and says so.
 }
 
-// fetch leaves the claim at what the reply takes. Each ticket has a share, inside one for the whole endpoint.
+// fetch sets the claim to what the reply takes. Only a good ticket uses the budget.
 func (h bootHandler) fetch(r *http.Request, call *broker.Call, claim *budget.Claim, ticket secret.Value) ([]byte, error) {
-	holders := []budget.Holder{{Kind: "the boot endpoint"}, {Kind: "the ticket", Name: bootstrap.Ticket{Value: ticket}.Hash()}}
-	if err := claim.Set(r.Context(), budgetTimeout, fetchMemory, holders...); err != nil {
-		return nil, h.broker.Refuse(call, err)
+	select {
+	case h.lookups <- struct{}{}:
+		defer func() { <-h.lookups }()
+	case <-time.After(budgetTimeout):
+		busy := fault.New(fault.RateLimited, "the boot endpoint is at its limit of %d lookups at once; try again", lookupsAtOnce)
+		return nil, h.broker.Refuse(call, busy.Retry(time.Second))
 	}
 	data, err := h.broker.Fetch(r.Context(), call, ticket)
 	if err != nil {
 		return nil, err
 	}
-	return data, claim.Set(r.Context(), 0, int64(len(data))+2*connectionMemory, holders...)
+	endpoint := budget.Holder{Kind: "the boot endpoint"}
+	own := budget.Holder{Kind: "the ticket", Name: bootstrap.Ticket{Value: ticket}.Hash()}
+	return data, claim.Set(r.Context(), 0, int64(len(data))+2*connectionMemory, endpoint, partOf(endpoint, "the boot endpoint, with its replies,"), own)
 }

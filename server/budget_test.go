@@ -3,7 +3,9 @@ package server_test
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"fmt"
+	"io"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -12,6 +14,8 @@ import (
 	"testing/synctest"
 	"time"
 
+	"golang.org/x/net/http2"
+	"golang.org/x/net/http2/hpack"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/encoding/gzip"
@@ -155,6 +159,88 @@ func TestRepliesThatAreNotReadStayCounted(t *testing.T) {
 			t.Errorf("%d KiB are claimed, and the last line is %+v", used/kib, r.LastAudit())
 		}
 		r.As(Subject("globex")).Get("globex")
+	})
+}
+
+func TestUnreadRepliesOfSmallCallsStayWithinAShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t, "acme")
+		r.ServerOptions.MemoryLimit = smallLimit
+		r.Start()
+		config := r.TLS()
+		config.ServerName, config.NextProtos = "broker.test", []string{"h2"}
+		raw, err := r.Net.Dial(t.Context(), "tcp", Addr)
+		r.Must(err)
+		defer raw.Close()
+		conn := tls.Client(raw, config)
+		_, err = io.WriteString(conn, http2.ClientPreface)
+		r.Must(err)
+		go func() { _, _ = io.Copy(io.Discard, conn) }()
+		frames := http2.NewFramer(conn, nil)
+		r.Must(frames.WriteSettings(http2.Setting{ID: http2.SettingInitialWindowSize, Val: 0})) // No reply can be sent.
+		var block bytes.Buffer
+		encoder, token := hpack.NewEncoder(&block), r.Issuer.Token("nobody", time.Hour)
+		for id := uint32(1); id < 2000; id += 2 {
+			block.Reset()
+			for _, h := range [][2]string{
+				{":method", "POST"},
+				{":scheme", "https"},
+				{":authority", "broker.test"},
+				{":path", pb.AdminService_WhoAmI_FullMethodName},
+				{"content-type", "application/grpc"},
+				{"authorization", "Bearer " + token},
+			} {
+				r.Must(encoder.WriteField(hpack.HeaderField{Name: h[0], Value: h[1]}))
+			}
+			r.Must(frames.WriteHeaders(http2.HeadersFrameParam{StreamID: id, BlockFragment: block.Bytes(), EndHeaders: true}))
+			r.Must(frames.WriteData(id, true, make([]byte, 5)))
+			time.Sleep(3 * time.Second)
+		}
+		if used := budgetUsed(r); used < mib || used > smallLimit/2/3+128*kib {
+			t.Errorf("%d KiB are claimed, want about a third of the budget", used/kib)
+		}
+		r.Must(raw.Close())
+		if left := budgetUsed(r); left != 0 {
+			t.Errorf("%d bytes are claimed with no connection", left)
+		}
+	})
+}
+
+func TestABurstOfLargeCallsIsServedInTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t, "acme")
+		r.ServerOptions.Boot.URL = "https://boot.broker.test"
+		r.Configure(Bootstrap("acme"))
+		service := pb.NewBootstrapServiceClient(r.Start().As(Subject("acme")).Conn)
+		request := &pb.StageRequest{Machine: "worker", Data: []byte("#!/bin/sh\n" + strings.Repeat("# a line of a script\n", 900*kib/21))}
+		outcomes := make(chan error, 50)
+		for range cap(outcomes) {
+			go func() {
+				_, err := service.Stage(t.Context(), request)
+				outcomes <- err
+			}()
+		}
+		for range cap(outcomes) {
+			r.Must(<-outcomes)
+		}
+	})
+}
+
+func TestACallerLeavesTheUnlistedOnceItIsListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t, "acme")
+		r.ServerOptions.MemoryLimit = smallLimit
+		r.Configure("")
+		early := r.Start().As(Subject("acme"))
+		early.Refused("acme", fault.NotAllowed)
+		r.Configure(Credential("acme"))
+		flood := r.As("nobody")
+		for range 100 { // These send no message, and fill the share for new calls.
+			_, err := flood.Conn.NewStream(t.Context(), &grpc.StreamDesc{ClientStreams: true}, pb.AdminService_WhoAmI_FullMethodName)
+			r.Must(err)
+		}
+		synctest.Wait()
+		early.Get("acme")
 	})
 }
 

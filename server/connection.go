@@ -26,8 +26,10 @@ type connection struct {
 	// refusedAt is when a new call last found no room. Only the goroutine that reads the connection touches it.
 	refusedAt time.Time
 
-	mu      sync.Mutex
-	extra   int64 // what charge has added up to
+	mu    sync.Mutex
+	extra int64 // what charge has added up to
+	// replies has the claims of those that are not written yet. gRPC does not free them when a connection closes.
+	replies map[*budget.Claim]struct{}
 	writing bool
 	waiting []func() // for the write that is under way
 }
@@ -44,9 +46,11 @@ func (l apiListener) Accept() (net.Conn, error) {
 	}
 	life, end := context.WithCancel(context.Background())
 	c := &connection{Conn: inner.(*connlimit.Conn), life: life, claim: l.budget.Claim(), refusals: make(chan struct{}, refusalsAtOnce)}
+	c.replies = map[*budget.Claim]struct{}{}
 	c.OnClose(func() {
 		end()
 		c.claim.Release()
+		go c.releaseReplies() // Whoever closes the connection to make room may hold its lock.
 	})
 	return c, nil
 }
@@ -82,6 +86,32 @@ func (c *connection) charge(bytes int64) {
 		c.claim.Add(bytes)
 	} else {
 		c.AddWeight(bytes)
+	}
+}
+
+// hold keeps a reply's claim until release is called, or the connection closes.
+func (c *connection) hold(claim *budget.Claim) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.life.Err() != nil {
+		claim.Release()
+		return
+	}
+	c.replies[claim] = struct{}{}
+}
+
+func (c *connection) release(claim *budget.Claim) {
+	claim.Release()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.replies, claim)
+}
+
+func (c *connection) releaseReplies() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for claim := range c.replies {
+		claim.Release()
 	}
 }
 

@@ -135,7 +135,7 @@ func (r *rpc) readMessage(ctx context.Context, source messageSource, m proto.Mes
 	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, m) != nil {
 		return errMalformed
 	}
-	return nil
+	return r.claimMessage(ctx, int64(len(data))+fieldMemory*int64(fields)) // Only the decoded copy is left.
 }
 
 // cutShort turns the errors that mean a message broke off into errMalformed.

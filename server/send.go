@@ -8,6 +8,8 @@ import (
 	"google.golang.org/grpc/encoding"
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/credbroker/credbroker/internal/budget"
 )
 
 // queuedMemory is what a message takes in gRPC's queue, besides its bytes.
@@ -16,13 +18,14 @@ const queuedMemory = 256
 // buffers has every power of two. The sizes of gRPC's own pool jump from 32 KiB to 1 MiB.
 var buffers = mem.NewTieredBufferPool(256, 2<<10, 4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20, 2<<20)
 
-// A reply is an encoded message. It counts against its connection until gRPC has written it,
-// which a caller that does not read can put off for as long as it likes.
+// A reply is an encoded message. It counts against its call's shares until gRPC has written it,
+// which a caller that does not read can put off for as long as its connection lasts.
 type reply struct {
 	mem.Buffer
 	references atomic.Int32
 	conn       *connection
 	memory     int64
+	claim      *budget.Claim // nil if the connection pays
 	written    chan struct{} // unless nil, has a place that this reply frees
 }
 
@@ -44,7 +47,12 @@ func (r *rpc) encode(ctx context.Context, m proto.Message, retained int64) (*rep
 	}
 	out := &reply{Buffer: mem.NewBuffer(data, buffers), conn: r.conn, memory: int64(cap(*data)) + queuedMemory + retained}
 	out.references.Store(1)
-	r.conn.charge(out.memory)
+	if r.claim == nil {
+		r.conn.charge(out.memory)
+	} else {
+		out.claim = r.claim.Beside(out.memory)
+		r.conn.hold(out.claim)
+	}
 	return out, nil
 }
 
@@ -55,7 +63,11 @@ func (r *reply) Free() {
 		return
 	}
 	r.Buffer.Free()
-	r.conn.charge(-r.memory)
+	if r.claim == nil {
+		r.conn.charge(-r.memory)
+	} else {
+		r.conn.release(r.claim)
+	}
 	if r.written != nil {
 		<-r.written
 	}

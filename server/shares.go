@@ -19,12 +19,15 @@ const (
 	tenantsAtFullRate = 10
 )
 
-// callerOf returns whose share a call uses. Anyone who can make service accounts can have
-// any number of identities, so those that no document lists have one share between them.
+// Anyone who can make service accounts can have any number of identities,
+// so those that no document lists have one share between them.
+var unlisted = budget.Holder{Kind: "the group of callers that no document lists"}
+
+// callerOf returns whose share a call uses.
 func callerOf(call *broker.Call) budget.Holder {
 	caller := call.Caller()
 	if !caller.Listed() {
-		return budget.Holder{Kind: "the group of callers that no document lists"}
+		return unlisted
 	}
 	return budget.Holder{Kind: "the caller", Scope: caller.Issuer(), Name: caller.Subject()}
 }
@@ -96,8 +99,11 @@ func (c *chain) assign(ctx context.Context, r *rpc, request any) error {
 	if r.claim.Set(ctx, 0, size+work, holders...) == nil {
 		return nil
 	}
-	// The tenant pays for the call while it waits, so that its queue cannot fill the caller's share.
-	if err := r.claim.Set(ctx, 0, size, holders[:2]...); err != nil {
+	// Calls that wait have a share of their own, beside that of the work that they wait for.
+	// Nesting it twice makes it small enough that any one of them can start once the work is done.
+	queue, inner := holders[1], holders[1]
+	queue.Scope, inner.Scope = "queue of "+queue.Scope, "inside the queue of "+inner.Scope
+	if err := r.claim.Set(ctx, 0, size, caller, queue, inner); err != nil {
 		return err
 	}
 	return r.claim.Set(ctx, budgetTimeout, size+work, holders...)

@@ -178,6 +178,19 @@ func (c *Claim) Add(bytes int64) {
 	}
 }
 
+// Beside returns a second claim with the same holders, for bytes that are in use already and may outlast this claim.
+func (c *Claim) Beside(bytes int64) *Claim {
+	other := &Claim{budget: c.budget}
+	c.budget.mu.Lock()
+	defer c.budget.mu.Unlock()
+	other.accounts = other.inline[:copy(other.inline[:], c.accounts)]
+	for _, a := range other.accounts {
+		a.claims++
+	}
+	other.add(bytes)
+	return other
+}
+
 // Release gives the memory back. After that, Set fails and Add does nothing.
 func (c *Claim) Release() {
 	c.budget.mu.Lock()
