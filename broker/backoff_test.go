@@ -151,7 +151,8 @@ func TestWrongProjectSparesTheOthers(t *testing.T) {
 func TestWrongPasswordOfManyProjectsIsTriedTwice(t *testing.T) {
 	withOpenStack(t, func(t *testing.T, o *openstack) {
 		o.Configure(o.sharing("a", "a") + o.sharing("b", "b") + o.sharing("c", "c") + o.sharing("d", "d"))
-		refusals, _ := o.countRefusals()
+		refusals, refusing := o.countRefusals()
+		refusing.Store(true)
 		o.Start()
 		o.rush(fault.UpstreamRefused, "a", "b", "c", "d")
 		time.Sleep(3 * time.Hour)
@@ -276,4 +277,14 @@ func TestRevokedTokenIsEndedWhenItsCredentialReturns(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestDeletedProjectsDoNotBlockTheirPassword(t *testing.T) {
+	withOpenStack(t, func(t *testing.T, o *openstack) {
+		o.Configure(o.sharing("gone", "gone") + o.sharing("lost", "lost") + o.sharing("healthy", "acme"))
+		o.Start()
+		o.rush(fault.UpstreamRefused, "gone")
+		o.rush(fault.UpstreamRefused, "lost")
+		o.rush("", "healthy")
+	})
 }

@@ -107,6 +107,15 @@ func TestRelayPassesEachEventAtOnce(t *testing.T) {
 	}
 }
 
+func TestRelayReadsNoBodyWhereNoRuleCouldBeGotRound(t *testing.T) {
+	withRelay(t, func(t *testing.T, a *relayRig) {
+		document, _, _ := strings.Cut(a.APICredential("acme"), "  rules:")
+		a.Configure(document)
+		a.ok("PUT", API+"/servers/1", strings.NewReader("packed"), "Content-Type", "application/json", "Content-Encoding", "gzip")
+		Contains(t, a.bodies[0], "packed")
+	})
+}
+
 func TestRelayRefusesMethodInABody(t *testing.T) {
 	const form, object, parts = "application/x-www-form-urlencoded", "application/json", "multipart/form-data; boundary=b"
 	long := strings.Repeat("x", 200<<10)

@@ -85,7 +85,7 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		grpc.Creds(credentials.NewTLS(tlsConfig)),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(grpcproto.Name)}),
 		experimental.BufferPool(buffers),
-		grpc.ReadBufferSize(0), // TLS has a buffer already.
+		grpc.ReadBufferSize(2<<10), // An ordinary request fits, and TLS has a larger buffer below.
 		grpc.ConnectionTimeout(10*time.Second),
 		grpc.MaxHeaderListSize(maxHeaderSize),
 		grpc.MaxConcurrentStreams(maxStreams),

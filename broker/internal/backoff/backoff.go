@@ -85,7 +85,15 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 		case left <= 0:
 			turn := make(chan struct{})
 			a.turn, a.turnEnds = turn, time.Now().Add(turnLife)
+			lastTry := a.failures == maxFailures-1
 			a.mu.Unlock()
+			// Only the password's own refusal may use the last try up, or two wrong scopes would block all.
+			if lastTry && !force && login.Unscoped != nil {
+				if err := l.record(login, login.Unscoped(ctx)); err != nil {
+					a.endTurn(turn)
+					return nil, err
+				}
+			}
 			return func(err error) error {
 				defer a.endTurn(turn)
 				return l.record(login, err)

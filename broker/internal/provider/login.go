@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -26,6 +27,8 @@ type Login struct {
 	Password bool
 	// Scope is what else the login asks for, if the cloud refuses that in the same way as a wrong password.
 	Scope string
+	// Unscoped, unless nil, logs in with no Scope. It tells a wrong password from a wrong scope.
+	Unscoped func(context.Context) error
 }
 
 // A LoginID is equal for equal logins. Guesses could be tested against it, so it must never be shown or stored.

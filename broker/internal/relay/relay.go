@@ -73,7 +73,11 @@ func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, cre
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
 	header, guard := requestHeader(req.Header), &guardedBody{body: &limited{ctx, req.Body, maxRequest, errLargeRequest}}
 	var body io.Reader
-	if req.Length != 0 {
+	switch {
+	case req.Length == 0:
+	case grant.Credential().Spec.Rules == nil: // Every method is allowed, so _method gets round nothing.
+		body = guard.body
+	default:
 		var refusal *fault.Error
 		if body, refusal = guard.open(method, header, req.Length); refusal != nil {
 			return Result{}, refusal

@@ -85,10 +85,10 @@ func (r Root) In(texts ...string) (index int, found bool) {
 	if user, _, inOne := r.Basic(); inOne {
 		sought = append(sought, user)
 	}
-	for i, value := range sought {
-		// The rest of a document may be public, such as its certificates.
+	for _, value := range sought {
+		// A private key is the same in another document.
 		if line := keyLine.FindSubmatch(decoded(value)); line != nil {
-			sought[i] = secret.New(string(line[1]))
+			sought = append(sought, secret.New(string(line[1])))
 		}
 	}
 	sought = slices.DeleteFunc(sought, func(value secret.Value) bool { return len(value.Reveal()) < shortestSought })

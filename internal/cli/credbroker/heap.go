@@ -10,7 +10,7 @@ import (
 
 const (
 	leastHeadroom = 20 << 20
-	// A heap may grow by its own size, less this.
+	// A large heap may grow by its own size, less this. A small one may grow to this.
 	thrift = 48 << 20
 	// The runtime's smallest heap is this, times the percentage.
 	smallHeap = 4 << 20
@@ -27,7 +27,7 @@ func paceCollector(ctx context.Context) {
 	for last := 0; ; {
 		metrics.Read(live)
 		size := max(int64(live[0].Value.Uint64()), smallHeap) //nolint:gosec // No heap is that large.
-		if percent := int(100 * max(leastHeadroom, size-thrift) / size); percent < last*9/10 || percent > last*11/10 {
+		if percent := int(100 * max(leastHeadroom, size-thrift, thrift-size) / size); percent < last*9/10 || percent > last*11/10 {
 			debug.SetGCPercent(percent)
 			last = percent
 		}
