@@ -18,7 +18,7 @@ import (
 const (
 	maxTries     = 5
 	firstPause   = 125 * time.Millisecond
-	longestPause = 5 * time.Second
+	longestPause = 6 * time.Second
 )
 
 // retryCall repeats a unary call after a transient failure. Each try goes to the next replica.

@@ -26,17 +26,32 @@ func (s adminService) WhoAmI(ctx context.Context, _ *pb.WhoAmIRequest) (*pb.WhoA
 		return nil, err
 	}
 	caller := call.Caller()
-	return &pb.WhoAmIResponse{Issuer: caller.Issuer(), Subject: caller.Subject(), ExpiresAt: timestamp(caller.Expires()), Verbs: verbs}, nil
+	return &pb.WhoAmIResponse{
+		Issuer:    caller.Issuer(),
+		Subject:   caller.Subject(),
+		ExpiresAt: timestamp(caller.Expires()),
+		Verbs:     verbs,
+	}, nil
 }
 
 func (s adminService) Explain(ctx context.Context, req *pb.ExplainRequest) (*pb.ExplainResponse, error) {
 	e, err := s.broker.Explain(callOf(ctx), authz.Question{
-		Issuer: req.GetIssuer(), Subject: req.GetSubject(), Ref: wire.Ref(req.GetRef()), Endpoint: req.GetEndpoint(), Method: req.GetMethod(),
+		Issuer:   req.GetIssuer(),
+		Subject:  req.GetSubject(),
+		Ref:      wire.Ref(req.GetRef()),
+		Endpoint: req.GetEndpoint(),
+		Method:   req.GetMethod(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ExplainResponse{Allowed: e.Reason == "", Reason: string(e.Reason), Credential: e.Credential, Rule: text(e.Rule), Fix: text(e.Fix)}, nil
+	return &pb.ExplainResponse{
+		Allowed:    e.Reason == "",
+		Reason:     string(e.Reason),
+		Credential: e.Credential,
+		Rule:       text(e.Rule),
+		Fix:        text(e.Fix),
+	}, nil
 }
 
 func (s adminService) Probe(ctx context.Context, req *pb.ProbeRequest) (*pb.ProbeResponse, error) {
@@ -60,8 +75,13 @@ func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.St
 		return nil, err
 	}
 	reply := &pb.StatusResponse{
-		Version: version.String(), ConfigLoadedAt: timestamp(status.Loaded), ConfigErrors: status.ConfigErrors, NextPageToken: status.NextPage,
-		InvalidResources: status.InvalidResources, StoreError: text(status.StoreError), Suspensions: suspensions(status.Suspensions),
+		Version:          version.String(),
+		ConfigLoadedAt:   timestamp(status.Loaded),
+		ConfigErrors:     status.ConfigErrors,
+		NextPageToken:    status.NextPage,
+		InvalidResources: status.InvalidResources,
+		StoreError:       text(status.StoreError),
+		Suspensions:      suspensions(status.Suspensions),
 	}
 	for _, c := range status.Credentials {
 		doc := c.Credential

@@ -48,11 +48,17 @@ func newBoot(b *broker.Broker, memory *budget.Budget, opts Options) (*broker.Boo
 	if err != nil || !strings.HasPrefix(url.String(), "https://") {
 		return nil, nil, fmt.Errorf("the boot endpoint's URL %w", cmp.Or(err, errNotHTTPS))
 	}
-	current, err := certificate(opts, "boot endpoint", "credbroker_boot_tls", cmp.Or(opts.Boot.CertFile, opts.CertFile), cmp.Or(opts.Boot.KeyFile, opts.KeyFile))
+	certFile := cmp.Or(opts.Boot.CertFile, opts.CertFile)
+	keyFile := cmp.Or(opts.Boot.KeyFile, opts.KeyFile)
+	current, err := certificate(opts, "boot endpoint", "credbroker_boot_tls", certFile, keyFile)
 	if err != nil {
 		return nil, nil, err
-	} else if err := current().Leaf.VerifyHostname(strings.Trim(url.Host(), "[]")); err != nil {
-		opts.Logger.Warn("machines will refuse the boot endpoint's certificate, unless something in front of it has another", "error", err)
+	}
+	if err := current().Leaf.VerifyHostname(strings.Trim(url.Host(), "[]")); err != nil {
+		opts.Logger.Warn(
+			"machines will refuse the boot endpoint's certificate, unless something in front of it has another",
+			"error", err,
+		)
 	}
 	boot := &broker.BootEndpoint{URL: url.String() + bootPath, CA: func() ([]byte, error) {
 		if opts.Boot.CAFile == "" {
@@ -69,9 +75,16 @@ func newBoot(b *broker.Broker, memory *budget.Budget, opts Options) (*broker.Boo
 		return nil, nil, fmt.Errorf("the boot endpoint's CA file: %w", err)
 	}
 	web := monitor.NewServer(bootHandler{b, url.Path(), memory, make(chan struct{}, lookupsAtOnce)})
-	web.HTTP2 = &http.HTTP2Config{MaxConcurrentStreams: fetchesPerConnection, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: window}
+	web.HTTP2 = &http.HTTP2Config{
+		MaxConcurrentStreams:          fetchesPerConnection,
+		MaxReadFrameSize:              16 << 10,
+		MaxReceiveBufferPerConnection: window,
+	}
 	web.ErrorLog = log.New(io.Discard, "", 0) // Strangers could fill the log with failed handshakes.
-	web.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil }}
+	web.TLSConfig = &tls.Config{
+		MinVersion:     tls.VersionTLS12,
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
+	}
 	return boot, web, nil
 }
 
@@ -84,14 +97,19 @@ type bootHandler struct {
 	lookups chan struct{}
 }
 
-// ServeHTTP answers a failure that may pass with 503, since Ignition gives up at any 4xx.
+// ServeHTTP answers a transient failure with 503, since Ignition gives up at any 4xx.
 func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
-	ticket, ok := strings.CutPrefix(strings.TrimPrefix(r.URL.Path, h.prefix+bootPath)+"/", "/")
-	if ticket = strings.TrimSuffix(ticket, "/"); !ok || !strings.HasPrefix(r.URL.Path, h.prefix+bootPath) {
+	ticket, ok := strings.CutPrefix(r.URL.Path+"/", h.prefix+bootPath+"/")
+	if !ok {
 		http.NotFound(w, r)
 		return
-	} else if r.Method != http.MethodGet { // A HEAD must not use the ticket up.
+	}
+	ticket = strings.TrimSuffix(ticket, "/")
+	if ticket == "" { // Ignition sends it in a header, since it logs the URL.
+		ticket = strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ")
+	}
+	if r.Method != http.MethodGet { // A HEAD must not use the ticket up.
 		w.Header().Set("Allow", http.MethodGet)
 		http.Error(w, "only GET is allowed", http.StatusMethodNotAllowed)
 		return
@@ -99,7 +117,7 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	call := broker.NewCall("FetchBootData", r.RemoteAddr)
 	claim := h.memory.Claim()
 	defer claim.Release()
-	data, err := h.fetch(r, call, claim, secret.New(cmp.Or(ticket, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))))
+	data, err := h.fetch(r, call, claim, secret.New(ticket))
 	if err != nil {
 		failure, status := fault.From(err), http.StatusServiceUnavailable
 		if failure.Reason.Denial() && failure.RetryAfter == 0 {
@@ -118,19 +136,30 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // fetch sets the claim to what the reply takes. Only a good ticket uses the budget.
-func (h bootHandler) fetch(r *http.Request, call *broker.Call, claim *budget.Claim, ticket secret.Value) ([]byte, error) {
+func (h bootHandler) fetch(
+	r *http.Request,
+	call *broker.Call,
+	claim *budget.Claim,
+	ticket secret.Value,
+) ([]byte, error) {
 	select {
 	case h.lookups <- struct{}{}:
 		defer func() { <-h.lookups }()
 	case <-time.After(budgetTimeout):
-		busy := fault.New(fault.RateLimited, "the boot endpoint is at its limit of %d lookups at once; try again", lookupsAtOnce)
+		busy := fault.New(
+			fault.RateLimited,
+			"the boot endpoint is at its limit of %d lookups at once; try again",
+			lookupsAtOnce,
+		)
 		return nil, h.broker.Refuse(call, busy.Retry(time.Second))
 	}
 	data, err := h.broker.Fetch(r.Context(), call, ticket)
 	if err != nil {
 		return nil, err
 	}
-	endpoint := budget.Holder{Kind: "the boot endpoint"}
+	all := budget.Holder{Kind: "the boot endpoint"}
+	replies := partOf(all, "the boot endpoint, with its replies,")
 	own := budget.Holder{Kind: "the ticket", Name: bootstrap.Ticket{Value: ticket}.Hash()}
-	return data, claim.Set(r.Context(), 0, int64(len(data))+2*connectionMemory, endpoint, partOf(endpoint, "the boot endpoint, with its replies,"), own)
+	size := int64(len(data)) + 2*connectionMemory
+	return data, claim.Set(r.Context(), 0, size, all, replies, own)
 }

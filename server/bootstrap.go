@@ -16,7 +16,12 @@ type bootstrapService struct {
 
 func (s bootstrapService) Stage(ctx context.Context, req *pb.StageRequest) (*pb.StageResponse, error) {
 	call := callOf(ctx)
-	request := broker.StageRequest{Bootstrap: req.GetBootstrap(), Machine: req.GetMachine(), Storage: req.GetStorage(), Data: req.GetData()}
+	request := broker.StageRequest{
+		Bootstrap: req.GetBootstrap(),
+		Machine:   req.GetMachine(),
+		Storage:   req.GetStorage(),
+		Data:      req.GetData(),
+	}
 	for _, f := range req.GetFiles() {
 		request.Files = append(request.Files, broker.SecretFile{
 			Path: f.GetPath(), Owner: f.GetOwner(), Mode: f.GetMode(), Key: f.GetKey(),
@@ -28,7 +33,13 @@ func (s bootstrapService) Stage(ctx context.Context, req *pb.StageRequest) (*pb.
 		return nil, err
 	}
 	return &pb.StageResponse{
-		UserData: stub.UserData, Format: stub.Format, Storage: stub.Storage, Id: stub.ID, ExpiresAt: timestamp(stub.Expires), Warnings: stub.Warnings, RequestId: call.ID(),
+		UserData:  stub.UserData,
+		Format:    stub.Format,
+		Storage:   stub.Storage,
+		Id:        stub.ID,
+		ExpiresAt: timestamp(stub.Expires),
+		Warnings:  stub.Warnings,
+		RequestId: call.ID(),
 	}, nil
 }
 

@@ -65,7 +65,11 @@ func (c *chain) options() []grpc.ServerOption {
 	add(recovery.UnaryServerInterceptor(onPanic), recovery.StreamServerInterceptor(onPanic))
 	add(auth.UnaryServerInterceptor(c.authenticate), auth.StreamServerInterceptor(c.authenticate))
 	unary = append(unary, c.receiveUnary)
-	return []grpc.ServerOption{grpc.InTapHandle(c.admit), grpc.ChainUnaryInterceptor(unary...), grpc.ChainStreamInterceptor(stream...)}
+	return []grpc.ServerOption{
+		grpc.InTapHandle(c.admit),
+		grpc.ChainUnaryInterceptor(unary...),
+		grpc.ChainStreamInterceptor(stream...),
+	}
 }
 
 // A registrar keeps gRPC from reading a unary request ahead of the interceptors. They get an
@@ -76,7 +80,9 @@ func (r registrar) RegisterService(desc *grpc.ServiceDesc, service any) {
 	own := *desc
 	own.Methods = slices.Clone(desc.Methods)
 	for i, method := range desc.Methods {
-		own.Methods[i].Handler = func(service any, ctx context.Context, _ func(any) error, chain grpc.UnaryServerInterceptor) (any, error) {
+		own.Methods[i].Handler = func(
+			service any, ctx context.Context, _ func(any) error, chain grpc.UnaryServerInterceptor,
+		) (any, error) {
 			return method.Handler(service, ctx, func(any) error { return nil }, chain)
 		}
 	}
@@ -100,7 +106,12 @@ func replyUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next 
 	return r.encode(ctx, reply.(proto.Message), r.headers)
 }
 
-func (c *chain) transferStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+func (c *chain) transferStream(
+	service any,
+	stream grpc.ServerStream,
+	info *grpc.StreamServerInfo,
+	next grpc.StreamHandler,
+) error {
 	r := rpcOf(stream.Context())
 	if !r.keep() {
 		return stream.Context().Err()
@@ -114,11 +125,17 @@ func statusUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next
 	return reply, toStatus(err, callOf(ctx).ID())
 }
 
-var shuttingDown = fault.New(fault.ShuttingDown, "this replica is stopping; call again to reach another").Retry(50 * time.Millisecond)
+var shuttingDown = fault.New(fault.ShuttingDown, "this replica is stopping; call again to reach another").
+	Retry(50 * time.Millisecond)
 
 // statusStream also ends the stream when the server stops, which it would otherwise
 // hold up. A relayed request may be having its effect, so it gets the grace of a unary call.
-func (c *chain) statusStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+func (c *chain) statusStream(
+	service any,
+	stream grpc.ServerStream,
+	info *grpc.StreamServerInfo,
+	next grpc.StreamHandler,
+) error {
 	ctx := stream.Context()
 	if info.FullMethod != pb.CredentialService_Relay_FullMethodName {
 		var cancel context.CancelCauseFunc
@@ -126,7 +143,8 @@ func (c *chain) statusStream(service any, stream grpc.ServerStream, info *grpc.S
 		defer cancel(nil)
 		defer context.AfterFunc(c.stopping, func() { cancel(shuttingDown) })()
 	}
-	return toStatus(next(service, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx}), callOf(ctx).ID())
+	err := next(service, &middleware.WrappedServerStream{ServerStream: stream, WrappedContext: ctx})
+	return toStatus(err, callOf(ctx).ID())
 }
 
 func (c *chain) recovered(ctx context.Context, value any) error {
@@ -136,7 +154,12 @@ func (c *chain) recovered(ctx context.Context, value any) error {
 // panicked leaves out the panic's value, which may hold a secret.
 func panicked(value any) error { return fmt.Errorf("panic of type %T: %s", value, debug.Stack()) }
 
-func (c *chain) receiveUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+func (c *chain) receiveUnary(
+	ctx context.Context,
+	request any,
+	_ *grpc.UnaryServerInfo,
+	next grpc.UnaryHandler,
+) (any, error) {
 	if err := c.receiveFirst(ctx, request.(proto.Message), true); err != nil {
 		return nil, err
 	}

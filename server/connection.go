@@ -45,7 +45,12 @@ func (l apiListener) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	life, end := context.WithCancel(context.Background())
-	c := &connection{Conn: inner.(*connlimit.Conn), life: life, claim: l.budget.Claim(), refusals: make(chan struct{}, refusalsAtOnce)}
+	c := &connection{
+		Conn:     inner.(*connlimit.Conn),
+		life:     life,
+		claim:    l.budget.Claim(),
+		refusals: make(chan struct{}, refusalsAtOnce),
+	}
 	c.replies = map[*budget.Claim]struct{}{}
 	c.OnClose(func() {
 		end()

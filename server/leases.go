@@ -24,7 +24,11 @@ func (s adminService) ListLeases(ctx context.Context, req *pb.ListLeasesRequest)
 }
 
 func (s adminService) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.RevokeResponse, error) {
-	r, err := s.broker.Revoke(ctx, callOf(ctx), broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()})
+	r, err := s.broker.Revoke(
+		ctx,
+		callOf(ctx),
+		broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -32,7 +36,11 @@ func (s adminService) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.Re
 }
 
 func (s adminService) Suspend(ctx context.Context, req *pb.SuspendRequest) (*pb.SuspendResponse, error) {
-	r, err := s.broker.Suspend(ctx, callOf(ctx), broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()})
+	r, err := s.broker.Suspend(
+		ctx,
+		callOf(ctx),
+		broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +48,11 @@ func (s adminService) Suspend(ctx context.Context, req *pb.SuspendRequest) (*pb.
 }
 
 func (s adminService) Resume(ctx context.Context, req *pb.ResumeRequest) (*pb.ResumeResponse, error) {
-	lifted, remaining, err := s.broker.Resume(ctx, callOf(ctx), broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason()})
+	lifted, remaining, err := s.broker.Resume(
+		ctx,
+		callOf(ctx),
+		broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason()},
+	)
 	if err != nil {
 		return nil, err
 	}
@@ -49,16 +61,34 @@ func (s adminService) Resume(ctx context.Context, req *pb.ResumeRequest) (*pb.Re
 
 func selector(m *pb.Selector) broker.Selector {
 	return broker.Selector{LeaseID: m.GetLeaseId(), Selector: store.Selector{
-		Tenant: m.GetTenant(), Credential: m.GetCredential(), Source: m.GetSource(), Issuer: m.GetIssuer(), Subject: m.GetSubject(),
+		Tenant:     m.GetTenant(),
+		Credential: m.GetCredential(),
+		Source:     m.GetSource(),
+		Issuer:     m.GetIssuer(),
+		Subject:    m.GetSubject(),
 	}}
 }
 
 func leases(all []store.Lease) (out []*pb.Lease) {
 	for _, l := range all {
 		out = append(out, &pb.Lease{
-			Id: l.ID, Provider: l.Provider, Tenant: l.Tenant, Credential: l.Credential, Source: l.Source, Issuer: l.Issuer, Subject: l.Subject, Endpoint: l.Endpoint,
-			AccessKeyId: l.KeyID, SessionName: l.SessionName, RootVersion: l.RootVersion,
-			IssuedAt: timestamp(l.Created), ExpiresAt: timestamp(l.Expires), RevokedAt: timestamp(l.Revoked), DeniedAt: timestamp(l.Denied),
+			Id:          l.ID,
+			Provider:    l.Provider,
+			Tenant:      l.Tenant,
+			Credential:  l.Credential,
+			Source:      l.Source,
+			Issuer:      l.Issuer,
+			Subject:     l.Subject,
+			Endpoint:    l.Endpoint,
+			AccessKeyId: l.KeyID,
+			SessionName: l.SessionName,
+			RootVersion: l.RootVersion,
+			IssuedAt: timestamp(
+				l.Created,
+			),
+			ExpiresAt: timestamp(l.Expires),
+			RevokedAt: timestamp(l.Revoked),
+			DeniedAt:  timestamp(l.Denied),
 		})
 	}
 	return out
@@ -66,7 +96,11 @@ func leases(all []store.Lease) (out []*pb.Lease) {
 
 func revocation(r broker.Revocation) *pb.Revocation {
 	out := &pb.Revocation{
-		LeaseCount: count(len(r.Leases)), Leases: leases(r.Leases[:min(len(r.Leases), leasesShown)]), CredentialCount: count(r.Credentials),
+		LeaseCount: count(
+			len(r.Leases),
+		),
+		Leases:          leases(r.Leases[:min(len(r.Leases), leasesShown)]),
+		CredentialCount: count(r.Credentials),
 	}
 	for _, o := range r.Roles {
 		state := pb.RoleOutcome_STATE_CANNOT_DENY
@@ -88,8 +122,17 @@ func count(n int) int32 { return int32(min(n, math.MaxInt32)) } //nolint:gosec /
 func suspensions(all []store.Suspension) (out []*pb.Suspension) {
 	for _, s := range all {
 		out = append(out, &pb.Suspension{
-			Selector:      &pb.Selector{Tenant: s.Tenant, Credential: s.Credential, Source: s.Source, Issuer: s.Issuer, Subject: s.Subject},
-			OnlyForTenant: s.OnlyFor, Operator: s.Operator, Reason: s.Reason, CreatedAt: timestamp(s.Created),
+			Selector: &pb.Selector{
+				Tenant:     s.Tenant,
+				Credential: s.Credential,
+				Source:     s.Source,
+				Issuer:     s.Issuer,
+				Subject:    s.Subject,
+			},
+			OnlyForTenant: s.OnlyFor,
+			Operator:      s.Operator,
+			Reason:        s.Reason,
+			CreatedAt:     timestamp(s.Created),
 		})
 	}
 	return out

@@ -62,7 +62,13 @@ func newMemory(opts Options) memory {
 	with := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_", opts.Metrics))
 	m := memory{
 		callers: budget.New(limit/2, "broker"),
-		api:     connlimit.Limits{Total: limit * 3 / 32, PerConnection: connectionMemory, Prepaid: 24 << 10, PerByte: 2, Grace: handshakeGrace},
+		api: connlimit.Limits{
+			Total:         limit * 3 / 32,
+			PerConnection: connectionMemory,
+			Prepaid:       24 << 10,
+			PerByte:       2,
+			Grace:         handshakeGrace,
+		},
 		boot:    connlimit.HTTP(limit/16, handshakeGrace),
 		probes:  connlimit.Probes(limit),
 		evicted: connlimit.NewCounter(with),

@@ -37,8 +37,12 @@ const (
 var (
 	errStalled   = fault.New(fault.Canceled, "the caller left the broker waiting for over %v", peerTimeout)
 	errMalformed = fault.New(fault.InvalidRequest, "the request is not valid protobuf, or has text that is not UTF-8")
-	errFields    = fault.New(fault.InvalidRequest, "the request is over the limit of %d fields and list entries", maxFields)
-	errNotOne    = fault.New(fault.InvalidRequest, "this method takes exactly one message")
+	errFields    = fault.New(
+		fault.InvalidRequest,
+		"the request is over the limit of %d fields and list entries",
+		maxFields,
+	)
+	errNotOne = fault.New(fault.InvalidRequest, "this method takes exactly one message")
 )
 
 // A messageSource is gRPC's stream, below its decoding. RecvMsg would buffer and decode a
@@ -54,7 +58,9 @@ type messageSource interface {
 func (r *rpc) receive(ctx context.Context, m proto.Message, only bool) error {
 	source, ok := grpc.ServerTransportStreamFromContext(ctx).(messageSource)
 	if !ok {
-		return errors.New("this version of gRPC does not give a message's size before its bytes; build with the one in go.mod")
+		return errors.New(
+			"this version of gRPC does not give a message's size before its bytes; build with the one in go.mod",
+		)
 	}
 	if r.access != anyone { // Reflection's streams lie idle between questions.
 		defer time.AfterFunc(peerTimeout, r.stall).Stop()
@@ -120,7 +126,8 @@ func (r *rpc) readMessage(ctx context.Context, source messageSource, m proto.Mes
 	defer whole.Free()
 	data := whole.ReadOnlyData()
 	if compressed {
-		if data, err = decompress(source.RecvCompress(), whole, limit); err != nil {
+		data, err = decompress(source.RecvCompress(), whole, limit)
+		if err != nil {
 			return err
 		}
 	}
@@ -192,7 +199,8 @@ func countFields(data []byte, message protoreflect.MessageDescriptor, count int)
 		if field != nil && field.Message() != nil && kind == protowire.BytesType {
 			inner, _ := protowire.ConsumeBytes(data)
 			var err error
-			if count, err = countFields(inner, field.Message(), count); err != nil {
+			count, err = countFields(inner, field.Message(), count)
+			if err != nil {
 				return 0, err
 			}
 		}

@@ -23,7 +23,10 @@ func (s credentialService) Relay(stream relayStream) error {
 	}
 	head := first.GetHead()
 	if head.GetContentLength() == 0 && len(first.GetBody()) > 0 {
-		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "the request has a body, so content_length must be its length, or -1"))
+		return s.broker.Refuse(
+			call,
+			fault.New(fault.InvalidRequest, "the request has a body, so content_length must be its length, or -1"),
+		)
 	}
 	return s.broker.Relay(stream.Context(), call, broker.Exchange{
 		Ref: wire.Ref(first.GetRef()), Method: head.GetMethod(), URL: head.GetUrl(), Header: wire.Header(head.GetHeaders()),
@@ -56,7 +59,11 @@ type relayReply struct {
 }
 
 func (r relayReply) Head(status int, header http.Header) error {
-	return r.stream.Send(&pb.RelayResponse{Head: &pb.HttpResponseHead{Status: count(status), Headers: wire.Headers(header), RequestId: r.requestID}})
+	return r.stream.Send(
+		&pb.RelayResponse{
+			Head: &pb.HttpResponseHead{Status: count(status), Headers: wire.Headers(header), RequestId: r.requestID},
+		},
+	)
 }
 
 func (r relayReply) Part(part []byte) error { return r.stream.Send(&pb.RelayResponse{Body: part}) }

@@ -9,14 +9,27 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/credbroker/credbroker/internal/budget"
+	"github.com/credbroker/credbroker/internal/limit/budget"
 )
 
 // queuedMemory is what a message takes in gRPC's queue, besides its bytes.
 const queuedMemory = 256
 
 // buffers has every power of two. The sizes of gRPC's own pool jump from 32 KiB to 1 MiB.
-var buffers = mem.NewTieredBufferPool(256, 2<<10, 4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20, 2<<20)
+var buffers = mem.NewTieredBufferPool(
+	256,
+	2<<10,
+	4<<10,
+	8<<10,
+	16<<10,
+	32<<10,
+	64<<10,
+	128<<10,
+	256<<10,
+	512<<10,
+	1<<20,
+	2<<20,
+)
 
 // A reply is an encoded message. It counts against its call's shares until gRPC has written it,
 // which a caller that does not read can put off for as long as its connection lasts.

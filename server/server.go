@@ -50,7 +50,7 @@ type Options struct {
 	CallerRate float64
 	// ConnectionAge is when clients are asked to reconnect, and so find new replicas. Zero is never.
 	ConnectionAge time.Duration
-	// DrainDelay is how long a stopping server is unready before it turns connections away.
+	// DrainDelay is how long a stopping server is unready before it refuses connections.
 	DrainDelay time.Duration
 	// MemoryLimit is the bytes that the whole process is to stay within. Zero is the chart's limit.
 	MemoryLimit int64
@@ -102,14 +102,22 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		options = append(options, grpc.StatsHandler(otelgrpc.NewServerHandler(
 			otelgrpc.WithTracerProvider(opts.Traces), otelgrpc.WithPropagators(propagation.TraceContext{}))))
 	}
-	s := &Server{broker: b, metrics: opts.Metrics, grpc: grpc.NewServer(options...), health: health.NewServer(), chain: chain, drain: opts.DrainDelay}
+	s := &Server{
+		broker:  b,
+		metrics: opts.Metrics,
+		grpc:    grpc.NewServer(options...),
+		health:  health.NewServer(),
+		chain:   chain,
+		drain:   opts.DrainDelay,
+	}
 	services := registrar{s.grpc}
 	watches := &watches{limited: opts.CallerRate > 0, open: map[callerAtTenant]int{}}
 	pb.RegisterCredentialServiceServer(services, credentialService{broker: b, watches: watches})
 	pb.RegisterAdminServiceServer(services, adminService{broker: b})
 	bootstrap := bootstrapService{broker: b}
 	if opts.Boot.URL != "" {
-		if bootstrap.boot, s.boot, err = newBoot(b, chain.memory.callers, opts); err != nil {
+		bootstrap.boot, s.boot, err = newBoot(b, chain.memory.callers, opts)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -175,7 +183,13 @@ func (s *Server) reportHealth() {
 	if s.broker.Ready() != nil {
 		status = healthpb.HealthCheckResponse_NOT_SERVING
 	}
-	for _, service := range []string{"", pb.CredentialService_ServiceDesc.ServiceName, pb.AdminService_ServiceDesc.ServiceName, pb.BootstrapService_ServiceDesc.ServiceName} {
+	services := []string{
+		"", // the server as a whole
+		pb.CredentialService_ServiceDesc.ServiceName,
+		pb.AdminService_ServiceDesc.ServiceName,
+		pb.BootstrapService_ServiceDesc.ServiceName,
+	}
+	for _, service := range services {
 		s.health.SetServingStatus(service, status)
 	}
 }

@@ -65,8 +65,10 @@ func (t rates) take(r *rpc) error {
 		wait, ok = t.callers.Take(callerOf(r.call), 0)
 	}
 	if !ok {
-		return fault.New(fault.RateLimited,
-			"the caller is over its limit of requests a second (--caller-rate); reuse a credential until its renew_at").Retry(wait)
+		return fault.New(
+			fault.RateLimited,
+			"the caller is over its limit of requests a second (--caller-rate); reuse a credential until its renew_at",
+		).Retry(wait)
 	}
 	return nil
 }

@@ -47,7 +47,11 @@ func toStatus(err error, requestID string) error {
 	if !ok {
 		code = codes.Internal
 	}
-	info := &errdetails.ErrorInfo{Domain: fault.Domain, Reason: string(failure.Reason), Metadata: map[string]string{"request_id": requestID}}
+	info := &errdetails.ErrorInfo{
+		Domain:   fault.Domain,
+		Reason:   string(failure.Reason),
+		Metadata: map[string]string{"request_id": requestID},
+	}
 	if failure.Field != "" {
 		info.Metadata["field"] = failure.Field
 	}

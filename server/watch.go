@@ -24,9 +24,16 @@ func (s credentialService) Watch(req *pb.WatchRequest, stream grpc.ServerStreami
 		return s.broker.Refuse(call, fault.New(fault.RateLimited,
 			"the caller is over the limit of %d open streams; share one for each credential", maxWatches).Retry(time.Second))
 	}
-	return s.broker.Watch(ctx, call, wire.Ref(req.GetRef()), req.GetEndpoint(), req.GetHeldLeaseId(), func(r broker.Release) error {
-		return stream.Send(&pb.WatchResponse{Credential: credential(r), RequestId: call.ID()})
-	})
+	return s.broker.Watch(
+		ctx,
+		call,
+		wire.Ref(req.GetRef()),
+		req.GetEndpoint(),
+		req.GetHeldLeaseId(),
+		func(r broker.Release) error {
+			return stream.Send(&pb.WatchResponse{Credential: credential(r), RequestId: call.ID()})
+		},
+	)
 }
 
 // watches counts the open streams of Watch.

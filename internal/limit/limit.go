@@ -27,19 +27,22 @@ func NewTable[K comparable](perSecond float64, burst time.Duration) *Table[K] {
 }
 
 // Take returns how long key must wait for its turn. If that is more than
-// patience, ok is false and the turn is not taken.
-func (t *Table[K]) Take(key K, patience time.Duration) (wait time.Duration, ok bool) {
+// timeout, ok is false and the turn is not taken.
+func (t *Table[K]) Take(key K, timeout time.Duration) (wait time.Duration, ok bool) {
 	if t.rate == 0 {
 		return 0, true
 	}
-	bucket, _ := t.buckets.ComputeIfAbsent(key, func() (*rate.Limiter, bool) { return rate.NewLimiter(t.rate, t.burst), false })
+	bucket, _ := t.buckets.ComputeIfAbsent(
+		key,
+		func() (*rate.Limiter, bool) { return rate.NewLimiter(t.rate, t.burst), false },
+	)
 	now := time.Now()
 	if bucket.AllowN(now, 1) {
 		return 0, true
 	}
 	// Cancelling a reservation does not always give its token back, so look first.
 	wait = time.Duration((1 - bucket.TokensAt(now)) / float64(t.rate) * float64(time.Second))
-	if patience == 0 || wait > patience {
+	if timeout == 0 || wait > timeout {
 		return max(wait, time.Millisecond), false
 	}
 	return bucket.ReserveN(now, 1).DelayFrom(now), true

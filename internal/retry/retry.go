@@ -8,13 +8,15 @@ import (
 	"github.com/cenkalti/backoff/v5"
 )
 
-// A Backoff gives pauses that double, up to a limit. Each is varied by up to half, so that
+// A Backoff gives pauses that double, up to a limit. Each is varied by up to a fifth, so that
 // clients that failed together do not try again together. It is for one goroutine.
 type Backoff struct{ pauses backoff.ExponentialBackOff }
 
 // NewBackoff returns one whose first pause is about first.
 func NewBackoff(first, longest time.Duration) *Backoff {
-	return &Backoff{backoff.ExponentialBackOff{InitialInterval: first, MaxInterval: longest, Multiplier: 2, RandomizationFactor: 0.5}}
+	return &Backoff{backoff.ExponentialBackOff{
+		InitialInterval: first, MaxInterval: longest, Multiplier: 2, RandomizationFactor: 0.2,
+	}}
 }
 
 // Next returns the next pause.

@@ -98,9 +98,14 @@ func (c *Claim) Set(ctx context.Context, timeout time.Duration, size int64, hold
 	} else if full == (Holder{}) {
 		return context.Canceled // The claim was released.
 	}
-	return fault.New(fault.RateLimited,
-		"%s has used its share of the %s's memory budget, which is %d MiB in all (see --memory-limit); try again, with fewer calls at once",
-		full.Kind, c.budget.program, c.budget.size>>20).Retry(time.Second)
+	return fault.New(
+		fault.RateLimited,
+		"%s has used its share of the %s's memory budget, which is %d MiB in all (see --memory-limit); "+
+			"try again, with fewer calls at once",
+		full.Kind,
+		c.budget.program,
+		c.budget.size>>20,
+	).Retry(time.Second)
 }
 
 // try returns the holder that has no room. It fails with none if the claim was released.

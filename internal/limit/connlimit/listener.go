@@ -52,7 +52,13 @@ type source struct{ weight int64 }
 
 // Listen limits a listener. It calls evicted for each that it closes.
 func Listen(inner net.Listener, limits Limits, evicted func()) *Listener {
-	return &Listener{Listener: inner, limits: limits, evicted: evicted, strangers: map[*Conn]struct{}{}, sources: map[string]*source{}}
+	return &Listener{
+		Listener:  inner,
+		limits:    limits,
+		evicted:   evicted,
+		strangers: map[*Conn]struct{}{},
+		sources:   map[string]*source{},
+	}
 }
 
 // Accept waits while the listener is full of connections that are still in their grace.

@@ -20,6 +20,8 @@ const (
 // least leaves an idle program some room to work in.
 const least = 32 << 20
 
+var units = map[string]float64{"": 1, "M": 1e6, "G": 1e9, "Mi": 1 << 20, "Gi": 1 << 30}
+
 // A Limit is a flag for a size, such as 512Mi.
 type Limit struct {
 	given, assumed int64
@@ -30,7 +32,11 @@ func Assume(assumed int64) *Limit { return &Limit{assumed: assumed} }
 
 // AddFlag adds --memory-limit.
 func (l *Limit) AddFlag(flags *pflag.FlagSet) {
-	flags.Var(l, "memory-limit", "the `SIZE` of memory to stay within, such as 2Gi (default: the container's limit, or else "+format(l.assumed)+")")
+	flags.Var(
+		l,
+		"memory-limit",
+		"the `SIZE` of memory to stay within, such as 2Gi (default: the container's limit, or else "+format(l.assumed)+")",
+	)
 }
 
 // Bytes returns the limit, and whether it is known rather than assumed.
@@ -49,7 +55,7 @@ func (l *Limit) Bytes() (limit int64, known bool) {
 func (l *Limit) Set(text string) error {
 	text = strings.TrimSuffix(strings.TrimSpace(text), "B")
 	digits := strings.TrimRight(text, "MGi ")
-	unit := map[string]float64{"": 1, "M": 1e6, "G": 1e9, "Mi": 1 << 20, "Gi": 1 << 30}[strings.TrimSpace(text[len(digits):])]
+	unit := units[strings.TrimSpace(text[len(digits):])]
 	number, err := strconv.ParseFloat(digits, 64)
 	size := number * unit
 	if inRange := size >= least && size <= 1<<50; err != nil || !inRange {
