@@ -45,11 +45,11 @@ func (p *Policy) Bootstrap(c Caller, name string) (*config.Bootstrap, error) {
 }
 
 // ForBootData grants a session in the broker's own name, for keeping boot data at
-// one of the Credential's endpoints. Whoever uses the grant must not hand it out.
+// one of the Credential's endpoints.
 func (*Policy) ForBootData(doc *config.Credential, url endpoint.URL) Grant {
 	entry, ok := pairedEntry(doc, url)
 	if !ok {
 		return Grant{}
 	}
-	return Grant{caller: Caller{subject: "credbroker-bootstrap"}, credential: doc, endpoint: entry}
+	return forOwnUse(Caller{subject: "credbroker-bootstrap"}, doc, entry)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/ref"
 )
 
@@ -19,9 +20,15 @@ type Grant struct {
 	caller     Caller
 	credential *config.Credential
 	endpoint   endpoint.URL
+	purpose    providers.Purpose
 
 	method string
 	target endpoint.Target
+}
+
+// forOwnUse returns a grant whose session stays in the broker. The caller only names the session.
+func forOwnUse(c Caller, doc *config.Credential, url endpoint.URL) Grant {
+	return Grant{caller: c, credential: doc, endpoint: url, purpose: providers.ForOwnUse}
 }
 
 // Caller returns whom the grant is for.
@@ -32,6 +39,9 @@ func (g Grant) Credential() *config.Credential { return g.credential }
 
 // Endpoint returns the entry of the allowlist that matched.
 func (g Grant) Endpoint() endpoint.URL { return g.endpoint }
+
+// Purpose returns what the session may be used for.
+func (g Grant) Purpose() providers.Purpose { return g.purpose }
 
 // A Decision is the answer to a request.
 type Decision struct {
@@ -54,23 +64,23 @@ func (d Decision) deny(denial *fault.Error) Decision {
 
 // Decide says whether a caller may be handed a credential for an endpoint.
 func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
-	d := p.parseAndPair(c, r, rawEndpoint)
+	d := p.parseAndPair(c, r, rawEndpoint, providers.ForHandingOut)
 	if d.Denial == nil && d.Credential.OnlyRelayed() {
 		return d.deny(fault.New(fault.RelayOnly, "Credential %q is never handed out; make the call through credbroker-agent or Relay", d.Credential.Name))
 	}
 	return d
 }
 
-func (p *Policy) parseAndPair(c Caller, r ref.Ref, rawEndpoint string) Decision {
+func (p *Policy) parseAndPair(c Caller, r ref.Ref, rawEndpoint string, purpose providers.Purpose) Decision {
 	url, err := endpoint.Parse(rawEndpoint)
 	if err != nil {
 		return Decision{Endpoint: endpoint.Redact(rawEndpoint), Denial: fault.New(fault.InvalidRequest, "the endpoint %v", err)}
 	}
-	return p.pair(c, r, url)
+	return p.pair(c, r, url, purpose)
 }
 
 // pair says whether the operator has paired a caller, a reference and an endpoint. Every decision goes through it.
-func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL) Decision {
+func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL, purpose providers.Purpose) Decision {
 	d := Decision{Endpoint: url.String(), requested: url}
 	if err := r.Check(); err != nil {
 		d.Denial = fault.New(fault.InvalidRequest, "%v", err)
@@ -108,15 +118,16 @@ func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL) Decision {
 		d.Denial = fault.New(fault.Suspended, "an operator has suspended Credential %q", d.Credential.Name)
 		return d
 	}
-	if d.Grant.endpoint = entry; !c.supposed {
-		d.Grant.caller, d.Grant.credential = c, d.Credential
+	d.Grant.endpoint = entry
+	if !c.supposed {
+		d.Grant.caller, d.Grant.credential, d.Grant.purpose = c, d.Credential, purpose
 	}
 	return d
 }
 
 // Pairs is the part that all decisions share. Its Grant has the endpoint, and allows nothing.
 func (p *Policy) Pairs(c Caller, r ref.Ref, url endpoint.URL) Decision {
-	d := p.pair(c, r, url)
+	d := p.pair(c, r, url, 0)
 	d.Grant = Grant{endpoint: d.Grant.endpoint}
 	return d
 }

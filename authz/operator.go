@@ -52,8 +52,7 @@ func (p *Policy) visible(s Scope, r ref.Ref) []*config.Credential {
 	return slices.DeleteFunc(slices.Clone(p.selectable.find(r)), func(doc *config.Credential) bool { return !s.Has(doc.Tenant) })
 }
 
-// DecideProbe grants a trial mint in the operator's name. Whoever uses the grant
-// must discard the secret.
+// DecideProbe grants a trial mint in the operator's name.
 func (p *Policy) DecideProbe(s Scope, r ref.Ref) Decision {
 	if err := r.Check(); err != nil {
 		return Decision{Denial: fault.New(fault.InvalidRequest, "%v", err)}
@@ -66,13 +65,12 @@ func (p *Policy) DecideProbe(s Scope, r ref.Ref) Decision {
 	if denial != nil {
 		return Decision{Denial: denial}
 	}
-	return Decision{Credential: doc, Grant: Grant{caller: s.caller, credential: doc, endpoint: doc.Endpoints[0]}}
+	return Decision{Credential: doc, Grant: forOwnUse(s.caller, doc, doc.Endpoints[0])}
 }
 
-// SelfCheck grants a trial mint in the broker's own name, which no Issuer can
-// vouch for. Whoever uses the grant must discard the secret.
+// SelfCheck grants a trial mint in the broker's own name, which no Issuer can vouch for.
 func (*Policy) SelfCheck(doc *config.Credential) Grant {
-	return Grant{caller: Caller{subject: "credbroker-verify"}, credential: doc, endpoint: doc.Endpoints[0]}
+	return forOwnUse(Caller{subject: "credbroker-verify"}, doc, doc.Endpoints[0])
 }
 
 var errNoCaller = fault.New(fault.InvalidRequest, "give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)

@@ -7,9 +7,9 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/text/printable"
-	"github.com/credbroker/credbroker/internal/providers"
 )
 
 // DecideRelay says whether the broker may make a request for a caller.
@@ -21,7 +21,7 @@ func (p *Policy) DecideRelay(c Caller, r ref.Ref, method, rawURL string) Decisio
 	if !slices.Contains(config.Methods(), method) {
 		return Decision{Endpoint: target.Endpoint.String(), Denial: fault.New(fault.InvalidRequest, "the method must be one of %s", strings.Join(config.Methods(), ", "))}
 	}
-	d := p.pair(c, r, target.Endpoint)
+	d := p.pair(c, r, target.Endpoint, providers.ForRelaying)
 	d.Endpoint = target.Endpoint.Origin() + target.Path()
 	if d.Denial != nil {
 		return d
@@ -38,7 +38,7 @@ func (p *Policy) DecideRelay(c Caller, r ref.Ref, method, rawURL string) Decisio
 
 // DecideDescribe says whether a caller may learn what its relayed session is, without its secret.
 func (p *Policy) DecideDescribe(c Caller, r ref.Ref, rawEndpoint string) Decision {
-	d := p.parseAndPair(c, r, rawEndpoint)
+	d := p.parseAndPair(c, r, rawEndpoint, providers.ForDescribing)
 	if d.Denial == nil && !d.Credential.Describable() {
 		return d.deny(fault.New(fault.RequestNotAllowed, "Credential %q is not for %s, and has no session to describe", d.Credential.Name, providers.DescribableTitles()))
 	}

@@ -9,11 +9,13 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/ref"
 )
 
 // A Release is a session that a caller has been given.
 type Release struct {
+	// Session is nil unless the grant is for handing out.
 	*provider.Session
 	Credential *config.Credential
 	// Endpoint is the entry of the allowlist that matched.
@@ -21,8 +23,23 @@ type Release struct {
 	RenewAt  time.Time
 	LeaseID  string
 
-	grant    authz.Grant
-	controls *controls // what the release was checked against
+	description []byte
+	forRelaying *provider.Session // nil unless the grant is for relaying
+	grant       authz.Grant
+	controls    *controls // what the release was checked against
+}
+
+// with adds as much of a session as the grant's purpose allows.
+func (r Release) with(s *provider.Session) Release {
+	r.description = s.Description
+	switch r.grant.Purpose() {
+	case providers.ForHandingOut:
+		r.Session = s
+	case providers.ForRelaying:
+		r.forRelaying = s
+	case providers.ForDescribing, providers.ForOwnUse:
+	}
+	return r
 }
 
 // Issue returns a session if the operator has paired the caller, the reference
@@ -69,9 +86,9 @@ func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 		held.describe(line)
 		line.Cache = how
 		return Release{
-			Session: held.Session, Credential: grant.Credential(), Endpoint: grant.Endpoint(),
+			Credential: grant.Credential(), Endpoint: grant.Endpoint(),
 			RenewAt: held.renewAt, LeaseID: held.leaseID, grant: grant, controls: controls,
-		}, nil
+		}.with(held.Session), nil
 	}
 }
 

@@ -56,7 +56,7 @@ type loader struct {
 
 func newLoader(opts Options) *loader {
 	l := &loader{
-		providers: providers(opts), envPrefix: opts.EnvPrefix, outside: authz.Outside{Dial: opts.Dial}, logins: backoff.New(),
+		providers: newProviders(opts), envPrefix: opts.EnvPrefix, outside: authz.Outside{Dial: opts.Dial}, logins: backoff.New(),
 	}
 	if opts.Config != "" {
 		l.files = config.NewLoader(opts.Config)

@@ -9,8 +9,8 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider/openstack"
 )
 
-// providers lists the clouds, by the name of their field in a Credential.
-func providers(opts Options) map[string]provider.Provider {
+// newProviders lists the clouds, by the name of their field in a Credential.
+func newProviders(opts Options) map[string]provider.Provider {
 	return map[string]provider.Provider{
 		"aws":       aws.New(opts.Dial, opts.Getenv),
 		"azure":     azure.New(opts.Dial, opts.Getenv),

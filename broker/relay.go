@@ -14,10 +14,14 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // relayRecheck is how soon a call that is waiting for the API notices that its right is gone.
 const relayRecheck = 250 * time.Millisecond
+
+// maxOperationName bounds a name in the audit log, since a provider takes it from the caller's request.
+const maxOperationName = 200
 
 // An Exchange is an HTTP request that a caller wants made, and where its reply goes.
 type Exchange struct {
@@ -34,43 +38,44 @@ type Exchange struct {
 // The audit line comes first, since the request may have an effect. A second one
 // follows if the reply broke off, or held the secret.
 func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
-	line, request := call.line(), relay.Request{Header: x.Header, Length: x.Length}
+	line := call.line()
 	if slices.Contains(config.Methods(), x.Method) {
 		line.Method = x.Method
 	}
-	release, err := b.issue(ctx, call, x.Ref, x.URL, func(p *authz.Policy, c authz.Caller, r ref.Ref, url string) authz.Decision {
+	decide := func(p *authz.Policy, c authz.Caller, r ref.Ref, url string) authz.Decision {
 		return p.DecideRelay(c, r, x.Method, url)
-	}, &line)
-	var e *entry
-	var answer []byte
-	if err == nil {
-		e = call.state.entries[release.Credential.Name]
-		_, target := release.grant.Request()
-		if err = relay.Check(request, target.Query()); err == nil {
-			answer, err = e.minter.(provider.Relayer).Vet(release.grant, release.Session)
-		}
 	}
-	if err := b.record(&line, err); err != nil {
+	release, err := b.issue(ctx, call, x.Ref, x.URL, decide, &line)
+	if err != nil {
+		return b.record(&line, err)
+	}
+	e := call.state.entries[release.Credential.Name]
+	guarded := &whileAllowed{x, b, call, release.grant}
+	request := relay.Request{Header: x.Header, Length: x.Length, Body: guarded}
+	exchange, err := relay.Prepare(ctx, e.minter.(provider.Relayer), release.grant, release.forRelaying, request)
+	if err != nil {
+		return b.record(&line, err)
+	}
+	if name := exchange.Operation.Name; name != "" {
+		line.Detail = "operation " + printable.Clip(name, maxOperationName)
+	}
+	if err := b.record(&line, nil); err != nil {
 		return err
 	}
-	if answer != nil {
-		if err := x.Reply.Head(http.StatusOK, http.Header{"Content-Type": {"application/json"}}); err != nil {
-			return err
-		}
-		return x.Reply.Part(answer)
+	if answer := exchange.Operation.Answer; answer != nil {
+		return replyWithJSON(x.Reply, answer)
 	}
 
-	relayer, guarded := e.minter.(provider.Relayer), whileAllowed{x, b, call, release.grant}
-	request.Body = guarded
 	ctx, stop := guarded.watch(ctx)
 	defer stop()
-	result, err := relay.Do(ctx, relayer.Transport(), release.grant, release.Header, request, guarded)
-	if relayer.Rejected(release.grant, release.Session, result.Status) {
-		b.sessions.doubt(keyOf(e, release.grant), release.Session)
+	result, err := exchange.Send(ctx, guarded)
+	if result.Rejected {
+		b.sessions.doubt(keyOf(e, release.grant), release.forRelaying)
 	}
 	b.metrics.relayed(e.doc.Provider(), result, err)
 	if err != nil || result.Echoed {
-		line.Action, line.Cache, line.Detail = "RelayReply", "", fmt.Sprintf("the reply, with status %d, held the credential, which was masked", result.Status)
+		line.Action, line.Cache = "RelayReply", ""
+		line.Detail = fmt.Sprintf("the reply, with status %d, held the credential, which was masked", result.Status)
 		b.judge(&line, err)
 		if result.Echoed {
 			_ = b.audit.Write(line) // The request has its line already.
@@ -81,6 +86,13 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	return err
 }
 
+func replyWithJSON(reply relay.Writer, body []byte) error {
+	if err := reply.Head(http.StatusOK, http.Header{"Content-Type": {"application/json"}}); err != nil {
+		return err
+	}
+	return reply.Part(body)
+}
+
 // whileAllowed ends an exchange, in either direction, once its caller has lost the right to it.
 type whileAllowed struct {
 	Exchange
@@ -89,7 +101,7 @@ type whileAllowed struct {
 	grant  authz.Grant
 }
 
-func (w whileAllowed) check() error {
+func (w *whileAllowed) check() error {
 	if now := w.broker.state.Load(); now != w.call.state {
 		if denial := now.policy.DecideRelay(w.call.caller, w.Ref, w.Method, w.URL).Denial; denial != nil {
 			return denial
@@ -102,7 +114,7 @@ func (w whileAllowed) check() error {
 }
 
 // watch returns a context that ends with the caller's right, for the times when no bytes flow.
-func (w whileAllowed) watch(ctx context.Context) (_ context.Context, stop func()) {
+func (w *whileAllowed) watch(ctx context.Context) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	// Most calls are over before the timer fires, and so need no goroutine.
 	timer := time.AfterFunc(relayRecheck, func() {
@@ -119,7 +131,7 @@ func (w whileAllowed) watch(ctx context.Context) (_ context.Context, stop func()
 }
 
 // Read checks last, since a caller can hold its body back.
-func (w whileAllowed) Read(p []byte) (int, error) {
+func (w *whileAllowed) Read(p []byte) (int, error) {
 	n, err := w.Body.Read(p)
 	if denial := w.check(); denial != nil {
 		return 0, denial
@@ -127,14 +139,14 @@ func (w whileAllowed) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (w whileAllowed) Head(status int, header http.Header) error {
+func (w *whileAllowed) Head(status int, header http.Header) error {
 	if err := w.check(); err != nil {
 		return err
 	}
 	return w.Reply.Head(status, header)
 }
 
-func (w whileAllowed) Part(part []byte) error {
+func (w *whileAllowed) Part(part []byte) error {
 	if err := w.check(); err != nil {
 		return err
 	}
@@ -148,6 +160,6 @@ func (b *Broker) Describe(ctx context.Context, call *Call, r ref.Ref, rawEndpoin
 		if err != nil {
 			return nil, err
 		}
-		return release.Description, nil
+		return release.description, nil
 	})
 }

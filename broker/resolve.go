@@ -27,7 +27,8 @@ func (b *Broker) ResolveSpec(ctx context.Context, call *Call, spec []byte) (Reso
 			plan := b.plan(resolve.Question{Policy: s.policy, Caller: call.caller, Spec: spec}, line)
 			if plan.Denial != nil {
 				return Resolution{}, plan.Denial
-			} else if plan.Credential == nil || plan.Relayed && plan.Pending() == nil {
+			}
+			if plan.Credential == nil || plan.Relayed && plan.Pending() == nil {
 				return Resolution{Plan: plan}, nil
 			}
 			decide := (*authz.Policy).Decide
@@ -37,12 +38,12 @@ func (b *Broker) ResolveSpec(ctx context.Context, call *Call, spec []byte) (Reso
 			release, err := b.issue(ctx, call, ref.Ref{Name: plan.Credential.Name}, plan.Endpoint.String(), decide, line)
 			if err != nil {
 				return Resolution{}, err
-			} else if call.state != s { // The documents changed during the mint.
+			}
+			if call.state != s { // The documents changed during the mint.
 				continue
-			} else if denial := plan.Confirm(release.Description); denial != nil {
+			}
+			if denial := plan.Confirm(release.description); denial != nil {
 				return Resolution{}, denial
-			} else if plan.Relayed {
-				release = Release{}
 			}
 			return Resolution{plan, release}, nil
 		}

@@ -7,7 +7,6 @@ package provider
 import (
 	"context"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
@@ -92,17 +91,6 @@ type Sweeper interface {
 	// Sweep removes what this installation's mints left and has expired, whether or
 	// not a lease records it. next is when more will expire, or zero.
 	Sweep(context.Context, root.Root) (removed int, next time.Time, err error)
-}
-
-// A Relayer has sessions that the broker can use for a caller that never sees them.
-type Relayer interface {
-	// Transport makes the calls. It trusts the Credential's CAs.
-	Transport() http.RoundTripper
-	// Vet looks at the grant's request, which the operator's rules allow. It returns
-	// a *fault.Error to refuse it, JSON to answer it with, or neither to let it through.
-	Vet(authz.Grant, *Session) (answer []byte, err error)
-	// Rejected reports whether the status of the reply suggests that the session no longer works.
-	Rejected(grant authz.Grant, s *Session, status int) bool
 }
 
 // A Prober has sessions that are made with no call to the cloud, so a mint proves nothing about the root.

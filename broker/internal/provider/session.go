@@ -9,7 +9,7 @@ import (
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
-// A Session is a short-lived credential. It never changes once it is minted.
+// A Session is a short-lived credential. Once it is minted, only what its State points to may change.
 type Session struct {
 	// KeyID and Name find the session in the cloud's own logs. Neither is secret.
 	KeyID, Name string
@@ -22,8 +22,11 @@ type Session struct {
 	// Warning says how the session differs from what the document asks for.
 	Warning string
 
-	// Header is set by a Relayer.
+	// Header is for a Relayer that uses HeaderAuth.
 	Header *Header
+	// State is for a Relayer that keeps more, such as a signing key or cookies.
+	// It must be safe for concurrent use, and hold each secret as a secret.Value.
+	State any
 	// Description is JSON that says what the session is, and holds no secret.
 	Description []byte
 

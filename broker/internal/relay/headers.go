@@ -32,8 +32,8 @@ func CanCarry(name string) bool {
 	return httpguts.ValidHeaderFieldName(name) && !hop.MatchString(http.CanonicalHeaderKey(name))
 }
 
-// Check refuses a request that could not be sent as it was decided on.
-func Check(req Request, query string) error {
+// check refuses a request that could not be sent as it was decided on.
+func check(req Request, query string) error {
 	size := 0
 	for name, values := range req.Header {
 		for _, value := range values {

@@ -17,6 +17,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providers"
 )
 
 // The limits of one exchange.
@@ -33,6 +34,8 @@ var (
 	errUnreadable   = limitError("the reply is a range, an upgrade, or in an encoding in which the credential could not be masked")
 	errTangled      = limitError("the reply has escapes that are too long or too tangled for the credential to be masked")
 )
+
+var errNoMask = errors.New("the provider did not say which secrets to mask in the reply, so nothing was sent")
 
 // A limitError is ours, and so fit for the caller to read.
 type limitError string
@@ -59,54 +62,113 @@ type Result struct {
 	Status int
 	// Echoed says that the reply held the secret, which was masked.
 	Echoed bool
+	// Rejected says that the cloud seems not to accept the session any more.
+	Rejected bool
 }
 
-// Do sends the grant's request once. Its error is a *fault.Error.
-func Do(ctx context.Context, transport http.RoundTripper, grant authz.Grant, credential *provider.Header, req Request, w Writer) (Result, error) {
-	method, target := grant.Request()
-	if method == "" {
-		return Result{}, fault.From(provider.ErrNoGrant)
+// An Exchange is a request that its provider has inspected, and that has not been sent.
+type Exchange struct {
+	// Operation is what the provider made of the request.
+	Operation provider.Operation
+
+	relayer   provider.Relayer
+	call      provider.Call
+	request   Request
+	guard     guardedBody
+	connected atomic.Bool
+}
+
+// Prepare checks the grant's request, and has the provider name its operation. It
+// reads the body if the provider asks for that, and sends nothing.
+func Prepare(
+	ctx context.Context, relayer provider.Relayer, grant authz.Grant, session *provider.Session, req Request,
+) (*Exchange, error) {
+	if grant.Purpose() != providers.ForRelaying {
+		return nil, fault.From(provider.ErrNoGrant)
 	}
+	_, target := grant.Request()
+	if err := check(req, target.Query()); err != nil {
+		return nil, err
+	}
+	x := &Exchange{
+		relayer: relayer,
+		call:    provider.Call{Grant: grant, Session: session, Header: requestHeader(req.Header)},
+		request: req,
+	}
+	if reader, ok := relayer.(provider.BodyReader); ok && req.Length != 0 {
+		if err := x.bufferBody(ctx, reader.BodyLimit(&x.call)); err != nil {
+			return nil, err
+		}
+	}
+	operation, err := relayer.Inspect(&x.call)
+	if err != nil {
+		return nil, err
+	}
+	x.Operation = operation
+	return x, nil
+}
+
+// Send has the provider authorize the request, and sends it once. Its error is a *fault.Error.
+func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, errSlow)
 	defer cancel()
-	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
-	header, guard := requestHeader(req.Header), &guardedBody{body: &limited{ctx, req.Body, maxRequest, errLargeRequest}}
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) { x.connected.Store(true) },
+	})
+	out, refusal := x.outgoing(ctx)
+	if refusal != nil {
+		return Result{}, refusal
+	}
+
+	var result Result
+	reply, err := x.relayer.Transport().RoundTrip(out)
+	if err == nil {
+		defer reply.Body.Close()
+		result.Status = reply.StatusCode
+		result.Rejected = x.relayer.Observe(&x.call, reply.StatusCode, reply.Header)
+		result.Echoed, err = pass(reply, x.call.Mask, w)
+	}
+	if err == nil {
+		return result, nil
+	}
+	if refusal := x.guard.refusal.Load(); refusal != nil {
+		return result, refusal
+	}
+	return result, failure(ctx, err, x.connected.Load(), x.call.Mask)
+}
+
+// outgoing returns the authorized request.
+func (x *Exchange) outgoing(ctx context.Context) (*http.Request, *fault.Error) {
+	method, target := x.call.Grant.Request()
 	var body io.Reader
 	switch {
-	case req.Length == 0:
-	case grant.Credential().Spec.Rules == nil: // Every method is allowed, so _method gets round nothing.
-		body = guard.body
+	case x.request.Length == 0:
+	case x.call.Grant.Credential().Spec.Rules == nil: // Every method is allowed, so _method gets round nothing.
+		body = &limited{ctx, x.request.Body, maxRequest, errLargeRequest}
 	default:
+		x.guard.body = &limited{ctx, x.request.Body, maxRequest, errLargeRequest}
 		var refusal *fault.Error
-		if body, refusal = guard.open(method, header, req.Length); refusal != nil {
-			return Result{}, refusal
+		body, refusal = x.guard.open(method, x.call.Header, x.request.Length)
+		if refusal != nil {
+			return nil, refusal
 		}
-		if guard.err != nil && !errors.Is(guard.err, io.EOF) {
-			return Result{}, failure(ctx, guard.err, true, credential.Matcher())
+		if err := x.guard.err; err != nil && !errors.Is(err, io.EOF) {
+			return nil, failure(ctx, err, true, mask.New()) // No secret is in play yet.
 		}
 	}
 	out, err := http.NewRequestWithContext(ctx, method, target.String(), body)
 	if err != nil {
-		return Result{}, fault.New(fault.InvalidRequest, "the URL cannot be sent")
+		return nil, fault.New(fault.InvalidRequest, "the URL cannot be sent")
 	}
-	out.ContentLength, out.Header = req.Length, header
-	out.Header.Set(credential.Name, credential.Value.Reveal())
-
-	m := credential.Matcher()
-	var result Result
-	reply, err := transport.RoundTrip(out)
-	if err == nil {
-		defer reply.Body.Close()
-		result.Status = reply.StatusCode
-		if result.Echoed, err = pass(reply, m, w); err == nil {
-			return result, nil
-		}
+	out.ContentLength = x.request.Length
+	out.Header = x.call.Header
+	if err := x.relayer.Authorize(&x.call, out); err != nil {
+		return nil, fault.From(err)
 	}
-	if refusal := guard.refusal.Load(); refusal != nil {
-		return result, refusal
+	if x.call.Mask == nil {
+		return nil, fault.From(errNoMask)
 	}
-	return result, failure(ctx, err, connected.Load(), m)
+	return out, nil
 }
 
 func pass(reply *http.Response, m *mask.Matcher, w Writer) (echoed bool, err error) {

@@ -48,6 +48,7 @@ func New(dial outbound.DialFunc) provider.Provider { return cloud{outbound.NewCl
 func (cloud) Remedy([]store.Lease) provider.Remedy { return provider.Remedy{} }
 
 type minter struct {
+	provider.HeaderAuth
 	doc       *config.Credential
 	transport func() http.RoundTripper
 }
@@ -82,7 +83,7 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if doc.Spec.Rules == nil {
 		report.Warnf(doc.Origin, "spec.rules", "is not set, so a caller can do all that the token can at the endpoints; list the methods and paths that it needs")
 	}
-	return &minter{doc, c.clients.Relay(doc.Spec.CABundle)}
+	return &minter{doc: doc, transport: c.clients.Relay(doc.Spec.CABundle)}
 }
 
 func (m *minter) Fields() []root.Field {
@@ -126,8 +127,8 @@ func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provi
 
 func (m *minter) Transport() http.RoundTripper { return m.transport() }
 
-// Vet leaves it to the operator's rules.
-func (*minter) Vet(authz.Grant, *provider.Session) ([]byte, error) { return nil, nil }
+// Inspect leaves every request to the operator's rules.
+func (*minter) Inspect(*provider.Call) (provider.Operation, error) { return provider.Operation{}, nil }
 
-// Rejected is never so: another mint would give the same token.
-func (*minter) Rejected(authz.Grant, *provider.Session, int) bool { return false }
+// Observe never reports a rejection, since another mint would give the same token.
+func (*minter) Observe(*provider.Call, int, http.Header) bool { return false }

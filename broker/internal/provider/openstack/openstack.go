@@ -44,6 +44,7 @@ func (*cloud) Remedy([]store.Lease) provider.Remedy {
 // A minter is a Credential, checked and ready to log in.
 type minter struct {
 	*cloud
+	provider.HeaderAuth
 	doc       *config.Credential
 	spec      *config.OpenStack
 	keystone  keystone

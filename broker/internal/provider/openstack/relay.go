@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -27,31 +26,35 @@ func joined(segments []string) string { return strings.Join(append(slices.Clip(s
 
 func (m *minter) Transport() http.RoundTripper { return m.transport() }
 
-func (m *minter) Vet(grant authz.Grant, s *provider.Session) ([]byte, error) {
-	method, target := grant.Request()
+// Inspect refuses the calls that could make or show a credential, and answers for the catalog itself.
+func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
+	var none provider.Operation
+	s := call.Session
+	method, target := call.Grant.Request()
 	path, atKeystone := m.identityPath(target, s.OpenStack)
 	reads := method == http.MethodGet || method == http.MethodHead
 	switch {
 	case revealing.MatchString(joined(target.Segments)):
-		return nil, fault.New(fault.RequestNotAllowed, "%s %s could create or reveal a credential, so it is never relayed", method, printable.Clip(target.Path(), 200))
+		return none, fault.New(fault.RequestNotAllowed, "%s %s could create or reveal a credential, so it is never relayed", method, printable.Clip(target.Path(), 200))
 	case !atKeystone, reads && harmless.MatchString(path):
-		return nil, nil
+		return none, nil
 	case method == http.MethodGet && path == "v3/auth/catalog/":
 		var d struct{ Token description }
 		if err := json.Unmarshal(s.Description, &d); err != nil {
-			return nil, err
+			return none, err
 		}
-		return json.Marshal(map[string][]service{"catalog": d.Token.Catalog})
+		answer, err := json.Marshal(map[string][]service{"catalog": d.Token.Catalog})
+		return provider.Operation{Answer: answer}, err
 	}
-	return nil, fault.New(fault.RequestNotAllowed,
+	return none, fault.New(fault.RequestNotAllowed,
 		"%s %s is not relayed: of Keystone, a caller may only read versions, regions, projects, domains, limits, a user and the catalog",
 		method, printable.Clip(target.Path(), 200))
 }
 
-// Rejected knows that Keystone says 404 to a token whose application credential was deleted.
-func (m *minter) Rejected(grant authz.Grant, s *provider.Session, status int) bool {
-	_, target := grant.Request()
-	_, atKeystone := m.identityPath(target, s.OpenStack)
+// Observe knows that Keystone says 404 to a token whose application credential was deleted.
+func (m *minter) Observe(call *provider.Call, status int, _ http.Header) bool {
+	_, target := call.Grant.Request()
+	_, atKeystone := m.identityPath(target, call.Session.OpenStack)
 	return status == http.StatusUnauthorized || status == http.StatusNotFound && atKeystone
 }
 

@@ -1,0 +1,67 @@
+package provider
+
+import (
+	"net/http"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/mask"
+)
+
+// A Relayer has sessions that the broker can use for a caller that never sees them.
+// For each request the relay calls Inspect, writes the audit line, and calls Authorize and then Observe.
+type Relayer interface {
+	// Transport makes the calls. It trusts the Credential's CAs.
+	Transport() http.RoundTripper
+	// Inspect names the operation of a request that the operator's rules allow. A *fault.Error refuses it.
+	Inspect(*Call) (Operation, error)
+	// Authorize makes the outgoing request acceptable to the cloud: it sets a header, signs, or
+	// adds cookies. It must set the call's Mask, and must leave the request's host alone.
+	Authorize(call *Call, out *http.Request) error
+	// Observe sees the head of the reply before it is filtered and masked. It reports whether the
+	// cloud seems to have rejected the session, so that the broker mints another.
+	Observe(call *Call, status int, header http.Header) (rejected bool)
+}
+
+// MaxBody caps a BodyLimit. The server sets 168 KiB of its memory budget aside for
+// a relayed call, and that must also cover the connection and the reply.
+const MaxBody = 64 << 10
+
+// A BodyReader is a Relayer that needs the body of a request, to name its operation or to sign it.
+type BodyReader interface {
+	// BodyLimit returns how many bytes the call's body may have. A longer body is refused.
+	// Zero lets the body stream past unread, as an upload must.
+	BodyLimit(*Call) int
+}
+
+// A Call is one relayed request.
+type Call struct {
+	// Grant has the method and the URL.
+	Grant   authz.Grant
+	Session *Session
+	// Header has those of the caller's headers that will be sent. The caller's own credentials are not among them.
+	Header http.Header
+	// Body is the whole body if a BodyReader asked for it, and otherwise nil.
+	Body []byte
+	// Mask finds the secrets that the reply must not show. The request is not sent without
+	// one. If the reply brings a new secret, such as a cookie, Observe must replace it.
+	Mask *mask.Matcher
+}
+
+// An Operation is what a relayed request asks of the cloud.
+type Operation struct {
+	// Name goes into the audit line. It is empty if the method and the path say it all.
+	Name string
+	// Answer, unless nil, is JSON that the broker replies with. The cloud is then not called.
+	Answer []byte
+}
+
+// HeaderAuth gives a Relayer that embeds it the Authorize for a session that is one fixed header.
+type HeaderAuth struct{}
+
+// Authorize sets the session's Header.
+func (HeaderAuth) Authorize(call *Call, out *http.Request) error {
+	header := call.Session.Header
+	out.Header.Set(header.Name, header.Value.Reveal())
+	call.Mask = header.Matcher()
+	return nil
+}

@@ -1,0 +1,66 @@
+package relay
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+// bufferBody reads the whole body for a provider that asked for up to limit bytes of it.
+func (x *Exchange) bufferBody(ctx context.Context, limit int) error {
+	if limit <= 0 {
+		return nil
+	}
+	most := int64(min(limit, provider.MaxBody))
+	tooLong := func() error {
+		return fault.New(fault.InvalidRequest, "the body is over the limit of %d bytes for this kind of request", most)
+	}
+	size := x.request.Length
+	if size > most {
+		return tooLong()
+	}
+	if size < 0 {
+		size = most
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, maxTime)
+	defer cancel()
+	// The buffer never grows. Its one spare byte shows that there is more.
+	body, err := readInto(make([]byte, size+1), &limited{ctx, x.request.Body, maxRequest, errLargeRequest})
+	if refusal, ok := errors.AsType[*fault.Error](err); ok {
+		return refusal
+	}
+	length := int64(len(body))
+	switch {
+	case err != nil:
+		return fault.New(fault.InvalidRequest, "the body broke off or came too slowly, and nothing was sent")
+	case length > most:
+		return tooLong()
+	case x.request.Length >= 0 && length != x.request.Length:
+		return fault.New(fault.InvalidRequest, "the body does not have the length that the request states")
+	}
+	x.call.Body = body
+	x.request.Body = bytes.NewReader(body)
+	x.request.Length = length
+	return nil
+}
+
+// readInto reads until the buffer is full or r ends. Unlike io.ReadFull, it tells a short body from a broken one.
+func readInto(buffer []byte, r io.Reader) ([]byte, error) {
+	filled := 0
+	for filled < len(buffer) {
+		n, err := r.Read(buffer[filled:])
+		filled += n
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return buffer[:filled], nil
+}
