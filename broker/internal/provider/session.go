@@ -9,6 +9,9 @@ import (
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
+// MaxLife bounds the life of a session. A revocation looks for leases only about that far back.
+const MaxLife = 24 * time.Hour
+
 // A Session is a short-lived credential. Once it is minted, only what its State points to may change.
 type Session struct {
 	// KeyID and Name find the session in the cloud's own logs. Neither is secret.

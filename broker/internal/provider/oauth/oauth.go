@@ -20,7 +20,7 @@ import (
 )
 
 // The store knows no longer life, and a shorter one is of no use.
-const shortestLife, longestLife = time.Minute, 24 * time.Hour
+const shortestLife, longestLife = time.Minute, provider.MaxLife
 
 var (
 	errElsewhere = errors.New("the library was led to a host that the Credential does not name, and nothing was sent there")

@@ -18,7 +18,7 @@ import (
 
 const (
 	minTTL = time.Minute
-	maxTTL = 24 * time.Hour
+	maxTTL = provider.MaxLife
 )
 
 // ruleMethods are those that Keystone takes in an access rule.

@@ -1,0 +1,74 @@
+package providertest
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/dev/fakests"
+	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
+	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
+)
+
+// A subject is what the suite needs to make a provider mint.
+type subject struct {
+	endpoint string
+	// spec is the provider's field of the Credential, in JSON.
+	spec string
+	// root has a value for each field, by its name.
+	root map[string]string
+	// cloud accepts the root, on every host.
+	cloud http.Handler
+}
+
+// subjects is keyed by the provider's field in a Credential.
+var subjects = map[string]func() subject{
+	"aws": func() subject {
+		const role = "arn:aws:iam::111122223333:role/acme"
+		key := fakests.Key{ID: "AKIAROOTACME", Secret: "root/marker+0123456789"}
+		sts := &fakests.STS{}
+		sts.AddKey(key)
+		sts.AddRole(role, fakests.Role{})
+		return subject{
+			endpoint: "https://ec2.eu-central-1.amazonaws.com",
+			spec:     `{"roleARN": "` + role + `", "passRoles": []}`,
+			root:     map[string]string{"ACCESS_KEY_ID": key.ID, "SECRET_ACCESS_KEY": key.Secret},
+			cloud:    sts,
+		}
+	},
+	"openstack": func() subject {
+		return subject{
+			endpoint: "https://cloud.test",
+			spec:     `{"authURL": "https://cloud.test/v3"}`,
+			root: map[string]string{
+				"USERNAME": fakekeystone.Username, "PASSWORD": fakekeystone.Password, "PROJECT_NAME": fakekeystone.Project,
+			},
+			cloud: &fakekeystone.Keystone{TokenLife: 1000 * time.Hour},
+		}
+	},
+	"azure": func() subject {
+		return subject{
+			endpoint: "https://management.azure.com",
+			spec:     `{}`,
+			root: map[string]string{
+				"TENANT_ID": fakeoauth.TenantID, "CLIENT_ID": fakeoauth.ClientID, "CLIENT_SECRET": fakeoauth.ClientSecret,
+			},
+			cloud: &fakeoauth.Clouds{},
+		}
+	},
+	"gcp": func() subject {
+		return subject{
+			endpoint: "https://compute.googleapis.com",
+			spec:     `{"scopes": ["https://www.googleapis.com/auth/compute"]}`,
+			root:     map[string]string{"SERVICE_ACCOUNT": fakeoauth.ServiceAccount("https://oauth2.googleapis.com/token")},
+			cloud:    &fakeoauth.Clouds{},
+		}
+	},
+	"http": func() subject {
+		return subject{
+			endpoint: "https://api.test/v1",
+			spec:     `{"auth": "bearer", "probe": "/v1/locations"}`,
+			root:     map[string]string{"TOKEN": "root/marker+0123456789"},
+			cloud:    http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		}
+	},
+}
