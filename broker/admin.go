@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/revocation"
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/broker/internal/storestatus"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -32,7 +35,7 @@ func (p Page) size() (int, error) {
 // operated is recorded, for a call that needs an Operator's verb.
 func operated[T any](b *Broker, call *Call, verb string, serve func(authz.Scope, *audit.Entry) (T, error)) (T, error) {
 	return recorded(b, call, func(line *audit.Entry) (result T, err error) {
-		scope, err := call.state.policy.Scope(call.caller, verb)
+		scope, err := call.state.Policy.Scope(call.caller, verb)
 		if err != nil {
 			return result, err
 		}
@@ -44,7 +47,7 @@ func operated[T any](b *Broker, call *Call, verb string, serve func(authz.Scope,
 func (b *Broker) Verbs(call *Call) ([]string, error) {
 	return recorded(b, call, func(*audit.Entry) ([]string, error) {
 		return slices.DeleteFunc([]string{config.VerbRead, config.VerbRevoke}, func(verb string) bool {
-			_, err := call.state.policy.Scope(call.caller, verb)
+			_, err := call.state.Policy.Scope(call.caller, verb)
 			return err != nil
 		}), nil
 	})
@@ -54,15 +57,15 @@ func (b *Broker) Verbs(call *Call) ([]string, error) {
 func (b *Broker) Explain(call *Call, q authz.Question) (authz.Explanation, error) {
 	return operated(b, call, config.VerbRead, func(scope authz.Scope, line *audit.Entry) (authz.Explanation, error) {
 		describe(line, q.Ref, nil)
-		explanation, err := call.state.policy.Explain(&scope, q)
+		explanation, err := call.state.Policy.Explain(&scope, q)
 		line.Detail = fmt.Sprintf("asked about %q of Issuer %q", q.Subject, q.Issuer)
 		if err != nil || explanation.Reason != "" {
 			return explanation, err
 		}
-		doc := call.state.entries[explanation.Credential].doc
-		if s := b.news.latest.Load().suspension(doc, q.Issuer, q.Subject); s != nil {
+		doc := call.state.Entries[explanation.Credential].Doc
+		if s := b.revocations.Latest().Suspension(doc, q.Issuer, q.Subject); s != nil {
 			explanation.Reason, explanation.Fix = fault.Suspended, "run 'credctl resume' with that selector"
-			explanation.Rule += fmt.Sprintf(", but %s has suspended %s", s.Operator, Selector{Selector: s.Selector})
+			explanation.Rule += ", but " + revocation.Describe(s)
 		}
 		return explanation, nil
 	})
@@ -96,25 +99,26 @@ func (b *Broker) Status(call *Call, page Page) (Status, error) {
 		if err != nil {
 			return Status{}, err
 		}
-		status := Status{Loaded: call.state.loaded}
-		if errs := b.refused.Load(); errs != nil && scope.All() {
-			status.ConfigErrors = firstProblems(*errs)
+		status := Status{Loaded: call.state.Loaded}
+		if errs := b.documents.Refused(); errs != nil && scope.All() {
+			status.ConfigErrors = snapshot.FirstProblems(errs)
 		} else if errs != nil {
 			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
 		}
 		if scope.All() {
-			status.InvalidResources = firstProblems(call.state.invalid)
+			status.InvalidResources = snapshot.FirstProblems(call.state.Invalid)
 		}
-		if err := b.storeErr(); err != nil && scope.All() {
+		if err := b.storeStatus.Err(); err != nil && scope.All() {
 			status.StoreError = err.Error()
 		} else if err != nil {
-			status.StoreError = storeAway.Message
+			status.StoreError = storestatus.Unavailable(err).Message
 		}
 		if page.Token == "" {
-			status.Suspensions = b.suspensionsFor(call.state, scope)
+			status.Suspensions = b.revocations.Latest().SuspensionsFor(call.state, scope)
 		}
-		docs := call.state.set.Credentials
-		for _, doc := range docs[sort.Search(len(docs), func(i int) bool { return docs[i].Name > page.Token }):] {
+		docs := call.state.Set.Credentials
+		first := sort.Search(len(docs), func(i int) bool { return docs[i].Name > page.Token })
+		for _, doc := range docs[first:] {
 			if !scope.Has(doc.Tenant) {
 				continue
 			}
@@ -122,36 +126,38 @@ func (b *Broker) Status(call *Call, page Page) (Status, error) {
 				status.NextPage = status.Credentials[size-1].Credential.Name
 				break
 			}
-			status.Credentials = append(status.Credentials, b.credentialStatus(call.state, call.state.entries[doc.Name], scope))
+			entry := call.state.Entries[doc.Name]
+			status.Credentials = append(status.Credentials, b.credentialStatus(call.state, entry, scope))
 		}
 		return status, nil
 	})
 }
 
-func (b *Broker) credentialStatus(s *state, e *entry, scope authz.Scope) CredentialStatus {
-	h := e.health
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	b.checkSource(e)
-	status := CredentialStatus{Credential: e.doc, RootVersion: h.rootVersion.String(), MintedAt: h.mintedAt, MintedWith: h.mintedWith}
-	status.Suspended = e.doc.Spec.Suspended || b.news.latest.Load().suspension(e.doc, "", "") != nil
-	if h.sourceErr != nil {
-		status.SourceError = fault.From(h.sourceErr).Cause()
+// credentialStatus reads the source afresh, since an operator asks just after changing it.
+func (b *Broker) credentialStatus(state *snapshot.State, e *snapshot.Entry, scope authz.Scope) CredentialStatus {
+	keys, sourceErr := e.Root.Read(b.tasks.Context())
+	mints := e.Health.Mints()
+	status := CredentialStatus{
+		Credential: e.Doc, RootVersion: keys.Version.String(), MintedAt: mints.At, MintedWith: mints.RootVersion,
+		Suspended: e.Doc.Spec.Suspended || b.revocations.Latest().Suspension(e.Doc, "", "") != nil,
 	}
-	if h.mintErr != nil {
-		status.MintError = h.mintErr.Cause()
+	if sourceErr != nil {
+		status.SourceError = fault.From(sourceErr).Cause()
 	}
-	for _, p := range s.warnings[e.doc.Name] {
+	if mints.Failure != nil {
+		status.MintError = mints.Failure.Cause()
+	}
+	for _, p := range state.Warnings[e.Doc.Name] {
 		if p.Field == "spec.callers" && !scope.All() { // This warning names another tenant's Credential.
 			p.Message = "a caller also serves another tenant; give each tenant its own caller"
 		}
 		status.Warnings = append(status.Warnings, p.Field+": "+p.Message)
 	}
-	if h.wrongType != nil && h.sourceErr == nil {
-		status.Warnings = append(status.Warnings, h.wrongType.Error())
+	if keys.Warning != nil && sourceErr == nil {
+		status.Warnings = append(status.Warnings, keys.Warning.Error())
 	}
-	if h.warning != "" {
-		status.Warnings = append(status.Warnings, h.warning)
+	if mints.Warning != "" {
+		status.Warnings = append(status.Warnings, mints.Warning)
 	}
 	return status
 }

@@ -1,6 +1,16 @@
 // Package broker is the issuing path: authenticate, authorize, mint or reuse,
 // record, return. It knows nothing of gRPC. Start at [Broker.Issue].
 //
+// Each other job is a package under internal, which owns its state and its loop:
+//
+//   - snapshot turns documents into an immutable state, and reloads them;
+//   - resources follows custom resources, and writes their conditions;
+//   - roots reads the long-lived keys from their sources;
+//   - sessions caches, mints and leases;
+//   - revocation takes sessions back, and suspends callers;
+//   - staging keeps machines' boot data;
+//   - record writes audit lines, and storestatus knows whether the database works.
+//
 // The package serves credbroker's own commands. Controllers import client.
 package broker
 
@@ -8,31 +18,29 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"os"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/credbroker/credbroker/broker/internal/root"
-	"github.com/credbroker/credbroker/broker/internal/source/dirsource"
-	"github.com/credbroker/credbroker/broker/internal/source/envsource"
-	"github.com/credbroker/credbroker/broker/internal/source/kubesource"
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/background"
+	"github.com/credbroker/credbroker/broker/internal/lockout"
+	"github.com/credbroker/credbroker/broker/internal/record"
+	"github.com/credbroker/credbroker/broker/internal/resources"
+	"github.com/credbroker/credbroker/broker/internal/revocation"
+	"github.com/credbroker/credbroker/broker/internal/roots"
+	"github.com/credbroker/credbroker/broker/internal/sessions"
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/broker/internal/staging"
+	"github.com/credbroker/credbroker/broker/internal/storestatus"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/kube"
-	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/store"
 )
-
-// A source reads the root that a Credential names.
-type source interface {
-	Read(*config.Credential, []root.Field) (root.Root, error)
-}
 
 // Options configure a Broker.
 type Options struct {
@@ -52,7 +60,7 @@ type Options struct {
 	Store *store.Store
 	// StorePoll is how often the store is asked for other replicas' revocations.
 	StorePoll time.Duration
-	// StoreGrace is how long cached sessions are served while the store is away.
+	// StoreGrace is how long cached sessions are served while the store is unavailable.
 	StoreGrace time.Duration
 	// Retention is how long a lease is kept after it has expired.
 	Retention time.Duration
@@ -68,36 +76,16 @@ type Options struct {
 
 // A Broker is safe for concurrent use.
 type Broker struct {
-	audit    *audit.Log
-	logger   *slog.Logger
-	metrics  *metrics
-	sources  map[ref.Kind]source
-	sessions cache
-	tenants  *limit.Table[string]
-
-	store           *store.Store
-	grace           time.Duration
-	news            news
-	writes          writeHealth
-	poll, retention time.Duration
-	http            *http.Client
-
-	leaseQuota, bootQuota quota
-	tenantLeases          int
-
-	life       context.Context //nolint:containedctx // Mints outlive the requests that start them.
-	end        context.CancelFunc
-	background sync.WaitGroup
-
-	state   atomic.Pointer[state]
-	refused atomic.Pointer[config.Invalid] // the errors of the last reload
-	loading sync.Mutex
-	loader  *loader
-
-	resources *resources         // nil with no CRDNamespace
-	secrets   *kubesource.Source // nil unless Secrets come from the API
-	// secretsChanged is closed and replaced when one of those has changed.
-	secretsChanged atomic.Pointer[chan struct{}]
+	documents   *snapshot.Loader
+	roots       *roots.Cache
+	sessions    *sessions.Cache
+	revocations *revocation.Service
+	staging     *staging.Service
+	recorder    *record.Recorder
+	store       *store.Store
+	storeStatus *storestatus.Status
+	tasks       *background.Group
+	metrics     *metrics
 }
 
 // New loads the documents and what the store says is revoked. If a document is
@@ -106,79 +94,105 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	if opts.Getenv == nil {
 		opts.Getenv = os.Getenv
 	}
-	b := &Broker{
-		audit: opts.Audit, logger: opts.Logger, loader: newLoader(opts), store: opts.Store, grace: opts.StoreGrace, poll: opts.StorePoll,
-		retention: opts.Retention, http: outbound.Client(nil, opts.Dial),
-		sources: map[ref.Kind]source{
-			ref.Env:    envsource.Source(opts.Getenv),
-			ref.Secret: dirsource.Source(opts.SecretsDir),
-		},
-		tenants: limit.NewTable[string](opts.TenantRate, tenantBurst),
-	}
-	b.secretsChanged.Store(new(make(chan struct{})))
-	if opts.Cluster != nil && opts.SecretsDir == "" {
-		b.secrets = kubesource.New(opts.Cluster, !opts.AnySecretType, func() { close(*b.secretsChanged.Swap(new(make(chan struct{})))) })
-		b.sources[ref.Secret] = b.secrets
-	}
+	var mirror *resources.Mirror
 	if opts.CRDNamespace != "" {
 		var err error
-		if b.resources, err = listResources(ctx, opts.Cluster, opts.CRDNamespace); err != nil {
+		mirror, err = resources.NewMirror(ctx, opts.Cluster, opts.CRDNamespace, opts.Logger)
+		if err != nil {
 			return nil, err
 		}
 	}
-	var report config.Report
-	first := b.loader.load(&state{}, b.resources.snapshot(), true, &report)
-	if err := report.Err(); err != nil {
+	b := &Broker{store: opts.Store, tasks: background.New(ctx)}
+	if err := b.assemble(ctx, opts, mirror); err != nil {
+		b.tasks.Stop()
 		return nil, err
 	}
-	b.news.turn = make(chan struct{}, 1)
-	if err := b.sync(ctx); err != nil {
-		return nil, fmt.Errorf("reading the database: %w", err)
-	}
-	b.writes.turn = make(chan struct{}, 1)
-	b.writes.latest.Store(&writeCheck{started: time.Now()}) // Opening the store has written to it.
-	b.tenantLeases = leaseLimit(opts.TenantRate)
-	b.leaseQuota.trim, b.bootQuota.trim = b.trimLeases, b.store.TrimStaged
-	b.sessions = newCache()
-	b.metrics = newMetrics(b, opts.Metrics)
-	b.adopt(first, &report)
 
-	b.life, b.end = context.WithCancel(context.WithoutCancel(ctx))
-	b.every(opts.StorePoll, func() { _ = b.sync(b.life) }) // It logs for itself.
-	b.every(max(opts.StorePoll, time.Second), b.checkWritesIfDue)
-	b.every(8*opts.StorePoll, b.enforceDue)
-	b.every(8*opts.StorePoll, b.sweepDue)
-	b.every(8*opts.StorePoll, b.sweepStaged)
-	b.background.Go(b.endRevoked)
-	b.every(min(240*opts.StorePoll, max(opts.Retention, 8*opts.StorePoll)), func() { b.prune(opts.Retention) })
-	if b.resources != nil {
-		b.followResources()
+	b.tasks.Go(b.storeStatus.Run)
+	b.tasks.Go(b.revocations.Run)
+	b.tasks.Go(b.sessions.Run)
+	b.tasks.Go(b.staging.Run)
+	if mirror != nil {
+		reporter := resources.NewReporter(mirror, b.documents, b.sessions, b.recorder, b.tasks)
+		b.tasks.Go(func(ctx context.Context) { mirror.Run(ctx, b.documents.ReloadResources) })
+		b.tasks.Go(reporter.Run)
 	}
 	return b, nil
 }
 
-// Ready says why nothing can be issued at present, or returns nil.
-func (b *Broker) Ready() error {
-	if _, err := b.controls(); err != nil {
+// assemble makes the parts, each from those before it, and starts none. The mirror may be nil.
+func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.Mirror) (err error) {
+	factory := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_", opts.Metrics))
+	clouds := newProviders(opts)
+	logins := lockout.New() // All Credentials share it, and it outlasts their documents.
+
+	b.roots = roots.New(roots.Options{
+		Getenv: opts.Getenv, SecretsDir: opts.SecretsDir, Cluster: opts.Cluster, AnySecretType: opts.AnySecretType,
+		Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,
+	})
+	documents := snapshot.Options{
+		Dir: opts.Config, EnvPrefix: opts.EnvPrefix, Providers: clouds, Roots: b.roots,
+		Cluster: opts.Cluster, Dial: opts.Dial, Logger: opts.Logger, Metrics: factory,
+	}
+	if mirror != nil {
+		documents.Resources = mirror.Resources
+	}
+	b.documents, err = snapshot.Load(documents)
+	if err != nil {
 		return err
 	}
-	return b.audit.Err()
+	b.recorder = record.New(opts.Audit, opts.Logger, factory)
+	b.storeStatus = storestatus.New(storestatus.Options{
+		Store: opts.Store, Poll: opts.StorePoll, Grace: opts.StoreGrace,
+		Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,
+	})
+	b.revocations, err = revocation.New(ctx, revocation.Options{
+		Store: opts.Store, StoreStatus: b.storeStatus, Poll: opts.StorePoll,
+		Documents: b.documents, Providers: clouds, Logins: logins,
+		Recorder: b.recorder, Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,
+	})
+	if err != nil {
+		return fmt.Errorf("reading the database: %w", err)
+	}
+	sweepEvery := 8 * opts.StorePoll
+	b.sessions = sessions.New(sessions.Options{
+		Store: opts.Store, StoreStatus: b.storeStatus, Revocations: b.revocations, Logins: logins,
+		TenantRate: opts.TenantRate, Retention: opts.Retention,
+		PruneEvery: min(30*sweepEvery, max(opts.Retention, sweepEvery)),
+		Recorder:   b.recorder, Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,
+	})
+	b.staging = staging.New(staging.Options{
+		Store: opts.Store, Retention: opts.Retention, SweepEvery: sweepEvery,
+		Documents: b.documents, Roots: b.roots, Sessions: b.sessions, Revocations: b.revocations, Dial: opts.Dial,
+		Recorder: b.recorder, Tasks: b.tasks, Logger: opts.Logger,
+	})
+	b.metrics = newMetrics(factory, b.roots, mirror)
+	return nil
+}
+
+// Check reads the documents as the server would, and touches no root and no
+// network. If it reports an error, the Policy is good for nothing.
+func Check(dir, envPrefix string, report *config.Report) (*config.Set, *authz.Policy) {
+	return snapshot.Check(snapshot.Options{Dir: dir, EnvPrefix: envPrefix, Providers: newProviders(Options{})}, report)
+}
+
+// Follow reloads the documents whenever they change, until ctx ends.
+func (b *Broker) Follow(ctx context.Context) { b.documents.Run(ctx) }
+
+// Reload reads every document again. If any is invalid, the last good set stays in force.
+func (b *Broker) Reload() { b.documents.Reload() }
+
+// Ready says why nothing can be issued at present, or returns nil.
+func (b *Broker) Ready() error {
+	if err := b.storeStatus.CheckGrace(); err != nil {
+		return err
+	}
+	return b.recorder.Log.Err()
 }
 
 // Close stops the work that is under way, and waits for it. It leaves the store open.
 func (b *Broker) Close() {
-	b.end()
-	b.background.Wait()
-	if b.secrets != nil {
-		b.secrets.Close()
-	}
-	b.sessions.StopAllGoroutines()
-}
-
-func (b *Broker) every(d time.Duration, do func()) {
-	b.background.Go(func() {
-		for sleep(b.life, d) {
-			do()
-		}
-	})
+	b.tasks.Stop()
+	b.roots.Close()
+	b.sessions.Close()
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/revocation"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -26,7 +27,9 @@ type Release struct {
 	description []byte
 	forRelaying *provider.Session // nil unless the grant is for relaying
 	grant       authz.Grant
-	controls    *controls // what the release was checked against
+	// These tell Watch when to decide again.
+	revocations *revocation.List
+	rootChanged <-chan struct{}
 }
 
 // with adds as much of a session as the grant's purpose allows.
@@ -53,45 +56,57 @@ func (b *Broker) Issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 // A decider is one of the policy's decisions about a caller, a reference and a URL.
 type decider func(*authz.Policy, authz.Caller, ref.Ref, string) authz.Decision
 
-// issue is the only way to a caller's session. Its callers must record the line.
-func (b *Broker) issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, decide decider, line *audit.Entry) (Release, error) {
+// issue is the only way to a caller's session. It fills in the audit line, which its callers must record.
+func (b *Broker) issue(
+	ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, decide decider, line *audit.Entry,
+) (Release, error) {
 	for {
-		decision := decide(call.state.policy, call.caller, r, rawEndpoint)
+		// The documents must pair the caller, the Credential and the endpoint.
+		decision := decide(call.state.Policy, call.caller, r, rawEndpoint)
 		describe(line, r, decision.Credential)
 		line.Endpoint = decision.Endpoint
 		if decision.Denial != nil {
 			return Release{}, decision.Denial
 		}
 		grant := decision.Grant
-		controls, err := b.controls()
+
+		// No operator may have suspended that use.
+		revocations, err := b.revocations.Current()
 		if err != nil {
 			return Release{}, err
 		}
-		if err := controls.check(grant); err != nil {
-			return Release{}, err
+		if denial := revocations.Check(grant); denial != nil {
+			return Release{}, denial
 		}
 
-		held, how, err := b.session(ctx, call.state.entries[grant.Credential().Name], grant, controls)
+		// The session comes from the cache, or from a new mint.
+		entry := call.state.Entries[grant.Credential().Name]
+		rootChanged := entry.Root.Changed()
+		session, hitOrMiss, err := b.sessions.Get(ctx, entry, grant, revocations)
 		if err != nil {
 			return Release{}, err
 		}
 
 		// A mint takes time, in which the caller may have lost its right, or the session been revoked.
-		if b.state.Load() != call.state || b.news.latest.Load().controls != controls || controls.revoked[held.leaseID] {
+		// If anything has changed, the caller logs in under the current documents and is decided on again.
+		changed := b.documents.Current() != call.state || b.revocations.Latest() != revocations
+		if changed || revocations.IsRevoked(session.LeaseID) {
 			if err := b.login(ctx, call); err != nil {
 				return Release{}, err
 			}
 			continue
 		}
-		held.describe(line)
-		line.Cache = how
+
+		session.Describe(line)
+		line.Cache = hitOrMiss
 		return Release{
-			Credential: grant.Credential(), Endpoint: grant.Endpoint(),
-			RenewAt: held.renewAt, LeaseID: held.leaseID, grant: grant, controls: controls,
-		}.with(held.Session), nil
+			Credential: grant.Credential(), Endpoint: grant.Endpoint(), RenewAt: session.RenewAt, LeaseID: session.LeaseID,
+			grant: grant, revocations: revocations, rootChanged: rootChanged,
+		}.with(session.Session), nil
 	}
 }
 
+// describe adds to an audit line what was asked for, and the Credential that it selects, if any.
 func describe(line *audit.Entry, r ref.Ref, doc *config.Credential) {
 	if r.Check() == nil { // What is not a reference may be a secret, pasted by mistake.
 		line.Reference = r.String()
@@ -109,7 +124,8 @@ func (b *Broker) List(call *Call, page Page) ([]*config.Credential, string, erro
 		if err != nil {
 			return nil, err
 		}
-		if docs = call.state.policy.Credentials(call.caller, page.Token, size+1); len(docs) > size {
+		docs = call.state.Policy.Credentials(call.caller, page.Token, size+1)
+		if len(docs) > size {
 			docs, next = docs[:size], docs[size-1].Name
 		}
 		return docs, nil

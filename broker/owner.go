@@ -5,7 +5,7 @@ import "github.com/credbroker/credbroker/internal/ref"
 // CredentialOf says whose share of the limits a request for a reference uses. It decides
 // nothing. Both names are empty unless the reference selects one of the caller's Credentials.
 func (c *Call) CredentialOf(r ref.Ref) (tenant, name string) {
-	doc := c.state.policy.Selected(c.caller, r)
+	doc := c.state.Policy.Selected(c.caller, r)
 	if doc == nil {
 		return "", ""
 	}
@@ -14,7 +14,7 @@ func (c *Call) CredentialOf(r ref.Ref) (tenant, name string) {
 
 // BootstrapOf is CredentialOf for a Bootstrap, whose name a request may leave out.
 func (c *Call) BootstrapOf(asked string) (tenant, name string) {
-	doc, err := c.state.policy.Bootstrap(c.caller, asked)
+	doc, err := c.state.Policy.Bootstrap(c.caller, asked)
 	if err != nil {
 		return "", ""
 	}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/sessions"
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -25,25 +27,26 @@ type Probe struct {
 // a root that the broker is backing off from, and ends the back-off if that succeeds.
 func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error) {
 	return operated(b, call, config.VerbRead, func(scope authz.Scope, line *audit.Entry) (Probe, error) {
-		decision := call.state.policy.DecideProbe(scope, r)
+		decision := call.state.Policy.DecideProbe(scope, r)
 		describe(line, r, decision.Credential)
 		if decision.Denial != nil {
 			return Probe{}, decision.Denial
 		}
-		e := call.state.entries[decision.Credential.Name]
-		e.describeProbe(line)
-		minted, failure := b.mintFor(context.WithoutCancel(ctx), e, decision.Grant, forProbing)
+		e := call.state.Entries[decision.Credential.Name]
+		e.DescribeProbe(line)
+		minted, failure := b.sessions.Mint(context.WithoutCancel(ctx), e, decision.Grant, sessions.ForProbing)
 		status := b.credentialStatus(call.state, e, scope)
-		p := Probe{Credential: e.doc.Name, Failure: failure, RootVersion: status.RootVersion, Warnings: status.Warnings}
+		p := Probe{Credential: e.Doc.Name, Failure: failure, RootVersion: status.RootVersion, Warnings: status.Warnings}
 		if failure != nil {
-			b.judge(line, failure)
+			b.recorder.SetVerdict(line, failure)
 			return p, nil
 		}
-		if !e.canVerify() {
-			p.Warnings = append(p.Warnings, notProbed)
+		if !e.CanVerify() {
+			p.Warnings = append(p.Warnings, snapshot.NotProbed)
 		}
-		minted.describe(line)
-		p.RootVersion, p.KeyID, p.SessionName, p.Expires = minted.rootVersion.String(), minted.KeyID, minted.Name, minted.Expires
+		minted.Describe(line)
+		p.RootVersion = minted.RootVersion.String()
+		p.KeyID, p.SessionName, p.Expires = minted.KeyID, minted.Name, minted.Expires
 		return p, nil
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/retry"
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
@@ -47,19 +48,19 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	}
 	release, err := b.issue(ctx, call, x.Ref, x.URL, decide, &line)
 	if err != nil {
-		return b.record(&line, err)
+		return b.recorder.Outcome(&line, err)
 	}
-	e := call.state.entries[release.Credential.Name]
+	e := call.state.Entries[release.Credential.Name]
 	guarded := &whileAllowed{x, b, call, release.grant}
 	request := relay.Request{Header: x.Header, Length: x.Length, Body: guarded}
-	exchange, err := relay.Prepare(ctx, e.minter.(provider.Relayer), release.grant, release.forRelaying, request)
+	exchange, err := relay.Prepare(ctx, e.Minter.(provider.Relayer), release.grant, release.forRelaying, request)
 	if err != nil {
-		return b.record(&line, err)
+		return b.recorder.Outcome(&line, err)
 	}
 	if name := exchange.Operation.Name; name != "" {
 		line.Detail = "operation " + printable.Clip(name, maxOperationName)
 	}
-	if err := b.record(&line, nil); err != nil {
+	if err := b.recorder.Outcome(&line, nil); err != nil {
 		return err
 	}
 	if answer := exchange.Operation.Answer; answer != nil {
@@ -70,17 +71,17 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	defer stop()
 	result, err := exchange.Send(ctx, guarded)
 	if result.Rejected {
-		b.sessions.doubt(keyOf(e, release.grant), release.forRelaying)
+		b.sessions.Invalidate(e, release.grant, release.forRelaying)
 	}
-	b.metrics.relayed(e.doc.Provider(), result, err)
+	b.metrics.relayed(e.Doc.Provider(), result, err)
 	if err != nil || result.Echoed {
 		line.Action, line.Cache = "RelayReply", ""
 		line.Detail = fmt.Sprintf("the reply, with status %d, held the credential, which was masked", result.Status)
-		b.judge(&line, err)
+		b.recorder.SetVerdict(&line, err)
 		if result.Echoed {
-			_ = b.audit.Write(line) // The request has its line already.
+			_ = b.recorder.Log.Write(line) // The request has its line already.
 		} else {
-			_ = b.audit.WriteOrSum(line)
+			_ = b.recorder.Log.WriteOrSum(line)
 		}
 	}
 	return err
@@ -102,12 +103,12 @@ type whileAllowed struct {
 }
 
 func (w *whileAllowed) check() error {
-	if now := w.broker.state.Load(); now != w.call.state {
-		if denial := now.policy.DecideRelay(w.call.caller, w.Ref, w.Method, w.URL).Denial; denial != nil {
+	if now := w.broker.documents.Current(); now != w.call.state {
+		if denial := now.Policy.DecideRelay(w.call.caller, w.Ref, w.Method, w.URL).Denial; denial != nil {
 			return denial
 		}
 	}
-	if denial := w.broker.news.latest.Load().check(w.grant); denial != nil {
+	if denial := w.broker.revocations.Latest().Check(w.grant); denial != nil {
 		return denial
 	}
 	return nil
@@ -119,7 +120,7 @@ func (w *whileAllowed) watch(ctx context.Context) (_ context.Context, stop func(
 	// Most calls are over before the timer fires, and so need no goroutine.
 	timer := time.AfterFunc(relayRecheck, func() {
 		denial := w.check()
-		for denial == nil && sleep(ctx, relayRecheck) {
+		for denial == nil && retry.Sleep(ctx, relayRecheck) {
 			denial = w.check()
 		}
 		cancel(denial)

@@ -24,7 +24,7 @@ func (b *Broker) ResolveSpec(ctx context.Context, call *Call, spec []byte) (Reso
 	return recorded(b, call, func(line *audit.Entry) (Resolution, error) {
 		for {
 			s := call.state
-			plan := b.plan(resolve.Question{Policy: s.policy, Caller: call.caller, Spec: spec}, line)
+			plan := b.plan(resolve.Question{Policy: s.Policy, Caller: call.caller, Spec: spec}, line)
 			if plan.Denial != nil {
 				return Resolution{}, plan.Denial
 			}
@@ -60,10 +60,10 @@ func (b *Broker) plan(q resolve.Question, line *audit.Entry) resolve.Plan {
 	}
 	line.Tenant, line.Credential, line.Endpoint = doc.Tenant, doc.Name, plan.Endpoint.String()
 	if plan.Denial == nil {
-		if c, err := b.controls(); err != nil {
+		if c, err := b.revocations.Current(); err != nil {
 			plan.Denial = fault.From(err)
 		} else {
-			plan.Denial = c.checkCaller(doc, q.Caller)
+			plan.Denial = c.CheckCaller(doc, q.Caller)
 		}
 	}
 	return plan
@@ -79,7 +79,7 @@ type SpecQuestion struct {
 
 // ExplainSpec is ResolveSpec with no mint. A refusal is in the Plan.
 func (b *Broker) ExplainSpec(call *Call, q SpecQuestion) (resolve.Plan, error) {
-	question := resolve.Question{Policy: call.state.policy, Caller: call.caller, Spec: q.Spec, Unmodified: q.Unmodified}
+	question := resolve.Question{Policy: call.state.Policy, Caller: call.caller, Spec: q.Spec, Unmodified: q.Unmodified}
 	answer := func(line *audit.Entry) (resolve.Plan, error) {
 		plan := b.plan(question, line)
 		if plan.Denial != nil && !plan.Denial.Reason.Denial() {
@@ -93,7 +93,7 @@ func (b *Broker) ExplainSpec(call *Call, q SpecQuestion) (resolve.Plan, error) {
 	}
 	return operated(b, call, config.VerbRead, func(scope authz.Scope, line *audit.Entry) (_ resolve.Plan, err error) {
 		question.Scope = &scope
-		if question.Caller, err = call.state.policy.Suppose(q.Issuer, q.Subject); err != nil {
+		if question.Caller, err = call.state.Policy.Suppose(q.Issuer, q.Subject); err != nil {
 			return resolve.Plan{}, err
 		}
 		return answer(line)

@@ -87,7 +87,7 @@ func TestThreeReplicasOnPostgreSQL(t *testing.T) {
 	everywhere("globex", "")
 	readyz := "http://" + w.await(replicas[0], `metrics=(\S+)`) + "/readyz"
 	postgres.Stop()
-	w.await(replicas[0], "the database is away")
+	w.await(replicas[0], "the database is unavailable")
 	if cached, cold := w.verdict(addrs[0], "globex"), w.verdict(addrs[0], "initech"); cached != "" || cold != fault.StoreUnavailable || w.status(readyz) != http.StatusOK {
 		t.Errorf("within the grace, a cached session gets %q and a new one %q", cached, cold)
 	}

@@ -9,9 +9,9 @@ import (
 	"time"
 )
 
-// longestLife is more than any session lasts. With it, a search for live leases
+// LongestLife is more than any session lasts. With it, a search for live leases
 // can pass over the old ones by their ids.
-const longestLife = 25 * time.Hour
+const LongestLife = 25 * time.Hour
 
 // A Lease records one mint.
 type Lease struct {
@@ -118,7 +118,7 @@ func (f Filter) where(w *where) *where {
 	}
 	if f.Live {
 		now := time.Now()
-		w.add("id >", idPrefix(now.Add(-longestLife)))
+		w.add("id >", idPrefix(now.Add(-LongestLife)))
 		w.add("expires_at >", now.UnixMilli())
 	}
 	return w

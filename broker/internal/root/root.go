@@ -82,7 +82,7 @@ type Root struct {
 // Errors of sources. They read on from the name of one.
 var (
 	ErrWrongType = errors.New("has the wrong type")
-	ErrPassing   = errors.New("cannot be fetched at present")
+	ErrTransient = errors.New("cannot be fetched at present")
 )
 
 // Ambient stands for the broker's own cloud identity, which the provider fetches.

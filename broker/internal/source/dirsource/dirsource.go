@@ -44,7 +44,7 @@ func readFile(path string) ([]byte, error) {
 }
 
 // Read returns the keys of a secret-ref.
-func (s Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
+func (s Source) Read(_ context.Context, doc *config.Credential, fields []root.Field) (root.Root, error) {
 	if s == "" {
 		return root.Root{}, errNowhere
 	}

@@ -2,6 +2,7 @@
 package envsource
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -15,7 +16,7 @@ import (
 type Source func(name string) string
 
 // Read returns the variables NAME_FIELD of an env-ref.
-func (getenv Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
+func (getenv Source) Read(_ context.Context, doc *config.Credential, fields []root.Field) (root.Root, error) {
 	return root.Assemble(fields, func(f root.Field) (secret.Value, error) {
 		name := doc.Source.Name + "_" + f.Name
 		value, err := f.Parse([]byte(getenv(name)))

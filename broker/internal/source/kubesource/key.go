@@ -21,7 +21,7 @@ func (s *Source) ReadKey(ctx context.Context, from ref.Ref, key string) (_ secre
 	case apierrors.IsForbidden(err):
 		return secret.Value{}, "", fmt.Errorf("the broker may not list %s; add a RoleBinding in its namespace", from)
 	case err != nil:
-		return secret.Value{}, "", fmt.Errorf("%s %w: %w", from, root.ErrPassing, err)
+		return secret.Value{}, "", fmt.Errorf("%s %w: %w", from, root.ErrTransient, err)
 	case len(list.Items) == 0:
 		return secret.Value{}, "", fmt.Errorf("%s %w", from, errMissing)
 	}

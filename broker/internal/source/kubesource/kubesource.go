@@ -28,7 +28,8 @@ const (
 	// Type is what a root's Secret must have, unless its Credential names another.
 	Type = "credbroker.io/credential"
 
-	patience = 2 * time.Second
+	// answerTimeout is how long a Read waits for the API server.
+	answerTimeout = 2 * time.Second
 	// hurryEvery bounds the lists that requests for a forbidden Secret can cause.
 	hurryEvery = 500 * time.Millisecond
 )
@@ -39,7 +40,7 @@ var errMissing = errors.New("does not exist; create it")
 type Source struct {
 	client  *kube.Client
 	enforce bool
-	changed func()
+	changed func(ref.Ref)
 
 	running sync.WaitGroup
 	mu      sync.Mutex
@@ -48,13 +49,14 @@ type Source struct {
 }
 
 type watched struct {
-	stop    context.CancelFunc
-	hurry   chan struct{}
-	hurried time.Time
-	news    chan struct{} // closed and replaced at each answer
-	value   *value        // nil if err says why
-	err     error
-	stale   bool // the value could not be fetched again
+	secret   ref.Ref
+	stop     context.CancelFunc
+	hurry    chan struct{}
+	hurried  time.Time
+	answered chan struct{} // closed and replaced at each answer
+	value    *value        // nil if err says why
+	err      error
+	stale    bool // the value could not be fetched again
 }
 
 type value struct {
@@ -64,7 +66,7 @@ type value struct {
 
 // New returns a Source that calls changed when a Secret that was read has changed.
 // Unless enforce is set, a Secret of the wrong type is served with a warning.
-func New(client *kube.Client, enforce bool, changed func()) *Source {
+func New(client *kube.Client, enforce bool, changed func(ref.Ref)) *Source {
 	return &Source{client: client, enforce: enforce, changed: changed, secrets: map[ref.Ref]*watched{}}
 }
 
@@ -107,21 +109,22 @@ type missing struct{ error }
 
 func (missing) Is(target error) bool { return target == fs.ErrNotExist }
 
-// Read returns the root of a Credential. While the API server is away, that is the last one seen.
-func (s *Source) Read(doc *config.Credential, fields []root.Field) (root.Root, error) {
+// Read returns the root of a Credential. While the API server is unavailable, that is the last one seen.
+func (s *Source) Read(ctx context.Context, doc *config.Credential, fields []root.Field) (root.Root, error) {
 	name := "the Secret " + doc.Source.Namespace + "/" + doc.Source.Name
-	v, err := s.get(doc.Source)
+	v, err := s.get(ctx, doc.Source)
 	switch {
 	case errors.Is(err, errMissing):
 		return root.Root{}, fmt.Errorf("%s %w", name, missing{err})
 	case apierrors.IsForbidden(err):
 		return root.Root{}, fmt.Errorf("the broker may not list and watch %s; add a RoleBinding in its namespace", name)
 	case err != nil:
-		return root.Root{}, fmt.Errorf("%s %w: %w", name, root.ErrPassing, err)
+		return root.Root{}, fmt.Errorf("%s %w: %w", name, root.ErrTransient, err)
 	}
 	var wrongType error
 	if v.kind != Type && v.kind != doc.Spec.From.SecretRef.Type {
-		wrongType = fmt.Errorf("%s %w: %.100q, not %s; run 'credctl secrets migrate', or name the type in spec.from.secretRef.type",
+		wrongType = fmt.Errorf("%s %w: %.100q, not %s; "+
+			"run 'credctl secrets migrate', or name the type in spec.from.secretRef.type",
 			name, root.ErrWrongType, v.kind, cmp.Or(doc.Spec.From.SecretRef.Type, Type))
 		if s.enforce {
 			return root.Root{}, wrongType
@@ -135,7 +138,7 @@ func (s *Source) Read(doc *config.Credential, fields []root.Field) (root.Root, e
 }
 
 // get waits briefly for a Secret that is new, or that was forbidden and may be no longer.
-func (s *Source) get(r ref.Ref) (*value, error) {
+func (s *Source) get(ctx context.Context, r ref.Ref) (*value, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	w, known := s.secrets[r]
@@ -151,15 +154,8 @@ func (s *Source) get(r ref.Ref) (*value, error) {
 		default:
 		}
 	}
-	if news := w.news; time.Since(s.slow) > 5*patience {
-		s.mu.Unlock()
-		select {
-		case <-news:
-		case <-time.After(patience):
-		}
-		if s.mu.Lock(); news == w.news {
-			s.slow = time.Now()
-		}
+	if time.Since(s.slow) > 5*answerTimeout {
+		s.awaitAnswer(ctx, w)
 	}
 	if w.value == nil && w.err == nil {
 		return nil, errors.New("the API server has not answered")
@@ -167,10 +163,27 @@ func (s *Source) get(r ref.Ref) (*value, error) {
 	return w.value, w.err
 }
 
+// awaitAnswer needs s.mu, and releases it while it waits.
+func (s *Source) awaitAnswer(ctx context.Context, w *watched) {
+	answered := w.answered
+	s.mu.Unlock()
+	select {
+	case <-answered:
+	case <-ctx.Done():
+	case <-time.After(answerTimeout):
+	}
+	s.mu.Lock()
+	if answered == w.answered && ctx.Err() == nil {
+		s.slow = time.Now()
+	}
+}
+
 // watch needs s.mu.
 func (s *Source) watch(r ref.Ref) *watched {
 	ctx, stop := context.WithCancel(context.Background())
-	w := &watched{stop: stop, hurry: make(chan struct{}, 1), hurried: time.Now(), news: make(chan struct{})}
+	w := &watched{
+		secret: r, stop: stop, hurry: make(chan struct{}, 1), hurried: time.Now(), answered: make(chan struct{}),
+	}
 	s.secrets[r] = w
 	follower := kube.Follower{
 		Resource: s.client.Secrets(r.Namespace), FieldSelector: "metadata.name=" + r.Name, Hurry: w.hurry,
@@ -206,15 +219,16 @@ func (s *Source) set(w *watched, v *value, err error) {
 	s.mu.Lock()
 	old, first := w.value, w.value == nil && w.err == nil
 	// Only an answer takes a Secret away. An outage does not.
-	if w.stale = old != nil && err != nil && !errors.Is(err, errMissing) && !apierrors.IsForbidden(err); !w.stale {
+	w.stale = old != nil && err != nil && !errors.Is(err, errMissing) && !apierrors.IsForbidden(err)
+	if !w.stale {
 		w.value, w.err = v, err
 	}
 	changed := !first && !old.equal(w.value)
-	close(w.news)
-	w.news = make(chan struct{})
+	close(w.answered)
+	w.answered = make(chan struct{})
 	s.mu.Unlock()
 	if changed {
-		s.changed()
+		s.changed(w.secret)
 	}
 }
 
@@ -222,5 +236,6 @@ func (v *value) equal(other *value) bool {
 	if v == nil || other == nil {
 		return v == other
 	}
-	return v.kind == other.kind && maps.EqualFunc(v.data, other.data, func(a, b secret.Value) bool { return a.Reveal() == b.Reveal() })
+	same := func(a, b secret.Value) bool { return a.Reveal() == b.Reveal() }
+	return v.kind == other.kind && maps.EqualFunc(v.data, other.data, same)
 }

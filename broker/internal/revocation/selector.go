@@ -1,0 +1,84 @@
+package revocation
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/record"
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/store"
+)
+
+// A Selector is what an operator means to list, revoke or suspend.
+type Selector struct {
+	store.Selector
+	LeaseID string
+}
+
+func (s Selector) fields() [][2]string {
+	return [][2]string{
+		{"tenant", s.Tenant}, {"credential", s.Credential}, {"issuer", s.Issuer},
+		{"source", s.Source}, {"subject", s.Subject}, {"lease", s.LeaseID},
+	}
+}
+
+// String returns the selector as credctl's flags.
+func (s Selector) String() string {
+	var words []string
+	for _, f := range s.fields() {
+		if f[1] != "" {
+			words = append(words, fmt.Sprintf("--%s %s", f[0], f[1]))
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// CheckSelector refuses what could never match, since a revoke that is misspelt must not look done.
+func CheckSelector(s Selector) error {
+	for _, f := range s.fields()[:3] {
+		if f[1] != "" && !ref.IsName(f[1]) {
+			return fault.New(fault.InvalidRequest, "the %s must be a name of %s", f[0], ref.NameRule)
+		}
+	}
+	switch {
+	case s.Source != "" && !isSource(s.Source):
+		return fault.New(fault.InvalidRequest, "the source must be env:NAME, secret:NAMESPACE/NAME or ambient")
+	case s.LeaseID != "" && !store.IsLeaseID(s.LeaseID):
+		return fault.New(fault.InvalidRequest,
+			"a lease id is 28 hex digits; 'credctl leases --access-key-id KEY_ID' finds that of a session")
+	case s.Issuer != "" && s.Subject == "":
+		return fault.New(fault.InvalidRequest, "an issuer only narrows a subject; give one")
+	case strings.Contains(s.Subject, "*"):
+		return fault.New(fault.InvalidRequest,
+			"a selector has no wildcards; give one subject in full, or select by Credential or tenant")
+	}
+	return record.CheckText("subject", s.Subject, config.MaxSubject)
+}
+
+func isSource(text string) bool {
+	if text == "ambient" {
+		return true
+	}
+	source, err := ref.Parse(text)
+	return err == nil && source.String() == text && (source.Kind == ref.Env || source.Kind == ref.Secret)
+}
+
+// matches reports whether the selector fits any caller of a Credential.
+func (s Selector) matches(doc *config.Credential) bool {
+	return (s.Tenant == "" || s.Tenant == doc.Tenant) && (s.Credential == "" || s.Credential == doc.Name) &&
+		(s.Source == "" || s.Source == doc.SourceName()) && (s.Subject == "" || authz.Lists(doc, s.Issuer, s.Subject))
+}
+
+// countMatches returns how many of a scope's Credentials the selector fits.
+func (s Selector) countMatches(state *snapshot.State, scope authz.Scope) (n int) {
+	for _, doc := range state.Set.Credentials {
+		if scope.Has(doc.Tenant) && s.matches(doc) {
+			n++
+		}
+	}
+	return n
+}

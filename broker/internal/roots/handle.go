@@ -1,0 +1,270 @@
+package roots
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/retry"
+)
+
+const (
+	// maxAge is how soon a request notices a changed root, unless the source reports changes.
+	maxAge = time.Second
+	// A request that finds a version older than refreshAge starts a refresh, and does not wait for it.
+	refreshAge = 750 * time.Millisecond
+
+	// The first requests after a failure read again at once, since a person may be mending the source.
+	// Later ones pause. The pauses stay short, since a new RoleBinding must be honoured at once.
+	retriesWithoutPause = 3
+	firstPause          = 50 * time.Millisecond
+	longestPause        = 250 * time.Millisecond
+)
+
+// A Handle is the way to one Credential's root. It is safe for concurrent use.
+type Handle struct {
+	cache  *Cache
+	doc    *config.Credential
+	minter provider.Minter
+
+	latest        atomic.Pointer[reading]
+	invalidations atomic.Int64 // counts the changes that the source has reported
+	changed       atomic.Pointer[chan struct{}]
+	onChange      atomic.Pointer[func()]
+
+	turn     chan struct{} // held during a read, and guards the fields below
+	failures int           // of the reads that requests have caused since the last success
+	pauses   *retry.Backoff
+}
+
+// Info is what a read found out about a root. It holds no part of the root.
+type Info struct {
+	Version root.Version
+	// Err is a *fault.Error if the root could not be read.
+	Err error
+	// WrongType is set if the Secret has the wrong type, whether or not it is served.
+	WrongType error
+	// Guessable says that part of the root is left out of the version that others see.
+	Guessable bool
+}
+
+type reading struct {
+	Info
+	at            time.Time
+	goodFor       time.Duration
+	invalidations int64 // as they were before the read
+}
+
+// Handle returns a new handle for a Credential. It reads nothing yet.
+func (c *Cache) Handle(doc *config.Credential, minter provider.Minter) *Handle {
+	h := &Handle{cache: c, doc: doc, minter: minter, turn: make(chan struct{}, 1)}
+	changed := make(chan struct{})
+	h.changed.Store(&changed)
+	return h
+}
+
+// Version returns the version of the root that the source held a moment ago.
+func (h *Handle) Version(ctx context.Context) (root.Version, error) {
+	last := h.latest.Load()
+	if h.isGood(last) {
+		if last.goodFor == maxAge && time.Since(last.at) >= refreshAge {
+			h.refreshInBackground()
+		}
+		return last.Version, last.Err
+	}
+
+	if err := h.takeTurn(ctx); err != nil {
+		return root.Version{}, err
+	}
+	defer h.endTurn()
+	last = h.latest.Load()
+	if h.isGood(last) { // Another request has read it in the meantime.
+		return last.Version, last.Err
+	}
+	if last != nil && last.Err != nil {
+		h.failures++
+	}
+	keys, err := h.read(ctx)
+	return keys.Version, err
+}
+
+// Read returns what the source holds now.
+func (h *Handle) Read(ctx context.Context) (root.Root, error) {
+	if err := h.takeTurn(ctx); err != nil {
+		return root.Root{}, err
+	}
+	defer h.endTurn()
+	return h.read(ctx)
+}
+
+// ReadParts returns what there is of a root, which need not be whole to be worth stealing.
+func (h *Handle) ReadParts(ctx context.Context) (root.Root, error) {
+	fields := slices.Clone(h.minter.Fields())
+	for i := range fields {
+		fields[i].Optional = true
+	}
+	keys, err := h.readSource(ctx, fields)
+	if errors.Is(err, fs.ErrNotExist) {
+		return root.Root{}, nil
+	}
+	return keys, err
+}
+
+// Last returns what the last read found, or the zero Info if there was none.
+func (h *Handle) Last() Info {
+	if last := h.latest.Load(); last != nil {
+		return last.Info
+	}
+	return Info{}
+}
+
+// Changed returns a channel that is closed when this root is next found to have changed.
+// Call it before Version, or a change between the two calls is missed.
+func (h *Handle) Changed() <-chan struct{} { return *h.changed.Load() }
+
+// OnChange is Changed for a listener with no goroutine to spare. It replaces any earlier
+// listener. The function must not block.
+func (h *Handle) OnChange(listener func()) { h.onChange.Store(&listener) }
+
+// Watched reports whether the source reports changes. If not, only a read finds one.
+func (h *Handle) Watched() bool { return h.doc.Source.Kind == ref.Secret && h.cache.cluster != nil }
+
+func (h *Handle) signalChange() {
+	next := make(chan struct{})
+	previous := h.changed.Swap(&next)
+	close(*previous)
+	if listener := h.onChange.Load(); listener != nil {
+		(*listener)()
+	}
+}
+
+func (h *Handle) isGood(r *reading) bool {
+	return r != nil && r.invalidations == h.invalidations.Load() && time.Since(r.at) < r.goodFor
+}
+
+func (h *Handle) takeTurn(ctx context.Context) error {
+	select {
+	case h.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (h *Handle) endTurn() { <-h.turn }
+
+func (h *Handle) refreshInBackground() {
+	select {
+	case h.turn <- struct{}{}:
+		h.cache.tasks.Go(func(ctx context.Context) {
+			defer h.endTurn()
+			_, _ = h.read(ctx) // It keeps and logs what it finds.
+		})
+	default: // A read is under way.
+	}
+}
+
+// read reads the source, and keeps what requests need to know. It needs the turn.
+func (h *Handle) read(ctx context.Context) (root.Root, error) {
+	if h.Watched() {
+		h.cache.watch(h)
+	}
+	invalidations := h.invalidations.Load()
+	keys, err := h.readWhole(ctx)
+	if err != nil && ctx.Err() != nil { // The caller has given up, which says nothing about the source.
+		return root.Root{}, ctx.Err()
+	}
+
+	next := &reading{Info: h.describe(keys, err), at: time.Now(), goodFor: h.goodFor(err), invalidations: invalidations}
+	previous, wasRead := h.Last(), h.latest.Load() != nil
+	h.latest.Store(next)
+	if keys.Warning != nil && previous.WrongType == nil {
+		h.cache.logger.Warn("a Secret of the wrong type is served", "credential", h.doc.Name, "warning", keys.Warning)
+	}
+	if err != nil && previous.Err == nil {
+		h.cache.logger.Warn("a Credential's source cannot be read", "credential", h.doc.Name, "error", err)
+	}
+	if wasRead && next.Version != previous.Version {
+		h.signalChange()
+	}
+	return keys, next.Err
+}
+
+// readWhole fails unless the root has all that its provider needs.
+func (h *Handle) readWhole(ctx context.Context) (keys root.Root, err error) {
+	// A refresh has no interceptor above it, and parsing a root runs a provider's code.
+	err = provider.Recovered(func() error {
+		keys, err = h.readSource(ctx, h.minter.Fields())
+		checker, ok := h.minter.(provider.Checker)
+		if err != nil || !ok {
+			return err
+		}
+		if err := checker.Check(keys); err != nil {
+			return fmt.Errorf("%s: %w", h.doc.SourceName(), err)
+		}
+		return nil
+	})
+	if err != nil {
+		return root.Root{Warning: keys.Warning}, err
+	}
+	return keys, nil
+}
+
+func (h *Handle) readSource(ctx context.Context, fields []root.Field) (root.Root, error) {
+	switch {
+	case h.doc.Spec.From.Ambient != nil:
+		return root.Ambient, nil
+	case h.doc.Source.Kind == ref.Env:
+		return h.cache.env.Read(ctx, h.doc, fields)
+	default:
+		return h.cache.secrets.Read(ctx, h.doc, fields)
+	}
+}
+
+// goodFor says how long the outcome of a read answers requests. It needs the turn.
+func (h *Handle) goodFor(err error) time.Duration {
+	if err == nil {
+		h.failures, h.pauses = 0, nil
+		if h.Watched() {
+			return math.MaxInt64
+		}
+		return maxAge
+	}
+	if h.failures < retriesWithoutPause {
+		return 0
+	}
+	if h.pauses == nil {
+		h.pauses = retry.NewBackoff(firstPause, longestPause)
+	}
+	return h.pauses.Next()
+}
+
+func (h *Handle) describe(keys root.Root, err error) Info {
+	info := Info{Version: keys.Version, WrongType: keys.Warning}
+	info.Guessable = slices.ContainsFunc(h.minter.Fields(), func(f root.Field) bool {
+		return !keys.Get(f).Empty() && len(keys.Get(f).Reveal()) < f.GuessableBelow
+	})
+	if err == nil {
+		return info
+	}
+	if errors.Is(err, root.ErrWrongType) {
+		info.WrongType = err
+	}
+	failure := fault.New(fault.SourceUnavailable,
+		"the source of Credential %q cannot be read; an operator can see why with 'credctl status'", h.doc.Name)
+	if errors.Is(err, root.ErrTransient) {
+		failure = failure.Retry(time.Second)
+	}
+	info.Err = failure.Because("%v", err)
+	return info
+}

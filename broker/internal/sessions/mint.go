@@ -1,0 +1,170 @@
+package sessions
+
+import (
+	"context"
+	"time"
+
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/record"
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/retry"
+	"github.com/credbroker/credbroker/internal/store"
+)
+
+const (
+	mintTimeout  = 20 * time.Second
+	tryTimeout   = 5 * time.Second
+	maxTries     = 4
+	firstPause   = 100 * time.Millisecond
+	longestPause = time.Second
+	// A tenant may use this many seconds' worth of upstream calls at once, and queue for as long.
+	tenantBurst = 5 * time.Second
+	// longestLife keeps every live session where a revocation looks for it, with room for replicas' clocks to differ.
+	longestLife = store.LongestLife - 30*time.Minute
+)
+
+// A Purpose is why a session is minted. Unless it is ForUse, the cloud must have accepted the root.
+type Purpose int
+
+// The purposes.
+const (
+	ForUse Purpose = iota
+	ForVerifying
+	// ForProbing is an operator's request, which is tried even while the broker is backing off.
+	ForProbing
+)
+
+// Mint asks the cloud for a new session, and notes how that went. The session
+// has no lease and is not cached, so it must not be given to a caller.
+func (c *Cache) Mint(ctx context.Context, e *snapshot.Entry, grant authz.Grant, why Purpose) (*Session, *fault.Error) {
+	_, isProber := e.Minter.(provider.Prober)
+	m := &mint{cache: c, entry: e, grant: grant, why: why, callsCloud: !isProber || why != ForUse && e.CanVerify()}
+	var minted *Session
+	err := provider.Recovered(func() (err error) { // No interceptor stands above a mint.
+		minted, err = m.run(ctx)
+		return err
+	})
+	var failure *fault.Error
+	if err != nil {
+		failure = fault.From(err)
+	}
+	if m.callsCloud {
+		e.Health.NoteAnswer(m.keys.Version, failure)
+	}
+
+	if failure != nil {
+		isNew := e.Health.MintFailed(failure)
+		if isNew {
+			c.opts.Logger.Warn("a mint failed", "credential", e.Doc.Name, "reason", failure.Reason, "error", failure.Cause())
+		}
+		return nil, failure
+	}
+	newWarning := e.Health.Minted(minted.Session, minted.RootVersion, isProber)
+	if newWarning {
+		c.opts.Logger.Warn("a session differs from its document", "credential", e.Doc.Name, "warning", minted.Warning)
+	}
+	return minted, nil
+}
+
+// A mint is the work of one call of Mint.
+type mint struct {
+	cache *Cache
+	entry *snapshot.Entry
+	grant authz.Grant
+	why   Purpose
+	// callsCloud is false for a Prober's session that is not tried out.
+	callsCloud bool
+	keys       root.Root
+}
+
+// run reads the root, and tries a few times while the cloud is unavailable.
+func (m *mint) run(ctx context.Context) (_ *Session, err error) {
+	if m.cache.opts.Recorder.Log.Err() != nil {
+		return nil, record.ErrAuditDown
+	}
+	m.keys, err = m.entry.Root.Read(ctx)
+	if err != nil {
+		return nil, transientIfTimeout(err)
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, mintTimeout)
+	defer cancel()
+	pauses := retry.NewBackoff(firstPause, longestPause)
+	for try := 1; ; try++ {
+		s, err := m.tryWithLogin(ctx)
+		if err == nil {
+			return &Session{Session: s, RootVersion: m.keys.Version, RenewAt: renewalTime(s.Expires)}, nil
+		}
+		if fault.From(err).Reason != fault.UpstreamUnavailable || try == maxTries {
+			return nil, err
+		}
+		if !pauses.Wait(ctx) {
+			return nil, err
+		}
+	}
+}
+
+// tryWithLogin does not show the cloud a root that the broker is backing off from.
+func (m *mint) tryWithLogin(ctx context.Context) (s *provider.Session, _ error) {
+	if !m.callsCloud {
+		return m.try(ctx)
+	}
+	endLogin, err := m.cache.opts.Logins.BeginFor(ctx, m.entry.Minter, m.keys, m.why == ForProbing)
+	if err != nil {
+		return nil, err
+	}
+	err = provider.Recovered(func() (err error) { // The login must end even after a panic.
+		s, err = m.try(ctx)
+		return err
+	})
+	return s, endLogin(err)
+}
+
+// try calls the provider once, within the tenant's share.
+func (m *mint) try(ctx context.Context) (*provider.Session, error) {
+	wait, ok := m.cache.tenantRate.Take(m.entry.Doc.Tenant, tenantBurst)
+	if !ok || !retry.Sleep(ctx, wait) {
+		return nil, fault.New(fault.RateLimited,
+			"the tenant has used up its share of calls to the cloud (--tenant-rate); try again").Retry(time.Second)
+	}
+	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
+	defer cancel()
+	start := time.Now()
+	s, err := m.entry.Minter.Mint(ctx, m.grant, m.keys)
+	if prober, ok := m.entry.Minter.(provider.Prober); ok && m.callsCloud && err == nil {
+		err = prober.Probe(ctx, s)
+	}
+	if err == nil {
+		err = checkLife(s)
+	}
+	result := "OK"
+	if err != nil {
+		err = transientIfTimeout(err)
+		result = string(fault.From(err).Reason)
+	}
+	m.cache.upstream.WithLabelValues(m.entry.Doc.Provider(), result).Observe(time.Since(start).Seconds())
+	return s, err
+}
+
+// transientIfTimeout keeps a bare error of a context from being remembered as the cloud's refusal.
+// A mint runs under the broker's own timeouts, so such an error means that the cloud was slow.
+func transientIfTimeout(err error) error {
+	if fault.From(err).Reason != fault.Canceled {
+		return err
+	}
+	return fault.New(fault.UpstreamUnavailable, "the cloud did not answer in time; try again").Retry(time.Second)
+}
+
+// checkLife refuses a session that would still work after revocations have stopped looking for it.
+// Noting an earlier expiry would not help, since the cloud goes by its own.
+func checkLife(s *provider.Session) error {
+	life := time.Until(s.Expires)
+	if life <= longestLife {
+		return nil
+	}
+	return fault.New(fault.UpstreamRefused, "the cloud's session lasts %v, and the broker can revoke none that "+
+		"lasts over %v; shorten spec.ttl, or the life of the cloud's sessions", life.Round(time.Minute), longestLife)
+}
