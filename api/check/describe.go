@@ -10,98 +10,134 @@ const module = "github.com/credbroker/credbroker/"
 
 func isInternal(path string) bool { return strings.Contains(path+"/", "/internal/") }
 
-// describe returns one line for each thing that an importer can depend on, such
-// that a compatible change only adds lines.
+// describe returns a line "SUBJECT: FACT" for each thing that an importer can depend on, such that
+// a compatible change only adds lines. A subject is an exported name, as in client.New, or a type of this
+// module that such a name exposes, as in ./internal/secret.Value.
 func describe(pkg *types.Package) []string {
-	d := describer{pkg: pkg, seen: map[*types.TypeName]bool{}}
+	d := describer{seen: map[*types.TypeName]bool{}}
 	for _, name := range pkg.Scope().Names() {
 		object := pkg.Scope().Lookup(name)
 		if !object.Exported() {
 			continue
 		}
+		subject := strings.TrimPrefix(pkg.Path(), module) + "." + name
 		switch object := object.(type) {
 		case *types.Const:
-			d.add(object, "const %s = %s", d.text(object.Type()), object.Val().ExactString())
+			d.add(subject, "const %s = %s", d.text(object.Type()), object.Val().ExactString())
 		case *types.Var:
-			d.add(object, "var %s", d.text(object.Type()))
+			d.add(subject, "var %s", d.text(object.Type()))
 		case *types.Func:
-			d.add(object, "%s", d.text(object.Type()))
+			d.add(subject, "%s", d.text(object.Type()))
 		case *types.TypeName:
-			d.declared(object)
+			d.add(subject, "type %s", d.text(object.Type()))
 		}
 	}
 	return d.lines
 }
 
 type describer struct {
-	pkg   *types.Package
 	seen  map[*types.TypeName]bool
 	lines []string
 }
 
-func (d *describer) add(object types.Object, format string, args ...any) {
-	d.lines = append(d.lines, shortPath(object.Pkg())+"."+object.Name()+": "+fmt.Sprintf(format, args...))
+func (d *describer) add(subject, format string, args ...any) {
+	d.lines = append(d.lines, subject+": "+fmt.Sprintf(format, args...))
 }
 
-func shortPath(pkg *types.Package) string { return strings.TrimPrefix(pkg.Path(), module) }
+// qualifier writes this module's packages as ./PATH, which is how a comparison knows them.
+func qualifier(pkg *types.Package) string { return strings.Replace(pkg.Path(), module, "./", 1) }
 
-func (d *describer) declared(name *types.TypeName) {
-	if d.seen[name] {
+// exposed describes a type that an exported name leads to, if the type is this module's.
+func (d *describer) exposed(name *types.TypeName) {
+	if d.seen[name] || name.Pkg() == nil || !strings.HasPrefix(name.Pkg().Path(), module) {
 		return
 	}
 	d.seen[name] = true
+	subject := qualifier(name.Pkg()) + "." + name.Name()
 	t := name.Type()
-	if name.IsAlias() {
-		d.add(name, "type = %s", d.text(t))
-		return
-	}
 	switch under := t.Underlying().(type) {
 	case *types.Struct:
-		d.add(name, "type struct")
+		d.add(subject, "struct")
 		if types.Comparable(t) {
-			d.add(name, "comparable")
+			d.add(subject, "comparable")
 		}
-		for field := range under.Fields() {
-			if field.Exported() {
-				d.add(name, "field %s %s", field.Name(), d.text(field.Type()))
-			}
-		}
+		d.fields(subject, under)
 	case *types.Interface:
-		d.add(name, "type interface")
-		// A new method breaks whoever implements it. Generated interfaces grow with each RPC.
-		if !strings.HasPrefix(shortPath(name.Pkg()), "proto/") {
-			d.add(name, "number of methods %d", under.NumMethods())
+		d.add(subject, "interface")
+		// A new method breaks whoever implements the interface. Generated interfaces grow with each RPC.
+		if !strings.HasPrefix(subject, "./proto/") {
+			d.add(subject, "number of methods %d", under.NumMethods())
 		}
 	default:
-		d.add(name, "type %s", d.text(under))
+		d.add(subject, "is %s", d.text(under))
 	}
-	for receiver, set := range map[string]types.Type{"method": t, "pointer method": types.NewPointer(t)} {
-		for method := range types.NewMethodSet(set).Methods() {
-			if method.Obj().Exported() {
-				d.add(name, "%s %s%s", receiver, method.Obj().Name(), strings.TrimPrefix(d.text(method.Type()), "func"))
-			}
+	d.methods(subject, "method", t)
+	d.methods(subject, "pointer method", types.NewPointer(t))
+}
+
+// fields describes the exported fields, including those that an unexported embedded struct promotes.
+func (d *describer) fields(subject string, s *types.Struct) {
+	for field := range s.Fields() {
+		if field.Exported() {
+			d.add(subject, "field %s %s", field.Name(), d.text(field.Type()))
+			continue
+		}
+		t := field.Type()
+		if pointer, ok := t.(*types.Pointer); ok {
+			t = pointer.Elem()
+		}
+		if inner, ok := t.Underlying().(*types.Struct); ok && field.Embedded() {
+			d.fields(subject, inner)
 		}
 	}
 }
 
-func (d *describer) text(t types.Type) string { return types.TypeString(d.bare(t), shortPath) }
+func (d *describer) methods(subject, kind string, receiver types.Type) {
+	for method := range types.NewMethodSet(receiver).Methods() {
+		if method.Obj().Exported() {
+			signature := strings.TrimPrefix(d.text(method.Type()), "func")
+			d.add(subject, "%s %s%s", kind, method.Obj().Name(), signature)
+		}
+	}
+}
 
-// bare returns a type without the names of parameters, which callers cannot depend on.
+func (d *describer) text(t types.Type) string { return types.TypeString(d.bare(t), qualifier) }
+
+// bare returns a type without aliases and the names of parameters, which callers cannot depend on.
+// On the way, it describes each of this module's types that it meets.
 func (d *describer) bare(t types.Type) types.Type {
 	switch t := types.Unalias(t).(type) {
 	case *types.Pointer:
 		return types.NewPointer(d.bare(t.Elem()))
 	case *types.Slice:
 		return types.NewSlice(d.bare(t.Elem()))
+	case *types.Array:
+		return types.NewArray(d.bare(t.Elem()), t.Len())
+	case *types.Chan:
+		return types.NewChan(t.Dir(), d.bare(t.Elem()))
 	case *types.Map:
 		return types.NewMap(d.bare(t.Key()), d.bare(t.Elem()))
 	case *types.Signature:
+		params, results := d.bareTuple(t.Params()), d.bareTuple(t.Results())
 		if t.TypeParams().Len() > 0 { // Type parameters cannot be bound twice.
 			return t
 		}
-		return types.NewSignatureType(nil, nil, nil, d.bareTuple(t.Params()), d.bareTuple(t.Results()), t.Variadic())
+		return types.NewSignatureType(nil, nil, nil, params, results, t.Variadic())
+	case *types.Struct:
+		for field := range t.Fields() {
+			d.bare(field.Type())
+		}
+		return t
+	case *types.Interface:
+		for method := range t.Methods() {
+			d.bare(method.Type())
+		}
+		return t
 	case *types.Named:
-		d.reached(t.Obj())
+		d.exposed(t.Obj())
+		for argument := range t.TypeArgs().Types() {
+			d.bare(argument)
+		}
 		return t
 	default:
 		return t
@@ -114,12 +150,4 @@ func (d *describer) bareTuple(tuple *types.Tuple) *types.Tuple {
 		unnamed = append(unnamed, types.NewParam(0, nil, "", d.bare(v.Type())))
 	}
 	return types.NewTuple(unnamed...)
-}
-
-// reached describes an internal type that a client package hands out, such as secret.Value.
-// Those in the server's packages are only for our own commands.
-func (d *describer) reached(name *types.TypeName) {
-	if pkg := name.Pkg(); pkg != nil && strings.HasPrefix(pkg.Path(), module+"internal/") && strings.HasPrefix(shortPath(d.pkg), "client") {
-		d.declared(name)
-	}
 }

@@ -42,7 +42,7 @@ func TestOnlyBreaksLoseALine(t *testing.T) {
 		{"renamed parameter", "c Config", "config Config", ""},
 		{"renamed parameter of a field", "addr string", "host string", ""},
 		{"private field", "private int", "other bool", ""},
-		{"removed function", "func New", "func open", "client.New: func(client.Config, ...string) error"},
+		{"removed function", "func New", "func open", "client.New: func(./client.Config, ...string) error"},
 		{"changed parameter", "...string", "[]string", "client.New:"},
 		{"changed field", "Addr string", "Addr []string", "field Addr"},
 		{"changed constant", "= 1", "= 2", "client.Limit:"},

@@ -1,5 +1,8 @@
-// Command check fails if the module's exported Go API lacks a line of a baseline.
-// With -write, it replaces the baseline. See 'make compat' and 'make baseline'.
+// Command check fails if the module has lost anything that another module could compile against, going by
+// a baseline. With -write, it replaces the baseline. See 'make compat' and 'make baseline'.
+//
+// It is used in place of x/exp's apidiff, which knows a type of another package only by its path and name.
+// That tool would refuse the move of an internal type, and would miss a field that such a type has lost.
 package main
 
 import (
@@ -38,14 +41,12 @@ func run(baseline string, write bool) error {
 	if err != nil {
 		return err
 	}
-	if gone := missing(strings.Split(strings.TrimSpace(string(text)), "\n"), api); len(gone) > 0 {
-		return fmt.Errorf("removed or changed since %s:\n\t%s\nif the break is meant, run 'make baseline'", baseline, strings.Join(gone, "\n\t"))
+	gone := missing(strings.Split(strings.TrimSpace(string(text)), "\n"), api)
+	if len(gone) > 0 {
+		return fmt.Errorf("removed or changed since %s:\n\t%s\nif the break is meant, run 'make baseline'",
+			baseline, strings.Join(gone, "\n\t"))
 	}
 	return nil
-}
-
-func missing(baseline, api []string) []string {
-	return slices.DeleteFunc(slices.Clone(baseline), func(line string) bool { return slices.Contains(api, line) })
 }
 
 // load describes every package that another module can import.
@@ -55,7 +56,7 @@ func load() ([]string, error) {
 		return nil, err
 	}
 	public := slices.DeleteFunc(strings.Fields(string(paths)), isInternal)
-	out, err := goList(append([]string{"-export", "-trimpath", "-json=ImportPath,Export"}, public...)...)
+	out, err := goList(append([]string{"-export", "-json=ImportPath,Export"}, public...)...)
 	if err != nil {
 		return nil, err
 	}
@@ -80,9 +81,8 @@ func load() ([]string, error) {
 	return slices.Compact(api), nil
 }
 
-// goList compiles as 'make build' does, to share its cache.
 func goList(args ...string) ([]byte, error) {
 	cmd := exec.Command("go", append([]string{"list"}, args...)...) //nolint:gosec // The module's own packages.
-	cmd.Env, cmd.Stderr = append(os.Environ(), "CGO_ENABLED=0"), os.Stderr
+	cmd.Stderr = os.Stderr
 	return cmd.Output()
 }
