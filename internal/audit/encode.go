@@ -10,11 +10,14 @@ import (
 
 const maxField = 2048
 
-// appendLine writes what encoding/json would, in a fifth of its time. Text is
-// clipped, and escaped beyond what JSON asks, so it is harmless after jq -r too.
+// appendLine appends the entry as one line of JSON. It clips each text, and escapes more than JSON requires,
+// so that a text is harmless on a terminal even after jq -r.
+//
+// It is written by hand because every request pays for it: BenchmarkEncode shows about 1 µs and no allocation,
+// where encoding/json takes about 5 µs and four.
 func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 	line = appendTime(line, `{"time":`, now)
-	for _, f := range [...][2]string{
+	for _, f := range [...]struct{ key, text string }{
 		{"request_id", e.RequestID},
 		{"action", e.Action},
 		{"verdict", e.Verdict},
@@ -41,8 +44,11 @@ func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 		{"selector", e.Selector},
 		{"note", e.Note},
 	} {
-		if f[1] != "" {
-			line = appendText(append(append(append(line, `,"`...), f[0]...), `":`...), f[1])
+		if f.text != "" {
+			line = append(line, `,"`...)
+			line = append(line, f.key...)
+			line = append(line, `":`...)
+			line = appendText(line, f.text)
 		}
 	}
 	if !e.Expiry.IsZero() {
@@ -51,20 +57,26 @@ func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 	if len(e.Secrets) > 0 {
 		line = append(line, `,"secrets":[`...)
 		for _, name := range e.Secrets {
-			line = append(appendText(line, name), ',')
+			line = appendText(line, name)
+			line = append(line, ',')
 		}
 		line[len(line)-1] = ']'
 	}
 	if e.Count != 0 {
-		line = strconv.AppendInt(append(line, `,"count":`...), int64(e.Count), 10)
+		line = append(line, `,"count":`...)
+		line = strconv.AppendInt(line, int64(e.Count), 10)
 	}
 	return append(line, "}\n"...)
 }
 
 func appendTime(line []byte, key string, t time.Time) []byte {
-	return append(t.UTC().AppendFormat(append(append(line, key...), '"'), time.RFC3339Nano), '"')
+	line = append(line, key...)
+	line = append(line, '"')
+	line = t.UTC().AppendFormat(line, time.RFC3339Nano)
+	return append(line, '"')
 }
 
+// appendText copies short, plain ASCII as it is, and leaves any other text to encoding/json.
 func appendText(line []byte, text string) []byte {
 	for i := range len(text) {
 		if c := text[i]; c < ' ' || c > '~' || c == '"' || c == '\\' || i == maxField {
@@ -72,5 +84,7 @@ func appendText(line []byte, text string) []byte {
 			return append(line, quoted...)
 		}
 	}
-	return append(append(append(line, '"'), text...), '"')
+	line = append(line, '"')
+	line = append(line, text...)
+	return append(line, '"')
 }

@@ -9,7 +9,7 @@ import (
 const (
 	Allow = "allow"
 	Deny  = "deny"
-	Error = "error" // allowed or undecided, and not served
+	Error = "error" // The request was not denied, but it failed.
 )
 
 // An Entry is one line of the log. It has no field for a secret.

@@ -9,18 +9,18 @@ import (
 
 const (
 	floodRate = 5 // lines a second
-	// The bursts, as the time that they take to refill.
-	strangerBurst = 10 * time.Second
-	callerBurst   = 100 * time.Second
+	// A burst is given as the time that it takes to refill at that rate.
+	anonymousBurst = 10 * time.Second
+	callerBurst    = 100 * time.Second
 
 	sumEvery = 5 * time.Second
-	maxSums  = 100 // callers that are told apart in one period
+	maxSums  = 100 // Past this many summaries in a period, further callers are counted together.
 )
 
 // flood counts the refusals and failures that got no line of their own.
 type flood struct {
 	// Each caller has an allowance for each reason, so that no flood hides another.
-	strangers, callers *limit.Table[sumKey]
+	anonymous, callers *limit.Table[sumKey]
 
 	mu   sync.Mutex
 	sums map[sumKey]int
@@ -30,24 +30,27 @@ type sumKey struct{ verdict, reason, issuer, caller string }
 
 func newFlood() flood {
 	return flood{
-		strangers: limit.NewTable[sumKey](floodRate, strangerBurst), callers: limit.NewTable[sumKey](floodRate, callerBurst),
-		sums: map[sumKey]int{},
+		anonymous: limit.NewTable[sumKey](floodRate, anonymousBurst),
+		callers:   limit.NewTable[sumKey](floodRate, callerBurst),
+		sums:      map[sumKey]int{},
 	}
 }
 
 // WriteOrSum records a call that was refused or has failed. Past a rate it only counts, and a
 // later line gives the sum, so that nobody can fill the disk with such calls.
 func (l *Log) WriteOrSum(e Entry) error {
-	if l.flood.admit(e) {
+	admitted := l.flood.admit(e)
+	if admitted {
 		return l.Write(e)
 	}
 	return l.Err()
 }
 
+// admit reports whether the entry may have a line of its own. If not, it counts the entry for a summary.
 func (f *flood) admit(e Entry) bool {
 	key, allowance := sumKey{e.Verdict, e.Reason, e.Issuer, e.Caller}, f.callers
 	if e.Caller == "" {
-		allowance = f.strangers
+		allowance = f.anonymous
 	}
 	if _, ok := allowance.Take(key, 0); ok {
 		return true
@@ -61,6 +64,7 @@ func (f *flood) admit(e Entry) bool {
 	return false
 }
 
+// enqueueSums queues a Summary line for each count, and starts the counts again.
 func (l *Log) enqueueSums() {
 	l.flood.mu.Lock()
 	defer l.flood.mu.Unlock()

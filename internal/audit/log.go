@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	// stallLimit is how long a write may block before callers are turned away.
+	// stallLimit is how long a write may block before callers are refused.
 	stallLimit = time.Second
 	// retryEvery is how often a failed log is tried again. An unready broker
 	// gets no requests, so recovery cannot wait for one.
@@ -31,16 +31,18 @@ type Log struct {
 	wake   chan struct{}
 	stop   chan struct{}
 	done   chan struct{}
-	torn   bool // the last write ended in mid-line; only run touches it
+	// midLine says that the last write ended in the middle of a line. Only the goroutine of run uses it.
+	midLine bool
 
 	mu      sync.Mutex
-	pending *batch // filling up
-	writing *batch
-	spare   []byte // the last batch's buffer
+	pending *batch // the batch that new entries join
+	writing *batch // the batch that is being written
+	spare   []byte // the last batch's buffer, for the next one to reuse
 	failure error
 	lost    int // entries refused since the failure
 }
 
+// A batch is the entries that share one write.
 type batch struct {
 	lines []byte
 	count int
@@ -48,7 +50,7 @@ type batch struct {
 	done  chan struct{}
 }
 
-// New starts a Log on out. Close it to write what has been summed.
+// New starts a Log on out. Close it, or its last summaries are lost.
 func New(out io.Writer, logger *slog.Logger) *Log {
 	l := &Log{
 		out: out, logger: logger, flood: newFlood(),
@@ -59,7 +61,7 @@ func New(out io.Writer, logger *slog.Logger) *Log {
 }
 
 // Write returns once the operating system has the line. If it returns an error,
-// the caller must release nothing.
+// the caller must hand out no credential.
 func (l *Log) Write(e Entry) error {
 	b, err := l.enqueue(e)
 	if err != nil {
@@ -96,7 +98,8 @@ func (l *Log) enqueue(e Entry) (*batch, error) {
 		return nil, l.failure
 	}
 	if l.pending == nil {
-		l.pending, l.spare = &batch{lines: l.spare, done: make(chan struct{})}, nil
+		l.pending = &batch{lines: l.spare, done: make(chan struct{})}
+		l.spare = nil
 		select {
 		case l.wake <- struct{}{}:
 		default:
@@ -163,7 +166,7 @@ func (l *Log) resume() {
 	l.mu.Lock()
 	gap := Entry{Action: "AuditResumed", Count: l.lost, Detail: l.failure.Error()}
 	l.mu.Unlock()
-	if l.write(gap.appendLine(nil, time.Now())) != nil {
+	if err := l.write(gap.appendLine(nil, time.Now())); err != nil {
 		return
 	}
 	l.mu.Lock()
@@ -175,16 +178,17 @@ func (l *Log) resume() {
 }
 
 func (l *Log) write(lines []byte) error {
-	if l.torn {
+	if l.midLine {
 		lines = append([]byte{'\n'}, lines...)
 	}
 	n, err := l.out.Write(lines)
 	if n > 0 {
-		l.torn = lines[n-1] != '\n'
+		l.midLine = lines[n-1] != '\n'
 	}
 	return err
 }
 
+// failed stops the log from taking entries, and reports the first error of an outage.
 func (l *Log) failed(err error) {
 	l.mu.Lock()
 	first := l.failure == nil
@@ -197,7 +201,7 @@ func (l *Log) failed(err error) {
 	}
 }
 
-// fail answers every waiting caller with err. It needs l.mu.
+// fail answers every waiting caller with err. The caller must hold l.mu.
 func (l *Log) fail(err error) {
 	for _, b := range []*batch{l.writing, l.pending} {
 		if b != nil {
