@@ -8,10 +8,10 @@ import (
 	"net/mail"
 )
 
-// MaxSize is the most bytes of headers. Parsed, they take some twenty times that.
+// MaxSize is the limit on the headers, in bytes. Once parsed, they take about twenty times as much memory.
 const MaxSize = 64 << 10
 
-// ErrTooLarge reads on from the message's name.
+// ErrTooLarge is worded to follow the message's name.
 var ErrTooLarge = fmt.Errorf("has MIME headers over the limit of %d KiB", MaxSize>>10)
 
 // ReadMessage is mail.ReadMessage, which itself has no limit.

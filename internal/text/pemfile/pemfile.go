@@ -38,7 +38,7 @@ func Pool(text []byte) (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// Certificates returns a bundle without all else, such as a key that was saved with it.
+// Certificates returns only the certificates of a bundle. It drops the rest, such as a key that was saved with them.
 func Certificates(text []byte) (only []byte, err error) {
 	if _, err := Pool(text); err != nil {
 		return nil, err
@@ -70,7 +70,7 @@ type Pair struct {
 	certFile, keyFile string
 
 	mu        sync.Mutex
-	cert, key []byte // what current was parsed from
+	cert, key []byte // the text that current was parsed from
 	current   *tls.Certificate
 }
 
@@ -109,7 +109,8 @@ func read(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if text, err = tidy(text); err != nil {
+	text, err = tidy(text)
+	if err != nil {
 		return nil, fmt.Errorf("%s %w", path, err)
 	}
 	return text, nil

@@ -1,5 +1,5 @@
-// Package textfile reads text files the way editors and shells save them: with
-// or without a byte order mark, in UTF-8 or UTF-16, with any line ending.
+// Package textfile reads text files the way editors and shells save them: in UTF-8 with or without
+// a byte order mark, or in UTF-16 with one, and with any line ending.
 package textfile
 
 import (
@@ -12,7 +12,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	utf16 "golang.org/x/text/encoding/unicode"
+	xunicode "golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/credbroker/credbroker/internal/secret"
 )
@@ -20,7 +21,7 @@ import (
 // KeyLimit is the most that a file of keys, certificates or a token may hold.
 const KeyLimit = 1 << 20
 
-// ErrEmpty is the error for a key that is only space.
+// ErrEmpty is the error for a key that is empty or only white space.
 var ErrEmpty = errors.New("is empty")
 
 // Read returns a file's text as UTF-8 with LF line endings. It refuses a file
@@ -34,7 +35,7 @@ func Read(path string, limit int64) ([]byte, error) {
 	return ReadAll(path, f, limit)
 }
 
-// ReadAll is Read for what is open already. Its errors call that path.
+// ReadAll is Read for a reader. Its errors use path as the name of what was read.
 func ReadAll(path string, r io.Reader, limit int64) ([]byte, error) {
 	var raw bytes.Buffer
 	tooLarge := func() error {
@@ -73,7 +74,7 @@ func ReadKey(path string) (secret.Value, error) {
 	return key, nil
 }
 
-// DecodeKey is ReadKey for the bytes of a file. Its errors read on from the name of the source.
+// DecodeKey is ReadKey for the bytes of a file. Put the name of the source before its errors.
 func DecodeKey(raw []byte) (secret.Value, error) {
 	text, err := decode(raw)
 	if err != nil {
@@ -83,56 +84,62 @@ func DecodeKey(raw []byte) (secret.Value, error) {
 }
 
 // Key drops the space around a key or token, and refuses one that is empty or
-// holds an invisible character. Its errors read on from the name of the source.
+// holds an invisible character. Put the name of the source before its errors.
 func Key(text string) (secret.Value, error) {
 	text = strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || r == '\ufeff' })
 	if text == "" {
 		return secret.Value{}, ErrEmpty
 	}
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
-		return secret.Value{}, errors.New("has a line break or control character inside its value; save the value alone, on one line")
+		return secret.Value{}, errors.New("has a line break or control character inside its value; " +
+			"save the value alone, on one line")
 	}
 	return secret.New(text), nil
 }
 
+// decode returns a file's bytes as UTF-8 with LF line endings. Only a byte order mark selects UTF-16.
 func decode(raw []byte) ([]byte, error) {
-	if order, ok := utf16Order(raw); ok {
-		if len(raw)%2 != 0 {
-			return nil, errors.New("is UTF-16 that breaks off in mid-character; save it as UTF-8")
-		}
-		var err error
-		if raw, err = utf16.UTF16(order, utf16.IgnoreBOM).NewDecoder().Bytes(raw); err != nil {
-			return nil, errors.New("is not valid UTF-16; save it as UTF-8")
-		}
+	// Nop passes UTF-8 through as it is. A UTF-8 decoder would replace invalid bytes in silence.
+	text, _, err := transform.Bytes(xunicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return nil, errors.New("is not valid UTF-16; save it as UTF-8")
 	}
-	if bytes.IndexByte(raw, '\r') >= 0 {
-		raw = bytes.ReplaceAll(raw, []byte("\r\n"), []byte("\n"))
-		raw = bytes.ReplaceAll(raw, []byte("\r"), []byte("\n"))
+	text = normalize(text)
+	if err := checkText(text); err != nil {
+		return nil, err
 	}
-	// Joining files with cat leaves each one's mark at the start of a line.
-	raw = bytes.TrimPrefix(raw, []byte("\ufeff"))
-	if joined := []byte("\n\ufeff"); bytes.Contains(raw, joined) {
-		raw = bytes.ReplaceAll(raw, joined, []byte("\n"))
+	// The text is valid by now, so bytes that are not UTF-8 were UTF-16. Its decoder replaces half a character.
+	if len(raw)%2 != 0 && !utf8.Valid(raw) {
+		return nil, errors.New("is UTF-16 that breaks off in mid-character; save it as UTF-8")
 	}
-	number := 0
-	for line := range bytes.Lines(raw) {
-		number++
-		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("is not UTF-8 or UTF-16 text (line %d); save it as UTF-8", number)
-		}
-	}
-	return raw, nil
+	return text, nil
 }
 
-// utf16Order recognises UTF-16 by its mark, or by the zero byte that an ASCII
-// first character has in it.
-func utf16Order(raw []byte) (utf16.Endianness, bool) {
-	switch {
-	case len(raw) < 2:
-		return utf16.BigEndian, false
-	case raw[0] == 0xff && raw[1] == 0xfe, raw[0] != 0 && raw[1] == 0:
-		return utf16.LittleEndian, true
-	default:
-		return utf16.BigEndian, raw[0] == 0xfe && raw[1] == 0xff || raw[0] == 0 && raw[1] != 0
+// normalize ends every line with LF, and drops the byte order marks at the starts of lines.
+// Joining files with cat leaves them there.
+func normalize(text []byte) []byte {
+	if bytes.IndexByte(text, '\r') >= 0 {
+		text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
+		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
+	if joined := []byte("\n\ufeff"); bytes.Contains(text, joined) {
+		text = bytes.ReplaceAll(text, joined, []byte("\n"))
+	}
+	return text
+}
+
+// checkText refuses zero bytes and invalid UTF-8, and names the first line that has either.
+func checkText(text []byte) error {
+	number := 0
+	for line := range bytes.Lines(text) {
+		number++
+		if bytes.IndexByte(line, 0) >= 0 {
+			return fmt.Errorf("has a zero byte (line %d), so it is binary, or UTF-16 without a byte order mark; "+
+				"save it as UTF-8", number)
+		}
+		if !utf8.Valid(line) {
+			return fmt.Errorf("is not UTF-8 or UTF-16 text (line %d); save it as UTF-8", number)
+		}
+	}
+	return nil
 }

@@ -27,7 +27,8 @@ func writeJSON(out *bytes.Buffer, n *yaml.Node) {
 			out.WriteByte(',')
 		}
 	}
-	switch n = Resolve(n); n.Kind {
+	n = Resolve(n)
+	switch n.Kind {
 	case yaml.MappingNode:
 		out.WriteByte('{')
 		for i, pair := range Pairs(n) {
@@ -58,7 +59,11 @@ func writeJSON(out *bytes.Buffer, n *yaml.Node) {
 func scalar(n *yaml.Node) (value any) {
 	if n.Style == 0 && (slices.Contains(yes, n.Value) || slices.Contains(no, n.Value)) {
 		return slices.Contains(yes, n.Value)
-	} else if n.Tag == "!!str" || n.Tag == "!!timestamp" || n.Decode(&value) != nil {
+	}
+	if n.Tag == "!!str" || n.Tag == "!!timestamp" {
+		return n.Value
+	}
+	if err := n.Decode(&value); err != nil {
 		return n.Value
 	}
 	return value

@@ -26,11 +26,12 @@ const (
 var ErrTooManyNodes = errors.New("has too many keys, values and comments")
 
 var (
-	errTagDirectives = fmt.Errorf("is over the limit of %d %%TAG directives, each of %d bytes; write the tags out", maxTagDirectives, maxTagPrefix)
-	tagDirective     = regexp.MustCompile(`%TAG[ \t]+![\w-]*!?[ \t]+([!-~]+)`)
+	errTagDirectives = fmt.Errorf("is over the limit of %d %%TAG directives, each of %d bytes; write the tags out",
+		maxTagDirectives, maxTagPrefix)
+	tagDirective = regexp.MustCompile(`%TAG[ \t]+![\w-]*!?[ \t]+([!-~]+)`)
 )
 
-// checkTagDirectives refuses those that would make each node costly: the parser
+// checkTagDirectives refuses %TAG directives that would make each node costly: the parser
 // searches all of them for each tag, and copies the prefix into the node.
 func checkTagDirectives(text []byte) error {
 	for i, found := range tagDirective.FindAllSubmatch(text, maxTagDirectives+1) {
@@ -86,7 +87,8 @@ func (r *reader) check() error {
 	byTokens := 2*int(r.tokens.Int()) + commentNodes*r.comments.Len() // A lone ? is a key and a value.
 	limit := r.limit(int(r.text.Size()) - r.text.Len())
 	if min(r.estimate.Nodes, byTokens) > limit {
-		return fmt.Errorf("%w: the limit is %d nodes; split it, or write long data as one quoted value", ErrTooManyNodes, limit)
+		return fmt.Errorf("%w: the limit is %d nodes; split it, or write long data as one quoted value",
+			ErrTooManyNodes, limit)
 	}
 	return nil
 }

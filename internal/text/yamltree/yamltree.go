@@ -26,8 +26,8 @@ const (
 
 var errTooDeep = fmt.Errorf("is nested deeper than the limit of %d levels", maxDepth)
 
-// Documents yields the root of each document of a file, and ends at the first error. That
-// reads on from the file's name, and comes with the root if there is one.
+// Documents yields the root of each document of a file, and ends at the first error. The error
+// is worded to follow the file's name, and comes with the document's root if that was parsed.
 func Documents(text []byte) iter.Seq2[*yaml.Node, error] {
 	return documents(text, func(bytesRead int) int { return max(fileNodes, bytesRead/bytesPerNode) })
 }
@@ -60,19 +60,22 @@ func documents(raw []byte, limit func(bytesRead int) int) iter.Seq2[*yaml.Node, 
 				yield(nil, fmt.Errorf("is not valid YAML or JSON: %s; %s", printable.Clip(problem, 200), syntaxHint(text)))
 				return
 			}
-			if err := checkSize(document.Content[0], &allowance); !yield(document.Content[0], err) || err != nil {
+			err = checkSize(document.Content[0], &allowance)
+			more := yield(document.Content[0], err)
+			if !more || err != nil {
 				return
 			}
 		}
 	}
 }
 
-// fromUTF16 does ahead of the parser what that would do, so that the checks see the same text.
+// fromUTF16 decodes UTF-16 as the parser would, so that the checks before it see the same text.
 func fromUTF16(text []byte) []byte {
 	if !bytes.HasPrefix(text, []byte("\xff\xfe")) && !bytes.HasPrefix(text, []byte("\xfe\xff")) {
 		return text
 	}
-	text, _ = unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder().Bytes(text) // It fails only without the mark.
+	decoder := unicode.UTF16(unicode.BigEndian, unicode.ExpectBOM).NewDecoder()
+	text, _ = decoder.Bytes(text) // It fails only without the mark.
 	return text
 }
 
@@ -82,7 +85,7 @@ var quotedName = regexp.MustCompile(`anchor '.*'`)
 // An escape of JSON: a pair of surrogates, or any other, so that \\ is passed over whole.
 var jsonEscape = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\.`)
 
-// respell respells the escapes that JSON has and this YAML parser lacks.
+// respell rewrites the escapes that JSON has and this YAML parser lacks.
 func respell(text []byte) []byte {
 	if bytes.IndexByte(text, '\\') < 0 || !json.Valid(text) {
 		return text
@@ -178,7 +181,8 @@ func checkSize(root *yaml.Node, budget *int) error {
 		if depth > maxDepth {
 			return errTooDeep
 		}
-		if *budget -= weight(Resolve(n)); *budget < 0 {
+		*budget -= weight(Resolve(n))
+		if *budget < 0 {
 			return errors.New("has YAML aliases that expand past the limit of ten times its size; write the values out")
 		}
 		for _, child := range Resolve(n).Content {

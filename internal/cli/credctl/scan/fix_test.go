@@ -93,7 +93,7 @@ func TestFixSaysWhyNot(t *testing.T) {
 		"until it is":        header + "  users: [{name: ${A}, passwd: x}]",
 		"no plain name":      "kind: KubeadmConfig\nmetadata: {name: '{{ x }}'}\nspec: {users: [{passwd: x}]}",
 		"needs a namespace":  strings.Replace(machine("hetzner", "token: a"), ", namespace: kube-system", "", 1),
-		"UTF-16":             strings.Join(strings.Split(machine("hetzner", "token: a"), ""), "\x00") + "\x00",
+		"UTF-16":             "\xff\xfe" + strings.Join(strings.Split(machine("hetzner", "token: a"), ""), "\x00") + "\x00",
 		// The parser's columns are off after a pair of surrogates.
 		"would change more": `{"a":"\ud83d\ude00","kind":"KubeadmConfig","metadata":{"name":"w"},"spec":{"users":[{"passwd":"x"}]}}`,
 	} {
