@@ -31,22 +31,27 @@ else. With a COMMAND, run that with the clients' variables set, and then stop.`,
 		Example: "  credbroker dev\n  credbroker dev -- credctl list",
 	}
 	cmd.Flags().SetInterspersed(false)
-	cmd.Flags().StringVar(&dir, "dir", "", "a `DIR` for its files, which each start replaces (default: a temporary one, removed at the end)")
+	cmd.Flags().StringVar(&dir, "dir", "",
+		"a `DIR` for its files, which each start replaces (default: a temporary one, removed at the end)")
 	cmd.Flags().StringVar(&s.listen, "listen", "127.0.0.1:0", "the loopback `ADDR` of the gRPC API")
-	cmd.Flags().StringVar(&s.metricsListen, "metrics-listen", "", "the `ADDR` of /metrics, /healthz and /readyz (default: off)")
+	cmd.Flags().StringVar(&s.metricsListen, "metrics-listen", "",
+		"the `ADDR` of /metrics, /healthz and /readyz (default: off)")
 	logger := cli.Logger(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if host, _, _ := net.SplitHostPort(s.listen); !endpoint.IsLoopback(host) {
-			return cli.Usagef("--listen must be a loopback address such as 127.0.0.1:8443; use 'credbroker serve' for anything else")
+			return cli.Usagef("--listen must be a loopback address such as 127.0.0.1:8443; " +
+				"use 'credbroker serve' for anything else")
 		}
 		if dir == "" {
-			if dir, err = os.MkdirTemp("", "credbroker-dev-"); err != nil {
+			dir, err = os.MkdirTemp("", "credbroker-dev-")
+			if err != nil {
 				return err
 			}
 			defer os.RemoveAll(dir)
 		}
-		if dir, err = filepath.Abs(dir); err != nil {
+		dir, err = filepath.Abs(dir)
+		if err != nil {
 			return err
 		}
 		return s.dev(cmd.Context(), dir, args, cmd.OutOrStdout(), logger(cmd.ErrOrStderr()))
@@ -54,6 +59,7 @@ else. With a COMMAND, run that with the clients' variables set, and then stop.`,
 	return cmd
 }
 
+// dev runs the throwaway broker until command ends or, if there is none, until a signal comes.
 func (s settings) dev(ctx context.Context, dir string, command []string, out io.Writer, logger *slog.Logger) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -61,11 +67,12 @@ func (s settings) dev(ctx context.Context, dir string, command []string, out io.
 	}
 	defer listener.Close()
 	stsURL := "http://" + listener.Addr().String()
-	sts, err := s.furnish(dir, stsURL)
+	sts, err := s.setUpDevDir(dir, stsURL)
 	if err != nil {
 		return err
 	}
-	free, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0") // The URL must be known before the server listens.
+	// The boot endpoint's URL must be known before the server listens, so find a free port for it.
+	free, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
 	}
@@ -103,7 +110,7 @@ func (s settings) dev(ctx context.Context, dir string, command []string, out io.
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	defer signal.Stop(signals)
 	ran := make(chan error, 1)
-	if err := s.serve(ctx, logger, func(addr string) {
+	startCommand := func(addr string) {
 		cmd := exec.CommandContext(ctx, command[0], command[1:]...) //nolint:gosec // The user's own command.
 		cmd.Env = os.Environ()
 		for _, v := range variables(addr) {
@@ -113,12 +120,14 @@ func (s settings) dev(ctx context.Context, dir string, command []string, out io.
 			ran <- child.Run(cmd, signals)
 			stop()
 		}()
-	}); err != nil {
+	}
+	if err := s.serve(ctx, logger, startCommand); err != nil {
 		return err
 	}
 	return <-ran
 }
 
+// welcome prints the variables that a client needs, and some commands to try.
 func (s settings) welcome(out io.Writer, variables [][2]string) {
 	credctl := "credctl"
 	if self, err := os.Executable(); err == nil {

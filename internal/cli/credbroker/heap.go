@@ -6,35 +6,41 @@ import (
 	"runtime/debug"
 	"runtime/metrics"
 	"time"
+
+	"github.com/credbroker/credbroker/internal/retry"
 )
 
 const (
-	leastHeadroom = 20 << 20
-	// A large heap may grow by its own size, less this. A small one may grow to this.
-	thrift = 48 << 20
-	// The runtime's smallest heap is this, times the percentage.
-	smallHeap = 4 << 20
+	// minHeadroom is how much the heap may always grow between two collections.
+	minHeadroom = 20 << 20
+	// A heap smaller than baseSize may grow to that size. A larger one may grow by as much as it exceeds it.
+	baseSize = 48 << 20
+	// runtimeMinHeap, times the GC percentage, is the smallest heap that the runtime collects.
+	runtimeMinHeap = 4 << 20
+
+	paceInterval = 100 * time.Millisecond
 )
 
-// paceCollector sets how far the heap may grow between collections. Go's default
-// would collect a small heap a hundred times a second, and double one of middling size.
-// An operator's GOGC comes first.
+// paceCollector keeps adjusting how far the heap may grow between collections, until ctx ends. Go's default
+// would collect a small heap a hundred times a second, and would let one of medium size double.
+// It does nothing if the operator has set GOGC.
 func paceCollector(ctx context.Context) {
 	if os.Getenv("GOGC") != "" {
 		return
 	}
 	live := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}
-	for last := 0; ; {
+	current := 0
+	adjust := func() {
 		metrics.Read(live)
-		size := max(int64(live[0].Value.Uint64()), smallHeap) //nolint:gosec // No heap is that large.
-		if percent := int(100 * max(leastHeadroom, size-thrift, thrift-size) / size); percent < last*9/10 || percent > last*11/10 {
+		size := max(int64(live[0].Value.Uint64()), runtimeMinHeap) //nolint:gosec // No heap is that large.
+		headroom := max(minHeadroom, size-baseSize, baseSize-size)
+		percent := int(100 * headroom / size)
+		// Setting the percentage stops the world, so a change of under a tenth is skipped.
+		if percent < current*9/10 || percent > current*11/10 {
 			debug.SetGCPercent(percent)
-			last = percent
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(100 * time.Millisecond):
+			current = percent
 		}
 	}
+	adjust()
+	retry.Every(ctx, paceInterval, adjust)
 }

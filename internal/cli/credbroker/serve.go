@@ -33,7 +33,7 @@ type settings struct {
 	kubeconfig, bootListen string
 }
 
-// serve runs the broker until ctx ends. It calls listening once it can be dialled.
+// serve runs the broker until ctx ends. It calls listening once clients can connect.
 func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func(addr string)) error {
 	go paceCollector(ctx)
 	go s.memory.Enforce(ctx)
@@ -59,11 +59,12 @@ func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func
 
 	registry := monitor.NewRegistry()
 	s.broker.Audit, s.broker.Logger, s.broker.Metrics = log, logger, registry
-	var err error
-	if s.broker.Store, err = s.openStore(ctx, logger); err != nil {
+	db, err := s.openStore(ctx, logger)
+	if err != nil {
 		return err
 	}
-	defer s.broker.Store.Close()
+	defer db.Close()
+	s.broker.Store = db
 	b, err := broker.New(ctx, s.broker)
 	if _, invalid := errors.AsType[config.Invalid](err); invalid {
 		return cli.Exit{Status: cli.Invalid, Err: err}
@@ -116,10 +117,12 @@ func (s settings) listenAndServe(ctx context.Context, b *broker.Broker, listenin
 		return fmt.Errorf("--listen: %w", err)
 	}
 	defer api.Close()
-	fields := []any{"version", version.String(), "addr", api.Addr().String(), "memory_limit_mib", s.server.MemoryLimit >> 20}
+	fields := []any{"version", version.String(), "addr", api.Addr().String()}
+	fields = append(fields, "memory_limit_mib", s.server.MemoryLimit>>20)
 	var probes net.Listener
 	if s.metricsListen != "" {
-		if probes, err = network.Listen(ctx, "tcp", s.metricsListen); err != nil {
+		probes, err = network.Listen(ctx, "tcp", s.metricsListen)
+		if err != nil {
 			return fmt.Errorf("--metrics-listen: %w", err)
 		}
 		fields = append(fields, "metrics", probes.Addr().String())

@@ -23,7 +23,8 @@ var passwordInURL = regexp.MustCompile(`postgres(ql)?://[^/@]*:[^/]*@|\bpassword
 func (s settings) openStore(ctx context.Context, logger *slog.Logger) (*store.Store, error) {
 	if s.databaseURL != "" {
 		if slices.ContainsFunc(os.Args, passwordInURL.MatchString) {
-			logger.Warn("every user of this machine can read a password in --database-url; use CREDBROKER_DATABASE_URL, PGPASSWORD or PGPASSFILE")
+			logger.Warn("every user of this machine can read a password in --database-url; " +
+				"use CREDBROKER_DATABASE_URL, PGPASSWORD or PGPASSFILE")
 		}
 		db, err := postgres.Open(ctx, secret.New(s.databaseURL))
 		if errors.Is(err, postgres.ErrBadURL) {
@@ -33,7 +34,8 @@ func (s settings) openStore(ctx context.Context, logger *slog.Logger) (*store.St
 	}
 	dir := s.dataDir
 	if dir == "" {
-		if dir = defaultDataDir(); dir == "" {
+		dir = defaultDataDir()
+		if dir == "" {
 			return nil, cli.Usagef("this user has no home directory to keep the database in; give --data-dir")
 		}
 		logger.Info("no --data-dir was given", "using", dir)

@@ -18,9 +18,13 @@ import (
 
 // startTracing returns a provider, and a function that sends its last spans.
 // The standard OTEL_* variables set the sampler and the exporter's headers.
-func startTracing(ctx context.Context, collector string, logger *slog.Logger) (*sdktrace.TracerProvider, func(), error) {
-	if u, err := url.Parse(collector); err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
-		return nil, nil, cli.Usagef("--otlp-endpoint must be a URL such as https://collector:4317, or http:// for no TLS")
+func startTracing(
+	ctx context.Context, collector string, logger *slog.Logger,
+) (*sdktrace.TracerProvider, func(), error) {
+	u, err := url.Parse(collector)
+	if err != nil || u.Host == "" || u.User != nil || u.Scheme != "http" && u.Scheme != "https" {
+		return nil, nil, cli.Usagef("--otlp-endpoint must be a URL such as https://collector:4317, " +
+			"or http:// for no TLS")
 	}
 	exporter, err := otlptracegrpc.New(ctx, otlptracegrpc.WithEndpointURL(collector))
 	if err != nil {

@@ -17,12 +17,12 @@ import (
 //go:embed dev.yaml
 var devDocuments []byte
 
-// devMark says that a directory's files are ours to replace.
+// devMark is a file that marks a directory as made by 'credbroker dev', which may then overwrite its files.
 const devMark = ".credbroker-dev"
 
-// furnish writes all that a throwaway broker needs into dir, points the
-// settings there, and returns a stand-in that knows the roots.
-func (s *settings) furnish(dir, stsURL string) (*fakests.STS, error) {
+// setUpDevDir writes all the files that a throwaway broker needs into dir, and points the settings
+// at them. It returns a stand-in for STS that accepts the root credentials.
+func (s *settings) setUpDevDir(dir, stsURL string) (*fakests.STS, error) {
 	if entries, _ := os.ReadDir(dir); len(entries) > 0 {
 		if _, err := os.Stat(filepath.Join(dir, devMark)); err != nil {
 			return nil, cli.Usagef("%s holds other files, which could be overwritten; give an empty or new --dir", dir)
@@ -37,9 +37,11 @@ func (s *settings) furnish(dir, stsURL string) (*fakests.STS, error) {
 		return key
 	}
 	inVariables, inSecret := newKey(), newKey()
-	s.broker.Getenv = func(name string) string {
-		return map[string]string{"MACHINE_ACME_ACCESS_KEY_ID": inVariables.ID, "MACHINE_ACME_SECRET_ACCESS_KEY": inVariables.Secret}[name]
+	variables := map[string]string{
+		"MACHINE_ACME_ACCESS_KEY_ID":     inVariables.ID,
+		"MACHINE_ACME_SECRET_ACCESS_KEY": inVariables.Secret,
 	}
+	s.broker.Getenv = func(name string) string { return variables[name] }
 	s.broker.Config, s.broker.SecretsDir = filepath.Join(dir, "config"), filepath.Join(dir, "secrets")
 	s.server.CertFile, s.server.KeyFile = filepath.Join(dir, "tls.crt"), filepath.Join(dir, "tls.key")
 	s.auditLog, s.dataDir = filepath.Join(dir, "audit.log"), filepath.Join(dir, "data")
