@@ -81,7 +81,7 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		if result.Echoed {
 			_ = b.recorder.Log.Write(line) // The request has its line already.
 		} else {
-			_ = b.recorder.Log.WriteOrSum(line)
+			b.recorder.Log.WriteOrSum(line)
 		}
 	}
 	return err

@@ -36,9 +36,14 @@ func newFlood() flood {
 	}
 }
 
-// WriteOrSum records a call that was refused or has failed. Past a rate it only counts, and a
+// WriteOrSum records a call that was refused or has failed. Past a rate it only counts the call, and a
 // later line gives the sum, so that nobody can fill the disk with such calls.
-func (l *Log) WriteOrSum(e Entry) error {
+func (l *Log) WriteOrSum(e Entry) {
+	_ = l.WriteOrSumChecked(e) // A refusal stands either way, and the log counts its gaps.
+}
+
+// WriteOrSumChecked is WriteOrSum for a caller that must know if the log cannot be written.
+func (l *Log) WriteOrSumChecked(e Entry) error {
 	admitted := l.flood.admit(e)
 	if admitted {
 		return l.Write(e)

@@ -67,7 +67,7 @@ func (r *Recorder) Outcome(line *audit.Entry, outcome error) error {
 	r.SetVerdict(line, outcome)
 	write := r.Log.Write
 	if line.Verdict != audit.Allow && line.RequestID != "" { // A caller can repeat a failure at will.
-		write = r.Log.WriteOrSum
+		write = r.Log.WriteOrSumChecked
 	}
 	err := write(*line)
 	// A denial stands whether or not it is written: told to retry, an agent would keep its credential.
@@ -82,7 +82,7 @@ func (r *Recorder) Outcome(line *audit.Entry, outcome error) error {
 // Refusal records a call that was turned away before any decision. A flood of them is recorded in sum.
 func (r *Recorder) Refusal(line audit.Entry, err error) {
 	r.SetVerdict(&line, err)
-	_ = r.Log.WriteOrSum(line) // A refusal stands either way, and the log counts its gaps.
+	r.Log.WriteOrSum(line)
 	r.count(&line)
 }
 
