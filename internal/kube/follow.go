@@ -8,20 +8,24 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/dynamic"
+
+	"github.com/credbroker/credbroker/internal/retry"
 )
 
 const (
 	listTimeout = 30 * time.Second
 	// watchLife is also how long a watch outlasts the right to it: RBAC is checked when one starts.
 	watchLife  = 5 * time.Minute
-	firstPause = 250 * time.Millisecond
-	lastPause  = 15 * time.Second
+	firstPause = 375 * time.Millisecond
+	// With the jitter, no pause is over 15 seconds.
+	longestPause = 10 * time.Second
 )
 
 // A Follower lists some objects, watches them, and starts again when that ends.
 //
 // client-go's Reflector does the same, but cannot be hurried out of its back-off,
-// and a RoleBinding is to be honoured as soon as it appears.
+// and a RoleBinding is to be honoured as soon as it appears. Secrets need that,
+// and custom resources use the same mechanism so that there is only one.
 type Follower struct {
 	Resource      dynamic.ResourceInterface
 	FieldSelector string
@@ -34,18 +38,19 @@ type Follower struct {
 
 // Run returns when ctx ends.
 func (f Follower) Run(ctx context.Context) {
-	for pause := firstPause; ctx.Err() == nil; {
+	pauses := retry.NewBackoff(firstPause, longestPause)
+	for ctx.Err() == nil {
 		start := time.Now()
 		if err := f.once(ctx); err != nil && ctx.Err() == nil {
 			f.Listed(nil, err)
 		}
-		if pause = min(2*pause, lastPause); time.Since(start) > listTimeout {
-			pause = firstPause
+		if time.Since(start) > listTimeout {
+			pauses.Reset()
 		}
 		select {
 		case <-ctx.Done():
 		case <-f.Hurry:
-		case <-time.After(pause/2 + rand.N(pause/2)): //nolint:gosec // Jitter.
+		case <-time.After(pauses.Next()):
 		}
 	}
 }
@@ -55,11 +60,13 @@ func (f Follower) once(ctx context.Context) error {
 	defer cancel()
 	listing, listed := context.WithTimeout(ctx, listTimeout)
 	list, err := f.Resource.List(listing, metav1.ListOptions{FieldSelector: f.FieldSelector})
-	if listed(); err != nil {
+	listed()
+	if err != nil {
 		return err
 	}
 	// What cannot be watched is not reported as listed, or it would go stale unnoticed.
-	changes, err := f.Resource.Watch(ctx, metav1.ListOptions{FieldSelector: f.FieldSelector, ResourceVersion: list.GetResourceVersion()})
+	since := metav1.ListOptions{FieldSelector: f.FieldSelector, ResourceVersion: list.GetResourceVersion()}
+	changes, err := f.Resource.Watch(ctx, since)
 	if err != nil {
 		return err
 	}

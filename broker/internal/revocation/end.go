@@ -138,7 +138,7 @@ func (s *Service) callEnder(ctx context.Context, e *snapshot.Entry, leases []sto
 	logIn := sync.OnceValues(func() (_ root.Root, err error) {
 		keys, err = e.Root.Read(ctx)
 		if err == nil {
-			endLogin, err = s.opts.Logins.BeginFor(ctx, e.Minter, keys, false)
+			endLogin, err = s.beginEndingLogin(ctx, e, keys)
 		}
 		return keys, err
 	})
@@ -151,4 +151,23 @@ func (s *Service) callEnder(ctx context.Context, e *snapshot.Entry, leases []sto
 	}
 	e.Health.NoteRefusedLogin(keys.Version, err)
 	return ended, err
+}
+
+// beginEndingLogin lets one login through at a time. An order's reply and keepEnding start together,
+// and two refused logins at once would use up all the tries that a password gets.
+func (s *Service) beginEndingLogin(ctx context.Context, e *snapshot.Entry, keys root.Root) (func(error) error, error) {
+	select {
+	case e.Ending <- struct{}{}:
+	case <-ctx.Done():
+		return nil, fault.New(fault.UpstreamUnavailable, "the cloud has not answered an earlier call to end sessions")
+	}
+	endLogin, err := s.opts.Logins.BeginFor(ctx, e.Minter, keys, false)
+	if err != nil {
+		<-e.Ending
+		return nil, err
+	}
+	return func(outcome error) error {
+		defer func() { <-e.Ending }()
+		return endLogin(outcome)
+	}, nil
 }

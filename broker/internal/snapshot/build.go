@@ -121,9 +121,9 @@ func (b *builder) prepare(doc *config.Credential, old *Entry) *Entry {
 	}
 	e.specHash, e.problems = sha256.Sum256(text), report.All()
 	if old != nil && old.specHash == e.specHash {
-		e.Root, e.Health = old.Root, old.Health
+		e.Root, e.Health, e.Ending = old.Root, old.Health, old.Ending
 	} else {
-		e.Root, e.Health = b.roots.Handle(doc, e.Minter), &Health{}
+		e.Root, e.Health, e.Ending = b.roots.Handle(doc, e.Minter), &Health{}, make(chan struct{}, 1)
 	}
 	return e
 }
