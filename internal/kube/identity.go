@@ -16,7 +16,8 @@ import (
 
 // Review implements authz.Cluster.
 func (c *Client) Review(ctx context.Context, token secret.Value, audience string) (authz.Review, error) {
-	answer, err := c.review(ctx, "authentication.k8s.io", "TokenReview", map[string]any{"token": token.Reveal(), "audiences": []any{audience}})
+	spec := map[string]any{"token": token.Reveal(), "audiences": []any{audience}}
+	answer, err := c.review(ctx, "authentication.k8s.io", "TokenReview", spec)
 	if err != nil {
 		return authz.Review{}, err
 	}
@@ -27,14 +28,20 @@ func (c *Client) Review(ctx context.Context, token secret.Value, audience string
 	extra := func(key string) string {
 		return append(list("user", "extra", "authentication.kubernetes.io/"+key), "")[0]
 	}
-	if ok, _, _ := unstructured.NestedBool(answer.Object, "status", "authenticated"); !ok || !slices.Contains(list("audiences"), audience) {
+	authenticated, _, _ := unstructured.NestedBool(answer.Object, "status", "authenticated")
+	if !authenticated || !slices.Contains(list("audiences"), audience) {
 		return authz.Review{}, nil
 	}
-	return authz.Review{Subject: Text(answer, "status", "user", "username"), Pod: extra("pod-name"), PodUID: extra("pod-uid"), Node: extra("node-name")}, nil
+	return authz.Review{
+		Subject: Text(answer, "status", "user", "username"),
+		Pod:     extra("pod-name"), PodUID: extra("pod-uid"), Node: extra("node-name"),
+	}, nil
 }
 
 // Inspect implements authz.Cluster.
-func (c *Client) Inspect(ctx context.Context, namespace string, r authz.Review, withNode bool) (authz.Placement, error) {
+func (c *Client) Inspect(
+	ctx context.Context, namespace string, r authz.Review, withNode bool,
+) (authz.Placement, error) {
 	var p authz.Placement
 	// An answer that will not change is the caller's problem. Any other is ours, and may pass.
 	unknown := func(err error) (authz.Placement, error) {

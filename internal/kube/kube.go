@@ -68,7 +68,8 @@ func connect(rules *clientcmd.ClientConfigLoadingRules, context string) (*Client
 		return nil, fmt.Errorf("reading the kubeconfig: %w", err)
 	}
 	// Unlike the usual loader, this one never falls back on localhost or on the pod's token.
-	config, err := clientcmd.NewNonInteractiveClientConfig(*file, context, &clientcmd.ConfigOverrides{}, rules).ClientConfig()
+	loader := clientcmd.NewNonInteractiveClientConfig(*file, context, &clientcmd.ConfigOverrides{}, rules)
+	config, err := loader.ClientConfig()
 	if err != nil {
 		return nil, fmt.Errorf("the kubeconfig names no usable cluster; give one with --kubeconfig (%w)", err)
 	}
@@ -81,7 +82,10 @@ func newClient(config *rest.Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	own := &http.Client{Transport: shared.Transport, CheckRedirect: func(*http.Request, []*http.Request) error { return outbound.ErrRedirect }}
+	own := &http.Client{
+		Transport:     shared.Transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return outbound.ErrRedirect },
+	}
 	base, _, err := rest.DefaultServerUrlFor(config)
 	if err != nil {
 		return nil, err
@@ -142,7 +146,8 @@ func (c *Client) SigningKeys(ctx context.Context) ([]byte, error) {
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered with HTTP %d; the broker needs the ClusterRole system:service-account-issuer-discovery", req.URL, resp.StatusCode)
+		return nil, fmt.Errorf("%s answered with HTTP %d; "+
+			"the broker needs the ClusterRole system:service-account-issuer-discovery", req.URL, resp.StatusCode)
 	}
 	return io.ReadAll(io.LimitReader(resp.Body, 1<<20))
 }

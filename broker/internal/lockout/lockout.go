@@ -34,8 +34,8 @@ const (
 	turnLife = 10 * time.Second
 )
 
-var errWaited = fault.New(fault.UpstreamUnavailable, "the cloud has not answered an earlier login with this root; try again").
-	Retry(time.Second)
+var errWaited = fault.New(fault.UpstreamUnavailable,
+	"the cloud has not answered an earlier login with this root; try again").Retry(time.Second)
 
 // Logins is what one replica knows of the passwords that it has used, and of the keys that were refused.
 type Logins struct {

@@ -21,8 +21,12 @@ type Selector struct {
 
 func (s Selector) fields() [][2]string {
 	return [][2]string{
-		{"tenant", s.Tenant}, {"credential", s.Credential}, {"issuer", s.Issuer},
-		{"source", s.Source}, {"subject", s.Subject}, {"lease", s.LeaseID},
+		{"tenant", s.Tenant},
+		{"credential", s.Credential},
+		{"issuer", s.Issuer},
+		{"source", s.Source},
+		{"subject", s.Subject},
+		{"lease", s.LeaseID},
 	}
 }
 

@@ -260,7 +260,9 @@ func passThrough(req Request, data bootstrap.Data) (Stub, error) {
 	}
 	const warning = "the boot data is not protected: for the machine's whole life, " +
 		"any process on it and anyone who can read the cloud account can read it"
-	stub := Stub{UserData: req.Data, Format: data.Format(), Storage: config.StoragePassthrough, Warnings: []string{warning}}
+	stub := Stub{
+		UserData: req.Data, Format: data.Format(), Storage: config.StoragePassthrough, Warnings: []string{warning},
+	}
 	return stub, bootstrap.Fit("the boot data", req.Data)
 }
 

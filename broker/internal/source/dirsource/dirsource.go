@@ -81,5 +81,7 @@ func read(dir string, fields []root.Field) (root.Root, error) {
 	for _, entry := range entries {
 		keys = append(keys, entry.Name())
 	}
-	return root.FromSecret(dir, keys, fields, func(key string) ([]byte, error) { return readFile(filepath.Join(dir, key)) })
+	return root.FromSecret(dir, keys, fields, func(key string) ([]byte, error) {
+		return readFile(filepath.Join(dir, key))
+	})
 }

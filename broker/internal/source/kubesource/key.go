@@ -16,7 +16,8 @@ import (
 // ReadKey returns one key of a Secret byte for byte, and the Secret's type. It keeps
 // nothing. It lists by name, and so needs no right that a root's Secret does not.
 func (s *Source) ReadKey(ctx context.Context, from ref.Ref, key string) (_ secret.Value, kind string, _ error) {
-	list, err := s.client.Secrets(from.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "metadata.name=" + from.Name})
+	byName := metav1.ListOptions{FieldSelector: "metadata.name=" + from.Name}
+	list, err := s.client.Secrets(from.Namespace).List(ctx, byName)
 	switch {
 	case apierrors.IsForbidden(err):
 		return secret.Value{}, "", fmt.Errorf("the broker may not list %s; add a RoleBinding in its namespace", from)

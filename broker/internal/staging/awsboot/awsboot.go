@@ -9,7 +9,6 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"regexp"
 	"slices"
@@ -23,6 +22,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/bootstrap"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/retry"
 )
 
 const maxTries = 6
@@ -48,7 +48,11 @@ type Client struct {
 }
 
 func (c Client) keys() aws.Credentials {
-	return aws.Credentials{AccessKeyID: c.Session.KeyID, SecretAccessKey: c.Session.AWS.SecretAccessKey.Reveal(), SessionToken: c.Session.AWS.SessionToken.Reveal()}
+	return aws.Credentials{
+		AccessKeyID:     c.Session.KeyID,
+		SecretAccessKey: c.Session.AWS.SecretAccessKey.Reveal(),
+		SessionToken:    c.Session.AWS.SessionToken.Reveal(),
+	}
 }
 
 // The bucket goes in the path, since the broker dials only the host that the operator wrote.
@@ -66,7 +70,8 @@ func (c Client) PutObject(ctx context.Context, content []byte) error {
 
 // Presign returns a URL that reads the object, and nothing else.
 func (c Client) Presign(ctx context.Context, until time.Time) (string, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.object()+"?X-Amz-Expires="+strconv.Itoa(int(time.Until(until).Seconds())+1), http.NoBody)
+	seconds := strconv.Itoa(int(time.Until(until).Seconds()) + 1)
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, c.object()+"?X-Amz-Expires="+seconds, http.NoBody)
 	if err != nil {
 		return "", err
 	}
@@ -112,26 +117,27 @@ var errorCode = regexp.MustCompile(`(?:<Code>|"__type"\s*:\s*"(?:[\w.]*#)?)([A-Z
 
 // call can be repeated, since each of ours has the same effect twice as once.
 func (c Client) call(ctx context.Context, action, method, url string, header http.Header, body []byte) error {
-	for try, pause := 1, 200*time.Millisecond; ; try, pause = try+1, 2*pause {
+	pauses := retry.NewBackoff(200*time.Millisecond, 4*time.Second)
+	for try := 1; ; try++ {
 		status, code, err := c.send(ctx, action, method, url, header.Clone(), body)
+		throttled := status == http.StatusTooManyRequests || strings.Contains(code, "Throttl") || code == "TooManyUpdates"
 		switch {
 		case err == nil && (status/100 == 2 || method == http.MethodDelete && status == http.StatusNotFound):
 			return nil
-		case err == nil && status < 500 && status != http.StatusTooManyRequests && !strings.Contains(code, "Throttl") && code != "TooManyUpdates":
-			return fault.New(fault.UpstreamRefused, "AWS refused %s (HTTP %d %s); check that the place exists, and that the role of Credential %q may do that", action, status, code, c.Credential)
+		case err == nil && status < 500 && !throttled:
+			return fault.New(fault.UpstreamRefused, "AWS refused %s (HTTP %d %s); check that the place exists, "+
+				"and that the role of Credential %q may do that", action, status, code, c.Credential)
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(pause/2 + rand.N(pause)): //nolint:gosec // Jitter.
-			if try < maxTries {
-				continue
-			}
+		if try == maxTries || !pauses.Wait(ctx) {
+			return fault.New(fault.UpstreamUnavailable, "AWS did not answer %s; try again", action).
+				Because("%s: HTTP %d %s: %v", action, status, code, err).Retry(time.Second)
 		}
-		return fault.New(fault.UpstreamUnavailable, "AWS did not answer %s; try again", action).Because("%s: HTTP %d %s: %v", action, status, code, err).Retry(time.Second)
 	}
 }
 
-func (c Client) send(ctx context.Context, action, method, url string, header http.Header, body []byte) (status int, code string, err error) {
+func (c Client) send(
+	ctx context.Context, action, method, url string, header http.Header, body []byte,
+) (status int, code string, err error) {
 	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
 		return 0, "", err
@@ -140,7 +146,8 @@ func (c Client) send(ctx context.Context, action, method, url string, header htt
 	req.Header = header
 	req.Header.Set("X-Amz-Content-Sha256", hex.EncodeToString(sum[:]))
 	service, _, _ := strings.Cut(action, ":")
-	if err := v4.NewSigner().SignHTTP(ctx, c.keys(), req, hex.EncodeToString(sum[:]), service, c.Region, time.Now()); err != nil {
+	err = v4.NewSigner().SignHTTP(ctx, c.keys(), req, hex.EncodeToString(sum[:]), service, c.Region, time.Now())
+	if err != nil {
 		return 0, "", err
 	}
 	reply, err := c.HTTP.Do(req)
