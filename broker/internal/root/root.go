@@ -41,8 +41,10 @@ func (f Field) Parse(raw []byte) (secret.Value, error) {
 	}
 	text, err := textfile.ReadAll("", bytes.NewReader(raw), textfile.KeyLimit)
 	if err != nil {
-		text = base64.StdEncoding.AppendEncode(nil, raw)
-	} else if text = bytes.TrimSpace(text); len(text) == 0 {
+		return secret.New(base64.StdEncoding.EncodeToString(raw)), nil
+	}
+	text = bytes.TrimSpace(text)
+	if len(text) == 0 {
 		return secret.Value{}, textfile.ErrEmpty
 	}
 	return secret.New(string(text)), nil
