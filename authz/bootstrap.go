@@ -17,7 +17,9 @@ func (p *Policy) addBootstraps(docs []*config.Bootstrap, report *config.Report) 
 		}
 		for _, s := range doc.Spec.Secrets {
 			if r := (ref.Ref{Kind: ref.Secret, Namespace: s.Namespace, Name: s.Name}); p.IsSource(r) {
-				report.Warnf(doc.Origin, "spec.secrets", "lists %s, which is a Credential's root and will never be staged; give machines a key of their own", r)
+				report.Warnf(doc.Origin, "spec.secrets",
+					"lists %s, which is a Credential's root and will never be staged; "+
+						"give machines a key of their own", r)
 			}
 		}
 	}
@@ -32,8 +34,10 @@ func (p *Policy) Bootstrap(c Caller, name string) (*config.Bootstrap, error) {
 	for pat := range p.admitting(c) {
 		for _, doc := range pat.bootstraps {
 			if (name == "" || name == doc.Name) && !slices.Contains(found, doc) {
-				if found = append(found, doc); len(found) > 1 {
-					return nil, fault.New(fault.AmbiguousReference, "the Bootstrap documents %s and %s both list this caller; ask for one by name", found[0].Name, doc.Name)
+				found = append(found, doc)
+				if len(found) > 1 {
+					return nil, fault.New(fault.AmbiguousReference,
+						"the Bootstrap documents %s and %s both list this caller; ask for one by name", found[0].Name, doc.Name)
 				}
 			}
 		}

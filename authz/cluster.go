@@ -61,13 +61,15 @@ func (c Caller) Pod() (name, node string) {
 func newClusterIssuer(doc *config.Issuer, previous *Policy, outside Outside, report *config.Report) *jwtIssuer {
 	spec := doc.Spec.Kubernetes
 	i := &jwtIssuer{doc: doc, parser: jwt.NewParser(
-		jwt.WithValidMethods(algorithms), jwt.WithAudience(spec.Audience), jwt.WithExpirationRequired(), jwt.WithLeeway(clockLeeway),
+		jwt.WithValidMethods(algorithms), jwt.WithAudience(spec.Audience), jwt.WithExpirationRequired(),
+		jwt.WithLeeway(clockLeeway),
 	)}
 	if outside.Cluster == nil { // The documents are only being checked.
 		return i
 	}
 	var err error
-	if i.cluster, err = outside.Cluster(spec.Kubeconfig); err != nil {
+	i.cluster, err = outside.Cluster(spec.Kubeconfig)
+	if err != nil {
 		report.Errorf(doc.Origin, "spec.kubernetes", "%v", err)
 	}
 	if previous != nil {
@@ -113,7 +115,7 @@ func (p *Policy) review(ctx context.Context, i *jwtIssuer, token string, c Calle
 	defer cancel()
 	r, err := i.cluster.Review(ctx, secret.New(token), i.doc.Spec.Kubernetes.Audience)
 	if err != nil {
-		return Caller{}, fmt.Errorf("%w: %w", errIssuerAway, err)
+		return Caller{}, fmt.Errorf("%w: %w", errIssuerUnavailable, err)
 	} else if r.Subject != c.subject {
 		return Caller{}, errReviewed
 	}
@@ -122,9 +124,11 @@ func (p *Policy) review(ctx context.Context, i *jwtIssuer, token string, c Calle
 	for pat := range p.patterns.matching(c.issuer, c.subject) {
 		withPod, withNode = withPod || pat.NoHostNetwork, withNode || pat.NodeLabel != ""
 	}
-	if namespace, _, _ := strings.Cut(strings.TrimPrefix(c.subject, accountPrefix), ":"); r.Pod != "" && (withPod || withNode) {
-		if c.pod.Placement, err = i.cluster.Inspect(ctx, namespace, r, withNode); err != nil {
-			return Caller{}, fmt.Errorf("%w: %w", errIssuerAway, err)
+	if namespace, _, _ := strings.Cut(strings.TrimPrefix(c.subject, accountPrefix), ":"); r.Pod != "" &&
+		(withPod || withNode) {
+		c.pod.Placement, err = i.cluster.Inspect(ctx, namespace, r, withNode)
+		if err != nil {
+			return Caller{}, fmt.Errorf("%w: %w", errIssuerUnavailable, err)
 		}
 	}
 	return c, nil

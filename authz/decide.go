@@ -66,7 +66,8 @@ func (d Decision) deny(denial *fault.Error) Decision {
 func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
 	d := p.parseAndPair(c, r, rawEndpoint, providers.ForHandingOut)
 	if d.Denial == nil && d.Credential.OnlyRelayed() {
-		return d.deny(fault.New(fault.RelayOnly, "Credential %q is never handed out; make the call through credbroker-agent or Relay", d.Credential.Name))
+		return d.deny(fault.New(fault.RelayOnly,
+			"Credential %q is never handed out; make the call through credbroker-agent or Relay", d.Credential.Name))
 	}
 	return d
 }
@@ -74,7 +75,10 @@ func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
 func (p *Policy) parseAndPair(c Caller, r ref.Ref, rawEndpoint string, purpose providers.Purpose) Decision {
 	url, err := endpoint.Parse(rawEndpoint)
 	if err != nil {
-		return Decision{Endpoint: endpoint.Redact(rawEndpoint), Denial: fault.New(fault.InvalidRequest, "the endpoint %v", err)}
+		return Decision{
+			Endpoint: endpoint.Redact(rawEndpoint),
+			Denial:   fault.New(fault.InvalidRequest, "the endpoint %v", err),
+		}
 	}
 	return p.pair(c, r, url, purpose)
 }
@@ -104,7 +108,8 @@ func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL, purpose providers.P
 		d.Denial = notAllowed.Because("the Credential lists the caller on a condition that is not met: %s", unmet)
 		return d
 	}
-	if d.Credential, d.Denial = p.only(selected, r); d.Denial != nil {
+	d.Credential, d.Denial = p.only(selected, r)
+	if d.Denial != nil {
 		return d
 	}
 
@@ -154,11 +159,13 @@ func pairedEntry(doc *config.Credential, url endpoint.URL) (entry endpoint.URL, 
 
 // only returns the one Credential that a reference selected.
 func (p *Policy) only(selected []*config.Credential, r ref.Ref) (*config.Credential, *fault.Error) {
-	switch selected = distinct(selected); {
+	selected = distinct(selected)
+	switch {
 	case len(selected) == 1:
 		return selected[0], nil
 	case len(selected) > 1:
-		return nil, fault.New(fault.AmbiguousReference, "%s matches the Credentials %s; ask for one by name", r, names(selected))
+		return nil, fault.New(fault.AmbiguousReference,
+			"%s matches the Credentials %s; ask for one by name", r, names(selected))
 	case len(p.selectable.find(r)) == 0:
 		return nil, notAllowed.Because("no Credential has this reference")
 	default:

@@ -63,7 +63,8 @@ func (r discovery) keySetURL(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("the discovered jwks_uri %w", err)
 	}
 	if url.Origin() != issuer.Origin() {
-		return "", fmt.Errorf("the discovered jwks_uri, %s, is on another host; if you trust it, set it as spec.jwt.jwksURL", url)
+		return "", fmt.Errorf(
+			"the discovered jwks_uri, %s, is on another host; if you trust it, set it as spec.jwt.jwksURL", url)
 	}
 	return withLastSlash(url, discovered.JWKSURI), nil
 }
@@ -94,7 +95,8 @@ func (r discovery) download(ctx context.Context, url string) ([]byte, error) {
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered with HTTP %d; if it needs a login, set spec.jwt.tokenFile", url, resp.StatusCode)
+		return nil, fmt.Errorf("%s answered with HTTP %d; if it needs a login, set spec.jwt.tokenFile", url,
+			resp.StatusCode)
 	}
 	return io.ReadAll(resp.Body)
 }

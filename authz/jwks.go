@@ -21,14 +21,14 @@ const (
 	// retryCooldown takes its place while there are no keys at all.
 	retryCooldown = time.Second
 	refreshAfter  = 5 * time.Minute
-	// keysLast is how long keys are trusted while their issuer cannot be reached.
-	keysLast     = 24 * time.Hour
+	// maxKeyAge is how long keys are trusted while their issuer cannot be reached.
+	maxKeyAge    = 24 * time.Hour
 	fetchTimeout = 5 * time.Second
-	// refreshPatience is how long a login waits to learn whether its key was withdrawn.
-	refreshPatience = time.Second
+	// refreshWait is how long a login waits to learn whether its key was withdrawn.
+	refreshWait = time.Second
 )
 
-var errIssuerAway = errors.New("asking the issuer")
+var errIssuerUnavailable = errors.New("asking the issuer")
 
 type publicKey struct {
 	id, algorithm string
@@ -92,7 +92,7 @@ func (r *remoteKeys) has(id string) bool {
 // get returns the keys. Old ones that have the id will do while the issuer is slow or down.
 func (r *remoteKeys) get(ctx context.Context, id string) ([]publicKey, error) {
 	r.mu.Lock()
-	if time.Since(r.fetched) > keysLast {
+	if time.Since(r.fetched) > maxKeyAge {
 		r.keys = nil
 	}
 	known := slices.ContainsFunc(r.keys, func(k publicKey) bool { return k.matches(id) })
@@ -108,21 +108,21 @@ func (r *remoteKeys) get(ctx context.Context, id string) ([]publicKey, error) {
 	}
 
 	if fetching != nil {
-		var impatient <-chan time.Time
+		var timeout <-chan time.Time
 		if known {
-			impatient = time.After(refreshPatience)
+			timeout = time.After(refreshWait)
 		}
 		select {
 		case <-fetching:
-		case <-impatient:
+		case <-timeout:
 		case <-ctx.Done():
-			return nil, fmt.Errorf("%w: %w", errIssuerAway, ctx.Err())
+			return nil, fmt.Errorf("%w: %w", errIssuerUnavailable, ctx.Err())
 		}
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.err != nil && !known {
-		return nil, fmt.Errorf("%w: %w", errIssuerAway, r.err)
+		return nil, fmt.Errorf("%w: %w", errIssuerUnavailable, r.err)
 	}
 	return r.keys, nil
 }
@@ -140,7 +140,8 @@ func (r *remoteKeys) refresh(ctx context.Context) {
 	case err != nil:
 		r.next = time.Now().Add(retryCooldown)
 	}
-	if r.err = err; err == nil {
+	r.err = err
+	if err == nil {
 		r.keys, r.fetched = keys, time.Now()
 	}
 	close(r.fetching)

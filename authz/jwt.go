@@ -45,7 +45,8 @@ func newJWTIssuer(doc *config.Issuer, previous *Policy, dial outbound.DialFunc, 
 	)}
 	if spec.JWKSFile != "" || spec.JWKS != "" {
 		var err error
-		if i.fixed, err = parseKeySet(doc.JWKS); err != nil && spec.JWKS != "" {
+		i.fixed, err = parseKeySet(doc.JWKS)
+		if err != nil && spec.JWKS != "" {
 			report.Errorf(doc.Origin, "spec.jwt.jwks", "%v", err)
 		} else if err != nil {
 			report.Errorf(doc.Origin, "spec.jwt.jwksFile", "%s %v", spec.JWKSFile, err)
@@ -75,9 +76,10 @@ func (p *Policy) verifyToken(ctx context.Context, token string) (Caller, error) 
 	keyID, _ := parsed.Header["kid"].(string)
 	issuers := slices.Concat(p.jwtIssuers[unverified.Issuer], p.clustersFor(unverified.Subject, keyID))
 	if len(issuers) == 0 {
-		return Caller{}, loginFailed.Because("no Issuer has the token's iss, %q", printable.Clip(unverified.Issuer, 200))
+		return Caller{}, loginFailed.Because("no Issuer has the token's iss, %q",
+			printable.Clip(unverified.Issuer, 200))
 	}
-	return soleVoucher(issuers, func(i *jwtIssuer) (Caller, error) {
+	return soleIssuer(issuers, func(i *jwtIssuer) (Caller, error) {
 		caller, err := i.verify(ctx, token)
 		if err == nil && i.cluster != nil {
 			caller, err = p.review(ctx, i, token, caller)

@@ -68,7 +68,8 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 	var key [sha256.Size]byte
 	switch {
 	case len(token) > maxTokenSize:
-		return Caller{}, fault.New(fault.Unauthenticated, "the caller's token is longer than the limit of %d KiB", maxTokenSize>>10)
+		return Caller{}, fault.New(fault.Unauthenticated,
+			"the caller's token is longer than the limit of %d KiB", maxTokenSize>>10)
 	case token != "":
 		var onStack [2048]byte // Most tokens fit, and then nothing is allocated.
 		key = sha256.Sum256(append(onStack[:0], token...))
@@ -82,7 +83,8 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 	}
 
 	now := time.Now()
-	if known, ok := p.logins.GetIfPresent(key); ok && now.Before(known.until) && (known.err != nil || now.Before(known.caller.expires)) {
+	if known, ok := p.logins.GetIfPresent(key); ok && now.Before(known.until) &&
+		(known.err != nil || now.Before(known.caller.expires)) {
 		return known.caller, known.err
 	}
 	var caller Caller
@@ -104,9 +106,9 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 	return caller, err
 }
 
-// soleVoucher asks each issuer in turn. If two vouch for a caller, the operator
+// soleIssuer asks each issuer in turn. If two vouch for a caller, the operator
 // has not said who it is.
-func soleVoucher[I any](issuers []I, verify func(I) (Caller, error)) (Caller, error) {
+func soleIssuer[I any](issuers []I, verify func(I) (Caller, error)) (Caller, error) {
 	var caller Caller
 	var errs []error
 	for _, issuer := range issuers {
@@ -115,7 +117,8 @@ func soleVoucher[I any](issuers []I, verify func(I) (Caller, error)) (Caller, er
 		case err != nil:
 			errs = append(errs, err)
 		case caller != Caller{}:
-			return Caller{}, loginFailed.Because("both Issuer %s and Issuer %s accept the caller; remove one", caller.issuer, c.issuer)
+			return Caller{}, loginFailed.Because("both Issuer %s and Issuer %s accept the caller; remove one",
+				caller.issuer, c.issuer)
 		default:
 			caller = c
 		}
@@ -124,13 +127,14 @@ func soleVoucher[I any](issuers []I, verify func(I) (Caller, error)) (Caller, er
 	switch {
 	case caller == Caller{} && errors.Is(err, errReviewed):
 		return Caller{}, errors.Join(loginFailed.Because("%v", err), errReviewed)
-	case caller == Caller{} && errors.Is(err, errIssuerAway):
+	case caller == Caller{} && errors.Is(err, errIssuerUnavailable):
 		return Caller{}, fault.New(fault.IssuerUnavailable, "the broker cannot reach the caller's issuer at present").
 			Because("%v", err).Retry(time.Second)
 	case caller == Caller{}:
 		return Caller{}, loginFailed.Because("%v", err)
 	case !validSubject(caller.subject):
-		return Caller{}, loginFailed.Because("Issuer %s: the subject is missing, over %d bytes, or has an invisible character", caller.issuer, config.MaxSubject)
+		return Caller{}, loginFailed.Because(
+			"Issuer %s: the subject is missing, over %d bytes, or has an invisible character", caller.issuer, config.MaxSubject)
 	}
 	return caller, nil
 }

@@ -43,13 +43,15 @@ func (p *Policy) Scope(c Caller, verb string) (Scope, error) {
 		}
 	}
 	if !s.all && len(s.tenants) == 0 {
-		return Scope{}, fault.New(fault.NotAllowed, "this needs an Operator document that gives the caller the verb %q", verb)
+		return Scope{}, fault.New(fault.NotAllowed,
+			"this needs an Operator document that gives the caller the verb %q", verb)
 	}
 	return s, nil
 }
 
 func (p *Policy) visible(s Scope, r ref.Ref) []*config.Credential {
-	return slices.DeleteFunc(slices.Clone(p.selectable.find(r)), func(doc *config.Credential) bool { return !s.Has(doc.Tenant) })
+	return slices.DeleteFunc(slices.Clone(p.selectable.find(r)),
+		func(doc *config.Credential) bool { return !s.Has(doc.Tenant) })
 }
 
 // DecideProbe grants a trial mint in the operator's name.
@@ -59,7 +61,8 @@ func (p *Policy) DecideProbe(s Scope, r ref.Ref) Decision {
 	}
 	visible := p.visible(s, r)
 	if len(visible) == 0 {
-		return Decision{Denial: fault.New(fault.NotAllowed, "no Credential of this operator's tenants has that reference; 'credctl status' lists them")}
+		return Decision{Denial: fault.New(fault.NotAllowed,
+			"no Credential of this operator's tenants has that reference; 'credctl status' lists them")}
 	}
 	doc, denial := p.only(visible, r)
 	if denial != nil {
@@ -73,14 +76,16 @@ func (*Policy) SelfCheck(doc *config.Credential) Grant {
 	return forOwnUse(Caller{subject: "credbroker-verify"}, doc, doc.Endpoints[0])
 }
 
-var errNoCaller = fault.New(fault.InvalidRequest, "give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)
+var errNoCaller = fault.New(fault.InvalidRequest,
+	"give an Issuer's name, and a subject of at most %d bytes on one line", config.MaxSubject)
 
 // Suppose returns a caller to ask questions about. No grant to it allows anything.
 func (p *Policy) Suppose(issuer, subject string) (Caller, error) {
 	if !validSubject(subject) {
 		return Caller{}, errNoCaller
 	} else if !p.issuerNames[issuer] {
-		return Caller{}, fault.New(fault.InvalidRequest, "no Issuer is named %q; use the metadata.name of an Issuer document", printable.Clip(issuer, 253))
+		return Caller{}, fault.New(fault.InvalidRequest,
+			"no Issuer is named %q; use the metadata.name of an Issuer document", printable.Clip(issuer, 253))
 	}
 	return Caller{issuer: issuer, subject: subject, supposed: true}, nil
 }
@@ -141,19 +146,22 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 }
 
 func explainSelection(d Decision, q Question, visible []*config.Credential) Explanation {
-	listing := slices.DeleteFunc(slices.Clone(visible), func(doc *config.Credential) bool { return !Lists(doc, q.Issuer, q.Subject) })
+	listing := slices.DeleteFunc(slices.Clone(visible),
+		func(doc *config.Credential) bool { return !Lists(doc, q.Issuer, q.Subject) })
 	if len(listing) > 0 {
 		return Explanation{
 			Reason: d.Denial.Reason,
-			Rule:   fmt.Sprintf("%s matches more than one Credential of this caller, among them %s", q.Ref, names(listing)),
-			Fix:    "ask for one by name, or take the caller out of the others",
+			Rule: fmt.Sprintf("%s matches more than one Credential of this caller, among them %s", q.Ref,
+				names(listing)),
+			Fix: "ask for one by name, or take the caller out of the others",
 		}
 	}
 	doc := visible[0]
 	e := Explanation{
 		Reason: fault.NotAllowed,
 		Rule:   fmt.Sprintf("spec.callers of %s does not list the caller", names(visible)),
-		Fix:    fmt.Sprintf("add {issuer: %s, subject: %q} to spec.callers of Credential %q (%s)", q.Issuer, q.Subject, doc.Name, doc.Place()),
+		Fix: fmt.Sprintf("add {issuer: %s, subject: %q} to spec.callers of Credential %q (%s)", q.Issuer, q.Subject,
+			doc.Name, doc.Place()),
 	}
 	if len(visible) == 1 {
 		e.Credential = doc.Name
@@ -177,7 +185,8 @@ func explainEndpoint(d Decision) Explanation {
 		e.Rule += fmt.Sprintf(", and pairs %s", d.Grant.endpoint)
 		return e
 	}
-	switch e.Reason = d.Denial.Reason; {
+	e.Reason = d.Denial.Reason
+	switch {
 	case e.Reason == fault.Suspended:
 		e.Rule, e.Fix = e.Rule+", but is suspended", "remove spec.suspended"
 	case e.Reason == fault.RelayOnly:

@@ -103,7 +103,8 @@ func matchSegment(glob, segment string) bool {
 	}
 	segment, ok := strings.CutPrefix(segment, literal)
 	for ok {
-		if literal, glob, wild = strings.Cut(glob, "*"); !wild {
+		literal, glob, wild = strings.Cut(glob, "*")
+		if !wild {
 			return strings.HasSuffix(segment, literal)
 		}
 		_, segment, ok = strings.Cut(segment, literal)

@@ -51,7 +51,8 @@ func NewPolicy(set *config.Set, previous *Policy, outside Outside, report *confi
 	for _, doc := range set.Issuers {
 		p.issuerNames[doc.Name] = true
 		if jwt := doc.Spec.JWT; jwt != nil {
-			p.jwtIssuers[jwt.Issuer] = append(p.jwtIssuers[jwt.Issuer], newJWTIssuer(doc, previous, outside.Dial, report))
+			p.jwtIssuers[jwt.Issuer] = append(p.jwtIssuers[jwt.Issuer],
+				newJWTIssuer(doc, previous, outside.Dial, report))
 		} else if doc.Spec.Kubernetes != nil {
 			p.clusterIssuers = append(p.clusterIssuers, newClusterIssuer(doc, previous, outside, report))
 		} else if doc.Spec.X509 != nil {
@@ -94,7 +95,8 @@ func (p *Policy) warnOfSharedCallers(set *config.Set, report *config.Report) {
 			// A pattern taken as a subject matches itself and the wider patterns.
 			if other := p.foreignCredential(caller, doc.Tenant); other != nil {
 				report.Warnf(doc.Origin, "spec.callers",
-					"%s may also use Credential %q of tenant %q, so one tenant's Machines can select the other's; give each tenant its own caller",
+					"%s may also use Credential %q of tenant %q, so one tenant's Machines can select the other's; "+
+						"give each tenant its own caller",
 					caller.Subject, other.Name, other.Tenant)
 				break
 			}

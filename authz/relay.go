@@ -19,7 +19,8 @@ func (p *Policy) DecideRelay(c Caller, r ref.Ref, method, rawURL string) Decisio
 		return Decision{Endpoint: endpoint.Redact(rawURL), Denial: fault.New(fault.InvalidRequest, "the URL %v", err)}
 	}
 	if !slices.Contains(config.Methods(), method) {
-		return Decision{Endpoint: target.Endpoint.String(), Denial: fault.New(fault.InvalidRequest, "the method must be one of %s", strings.Join(config.Methods(), ", "))}
+		return Decision{Endpoint: target.Endpoint.String(), Denial: fault.New(fault.InvalidRequest,
+			"the method must be one of %s", strings.Join(config.Methods(), ", "))}
 	}
 	d := p.pair(c, r, target.Endpoint, providers.ForRelaying)
 	d.Endpoint = target.Endpoint.Origin() + target.Path()
@@ -28,9 +29,12 @@ func (p *Policy) DecideRelay(c Caller, r ref.Ref, method, rawURL string) Decisio
 	}
 	switch doc := d.Credential; {
 	case !doc.Relayed():
-		return d.deny(fault.New(fault.RequestNotAllowed, "Credential %q is for %s, whose calls the broker does not relay", doc.Name, doc.Provider()))
-	case doc.Spec.Rules != nil && !slices.ContainsFunc(doc.Spec.Rules, func(rule config.Rule) bool { return rule.Allows(method, target.Segments) }):
-		return d.deny(fault.New(fault.RequestNotAllowed, "no rule of Credential %q allows %s %s", doc.Name, method, printable.Clip(target.Path(), 200)))
+		return d.deny(fault.New(fault.RequestNotAllowed,
+			"Credential %q is for %s, whose calls the broker does not relay", doc.Name, doc.Provider()))
+	case doc.Spec.Rules != nil && !slices.ContainsFunc(doc.Spec.Rules,
+		func(rule config.Rule) bool { return rule.Allows(method, target.Segments) }):
+		return d.deny(fault.New(fault.RequestNotAllowed,
+			"no rule of Credential %q allows %s %s", doc.Name, method, printable.Clip(target.Path(), 200)))
 	}
 	d.Grant.method, d.Grant.target = method, target
 	return d
@@ -40,7 +44,8 @@ func (p *Policy) DecideRelay(c Caller, r ref.Ref, method, rawURL string) Decisio
 func (p *Policy) DecideDescribe(c Caller, r ref.Ref, rawEndpoint string) Decision {
 	d := p.parseAndPair(c, r, rawEndpoint, providers.ForDescribing)
 	if d.Denial == nil && !d.Credential.Describable() {
-		return d.deny(fault.New(fault.RequestNotAllowed, "Credential %q is not for %s, and has no session to describe", d.Credential.Name, providers.DescribableTitles()))
+		return d.deny(fault.New(fault.RequestNotAllowed, "Credential %q is not for %s, and has no session to describe",
+			d.Credential.Name, providers.DescribableTitles()))
 	}
 	return d
 }

@@ -18,7 +18,8 @@ type selection struct {
 const shortList = 4
 
 func (s *selection) add(doc *config.Credential) {
-	if s.docs = append(s.docs, doc); len(s.docs) <= shortList {
+	s.docs = append(s.docs, doc)
+	if len(s.docs) <= shortList {
 		return
 	}
 	unindexed := s.docs[len(s.docs)-1:]
@@ -54,5 +55,6 @@ func (s *selection) find(r ref.Ref) (docs []*config.Credential) {
 }
 
 func (s *selection) place(name string) (int, bool) {
-	return slices.BinarySearchFunc(s.docs, name, func(doc *config.Credential, name string) int { return strings.Compare(doc.Name, name) })
+	return slices.BinarySearchFunc(s.docs, name,
+		func(doc *config.Credential, name string) int { return strings.Compare(doc.Name, name) })
 }

@@ -49,7 +49,7 @@ func (p *Policy) verifyCertificates(chain []*x509.Certificate) (Caller, error) {
 	for _, cert := range chain[1:] {
 		intermediates.AddCert(cert)
 	}
-	return soleVoucher(p.certIssuers, func(i certIssuer) (Caller, error) {
+	return soleIssuer(p.certIssuers, func(i certIssuer) (Caller, error) {
 		verified, err := chain[0].Verify(x509.VerifyOptions{
 			Roots: i.roots, Intermediates: intermediates, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
 		})
@@ -73,6 +73,7 @@ func certSubject(leaf *x509.Certificate) (string, error) {
 	case len(leaf.URIs) == 0 && len(leaf.DNSNames) > 0:
 		return strings.ToLower(leaf.DNSNames[0]), nil
 	default:
-		return "", errors.New("the client certificate needs one URI name, or else a DNS name; its common name does not count")
+		return "", errors.New(
+			"the client certificate needs one URI name, or else a DNS name; its common name does not count")
 	}
 }

@@ -44,7 +44,9 @@ func endpoints(doc *config.Credential) (urls []string) {
 	return urls
 }
 
-func (s credentialService) DescribeSession(ctx context.Context, req *pb.DescribeSessionRequest) (*pb.DescribeSessionResponse, error) {
+func (s credentialService) DescribeSession(
+	ctx context.Context, req *pb.DescribeSessionRequest,
+) (*pb.DescribeSessionResponse, error) {
 	description, err := s.broker.Describe(ctx, callOf(ctx), wire.Ref(req.GetRef()), req.GetEndpoint())
 	if err != nil {
 		return nil, err
@@ -52,7 +54,9 @@ func (s credentialService) DescribeSession(ctx context.Context, req *pb.Describe
 	return &pb.DescribeSessionResponse{Json: description}, nil
 }
 
-func (s credentialService) ListCredentials(ctx context.Context, req *pb.ListCredentialsRequest) (*pb.ListCredentialsResponse, error) {
+func (s credentialService) ListCredentials(
+	ctx context.Context, req *pb.ListCredentialsRequest,
+) (*pb.ListCredentialsResponse, error) {
 	docs, next, err := s.broker.List(callOf(ctx), broker.Page{Size: int(req.GetPageSize()), Token: req.GetPageToken()})
 	if err != nil {
 		return nil, err
@@ -60,7 +64,8 @@ func (s credentialService) ListCredentials(ctx context.Context, req *pb.ListCred
 	reply := &pb.ListCredentialsResponse{NextPageToken: next}
 	for _, doc := range docs {
 		info := &pb.CredentialInfo{
-			Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(), Endpoints: endpoints(doc),
+			Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(),
+			Endpoints: endpoints(doc),
 		}
 		if set := messages[doc.Provider()].setInfo; set != nil {
 			set(info, &doc.Spec)

@@ -40,7 +40,8 @@ func (a *Admission) Check(kind string, resource *Set, report *Report) {
 	}
 	for _, at := range resource.origins(kind) {
 		if a.inFiles[at.Name] {
-			report.Errorf(*at, "metadata.name", "is also the name of a %s in --config, which stays in force; rename this one", kind)
+			report.Errorf(*at, "metadata.name",
+				"is also the name of a %s in --config, which stays in force; rename this one", kind)
 		} else if limit := limitOf(kind); len(a.inFiles)+len(a.added) >= limit {
 			report.Errorf(*at, "metadata.name", "is past the limit of %d %ss in files and resources together; "+
 				"older ones stay in force, so remove one", limit, kind)
@@ -49,7 +50,8 @@ func (a *Admission) Check(kind string, resource *Set, report *Report) {
 	for _, d := range resource.Issuers {
 		// A caller that two Issuers vouch for is refused, so the newer would lock out the older one's.
 		if older, ok := a.issuers[specText(d)]; ok {
-			report.Errorf(d.Origin, "spec", "accepts the same callers as Issuer %q, which stays in force; remove one", older)
+			report.Errorf(d.Origin, "spec",
+				"accepts the same callers as Issuer %q, which stays in force; remove one", older)
 		}
 	}
 	a.set.checkReferences(resource, report)

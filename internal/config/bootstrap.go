@@ -127,7 +127,8 @@ var (
 )
 
 func (b *Bootstrap) check(r *Report) {
-	if b.Tenant = cmp.Or(b.Spec.Tenant, b.Name); b.Spec.Tenant != "" {
+	b.Tenant = cmp.Or(b.Spec.Tenant, b.Name)
+	if b.Spec.Tenant != "" {
 		checkName(b.Origin, "spec.tenant", b.Tenant, r)
 	}
 	checkCallers(b.Origin, b.Spec.Callers, r)
@@ -138,7 +139,8 @@ func (b *Bootstrap) check(r *Report) {
 	}
 	b.TTL = b.duration("spec.ttl", b.Spec.TTL, 30*time.Minute, 12*time.Hour, r)
 	b.RetryWindow = b.duration("spec.retryWindow", b.Spec.RetryWindow, time.Minute, 10*time.Minute, r)
-	if b.MaxStaged = *cmp.Or(b.Spec.MaxStaged, new(200)); b.MaxStaged < 1 || b.MaxStaged > 10_000 {
+	b.MaxStaged = *cmp.Or(b.Spec.MaxStaged, new(200))
+	if b.MaxStaged < 1 || b.MaxStaged > 10_000 {
 		r.Errorf(b.Origin, "spec.maxStaged", "must be from 1 to 10000")
 	}
 	b.checkStorages(r)
@@ -154,10 +156,12 @@ func (b *Bootstrap) duration(field, text string, usual, most time.Duration, r *R
 
 func (b *Bootstrap) checkStorages(r *Report) {
 	for i, text := range b.Spec.Storage {
-		if b.Storages = append(b.Storages, Storage(text)); Storage(text) == "" {
+		b.Storages = append(b.Storages, Storage(text))
+		if Storage(text) == "" {
 			r.Errorf(b.Origin, index("spec.storage", i), "must be %s", StorageNames)
 		} else if Storage(text) == StoragePassthrough {
-			r.Warnf(b.Origin, index("spec.storage", i), "lets boot data go into user data, which can be read for the machine's whole life")
+			r.Warnf(b.Origin, index("spec.storage", i),
+				"lets boot data go into user data, which can be read for the machine's whole life")
 		}
 	}
 	if b.Storages == nil {
@@ -188,7 +192,8 @@ func (b *Bootstrap) checkAWS(field, service string, s AWSStorage, r *Report) {
 		r.Errorf(b.Origin, field+".endpoint", "must have no path")
 	}
 	if !prefixForm.MatchString(s.Prefix) {
-		r.Errorf(b.Origin, field+".prefix", "must be a short path of letters, digits, _, - and ., such as clusters/acme")
+		r.Errorf(b.Origin, field+".prefix",
+			"must be a short path of letters, digits, _, - and ., such as clusters/acme")
 	}
 	if !keyIDForm.MatchString(s.KMSKeyID) {
 		r.Errorf(b.Origin, field+".kmsKeyID", "must be a key's id, ARN or alias")
@@ -200,8 +205,10 @@ func (s *Set) checkUses(b *Bootstrap, r *Report) {
 	for service, storage := range b.AWSStorages() {
 		if doc, problem := s.Writer(b.Tenant, storage.Credential, storage.URL(service)); problem != "" {
 			r.Warnf(b.Origin, "spec."+service+".credential", "cannot write there: %s", problem)
-		} else if aws := doc.Spec.AWS; service == "s3" && !b.Spec.S3.InstanceProfile && len(aws.SourceIPs)+len(aws.SourceVPCEndpoints) > 0 {
-			r.Warnf(b.Origin, "spec.s3.credential", "has sourceIPs or sourceVPCEndpoints, which bind its presigned URLs too; they must cover the machines")
+		} else if aws := doc.Spec.AWS; service == "s3" && !b.Spec.S3.InstanceProfile &&
+			len(aws.SourceIPs)+len(aws.SourceVPCEndpoints) > 0 {
+			r.Warnf(b.Origin, "spec.s3.credential",
+				"has sourceIPs or sourceVPCEndpoints, which bind its presigned URLs too; they must cover the machines")
 		}
 	}
 }

@@ -23,14 +23,16 @@ const (
 )
 
 func (c *Credential) check(r *Report) {
-	if c.Tenant = cmp.Or(c.Spec.Tenant, c.Name); c.Spec.Tenant != "" {
+	c.Tenant = cmp.Or(c.Spec.Tenant, c.Name)
+	if c.Spec.Tenant != "" {
 		checkName(c.Origin, "spec.tenant", c.Tenant, r)
 	}
 	c.checkSource(r)
 	checkCallers(c.Origin, c.Spec.Callers, r)
 	for i, caller := range c.Spec.Callers {
 		if strings.HasPrefix(caller.Subject, "system:serviceaccount:*:") {
-			r.Warnf(c.Origin, index("spec.callers", i), "matches service accounts in every namespace; name the tenant's")
+			r.Warnf(c.Origin, index("spec.callers", i),
+				"matches service accounts in every namespace; name the tenant's")
 		}
 	}
 
@@ -73,7 +75,10 @@ func (c *Credential) checkSource(r *Report) {
 	case from.EnvRef != nil && from.SecretRef == nil && from.Ambient == nil:
 		c.Source, field = ref.Ref{Kind: ref.Env, Name: from.EnvRef.Name}, "spec.from.envRef"
 	case from.SecretRef != nil && from.EnvRef == nil && from.Ambient == nil:
-		c.Source, field = ref.Ref{Kind: ref.Secret, Namespace: from.SecretRef.Namespace, Name: from.SecretRef.Name}, "spec.from.secretRef"
+		c.Source, field = ref.Ref{
+			Kind: ref.Secret, Namespace: from.SecretRef.Namespace,
+			Name: from.SecretRef.Name,
+		}, "spec.from.secretRef"
 	case from.Ambient != nil && from.EnvRef == nil && from.SecretRef == nil:
 		return
 	default:
@@ -134,7 +139,8 @@ func checkNodeLabel(at Origin, field, label string, r *Report) {
 	case prefix == "node-role.kubernetes.io" || key == "kubernetes.io/role":
 		r.Errorf(at, field, "is a node's role, which the broker never consults; give the nodes a label of your own")
 	case !strings.HasSuffix("."+prefix, ".node-restriction.kubernetes.io"):
-		r.Warnf(at, field, "is a label that a kubelet can give its own node; use a key under node-restriction.kubernetes.io/")
+		r.Warnf(at, field,
+			"is a label that a kubelet can give its own node; use a key under node-restriction.kubernetes.io/")
 	}
 }
 
@@ -186,14 +192,16 @@ func (s *Set) sort(r *Report) {
 }
 
 func (s *Set) issuer(name string) *Issuer {
-	if at, found := slices.BinarySearchFunc(s.Issuers, name, func(i *Issuer, name string) int { return strings.Compare(i.Name, name) }); found {
+	if at, found := slices.BinarySearchFunc(s.Issuers, name,
+		func(i *Issuer, name string) int { return strings.Compare(i.Name, name) }); found {
 		return s.Issuers[at]
 	}
 	return nil
 }
 
 func (s *Set) credential(name string) *Credential {
-	if at, found := slices.BinarySearchFunc(s.Credentials, name, func(c *Credential, name string) int { return strings.Compare(c.Name, name) }); found {
+	if at, found := slices.BinarySearchFunc(s.Credentials, name,
+		func(c *Credential, name string) int { return strings.Compare(c.Name, name) }); found {
 		return s.Credentials[at]
 	}
 	return nil
@@ -205,7 +213,8 @@ func (s *Set) checkIssuers(at Origin, callers []Caller, r *Report) {
 			r.Errorf(at, index("spec.callers", i)+".issuer",
 				"no Issuer is named %q; add one, or use an Issuer's metadata.name", printable.Clip(c.Issuer, 253))
 		} else if c.HasConditions() && issuer.Spec.Kubernetes == nil {
-			r.Errorf(at, index("spec.callers", i), "has podBound, noHostNetwork or nodeLabel, which need a kubernetes Issuer")
+			r.Errorf(at, index("spec.callers", i),
+				"has podBound, noHostNetwork or nodeLabel, which need a kubernetes Issuer")
 		}
 	}
 }
@@ -220,7 +229,8 @@ func sortUnique[D any](docs []D, origin func(D) *Origin, r *Report) {
 	})
 	for i := 1; i < len(docs); i++ {
 		if first, second := origin(docs[i-1]), origin(docs[i]); first.Name == second.Name {
-			r.Errorf(*second, "metadata.name", "is also the name of the %s at %s; rename or remove one", first.Kind, first.Place())
+			r.Errorf(*second, "metadata.name",
+				"is also the name of the %s at %s; rename or remove one", first.Kind, first.Place())
 		}
 	}
 }

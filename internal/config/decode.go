@@ -156,7 +156,8 @@ func (d *decoder) embedded(n *yaml.Node, v reflect.Value, path string) {
 // plain converts a node to what encoding/json would give, except that numbers
 // stay text: an account id may begin with a zero.
 func (d *decoder) plain(n *yaml.Node, path string) any {
-	switch n = yamltree.Resolve(n); {
+	n = yamltree.Resolve(n)
+	switch {
 	case n.Kind == yaml.MappingNode:
 		object := map[string]any{}
 		for _, f := range d.fields(n, path) {
@@ -185,7 +186,8 @@ type field struct {
 
 // fields lists a mapping's entries, those merged in with << among them.
 func (d *decoder) fields(n *yaml.Node, path string) []field {
-	if n = yamltree.Resolve(n); n.Kind != yaml.MappingNode {
+	n = yamltree.Resolve(n)
+	if n.Kind != yaml.MappingNode {
 		d.errorf(n, path, "must be an object with fields; check the indentation")
 		return nil
 	}
@@ -205,7 +207,8 @@ func (d *decoder) fields(n *yaml.Node, path string) []field {
 		case f.key.Tag == "!!merge":
 			merged = append(merged, d.fields(f.value, path)...)
 		case seen:
-			d.errorf(f.key, join(path, f.name), "is also set on line %d; keep one, or put --- between two documents", first)
+			d.errorf(f.key, join(path, f.name),
+				"is also set on line %d; keep one, or put --- between two documents", first)
 		default:
 			lines[f.name] = f.key.Line
 			own = append(own, f)
@@ -250,7 +253,8 @@ func setLine(n *yaml.Node, line int) {
 }
 
 func join(path, name string) string {
-	if name = printable.Clip(name, 64); path == "" {
+	name = printable.Clip(name, 64)
+	if path == "" {
 		return name
 	}
 	return path + "." + name

@@ -28,7 +28,8 @@ func (i *Issuer) checkJWT(jwt *JWTIssuer, r *Report) {
 		r.Errorf(i.Origin, "spec.jwt.issuer", "is required, on one line: the iss claim of the tokens")
 	}
 	if jwt.Audience == "" || !printable.Is(jwt.Audience) {
-		r.Errorf(i.Origin, "spec.jwt.audience", "is required, on one line: an aud claim that only this broker accepts, such as credbroker")
+		r.Errorf(i.Origin, "spec.jwt.audience",
+			"is required, on one line: an aud claim that only this broker accepts, such as credbroker")
 	}
 	if jwt.CAFile != "" && jwt.CABundle != "" {
 		r.Errorf(i.Origin, "spec.jwt.caBundle", "cannot be used with caFile; keep one")
@@ -38,7 +39,9 @@ func (i *Issuer) checkJWT(jwt *JWTIssuer, r *Report) {
 		r.Errorf(i.Origin, "spec.jwt.jwks", "cannot be used with jwksFile; keep one")
 	case jwt.JWKSFile != "" || jwt.JWKS != "":
 		if jwt.JWKSURL != "" || jwt.TokenFile != "" || jwt.Trust != (Trust{}) {
-			r.Errorf(i.Origin, "spec.jwt", "jwks and jwksFile cannot be used with jwksURL, tokenFile, caFile or caBundle, which are for fetching keys")
+			r.Errorf(i.Origin, "spec.jwt",
+				"jwks and jwksFile cannot be used with jwksURL, tokenFile, caFile or caBundle, which are "+
+					"for fetching keys")
 		}
 	case jwt.JWKSURL != "":
 		if _, err := endpoint.Parse(jwt.JWKSURL); err != nil {
@@ -46,7 +49,8 @@ func (i *Issuer) checkJWT(jwt *JWTIssuer, r *Report) {
 		}
 	default:
 		if _, err := endpoint.Parse(jwt.Issuer); err != nil || !strings.Contains(jwt.Issuer, "://") {
-			r.Errorf(i.Origin, "spec.jwt.issuer", "is not an https URL, so its keys cannot be discovered; set jwksFile or jwksURL")
+			r.Errorf(i.Origin, "spec.jwt.issuer",
+				"is not an https URL, so its keys cannot be discovered; set jwksFile or jwksURL")
 		}
 	}
 }

@@ -100,7 +100,8 @@ func (s *scan) directory(dir string, parents []fs.FileInfo) {
 		path := filepath.Join(dir, entry.Name())
 		info, err := os.Stat(path)
 		switch {
-		case err != nil && (isDocumentFile(path) || entry.Type()&fs.ModeSymlink != 0): // A link may have led to documents.
+		case err != nil &&
+			(isDocumentFile(path) || entry.Type()&fs.ModeSymlink != 0): // A link may have led to documents.
 			s.unreadable(path, err)
 		case err != nil:
 		case info.IsDir():
@@ -143,7 +144,8 @@ func (s *scan) file(path string, info fs.FileInfo) {
 }
 
 func (f *file) unchanged(info fs.FileInfo) bool {
-	return f.settled && os.SameFile(f.info, info) && f.info.Size() == info.Size() && changeTime(f.info).Equal(changeTime(info))
+	return f.settled && os.SameFile(f.info, info) && f.info.Size() == info.Size() &&
+		changeTime(f.info).Equal(changeTime(info))
 }
 
 func (s *scan) unreadable(path string, err error) {

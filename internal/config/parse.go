@@ -45,7 +45,8 @@ type parser struct {
 }
 
 func (p *parser) document(n *yaml.Node) {
-	switch n = yamltree.Resolve(n); {
+	n = yamltree.Resolve(n)
+	switch {
 	case n.Tag == "!!null", n.Kind == yaml.MappingNode && len(n.Content) == 0, p.report.isFull():
 		return
 	case n.Kind == yaml.SequenceNode:
@@ -75,7 +76,8 @@ func (p *parser) document(n *yaml.Node) {
 
 func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*yaml.Node) {
 	if !slices.Contains([]string{"Issuer", "Credential", "Operator", "Bootstrap"}, kind) {
-		d.report.Errorf(d.at, "kind", "must be Issuer, Credential, Operator or Bootstrap; keep other files out of this directory")
+		d.report.Errorf(d.at, "kind",
+			"must be Issuer, Credential, Operator or Bootstrap; keep other files out of this directory")
 		return
 	}
 	d.at.Kind = kind
@@ -122,7 +124,10 @@ func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*
 
 // metadata sets the document's name. Fields that Kubernetes tools add are let through unread.
 func (d *decoder) metadata(n *yaml.Node) {
-	known := []string{"name", "namespace", "labels", "annotations", "creationTimestamp", "uid", "resourceVersion", "generation"}
+	known := []string{
+		"name", "namespace", "labels", "annotations", "creationTimestamp", "uid", "resourceVersion",
+		"generation",
+	}
 	var fields []field
 	if n != nil {
 		fields = d.fields(n, "metadata")

@@ -11,7 +11,10 @@ import (
 
 // Methods returns those that can be relayed.
 func Methods() []string {
-	return []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete, http.MethodOptions}
+	return []string{
+		http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch,
+		http.MethodDelete, http.MethodOptions,
+	}
 }
 
 // A Rule allows relayed requests that have one of its methods and one of its paths.
@@ -30,14 +33,17 @@ func (c *Credential) checkRules(r *Report) {
 	case c.Spec.Rules == nil:
 		return
 	case !c.Relayed():
-		r.Errorf(c.Origin, "spec.rules", "bind only relayed calls, which are those of %s; remove them", providers.RelayedSpecFields())
+		r.Errorf(c.Origin, "spec.rules",
+			"bind only relayed calls, which are those of %s; remove them", providers.RelayedSpecFields())
 	case len(c.Spec.Rules) == 0:
-		r.Errorf(c.Origin, "spec.rules", "is empty; list rules, or remove the field to allow every call to the endpoints")
+		r.Errorf(c.Origin, "spec.rules",
+			"is empty; list rules, or remove the field to allow every call to the endpoints")
 	}
 	for i, rule := range c.Spec.Rules {
 		field := index("spec.rules", i)
 		if len(rule.Methods) == 0 || len(rule.Paths) == 0 {
-			r.Errorf(c.Origin, field, "needs methods and paths, such as {methods: [GET], paths: [/v1/servers, /v1/servers/*]}")
+			r.Errorf(c.Origin, field,
+				"needs methods and paths, such as {methods: [GET], paths: [/v1/servers, /v1/servers/*]}")
 		}
 		for j, method := range rule.Methods {
 			if !slices.Contains(Methods(), method) {
@@ -57,8 +63,10 @@ func (c *Credential) checkRulePath(field, path string, r *Report) {
 			plain[i] = "x"
 		}
 	}
-	if _, err := endpoint.Parse("https://host" + strings.Join(plain, "/")); err != nil || !strings.HasPrefix(path, "/") || path != strings.TrimSpace(path) {
-		r.Errorf(c.Origin, field, "must be a path such as /v1/servers/*, with no query; a * is a whole segment, and ** comes last")
+	if _, err := endpoint.Parse("https://host" + strings.Join(plain, "/")); err != nil ||
+		!strings.HasPrefix(path, "/") || path != strings.TrimSpace(path) {
+		r.Errorf(c.Origin, field,
+			"must be a path such as /v1/servers/*, with no query; a * is a whole segment, and ** comes last")
 		return
 	}
 	pattern := splitPath(path)

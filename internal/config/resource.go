@@ -7,7 +7,10 @@ import "encoding/json"
 // so a field that names a file is an error.
 func ParseResource(namespace, kind, name string, spec any, report *Report) Set {
 	place := "resource " + namespace + "/" + name
-	text, err := json.Marshal(map[string]any{"apiVersion": APIVersion, "kind": kind, "metadata": map[string]any{"name": name}, "spec": spec})
+	text, err := json.Marshal(map[string]any{
+		"apiVersion": APIVersion, "kind": kind,
+		"metadata": map[string]any{"name": name}, "spec": spec,
+	})
 	if err != nil {
 		report.Errorf(Origin{File: place}, "spec", "%v", err)
 		return Set{}

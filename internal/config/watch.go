@@ -54,7 +54,8 @@ func Watch(ctx context.Context, logger *slog.Logger, reload func() []string) {
 			first = time.Time{}
 			timer.Reset(pollEvery)
 			before := dirs
-			if dirs = reload(); watcher != nil {
+			dirs = reload()
+			if watcher != nil {
 				follow(watcher, dirs)
 			}
 			if !slices.Equal(before, dirs) {

@@ -60,24 +60,30 @@ func Parse(text []byte) (*Spec, error) {
 	s := &Spec{text: text, root: root, section: root.get(section)}
 	name, err := root.get("cloudProvider").text()
 	if err != nil || name == "" {
-		return nil, fault.New(fault.InvalidRequest, "must name the provider; the spec to give is the value of spec.providerSpec.value").At("cloudProvider")
+		return nil, fault.New(fault.InvalidRequest,
+			"must name the provider; the spec to give is the value of spec.providerSpec.value").At("cloudProvider")
 	} else if s.section == nil || !s.section.isObject() {
 		return nil, fault.New(fault.InvalidRequest, "must be an object").At(section)
 	} else if err := s.section.checkFolding(); err != nil {
 		return nil, err
 	}
 	var known bool
-	if s.Provider, known = Find(name); !known {
-		return nil, fault.New(fault.SpecRefused, "is not one whose fields the broker knows, so it gets no credential of the platform's; check the spelling").At("cloudProvider")
+	s.Provider, known = Find(name)
+	if !known {
+		return nil, fault.New(fault.SpecRefused,
+			"is not one whose fields the broker knows, so it gets no credential of the platform's; check the spelling").At("cloudProvider")
 	}
 	for _, key := range s.Provider.Keys {
 		if name == "baremetal" && s.section.first([]string{"driver", "driverSpec"}) != nil {
 			key.Path = "driverSpec." + key.Path
 		}
 		f := &Field{Key: key}
-		if f.node, err = s.find(key.Path); err != nil {
+		f.node, err = s.find(key.Path)
+		if err != nil {
 			return nil, err
-		} else if f.Value, err = f.node.value(); err != nil {
+		}
+		f.Value, err = f.node.value()
+		if err != nil {
 			return nil, err
 		}
 		s.Fields = append(s.Fields, f)
@@ -112,7 +118,9 @@ func (s *Spec) checkRest(n *node) error {
 		return nil
 	}
 	if n.first(envRefKeys) != nil {
-		denial := n.malformed("has an env-ref, but is no field that the broker knows to hold a credential or to steer the connection; give it a value")
+		denial := n.malformed(
+			"has an env-ref, but is no field that the broker knows to hold a credential or to steer the connection; " +
+				"give it a value")
 		denial.Reason = fault.SpecRefused
 		return denial
 	} else if n.first(referenceKeys) != nil {
@@ -134,7 +142,8 @@ func (s *Spec) Set(f *Field, text string) {
 	}
 	s.text, f.Value = nil, Value{Text: secret.New(text)}
 	if text == "" {
-		f.node.parent.children, f.node = slices.DeleteFunc(f.node.parent.children, func(n *node) bool { return n == f.node }), nil
+		f.node.parent.children, f.node = slices.DeleteFunc(f.node.parent.children,
+			func(n *node) bool { return n == f.node }), nil
 		return
 	}
 	if f.node == nil { // Only fields with no dot are ever added.
@@ -156,11 +165,14 @@ func (s *Spec) Inline(lookUp func(Reference) (string, error)) error {
 		}
 		text, err := lookUp(r)
 		if err != nil {
-			return f.Refuse(fault.LookupFailed, "refers to the %s %s/%s, which cannot be read: %v", r.Kind, r.Namespace, r.Name, err)
+			return f.Refuse(fault.LookupFailed,
+				"refers to the %s %s/%s, which cannot be read: %v", r.Kind, r.Namespace, r.Name, err)
 		} else if text == "" {
-			return f.Refuse(fault.LookupFailed, "refers to a key that is missing or empty in the %s %s/%s", r.Kind, r.Namespace, r.Name)
+			return f.Refuse(fault.LookupFailed,
+				"refers to a key that is missing or empty in the %s %s/%s", r.Kind, r.Namespace, r.Name)
 		}
-		if _, err := base64.StdEncoding.DecodeString(text); err != nil && f.Role == Kubeconfig { // The controller demands that of a value.
+		// The controller demands that of a value.
+		if _, err := base64.StdEncoding.DecodeString(text); err != nil && f.Role == Kubeconfig {
 			text = base64.StdEncoding.EncodeToString([]byte(text))
 		}
 		s.Set(f, text)

@@ -49,7 +49,8 @@ func (n *node) malformed(format string, args ...any) *fault.Error {
 }
 
 func parseTree(text []byte) (*node, error) {
-	notJSON := fault.New(fault.InvalidRequest, "the provider spec must be one JSON object, in UTF-8: the value of spec.providerSpec.value")
+	notJSON := fault.New(fault.InvalidRequest,
+		"the provider spec must be one JSON object, in UTF-8: the value of spec.providerSpec.value")
 	decoder, root := json.NewDecoder(bytes.NewReader(text)), &node{}
 	decoder.UseNumber()
 	err := root.read(decoder, 1, new(MaxValues))
@@ -65,25 +66,30 @@ func parseTree(text []byte) (*node, error) {
 func (n *node) read(decoder *json.Decoder, depth int, valuesLeft *int) error {
 	*valuesLeft--
 	if *valuesLeft < 0 {
-		return fault.New(fault.InvalidRequest, "the provider spec is over the limit of %d values; write long data as one string", MaxValues)
+		return fault.New(fault.InvalidRequest,
+			"the provider spec is over the limit of %d values; write long data as one string", MaxValues)
 	}
 	if depth > maxDepth {
-		return fault.New(fault.InvalidRequest, "the provider spec is nested deeper than the limit of %d levels", maxDepth)
+		return fault.New(fault.InvalidRequest,
+			"the provider spec is nested deeper than the limit of %d levels", maxDepth)
 	}
 	first, err := decoder.Token()
-	if n.delim, _ = first.(json.Delim); n.delim == 0 {
+	n.delim, _ = first.(json.Delim)
+	if n.delim == 0 {
 		n.scalar = first
 		return err
 	}
 	seen := map[string]bool{}
 	for decoder.More() {
 		child := &node{parent: n}
-		if n.children = append(n.children, child); n.isObject() {
+		n.children = append(n.children, child)
+		if n.isObject() {
 			key, err := decoder.Token()
 			if err != nil {
 				return err
 			}
-			if child.name, _ = key.(string); seen[child.name] {
+			child.name, _ = key.(string)
+			if seen[child.name] {
 				return child.malformed("is set twice, and the controller would take the last; keep one")
 			}
 			seen[child.name] = true
@@ -112,7 +118,8 @@ func (n *node) checkFolding() error {
 	seen := map[string]*node{}
 	for _, child := range n.children {
 		if first := seen[fold(child.name)]; first != nil {
-			return child.malformed("and %s are one field to the controller, which ignores case; keep one", printable.Clip(first.name, 64))
+			return child.malformed("and %s are one field to the controller, which ignores case; keep one",
+				printable.Clip(first.name, 64))
 		}
 		seen[fold(child.name)] = child
 	}

@@ -44,7 +44,8 @@ func (n *node) only(names ...string) error {
 			if child.isNull() { // In YAML, {text} is that, and the text may be a secret.
 				return n.malformed("has an unknown key with no value; quote a value that begins with {")
 			}
-			return child.malformed("is an unknown key, which the controller would ignore; the keys here are %s", strings.Join(names, ", "))
+			return child.malformed("is an unknown key, which the controller would ignore; the keys here are %s",
+				strings.Join(names, ", "))
 		}
 	}
 	return n.checkFolding()
@@ -68,14 +69,16 @@ func (n *node) texts(names ...string) (values []string, err error) {
 	}
 	values = make([]string, len(names))
 	for i, name := range names {
-		if values[i], err = n.get(name).text(); err != nil {
+		values[i], err = n.get(name).text()
+		if err != nil {
 			return nil, err
 		}
 	}
 	if missing := slices.Index(values, ""); strings.Join(values, "") == "" {
 		return nil, nil
 	} else if missing >= 0 {
-		return nil, n.malformed("has no %s, so the controller would ignore it in silence; it needs %s", names[missing], strings.Join(names, ", "))
+		return nil, n.malformed("has no %s, so the controller would ignore it in silence; it needs %s", names[missing],
+			strings.Join(names, ", "))
 	}
 	return values, nil
 }

@@ -13,9 +13,12 @@ import (
 type alphabet [256]uint8
 
 var (
-	tokenAlphabet = newAlphabet(func(b byte) bool { return isAlphanumeric(rune(b)) || strings.IndexByte(`+/=-_.~\%&#;`, b) >= 0 })
-	lineAlphabet  = newAlphabet(func(b byte) bool { return b != '\n' && b != '\r' })
-	fullAlphabet  = newAlphabet(func(byte) bool { return true })
+	tokenAlphabet = newAlphabet(func(b byte) bool {
+		return isAlphanumeric(rune(b)) ||
+			strings.IndexByte(`+/=-_.~\%&#;`, b) >= 0
+	})
+	lineAlphabet = newAlphabet(func(b byte) bool { return b != '\n' && b != '\r' })
+	fullAlphabet = newAlphabet(func(byte) bool { return true })
 )
 
 func newAlphabet(has func(byte) bool) *alphabet {
@@ -130,7 +133,7 @@ func (m *Matcher) nextBeginning(text []byte, from int) int {
 	return from
 }
 
-// skipPairs returns how many bytes begin no spelling, to judge by each and the next.
+// skipPairs returns how many bytes can begin no spelling of a secret. It looks at each byte and the next.
 func (m *Matcher) skipPairs(text []byte) int {
 	begins := m.begins
 	i := 1

@@ -28,7 +28,10 @@ const (
 )
 
 // bareNames are all the names of ASCII that need no semicolon.
-var bareNames = map[string]rune{"amp": '&', "AMP": '&', "lt": '<', "LT": '<', "gt": '>', "GT": '>', "quot": '"', "QUOT": '"'}
+var bareNames = map[string]rune{
+	"amp": '&', "AMP": '&', "lt": '<', "LT": '<', "gt": '>', "GT": '>', "quot": '"',
+	"QUOT": '"',
+}
 
 var shortEscapes = [256]byte{'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t', '"': '"', '\'': '\'', '/': '/'}
 
@@ -124,7 +127,8 @@ func (d *decoder) readAt(at, depth int) []reading {
 	return l.readings
 }
 
-// simpleEscape is a short cut for most escapes of an ordinary reply: those with nothing escaped in them, that open no other.
+// simpleEscape is a short cut for most escapes of an ordinary reply: those with nothing escaped in
+// them, that open no other.
 func simpleEscape(text []byte, at int) (char rune, end int, ok bool) {
 	var digits []byte
 	switch rest := text[at:]; {
@@ -214,9 +218,9 @@ func (l *level) awaitDigits(e *escape, digits uint8) {
 // pass lets an escape go on after a backslash, as a match does. See [search.advanceAll].
 func (l *level) pass(e *escape) {
 	if e.passed < maxBackslashes {
-		passing := *e
-		passing.passed++
-		l.keep(&passing)
+		advanced := *e
+		advanced.passed++
+		l.keep(&advanced)
 	}
 }
 
@@ -317,7 +321,8 @@ func (l *level) extendNumber(e *escape, next reading, text []byte) {
 	if !ok {
 		return
 	}
-	// Go's decoder lets a number wrap around. Following escaped digits that far would read a row of numbers again and again.
+	// Go's decoder lets a number wrap around. Following escaped digits that far would read a row of
+	// numbers again and again.
 	e.value = e.value*e.base + digit
 	e.overflowed = e.overflowed || e.value > unicode.MaxRune || l.onlyASCII && e.value >= utf8.RuneSelf
 	if e.overflowed && next.layers > 0 {

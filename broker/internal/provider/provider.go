@@ -75,7 +75,7 @@ type Denier interface {
 // ErrNotHeld says that ending a session takes its secret, which only the replica that minted it has.
 var ErrNotHeld = errors.New("only the replica that minted a session can end it")
 
-// ErrNotRevocable says that no try will end a session. Wrap it with the reason.
+// ErrNotRevocable says that no retry will end a session. Wrap it with the reason.
 var ErrNotRevocable = errors.New("the session cannot be ended")
 
 // An Ender can end single sessions.

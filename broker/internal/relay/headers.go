@@ -16,7 +16,8 @@ const maxHeaderSize = 64 << 10
 
 var (
 	// hop matches the headers that belong to one connection.
-	hop = regexp.MustCompile(`^(Connection|Keep-Alive|Proxy-.*|Te|Trailer|Transfer-Encoding|Upgrade|Http2-Settings|Host|Content-Length|Expect)$`)
+	hop = regexp.MustCompile(`^(Connection|Keep-Alive|Proxy-.*|Te|Trailer|Transfer-Encoding|Upgrade` +
+		`|Http2-Settings|Host|Content-Length|Expect)$`)
 	// withheld matches those that authenticate, that make a server read another
 	// method, path or host than was checked, or that cut up or recode the reply.
 	// Many servers read an underscore or a dot as a dash.
@@ -24,7 +25,8 @@ var (
 		`|X-(Http-)?Method(-Override)?|X-(Original|Rewrite|Override|Forwarded|Real|Envoy)-.*|X-Host|Forwarded|Destination` +
 		`|(.*-)?Range|Accept-(Encoding|Charset)|A-Im|.*[_.].*)$`)
 	// unreturned matches those of a reply that are a credential, or describe bytes that we may change.
-	unreturned = regexp.MustCompile(`^(Set-Cookie2?|(Proxy-)?Authorization|X-(Auth|Subject|Service|Storage)-Token|Alt-Svc|Accept-Ranges|Content-(Encoding|Md5|Digest))$`)
+	unreturned = regexp.MustCompile(`^(Set-Cookie2?|(Proxy-)?Authorization|X-(Auth|Subject|Service|Storage)-Token` +
+		`|Alt-Svc|Accept-Ranges|Content-(Encoding|Md5|Digest))$`)
 )
 
 // CanCarry reports whether a header is fit to carry a credential.
@@ -37,8 +39,10 @@ func check(req Request, query string) error {
 	size := 0
 	for name, values := range req.Header {
 		for _, value := range values {
-			if size += len(name) + len(value) + len(": \r\n"); !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-				return fault.New(fault.InvalidRequest, "a header has a line break or another character that HTTP does not allow")
+			size += len(name) + len(value) + len(": \r\n")
+			if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+				return fault.New(fault.InvalidRequest,
+					"a header has a line break or another character that HTTP does not allow")
 			}
 		}
 	}
@@ -46,12 +50,15 @@ func check(req Request, query string) error {
 	case size > maxHeaderSize:
 		return fault.New(fault.InvalidRequest, "the headers are over the limit of %d KiB", maxHeaderSize>>10)
 	case req.Length > maxRequest || req.Length < -1:
-		return fault.New(fault.InvalidRequest, "the request's length is not from 0 to the limit of %d MiB", maxRequest>>20)
+		return fault.New(fault.InvalidRequest,
+			"the request's length is not from 0 to the limit of %d MiB", maxRequest>>20)
 	}
 	for _, parameter := range strings.FieldsFunc(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, _, _ := strings.Cut(parameter, "=")
-		if name, _ = url.QueryUnescape(name); methodParameter.MatchString(name) {
-			return fault.New(fault.InvalidRequest, "the query has _method, which some servers put in the place of the request's method")
+		name, _ = url.QueryUnescape(name)
+		if methodParameter.MatchString(name) {
+			return fault.New(fault.InvalidRequest,
+				"the query has _method, which some servers put in the place of the request's method")
 		}
 	}
 	return nil
@@ -60,7 +67,8 @@ func check(req Request, query string) error {
 func requestHeader(from http.Header) http.Header {
 	to := http.Header{"User-Agent": nil, "Accept-Encoding": {"identity"}}
 	for name, values := range from {
-		switch name = http.CanonicalHeaderKey(name); {
+		name = http.CanonicalHeaderKey(name)
+		switch {
 		case hop.MatchString(name), withheld.MatchString(name):
 		case strings.HasSuffix(name, "Idempotency-Key"):
 			// Under its usual spelling, net/http would take it as leave to repeat the request.

@@ -18,9 +18,11 @@ var (
 	partName = regexp.MustCompile(`(?i)(?:\bname(\*\d*)?\*?\s*=|content-id:)\s*("(?:\\.|[^"])*|[^;\r\n]*)`)
 	unfolded = strings.NewReplacer("\r", "", "\n", "")
 
-	errBoundary   = fault.New(fault.InvalidRequest, "a multipart body cannot be checked for _method unless its Content-Type names one plain boundary")
+	errBoundary = fault.New(fault.InvalidRequest,
+		"a multipart body cannot be checked for _method unless its Content-Type names one plain boundary")
 	errPartHeader = fault.New(fault.InvalidRequest,
-		"a part's header is over %d KiB, mixes kinds of line break or splits its name, so it cannot be checked for _method", maxPartHeader>>10)
+		"a part's header is over %d KiB, mixes kinds of line break or splits its name, so it cannot be "+
+			"checked for _method", maxPartHeader>>10)
 )
 
 // A multipartScanner reads the headers of parts. mime/multipart would not do: it cannot say

@@ -20,7 +20,8 @@ var (
 	errOverride = fault.New(fault.InvalidRequest,
 		"the body has the field _method, which some servers put in the place of the request's method; leave it out")
 	errOpaqueBody = fault.New(fault.InvalidRequest,
-		"a form or JSON body that is compressed, or in a charset such as UTF-16, cannot be checked for _method; send it plain, in UTF-8")
+		"a form or JSON body that is compressed, or in a charset such as UTF-16, cannot be checked for _method; "+
+			"send it plain, in UTF-8")
 )
 
 // A fieldScanner reads a body in fixed memory, and fails at the byte that makes _method the name of a field.

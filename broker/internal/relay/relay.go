@@ -31,8 +31,10 @@ var (
 	errLargeRequest = limitError(fmt.Sprintf("the request is over the limit of %d MiB", maxRequest>>20))
 	errLargeReply   = limitError(fmt.Sprintf("the reply is over the limit of %d GiB", maxReply>>30))
 	errSlow         = limitError(fmt.Sprintf("the exchange took longer than the limit of %v", maxTime))
-	errUnreadable   = limitError("the reply is a range, an upgrade, or in an encoding in which the credential could not be masked")
-	errTangled      = limitError("the reply has escapes that are too long or too tangled for the credential to be masked")
+	errUnreadable   = limitError(
+		"the reply is a range, an upgrade, or in an encoding in which the credential could not be masked")
+	errTangled = limitError(
+		"the reply has escapes that are too long or too tangled for the credential to be masked")
 )
 
 var errNoMask = errors.New("the provider did not say which secrets to mask in the reply, so nothing was sent")
@@ -183,7 +185,8 @@ func pass(reply *http.Response, m *mask.Matcher, w Writer) (echoed bool, err err
 	case encoding == "", encoding == "identity", reply.Body == http.NoBody:
 	case encoding == "gzip", encoding == "x-gzip": // We did not ask for it, but some servers know no other way.
 		header.Del("Content-Length")
-		if body, err = gzip.NewReader(body); err != nil {
+		body, err = gzip.NewReader(body)
+		if err != nil {
 			return echoed, errUnreadable
 		}
 	default:
@@ -210,7 +213,9 @@ func failure(ctx context.Context, err error, connected bool, m *mask.Matcher) *f
 	// net/http quotes what it could not parse, which may be an echo.
 	detail, _ := m.Mask(err.Error())
 	if !connected {
-		return fault.New(fault.UpstreamUnavailable, "the broker could not connect to the endpoint, and sent nothing; try again").Because("%s", detail).Retry(time.Second)
+		return fault.New(fault.UpstreamUnavailable,
+			"the broker could not connect to the endpoint, and sent nothing; try again").Because("%s",
+			detail).Retry(time.Second)
 	}
 	what := "the exchange broke off"
 	if limit, ok := errors.AsType[limitError](err); ok {
@@ -235,7 +240,8 @@ func (l *limited) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	n, err := l.Reader.Read(p)
-	if l.left -= int64(n); l.left < 0 {
+	l.left -= int64(n)
+	if l.left < 0 {
 		return 0, l.err
 	}
 	return n, err

@@ -29,7 +29,8 @@ func getCommand(r *remote) *cobra.Command {
 	out := outputFlag(cmd, "env", "credential-process")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return r.call(cmd, func(ctx context.Context, c connection) error {
-			reply, err := pb.NewCredentialServiceClient(c.Conn()).Issue(ctx, &pb.IssueRequest{Ref: refOf(args), Endpoint: utf8(*endpoint)})
+			reply, err := pb.NewCredentialServiceClient(c.Conn()).Issue(ctx,
+				&pb.IssueRequest{Ref: refOf(args), Endpoint: utf8(*endpoint)})
 			if err != nil {
 				return err
 			}

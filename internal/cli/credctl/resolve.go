@@ -20,8 +20,8 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// A judge says what becomes of a provider spec. Its error ends the run.
-type judge func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error)
+// A specChecker says what becomes of a provider spec. Its error ends the run.
+type specChecker func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error)
 
 type resolveFlags struct {
 	files                                       []string
@@ -31,7 +31,8 @@ type resolveFlags struct {
 
 func resolveCommand(r *remote) *cobra.Command {
 	cmd := &cobra.Command{
-		Use: "resolve -f MANIFEST", Short: "Say which credential each Machine would get, or which field is in the way", Args: cobra.NoArgs,
+		Use: "resolve -f MANIFEST", Short: "Say which credential each Machine would get, or which field is in the way",
+		Args: cobra.NoArgs,
 		Long: `Say which credential each Machine, MachineSet or MachineDeployment would get, or
 which field is in the way. It prints no secret, and no value from a spec.
 
@@ -47,11 +48,13 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 	}
 	var s resolveFlags
 	f := cmd.Flags()
-	f.StringArrayVarP(&s.files, "file", "f", nil, "a `MANIFEST` in YAML or JSON, or - for standard input; may be repeated (required)")
+	f.StringArrayVarP(&s.files, "file", "f", nil,
+		"a `MANIFEST` in YAML or JSON, or - for standard input; may be repeated (required)")
 	_ = cmd.MarkFlagRequired("file")
 	f.StringVar(&s.subject, "subject", "", "decide for this `SUBJECT`, not for yourself")
 	f.StringVar(&s.issuer, "issuer", "", "the `NAME` of that subject's Issuer document")
-	f.StringVar(&s.preset, "preset", "", "predict what an unmodified controller behind the agent would do; the only `PRESET` is machine-controller")
+	f.StringVar(&s.preset, "preset", "",
+		"predict what an unmodified controller behind the agent would do; the only `PRESET` is machine-controller")
 	f.StringVar(&s.config, "config", "", "a `DIR` of documents to decide by, with no broker")
 	f.StringVar(&s.kubeconfig, "kubeconfig", "", "the `FILE` for the tenant's cluster, to look references up in")
 	f.BoolVar(&s.dryRun, "dry-run", false, "mint nothing")
@@ -69,7 +72,8 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 			return err
 		}
 		if s.kubeconfig != "" {
-			if objects.cluster, err = kube.Connect(s.kubeconfig); err != nil {
+			objects.cluster, err = kube.Connect(s.kubeconfig)
+			if err != nil {
 				return cli.Exit{Status: cli.Invalid, Err: err}
 			}
 		}
@@ -87,7 +91,7 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 	return cmd
 }
 
-func (s *resolveFlags) offline(prefix string) (judge, error) {
+func (s *resolveFlags) offline(prefix string) (specChecker, error) {
 	policy, err := loadPolicy(s.config, prefix)
 	if err != nil {
 		return nil, err
@@ -97,22 +101,34 @@ func (s *resolveFlags) offline(prefix string) (judge, error) {
 		return nil, cli.Exit{Status: cli.Invalid, Err: err}
 	}
 	return func(_ context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error) {
-		return verdict.Of(resolve.Decide(resolve.Question{Policy: policy, Caller: caller, Spec: spec, Unmodified: s.preset != ""})), nil
+		return verdict.Of(resolve.Decide(resolve.Question{
+			Policy: policy, Caller: caller, Spec: spec,
+			Unmodified: s.preset != "",
+		})), nil
 	}, nil
 }
 
-func (s *resolveFlags) online(c connection) judge {
+func (s *resolveFlags) online(c connection) specChecker {
 	return func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error) {
 		if s.dryRun || s.subject != "" || s.preset != "" {
 			return c.ExplainProviderSpec(ctx, &pb.ExplainProviderSpecRequest{
-				ProviderSpec: string(spec), Issuer: utf8(s.issuer), Subject: utf8(s.subject), UnmodifiedController: s.preset != "",
+				ProviderSpec: string(spec), Issuer: utf8(s.issuer), Subject: utf8(s.subject),
+				UnmodifiedController: s.preset != "",
 			})
 		}
-		reply, err := pb.NewCredentialServiceClient(c.Conn()).ResolveProviderSpec(ctx, &pb.ResolveProviderSpecRequest{ProviderSpec: string(spec)})
-		if failure, ok := errors.AsType[*client.Error](err); ok && failure.Reason != "" && failure.Reason != string(fault.Unauthenticated) {
-			return refusal(&fault.Error{Reason: fault.Reason(failure.Reason), Field: failure.Field, Message: failure.Message}), nil
+		reply, err := pb.NewCredentialServiceClient(c.Conn()).ResolveProviderSpec(ctx,
+			&pb.ResolveProviderSpecRequest{ProviderSpec: string(spec)})
+		if failure, ok := errors.AsType[*client.Error](err); ok && failure.Reason != "" &&
+			failure.Reason != string(fault.Unauthenticated) {
+			return refusal(&fault.Error{
+				Reason: fault.Reason(failure.Reason), Field: failure.Field,
+				Message: failure.Message,
+			}), nil
 		}
-		return &pb.ExplainProviderSpecResponse{Outcome: reply.GetOutcome(), Credential: reply.GetCredentialName(), Endpoint: reply.GetEndpoint()}, err
+		return &pb.ExplainProviderSpecResponse{
+			Outcome: reply.GetOutcome(), Credential: reply.GetCredentialName(),
+			Endpoint: reply.GetEndpoint(),
+		}, err
 	}
 }
 
@@ -120,7 +136,9 @@ func refusal(err error) *pb.ExplainProviderSpecResponse {
 	return verdict.Of(resolve.Plan{Denial: fault.From(err)})
 }
 
-func (t *tenantsObjects) judge(ctx context.Context, m machine, decide judge) (*pb.ExplainProviderSpecResponse, error) {
+func (t *tenantsObjects) check(
+	ctx context.Context, m machine, decide specChecker,
+) (*pb.ExplainProviderSpecResponse, error) {
 	if m.err != nil {
 		return refusal(fault.New(fault.InvalidRequest, "%v", m.err)), nil //nolint:nilerr // That is this object's verdict.
 	}
@@ -151,7 +169,8 @@ type machineVerdict struct {
 
 func describeVerdict(m machine, v *pb.ExplainProviderSpecResponse) (_ machineVerdict, status int) {
 	word := map[pb.SpecOutcome]string{
-		pb.SpecOutcome_SPEC_OUTCOME_ISSUED: "allowed", pb.SpecOutcome_SPEC_OUTCOME_RELAYED: "relayed", pb.SpecOutcome_SPEC_OUTCOME_TENANTS_OWN: "tenant's own",
+		pb.SpecOutcome_SPEC_OUTCOME_ISSUED: "allowed", pb.SpecOutcome_SPEC_OUTCOME_RELAYED: "relayed",
+		pb.SpecOutcome_SPEC_OUTCOME_TENANTS_OWN: "tenant's own",
 	}[v.GetOutcome()]
 	switch reason := fault.Reason(v.GetReason()); {
 	case word != "":
@@ -163,11 +182,14 @@ func describeVerdict(m machine, v *pb.ExplainProviderSpecResponse) (_ machineVer
 		word, status = "not checked", cli.Failed
 	}
 	return machineVerdict{
-		m.place, m.Kind, m.Namespace, m.Name, word, v.GetCredential(), v.GetEndpoint(), v.GetReason(), v.GetField(), v.GetMessage(), append([]string{}, v.GetNotes()...),
+		m.place, m.Kind, m.Namespace, m.Name, word, v.GetCredential(), v.GetEndpoint(), v.GetReason(), v.GetField(),
+		v.GetMessage(), append([]string{}, v.GetNotes()...),
 	}, status
 }
 
-func resolveAll(cmd *cobra.Command, objects *tenantsObjects, decide judge, timeout time.Duration, out output) error {
+func resolveAll(
+	cmd *cobra.Command, objects *tenantsObjects, decide specChecker, timeout time.Duration, out output,
+) error {
 	rows := []machineVerdict{}
 	worst, known := 0, map[string]*pb.ExplainProviderSpecResponse{} // The Machines of one set have one spec.
 	t := table{{"OBJECT", "VERDICT", "CREDENTIAL", "DETAIL"}}
@@ -176,8 +198,9 @@ func resolveAll(cmd *cobra.Command, objects *tenantsObjects, decide judge, timeo
 		if v == nil || m.err != nil {
 			ctx, cancel := context.WithTimeout(cmd.Context(), timeout)
 			var err error
-			v, err = objects.judge(ctx, m, decide)
-			if cancel(); err != nil {
+			v, err = objects.check(ctx, m, decide)
+			cancel()
+			if err != nil {
 				return err
 			}
 			known[string(m.spec)] = v
@@ -188,7 +211,8 @@ func resolveAll(cmd *cobra.Command, objects *tenantsObjects, decide judge, timeo
 		if row.Reason != "" {
 			detail = row.Reason + ": " + row.Message
 		}
-		t.row(m.Kind+" "+strings.TrimPrefix(m.Namespace+"/"+cmp.Or(m.Name, m.place), "/"), row.Verdict, row.Credential, strings.Join(append([]string{detail}, row.Notes...), "; "))
+		t.row(m.Kind+" "+strings.TrimPrefix(m.Namespace+"/"+cmp.Or(m.Name, m.place), "/"), row.Verdict, row.Credential,
+			strings.Join(append([]string{detail}, row.Notes...), "; "))
 	}
 	var err error
 	if out.is("json") {

@@ -38,7 +38,8 @@ func IsRegion(s string) bool { return regionForm.MatchString(s) }
 func Partition(region string) string { return partitionOf(region).name }
 
 func partitionOf(region string) partition {
-	return partitions[slices.IndexFunc(partitions, func(p partition) bool { return strings.HasPrefix(region, p.regionPrefix) })]
+	return partitions[slices.IndexFunc(partitions,
+		func(p partition) bool { return strings.HasPrefix(region, p.regionPrefix) })]
 }
 
 // EC2 returns the URL that an SDK calls for a region. Whatever in region could

@@ -13,9 +13,18 @@ type Cloud struct {
 // Clouds lists them, the public one first.
 func Clouds() []Cloud {
 	return []Cloud{
-		{"AzurePublicCloud", "https://login.microsoftonline.com", "https://management.azure.com", "https://management.core.windows.net"},
-		{"AzureUSGovernmentCloud", "https://login.microsoftonline.us", "https://management.usgovcloudapi.net", "https://management.core.usgovcloudapi.net"},
-		{"AzureChinaCloud", "https://login.chinacloudapi.cn", "https://management.chinacloudapi.cn", "https://management.core.chinacloudapi.cn"},
+		{
+			"AzurePublicCloud", "https://login.microsoftonline.com", "https://management.azure.com",
+			"https://management.core.windows.net",
+		},
+		{
+			"AzureUSGovernmentCloud", "https://login.microsoftonline.us", "https://management.usgovcloudapi.net",
+			"https://management.core.usgovcloudapi.net",
+		},
+		{
+			"AzureChinaCloud", "https://login.chinacloudapi.cn", "https://management.chinacloudapi.cn",
+			"https://management.core.chinacloudapi.cn",
+		},
 	}
 }
 

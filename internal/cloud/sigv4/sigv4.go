@@ -33,7 +33,8 @@ type Signature struct {
 func Parse(r *http.Request) (Signature, error) {
 	s, ok := parseHeader(r.Header.Get("Authorization"))
 	var err error
-	if s.Time, err = time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date")); !ok || err != nil {
+	s.Time, err = time.Parse("20060102T150405Z", r.Header.Get("X-Amz-Date"))
+	if !ok || err != nil {
 		return Signature{}, errMalformed
 	}
 	return s, nil
@@ -49,7 +50,10 @@ func parseHeader(header string) (s Signature, ok bool) {
 	if !ok1 || !ok2 || !ok3 || !ok4 || !ok5 || len(scope) != 3 {
 		return Signature{}, false
 	}
-	return Signature{KeyID: scope[0], Region: scope[2], Service: service, headers: strings.Split(headers, ";"), mac: mac}, true
+	return Signature{
+		KeyID: scope[0], Region: scope[2], Service: service, headers: strings.Split(headers, ";"),
+		mac: mac,
+	}, true
 }
 
 func cutLast(s, sep string) (before, after string, found bool) {
@@ -78,7 +82,8 @@ func (s Signature) Matches(r *http.Request, body []byte, key secret.Value) bool 
 	sum := sha256.Sum256(body)
 	keys := aws.Credentials{AccessKeyID: s.KeyID, SecretAccessKey: key.Reveal()}
 	// A new Signer each time: one that is kept caches keys by the caller's region, without bound.
-	if v4.NewSigner().SignHTTP(r.Context(), keys, again, hex.EncodeToString(sum[:]), s.Service, s.Region, s.Time) != nil {
+	if v4.NewSigner().SignHTTP(r.Context(), keys, again, hex.EncodeToString(sum[:]), s.Service, s.Region,
+		s.Time) != nil {
 		return false
 	}
 	_, want, ok := cutLast(again.Header.Get("Authorization"), "Signature=")

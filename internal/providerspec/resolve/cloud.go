@@ -22,8 +22,12 @@ type cloud interface {
 	checkOwnBehindAgent(r *resolver, own *providerspec.Field) *fault.Error
 }
 
-// clouds is keyed by the provider's field in a Credential. A provider needs an entry only where it differs from generic.
-var clouds = map[string]cloud{"aws": aws{}, "openstack": openStack{}, "azure": azure{}, "gcp": gcp{}, "http": apiToken{}}
+// clouds is keyed by the provider's field in a Credential. A provider needs an entry only where it
+// differs from generic.
+var clouds = map[string]cloud{
+	"aws": aws{}, "openstack": openStack{}, "azure": azure{}, "gcp": gcp{},
+	"http": apiToken{},
+}
 
 func cloudOf(provider string) cloud {
 	if c, ok := clouds[provider]; ok {

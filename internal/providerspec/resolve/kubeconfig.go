@@ -17,7 +17,10 @@ import (
 const maxKubeconfigNodes = 10_000
 
 // localKeys are those of a kubeconfig that make its reader open a file, or run a program.
-var localKeys = []string{"exec", "auth-provider", "tokenFile", "token-file", "client-certificate", "client-key", "certificate-authority"}
+var localKeys = []string{
+	"exec", "auth-provider", "tokenFile", "token-file", "client-certificate", "client-key",
+	"certificate-authority",
+}
 
 // checkKubeconfig says what is wrong with a tenant's kubeconfig, if anything. It
 // goes by every key that is written, so it does not matter which duplicate or merge would win.
@@ -30,13 +33,16 @@ func checkKubeconfig(value secret.Value) (problem string) {
 	problem = unreadable
 	for document, err := range yamltree.DocumentsWithin(text, maxKubeconfigNodes) {
 		if errors.Is(err, yamltree.ErrTooManyNodes) {
-			return fmt.Sprintf("is over the limit of %d keys, values and comments; keep only the cluster that is used", maxKubeconfigNodes)
+			return fmt.Sprintf("is over the limit of %d keys, values and comments; keep only the cluster that is used",
+				maxKubeconfigNodes)
 		}
 		if err == nil && document.Tag == "!!null" {
 			continue
 		} else if err != nil || document.Kind != yaml.MappingNode || problem == "" {
 			return unreadable
-		} else if problem = findLocal(document); problem != "" {
+		}
+		problem = findLocal(document)
+		if problem != "" {
 			break
 		}
 	}
@@ -46,11 +52,15 @@ func checkKubeconfig(value secret.Value) (problem string) {
 func findLocal(n *yaml.Node) string {
 	for i, child := range n.Content {
 		child = yamltree.Resolve(child)
-		if isKey := n.Kind == yaml.MappingNode && i%2 == 0; isKey && (child.Kind != yaml.ScalarNode || child.Style&yaml.TaggedStyle != 0) {
+		if isKey := n.Kind == yaml.MappingNode && i%2 == 0; isKey &&
+			(child.Kind != yaml.ScalarNode || child.Style&yaml.TaggedStyle != 0) {
 			return "has a key that is not plain text"
-		} else if at := slices.IndexFunc(localKeys, func(key string) bool { return strings.EqualFold(key, child.Value) }); isKey && at >= 0 {
-			if value := yamltree.Resolve(n.Content[i+1]); value.Kind != yaml.ScalarNode || value.Value != "" && value.Tag != "!!null" || value.Style&yaml.TaggedStyle != 0 {
-				return "has " + localKeys[at] + ", which would make the controller read a local file or run a command; put the data in the kubeconfig itself"
+		} else if at := slices.IndexFunc(localKeys,
+			func(key string) bool { return strings.EqualFold(key, child.Value) }); isKey && at >= 0 {
+			if value := yamltree.Resolve(n.Content[i+1]); value.Kind != yaml.ScalarNode ||
+				value.Value != "" && value.Tag != "!!null" || value.Style&yaml.TaggedStyle != 0 {
+				return "has " + localKeys[at] + ", which would make the controller read a local file or run a " +
+					"command; put the data in the kubeconfig itself"
 			}
 		}
 		if problem := findLocal(child); problem != "" {

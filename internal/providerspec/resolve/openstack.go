@@ -40,7 +40,8 @@ func (openStack) steer(r *resolver) *fault.Error {
 	keystone, f := r.Credential.Spec.OpenStack.Keystone(), r.field(providerspec.Keystone)
 	if !slices.ContainsFunc(r.Credential.Endpoints, func(url endpoint.URL) bool { return url.Covers(keystone) }) {
 		return f.Refuse(fault.EndpointNotPaired,
-			"would be the authURL of Credential %q, where the controller reads regions, and its endpoints do not list that",
+			"would be the authURL of Credential %q, where the controller reads regions, and its endpoints "+
+				"do not list that",
 			r.Credential.Name)
 	}
 	r.Endpoint = keystone

@@ -66,7 +66,8 @@ func Decide(q Question) Plan {
 
 func (r *resolver) decide() *fault.Error {
 	if f := r.find(func(f *providerspec.Field) bool { return f.Reference.Kind != "" }); f != nil {
-		return f.Refuse(fault.InvalidRequest, "refers to a %s of the tenant's; look it up, and send its value", f.Reference.Kind)
+		return f.Refuse(fault.InvalidRequest,
+			"refers to a %s of the tenant's; look it up, and send its value", f.Reference.Kind)
 	}
 	if r.Unmodified {
 		r.forgetEnvRefs()
@@ -116,15 +117,21 @@ func (r *resolver) set(role providerspec.Role, text string) {
 // checkTenantsOwn checks a spec in which own is a part of the tenant's credential.
 func (r *resolver) checkTenantsOwn(own *providerspec.Field) *fault.Error {
 	if platforms := r.find(func(f *providerspec.Field) bool { return f.EnvRef != "" }); platforms != nil {
-		return own.Refuse(fault.SpecRefused, "is the tenant's, and %s is the platform's; a credential must be wholly one or the other", platforms.Path)
+		return own.Refuse(fault.SpecRefused,
+			"is the tenant's, and %s is the platform's; a credential must be wholly one or the other", platforms.Path)
 	}
 	whole := false
 	for _, f := range r.spec.Fields {
 		if f.Set == 0 || f.Text.Empty() {
 			continue
 		}
-		if gap := r.find(func(other *providerspec.Field) bool { return other.Set == f.Set && other.Text.Empty() }); gap != nil {
-			return gap.Refuse(fault.SpecRefused, "is empty though %s is set, and the controller would fill it from its environment; set both, or neither", f.Path)
+		if gap := r.find(func(other *providerspec.Field) bool {
+			return other.Set == f.Set &&
+				other.Text.Empty()
+		}); gap != nil {
+			return gap.Refuse(fault.SpecRefused,
+				"is empty though %s is set, and the controller would fill it from its environment; "+
+					"set both, or neither", f.Path)
 		}
 		whole = true
 		if f.Role == providerspec.Kubeconfig {
@@ -134,7 +141,9 @@ func (r *resolver) checkTenantsOwn(own *providerspec.Field) *fault.Error {
 		}
 	}
 	if !whole {
-		return own.Refuse(fault.SpecRefused, "is no whole credential, and the controller would add the rest from its environment; give a whole one, or none")
+		return own.Refuse(fault.SpecRefused,
+			"is no whole credential, and the controller would add the rest from its environment; "+
+				"give a whole one, or none")
 	}
 	if r.Unmodified {
 		return r.cloud.checkOwnBehindAgent(r, own)
@@ -157,7 +166,8 @@ func (r *resolver) serves(doc *config.Credential) bool {
 // api returns the Credential's endpoint at the provider's own API.
 func (r *resolver) api(doc *config.Credential) (endpoint.URL, bool) {
 	api, _ := endpoint.Parse(r.spec.Provider.API) // Without one, it is zero and matches nothing.
-	if i := slices.IndexFunc(doc.Endpoints, func(url endpoint.URL) bool { return url.Covers(api) || api.Covers(url) }); i >= 0 {
+	if i := slices.IndexFunc(doc.Endpoints,
+		func(url endpoint.URL) bool { return url.Covers(api) || api.Covers(url) }); i >= 0 {
 		return doc.Endpoints[i], true
 	}
 	return doc.Endpoints[0], false
@@ -181,7 +191,8 @@ func (r *resolver) choose() *fault.Error {
 		if denial != nil {
 			return r.unserved(denial)
 		} else if first != nil && doc != r.Credential {
-			return f.Refuse(fault.SpecRefused, "selects Credential %q, and %s selects %q; all fields must come from one", doc.Name, first.Path, r.Credential.Name)
+			return f.Refuse(fault.SpecRefused,
+				"selects Credential %q, and %s selects %q; all fields must come from one", doc.Name, first.Path, r.Credential.Name)
 		}
 		first, r.Credential = f, doc
 	}
@@ -193,7 +204,9 @@ func (r *resolver) choose() *fault.Error {
 	return denial
 }
 
-func only(f *providerspec.Field, verb string, docs []*config.Credential, matches func(*config.Credential) bool) (*config.Credential, *fault.Error) {
+func only(
+	f *providerspec.Field, verb string, docs []*config.Credential, matches func(*config.Credential) bool,
+) (*config.Credential, *fault.Error) {
 	var names []string
 	var found *config.Credential
 	for _, doc := range docs {
@@ -207,7 +220,8 @@ func only(f *providerspec.Field, verb string, docs []*config.Credential, matches
 	case 1:
 		return found, nil
 	}
-	return nil, f.Refuse(fault.AmbiguousReference, "%s more than one Credential: %s; select one with an env-ref, or behind the agent with its --credential", verb, strings.Join(names, ", "))
+	return nil, f.Refuse(fault.AmbiguousReference,
+		"%s more than one Credential: %s; select one with an env-ref, or behind the agent with its --credential", verb, strings.Join(names, ", "))
 }
 
 // unserved names the steering field, if there is one, where no Credential could pair it.
@@ -219,7 +233,9 @@ func (r *resolver) unserved(denial *fault.Error) *fault.Error {
 		return f.Role >= providerspec.Server && !f.Text.Empty() && !isOff(f)
 	}
 	if f := r.find(steers); f != nil {
-		return f.Refuse(fault.NotAllowed, "steers the connection, the spec has no credential of the tenant's own, and no Credential of this caller serves it")
+		return f.Refuse(fault.NotAllowed,
+			"steers the connection, the spec has no credential of the tenant's own, and no Credential of this "+
+				"caller serves it")
 	}
 	return denial
 }

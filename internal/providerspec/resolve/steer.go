@@ -15,12 +15,16 @@ import (
 
 func disagrees(f *providerspec.Field, doc *config.Credential) *fault.Error {
 	if f.Role == providerspec.Subscription {
-		return f.Refuse(fault.EndpointNotPaired, "is not the one that Credential %q names; have the operator set spec.azure.subscriptionID, or leave it empty", doc.Name)
+		return f.Refuse(fault.EndpointNotPaired,
+			"is not the one that Credential %q names; "+
+				"have the operator set spec.azure.subscriptionID, or leave it empty", doc.Name)
 	}
 	if f.Role == providerspec.Region {
-		return f.Refuse(fault.EndpointNotPaired, "is not paired with Credential %q; choose a region that is, or have the operator pair it", doc.Name)
+		return f.Refuse(fault.EndpointNotPaired,
+			"is not paired with Credential %q; choose a region that is, or have the operator pair it", doc.Name)
 	}
-	return f.Refuse(fault.EndpointNotPaired, "steers the connection, and does not agree with Credential %q; leave it empty", doc.Name)
+	return f.Refuse(fault.EndpointNotPaired,
+		"steers the connection, and does not agree with Credential %q; leave it empty", doc.Name)
 }
 
 func isOff(f *providerspec.Field) bool {
@@ -68,7 +72,9 @@ func hostAndPort(url endpoint.URL) (host, port string) {
 func (r *resolver) steerServer() *fault.Error {
 	server, port := r.field(providerspec.Server), r.field(providerspec.Port)
 	if r.Unmodified {
-		r.Notes = append(r.Notes, "the agent sets only the password's variable, so give the controller the endpoint and any user name yourself")
+		r.Notes = append(r.Notes,
+			"the agent sets only the password's variable, so give the controller the endpoint and any "+
+				"user name yourself")
 	}
 	if r.Unmodified && port != nil && port.Text.Empty() {
 		r.spec.Set(port, r.spec.Provider.DefaultPort)

@@ -24,7 +24,10 @@ import (
 )
 
 var (
-	token    = root.Field{Name: "TOKEN", Aliases: []string{"apiToken", "apiKey", "hcloudToken", "hcloud", "accessToken"}, GuessableBelow: 32}
+	token = root.Field{
+		Name:    "TOKEN",
+		Aliases: []string{"apiToken", "apiKey", "hcloudToken", "hcloud", "accessToken"}, GuessableBelow: 32,
+	}
 	username = root.Field{Name: "USERNAME", Optional: true}
 	password = root.Field{Name: "PASSWORD", Optional: true, GuessableBelow: root.Always}
 	// pair is USERNAME:PASSWORD in one value, or a key that stands alone as the user name.
@@ -81,7 +84,9 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 		errorf("spec.ttl", "must be from 1m to 12h; for http it is how long one lease records a caller's use")
 	}
 	if doc.Spec.Rules == nil {
-		report.Warnf(doc.Origin, "spec.rules", "is not set, so a caller can do all that the token can at the endpoints; list the methods and paths that it needs")
+		report.Warnf(doc.Origin, "spec.rules",
+			"is not set, so a caller can do all that the token can at the endpoints; "+
+				"list the methods and paths that it needs")
 	}
 	return &minter{doc: doc, transport: c.clients.Relay(doc.Spec.CABundle)}
 }
@@ -121,7 +126,10 @@ func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provi
 	}
 	return &provider.Session{
 		Expires: time.Now().Add(m.doc.TTL),
-		Header:  &provider.Header{Name: spec.HeaderName(), Value: secret.New(strings.TrimSpace(scheme + " " + value.Reveal())), Secrets: secrets},
+		Header: &provider.Header{
+			Name:  spec.HeaderName(),
+			Value: secret.New(strings.TrimSpace(scheme + " " + value.Reveal())), Secrets: secrets,
+		},
 	}, nil
 }
 

@@ -16,8 +16,9 @@ import (
 )
 
 var (
-	probeUnavailable = fault.New(fault.UpstreamUnavailable, "the API is unreachable, failing or throttling").Retry(time.Second)
-	probeRefused     = fault.New(fault.UpstreamRefused, "the API refused the probe")
+	probeUnavailable = fault.New(fault.UpstreamUnavailable,
+		"the API is unreachable, failing or throttling").Retry(time.Second)
+	probeRefused = fault.New(fault.UpstreamRefused, "the API refused the probe")
 )
 
 var _ interface {
@@ -56,9 +57,11 @@ func (m *minter) Probe(ctx context.Context, s *provider.Session) error {
 	case outbound.Transient(status):
 		return probeUnavailable.Because(answered, req.URL, status)
 	case status == http.StatusUnauthorized:
-		return provider.LoginRefused(probeRefused.Because(answered+"; check the token and spec.http.auth", req.URL, status))
+		return provider.LoginRefused(probeRefused.Because(answered+"; check the token and spec.http.auth", req.URL,
+			status))
 	case status/100 == 3:
-		return probeRefused.Because(answered+"; no redirect is followed, so set spec.http.probe to the final path", req.URL, status)
+		return probeRefused.Because(answered+"; no redirect is followed, so set spec.http.probe to the final path",
+			req.URL, status)
 	default:
 		return probeRefused.Because(answered+"; check spec.http.probe, and that the token may read it", req.URL, status)
 	}

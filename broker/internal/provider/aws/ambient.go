@@ -20,7 +20,8 @@ import (
 // ambientMargin is the life that the broker's own session must have left.
 const ambientMargin = 5 * time.Minute
 
-var noIdentity = fault.New(fault.SourceUnavailable, "the broker has no AWS identity of its own; an operator can see why with 'credctl probe'")
+var noIdentity = fault.New(fault.SourceUnavailable,
+	"the broker has no AWS identity of its own; an operator can see why with 'credctl probe'")
 
 // ambient finds the identity that the operator gave the broker: keys in its
 // environment, IRSA, or pod identity. Unlike the SDK's chain it never asks the
@@ -46,7 +47,9 @@ func (a *ambient) keys(ctx context.Context, m *minter) (keys sdk.Credentials, er
 	case a.getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI") != "":
 		keys, err = a.container(ctx)
 	default:
-		err = noIdentity.Because("give the broker's pod IRSA or a pod identity, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; a node's role is never used")
+		err = noIdentity.Because(
+			"give the broker's pod IRSA or a pod identity, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; " +
+				"a node's role is never used")
 	}
 	if err == nil {
 		a.held.Store(target, keys)
@@ -76,7 +79,8 @@ func (a *ambient) webIdentity(ctx context.Context, m *minter) (sdk.Credentials, 
 	}
 	c := out.Credentials
 	if c == nil {
-		return sdk.Credentials{}, unavailable.Because("STS's reply to the broker's own web identity holds no credentials")
+		return sdk.Credentials{}, unavailable.Because(
+			"STS's reply to the broker's own web identity holds no credentials")
 	}
 	return sdk.Credentials{
 		AccessKeyID: sdk.ToString(c.AccessKeyId), SecretAccessKey: sdk.ToString(c.SecretAccessKey),
@@ -87,12 +91,14 @@ func (a *ambient) webIdentity(ctx context.Context, m *minter) (sdk.Credentials, 
 func (a *ambient) container(ctx context.Context) (sdk.Credentials, error) {
 	uri := a.key("AWS_CONTAINER_CREDENTIALS_FULL_URI")
 	if !isContainerURI(uri) {
-		return sdk.Credentials{}, noIdentity.Because("AWS_CONTAINER_CREDENTIALS_FULL_URI must be https, loopback, or the EKS pod identity agent")
+		return sdk.Credentials{}, noIdentity.Because(
+			"AWS_CONTAINER_CREDENTIALS_FULL_URI must be https, loopback, or the EKS pod identity agent")
 	}
 	token := secret.New(a.key("AWS_CONTAINER_AUTHORIZATION_TOKEN"))
 	if path := a.getenv("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"); path != "" {
 		var err error
-		if token, err = textfile.ReadKey(path); err != nil {
+		token, err = textfile.ReadKey(path)
+		if err != nil {
 			return sdk.Credentials{}, noIdentity.Because("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE: %v", err)
 		}
 	}
@@ -103,7 +109,8 @@ func (a *ambient) container(ctx context.Context) (sdk.Credentials, error) {
 	}).Retrieve(ctx)
 	if err != nil {
 		// The SDK's error can quote the reply, which may hold the keys.
-		return sdk.Credentials{}, unavailable.Because("AWS_CONTAINER_CREDENTIALS_FULL_URI gave no credentials; check the pod identity agent and its association")
+		return sdk.Credentials{}, unavailable.Because(
+			"AWS_CONTAINER_CREDENTIALS_FULL_URI gave no credentials; check the pod identity agent and its association")
 	}
 	return keys, nil
 }

@@ -79,7 +79,8 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 		check.errorf("externalID", "must be 2 to 1224 letters, digits and _+=,.@:/-")
 	}
 	check.ttl()
-	if m.reach = check.reach(m.role); len(m.reach.regions) > 0 {
+	m.reach = check.reach(m.role)
+	if len(m.reach.regions) > 0 {
 		m.homeRegion = m.reach.regions[0]
 	}
 	m.stsRegion, m.stsEndpoint = check.sts(m.role, m.homeRegion)
@@ -132,7 +133,8 @@ func (c checker) reach(role awsname.ARN) reach {
 		}
 		if host.Service == "sts" || host.Service == "iam" {
 			c.report.Warnf(c.doc.Origin, "spec.endpoints",
-				"%s lets a session gain access that is not confined, if its role allows that; remove it unless the controller needs it", url)
+				"%s lets a session gain access that is not confined, if its role allows that; "+
+					"remove it unless the controller needs it", url)
 		}
 		r.services = append(r.services, host.Service)
 		if host.Region != "" && !slices.Contains(r.regions, host.Region) {
@@ -140,12 +142,14 @@ func (c checker) reach(role awsname.ARN) reach {
 		}
 	}
 	for i, region := range c.doc.Spec.AWS.Regions {
-		if c.region(item("regions", i), region, role); !slices.Contains(r.regions, region) {
+		c.region(item("regions", i), region, role)
+		if !slices.Contains(r.regions, region) {
 			r.regions = append(r.regions, region)
 		}
 	}
 	if n := len(c.doc.Endpoints); len(r.regions) == 0 && n > 0 && n == len(c.doc.Spec.Endpoints) {
-		c.errorf("regions", "is required, since no endpoint names a region: list where sessions may be used, such as [eu-central-1]")
+		c.errorf("regions",
+			"is required, since no endpoint names a region: list where sessions may be used, such as [eu-central-1]")
 	}
 	return r
 }
@@ -154,14 +158,16 @@ func (c checker) region(field, region string, role awsname.ARN) {
 	if !awsname.IsRegion(region) {
 		c.errorf(field, "must be a region, such as eu-central-1")
 	} else if role.Partition != "" && awsname.Partition(region) != role.Partition {
-		c.errorf(field, "%s is outside the role's partition, %s; use a region or a role of the same partition", region, role.Partition)
+		c.errorf(field, "%s is outside the role's partition, %s; use a region or a role of the same partition", region,
+			role.Partition)
 	}
 }
 
 // sts returns the region to sign for, and the operator's STS endpoint if there is one.
 func (c checker) sts(role awsname.ARN, home string) (region string, url *string) {
 	spec := c.doc.Spec.AWS
-	if region = cmp.Or(spec.STSRegion, home); spec.STSRegion != "" {
+	region = cmp.Or(spec.STSRegion, home)
+	if spec.STSRegion != "" {
 		c.region("stsRegion", region, role)
 	}
 	if spec.STSEndpoint == "" {
@@ -189,9 +195,12 @@ func (c checker) policyARNs(role awsname.ARN) (out []types.PolicyDescriptorType)
 	}
 	for i, text := range arns {
 		if arn := awsname.ParseARN(text); arn.Kind != "policy" || strings.Contains(text, "*") {
-			c.errorf(item("policyARNs", i), "must be the ARN of a managed policy, such as arn:aws:iam::111122223333:policy/machines")
-		} else if role.Partition != "" && (arn.Partition != role.Partition || arn.Account != role.Account && arn.Account != "aws") {
-			c.errorf(item("policyARNs", i), "must be a policy of the role's account, or one of AWS's own in its partition")
+			c.errorf(item("policyARNs", i),
+				"must be the ARN of a managed policy, such as arn:aws:iam::111122223333:policy/machines")
+		} else if role.Partition != "" &&
+			(arn.Partition != role.Partition || arn.Account != role.Account && arn.Account != "aws") {
+			c.errorf(item("policyARNs", i),
+				"must be a policy of the role's account, or one of AWS's own in its partition")
 		}
 		out = append(out, types.PolicyDescriptorType{Arn: &text})
 	}
@@ -208,7 +217,8 @@ func (c checker) tags() (out []types.Tag) {
 		folded, value := strings.ToLower(key), tags[key]
 		switch {
 		case key == "" || len([]rune(key)) > 128 || len([]rune(value)) > 256 || !tagForm.MatchString(key+value):
-			c.errorf("tags", "%.128q: a key has 1 to 128, and a value up to 256, letters, digits, spaces and _.:/=+@-", key)
+			c.errorf("tags",
+				"%.128q: a key has 1 to 128, and a value up to 256, letters, digits, spaces and _.:/=+@-", key)
 		case strings.HasPrefix(folded, "aws:") || seen[folded]:
 			c.errorf("tags", "%q: a key may not begin with aws:, or differ from another only in case; rename it", key)
 		}

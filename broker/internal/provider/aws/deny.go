@@ -25,7 +25,10 @@ const (
 
 func (*cloud) Remedy(revoked []store.Lease) provider.Remedy {
 	policy, covered := denyPolicy(revoked, denyBudget)
-	return provider.Remedy{Why: "no Credential of this role has spec.aws.revokerRoleARN", Policy: policy, Covered: len(covered)}
+	return provider.Remedy{
+		Why: "no Credential of this role has spec.aws.revokerRoleARN", Policy: policy,
+		Covered: len(covered),
+	}
 }
 
 // denyPolicy denies as many of a role's revoked sessions as fit a budget, and no
@@ -54,7 +57,8 @@ func denyPolicy(revoked []store.Lease, budget int) (policy string, covered []sto
 				statements--
 			}
 			if policyCost+statements*statementCost+principals*nameCost <= budget {
-				if names[old]--; names[old] <= 0 {
+				names[old]--
+				if names[old] <= 0 {
 					delete(names, old)
 				}
 				names[wanted]++
@@ -62,8 +66,10 @@ func denyPolicy(revoked []store.Lease, budget int) (policy string, covered []sto
 			}
 		}
 	}
-	covered = slices.DeleteFunc(revoked, func(l store.Lease) bool { return before[l.Principal] < l.MintedBefore.Unix() })
-	if policy = renderDenials(before, false); len(policy) > min(readableSize, budget/4) {
+	covered = slices.DeleteFunc(revoked,
+		func(l store.Lease) bool { return before[l.Principal] < l.MintedBefore.Unix() })
+	policy = renderDenials(before, false)
+	if len(policy) > min(readableSize, budget/4) {
 		policy = renderDenials(before, true)
 	}
 	return policy, covered

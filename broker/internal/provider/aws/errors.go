@@ -25,15 +25,21 @@ const maxSkew = 5 * time.Minute
 
 // Callers get none of AWS's text: it names the platform's account and user.
 var (
-	unavailable = fault.New(fault.UpstreamUnavailable, "AWS STS is unreachable, failing or throttling; try again").Retry(time.Second)
-	refused     = fault.New(fault.UpstreamRefused, "AWS STS refused to make a session; an operator can see why with 'credctl probe'")
-	skewed      = fault.New(fault.ClockSkew, "clock skew: the clocks of the broker and AWS STS disagree; an operator must set the broker's")
+	unavailable = fault.New(fault.UpstreamUnavailable,
+		"AWS STS is unreachable, failing or throttling; try again").Retry(time.Second)
+	refused = fault.New(fault.UpstreamRefused,
+		"AWS STS refused to make a session; an operator can see why with 'credctl probe'")
+	skewed = fault.New(fault.ClockSkew,
+		"clock skew: the clocks of the broker and AWS STS disagree; an operator must set the broker's")
 )
 
 // asterisks matches what is left of a masked secret, which would show its length.
 var asterisks = regexp.MustCompile(`\*{2,}`)
 
-var transientCodes = []string{"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException", "IDPCommunicationError"}
+var transientCodes = []string{
+	"Throttling", "ThrottlingException", "RequestLimitExceeded", "TooManyRequestsException",
+	"IDPCommunicationError",
+}
 
 // badKey has the codes that refuse the root itself, whatever role it asks for.
 var badKey = []string{"InvalidClientTokenId", "SignatureDoesNotMatch", "ExpiredToken"}
@@ -53,7 +59,8 @@ func (m *minter) explain(err error, secrets ...string) error {
 	if understood {
 		code, message = api.ErrorCode(), api.ErrorMessage()
 	}
-	said := fmt.Sprintf("STS answered HTTP %d %s: %s (AWS request id %s)", status, clean(code), clean(message), clean(reply.ServiceRequestID()))
+	said := fmt.Sprintf("STS answered HTTP %d %s: %s (AWS request id %s)", status, clean(code), clean(message),
+		clean(reply.ServiceRequestID()))
 	if outbound.Transient(status) || slices.Contains(transientCodes, code) {
 		return unavailable.Because("%s", said)
 	}
@@ -62,7 +69,8 @@ func (m *minter) explain(err error, secrets ...string) error {
 			return err
 		}
 	}
-	if code == "RequestExpired" || strings.HasPrefix(message, "Signature expired") || strings.HasPrefix(message, "Signature not yet current") {
+	if code == "RequestExpired" || strings.HasPrefix(message, "Signature expired") ||
+		strings.HasPrefix(message, "Signature not yet current") {
 		return skewed.Because("clock skew: %s; check NTP", said)
 	}
 	if slices.Contains(badKey, code) {
@@ -101,7 +109,9 @@ func (m *minter) hint(code string) string {
 		if m.doc.Spec.AWS.SourceIdentity {
 			needs += ", sts:SetSourceIdentity"
 		}
-		return fmt.Sprintf("check that the role exists, that its trust policy and the root's own policy allow %s, and spec.aws.externalID", needs)
+		return fmt.Sprintf(
+			"check that the role exists, that its trust policy and the root's own policy allow %s, and "+
+				"spec.aws.externalID", needs)
 	case "InvalidClientTokenId", "SignatureDoesNotMatch":
 		return "check that the root's key is active, its secret is whole, and the region " + m.stsRegion + " is enabled and is STS's own"
 	case "ExpiredToken", "ExpiredTokenException":

@@ -25,8 +25,11 @@ import (
 
 var (
 	accessKeyID     = root.Field{Name: "ACCESS_KEY_ID", Aliases: []string{"AWS_ACCESS_KEY_ID", "providerAccessKeyId"}}
-	secretAccessKey = root.Field{Name: "SECRET_ACCESS_KEY", Aliases: []string{"AWS_SECRET_ACCESS_KEY", "providerSecretAccessKey"}}
-	sessionToken    = root.Field{Name: "SESSION_TOKEN", Aliases: []string{"AWS_SESSION_TOKEN"}, Optional: true}
+	secretAccessKey = root.Field{
+		Name:    "SECRET_ACCESS_KEY",
+		Aliases: []string{"AWS_SECRET_ACCESS_KEY", "providerSecretAccessKey"},
+	}
+	sessionToken = root.Field{Name: "SESSION_TOKEN", Aliases: []string{"AWS_SESSION_TOKEN"}, Optional: true}
 )
 
 var roleIDForm = regexp.MustCompile(`^\w{1,64}$`)
@@ -45,7 +48,8 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	}
 	ttl, warning := m.doc.TTL, ""
 	if keys.SessionToken != "" && ttl > maxChainedTTL {
-		ttl, warning = maxChainedTTL, "sessions last one hour, not spec.ttl: AWS allows no more when the root is itself a role session"
+		ttl, warning = maxChainedTTL, "sessions last one hour, not spec.ttl: AWS allows no more when the root is "+
+			"itself a role session"
 	}
 	spec := m.doc.Spec.AWS
 	name := sessionName(grant)
@@ -94,7 +98,9 @@ func (m *minter) sts(keys sdk.CredentialsProvider) *sts.Client {
 }
 
 // session checks STS's reply.
-func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl time.Duration) (*provider.Session, error) {
+func (m *minter) session(
+	out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl time.Duration,
+) (*provider.Session, error) {
 	theirs, ok := middleware.GetServerTime(out.ResultMetadata)
 	if !ok {
 		theirs = time.Now()
@@ -113,14 +119,19 @@ func (m *minter) session(out *sts.AssumeRoleOutput, keys sdk.Credentials, ttl ti
 	}
 	parts := []string{id, key, token, aws.ARN, aws.UserID}
 	rootSecrets := []secret.Value{secret.New(keys.SecretAccessKey), secret.New(keys.SessionToken)}
-	s := &provider.Session{KeyID: id, MintedBefore: theirs.Truncate(time.Second).Add(time.Second), Expires: *c.Expiration, AWS: aws}
+	s := &provider.Session{
+		KeyID: id, MintedBefore: theirs.Truncate(time.Second).Add(time.Second),
+		Expires: *c.Expiration, AWS: aws,
+	}
 	switch now := time.Now(); {
 	case id == "" || key == "" || token == "" || !printable.Is(strings.Join(parts, " ")):
-		return nil, unavailable.Because("STS's reply lacks a field of the credentials, or has a control character in one")
+		return nil, unavailable.Because(
+			"STS's reply lacks a field of the credentials, or has a control character in one")
 	case id == keys.AccessKeyID || mask.Reveals(parts, rootSecrets...):
 		return nil, refused.Because("STS's reply holds the root itself; check spec.aws.stsEndpoint")
 	case !c.Expiration.After(now):
-		return nil, skewed.Because("clock skew: STS returned a session that has expired by the broker's clock; check NTP")
+		return nil, skewed.Because(
+			"clock skew: STS returned a session that has expired by the broker's clock; check NTP")
 	case c.Expiration.After(now.Add(ttl + time.Second)):
 		// STS's clock is ahead, and the session will end sooner by ours.
 		s.Expires = now.Add(ttl).Truncate(time.Second)

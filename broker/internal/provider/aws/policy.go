@@ -26,7 +26,8 @@ var (
 	chaining       = []string{"sts:Assume*", "sts:GetFederationToken"}
 	// iamWrites spares iam:PassRole, which launching a machine needs, and reading.
 	iamWrites = []string{
-		"iam:Add*", "iam:Attach*", "iam:Change*", "iam:Create*", "iam:Deactivate*", "iam:Delete*", "iam:Detach*", "iam:Enable*",
+		"iam:Add*", "iam:Attach*", "iam:Change*", "iam:Create*", "iam:Deactivate*", "iam:Delete*", "iam:Detach*",
+		"iam:Enable*",
 		"iam:Put*", "iam:Remove*", "iam:Reset*", "iam:Set*", "iam:Tag*", "iam:Untag*", "iam:Update*", "iam:Upload*",
 	}
 	vpcEndpointForm = regexp.MustCompile(`^vpce-[0-9a-f]+$`)
@@ -53,7 +54,8 @@ type condition map[string]map[string]any
 // sessionPolicy returns the operator's policy with the confinement added.
 func (c checker) sessionPolicy(role awsname.ARN, r reach) string {
 	statements := c.operatorStatements()
-	for _, s := range slices.Concat(confineReach(r), c.confinePassRole(role), c.confineNetwork(), c.confineMetadata(role)) {
+	for _, s := range slices.Concat(confineReach(r), c.confinePassRole(role), c.confineNetwork(),
+		c.confineMetadata(role)) {
 		s.Effect = "Deny"
 		if s.Resource == nil && s.NotResource == nil {
 			s.Resource = "*"
@@ -68,7 +70,9 @@ func (c checker) sessionPolicy(role awsname.ARN, r reach) string {
 	}
 	policy := strings.TrimSpace(text.String())
 	if size := utf8.RuneCountInString(policy); size > maxPolicySize {
-		c.errorf("policy", "comes to %d characters with the confinement added, over AWS's limit of %d; move statements to policyARNs, or shorten the lists",
+		c.errorf("policy",
+			"comes to %d characters with the confinement added, over AWS's limit of %d; "+
+				"move statements to policyARNs, or shorten the lists",
 			size, maxPolicySize)
 	} else if strings.ContainsFunc(policy, func(r rune) bool { return r > 0xff }) {
 		c.errorf("policy", "has a character outside Latin-1, which AWS refuses; remove it")
@@ -83,7 +87,10 @@ func confineReach(r reach) []statement {
 			anywhere = append(anywhere, service+":*")
 		}
 	}
-	out := []statement{{NotAction: anywhere, Condition: condition{"StringNotEquals": {"aws:RequestedRegion": r.regions}}}}
+	out := []statement{{
+		NotAction: anywhere,
+		Condition: condition{"StringNotEquals": {"aws:RequestedRegion": r.regions}},
+	}}
 	var escapes []string
 	if !slices.Contains(r.services, "sts") {
 		escapes = append(escapes, chaining...)
@@ -101,17 +108,21 @@ func (c checker) confinePassRole(role awsname.ARN) []statement {
 	roles := c.doc.Spec.AWS.PassRoles
 	if roles == nil {
 		c.report.Warnf(c.doc.Origin, "spec.aws.passRoles",
-			"is missing, so a tenant can boot a machine with any role that this role may pass; list the nodes' role ARNs, or [] for none")
+			"is missing, so a tenant can boot a machine with any role that this role may pass; "+
+				"list the nodes' role ARNs, or [] for none")
 		return nil
 	}
 	if len(roles) == 0 {
 		return []statement{{Action: "iam:PassRole"}}
 	}
 	for i, text := range roles {
-		if arn := awsname.ParseARN(text); arn.Kind != "role" || role.Partition != "" && arn.Partition != role.Partition {
-			c.errorf(item("passRoles", i), "must be the ARN of a role in roleARN's partition (not of an instance profile); its name may hold a *")
+		if arn := awsname.ParseARN(text); arn.Kind != "role" ||
+			role.Partition != "" && arn.Partition != role.Partition {
+			c.errorf(item("passRoles", i),
+				"must be the ARN of a role in roleARN's partition (not of an instance profile); its name may hold a *")
 		} else if strings.HasSuffix(text, ":role/*") {
-			c.report.Warnf(c.doc.Origin, "spec.aws.passRoles", "lets a tenant boot a machine with any role of the account; name the nodes' roles")
+			c.report.Warnf(c.doc.Origin, "spec.aws.passRoles",
+				"lets a tenant boot a machine with any role of the account; name the nodes' roles")
 		}
 	}
 	return []statement{{Action: "iam:PassRole", NotResource: roles}}
@@ -130,7 +141,8 @@ func (c checker) confineNetwork() []statement {
 		when["NotIpAddress"] = map[string]any{"aws:SourceIp": spec.SourceIPs}
 	}
 	if spec.SourceVPCEndpoints != nil {
-		c.each("sourceVPCEndpoints", spec.SourceVPCEndpoints, "the id of a VPC endpoint, such as vpce-0a1b2c3d", vpcEndpointForm.MatchString)
+		c.each("sourceVPCEndpoints", spec.SourceVPCEndpoints,
+			"the id of a VPC endpoint, such as vpce-0a1b2c3d", vpcEndpointForm.MatchString)
 		when["StringNotEquals"] = map[string]any{"aws:SourceVpce": spec.SourceVPCEndpoints}
 	}
 	if len(when) == 0 {
@@ -154,7 +166,10 @@ func (c checker) each(field string, list []string, what string, valid func(strin
 func (c checker) confineMetadata(role awsname.ARN) (out []statement) {
 	spec := c.doc.Spec.AWS
 	launch := func(when condition) statement {
-		return statement{Action: "ec2:RunInstances", Resource: "arn:" + role.Partition + ":ec2:*:*:instance/*", Condition: when}
+		return statement{
+			Action: "ec2:RunInstances", Resource: "arn:" + role.Partition + ":ec2:*:*:instance/*",
+			Condition: when,
+		}
 	}
 	if spec.RequireIMDSv2 {
 		out = append(out, launch(condition{"StringNotEquals": {"ec2:MetadataHttpTokens": "required"}}))
@@ -163,10 +178,12 @@ func (c checker) confineMetadata(role awsname.ARN) (out []statement) {
 		if *hops < 1 || *hops > 64 {
 			c.errorf("maxHopLimit", "must be from 1 to 64")
 		}
-		out = append(out, launch(condition{"NumericGreaterThan": {"ec2:MetadataHttpPutResponseHopLimit": strconv.Itoa(*hops)}}))
+		out = append(out,
+			launch(condition{"NumericGreaterThan": {"ec2:MetadataHttpPutResponseHopLimit": strconv.Itoa(*hops)}}))
 	}
 	if out != nil { // Or a machine could be loosened after its launch.
-		out = append(out, statement{Action: []string{"ec2:ModifyInstanceMetadataOptions", "ec2:ModifyInstanceMetadataDefaults"}})
+		out = append(out,
+			statement{Action: []string{"ec2:ModifyInstanceMetadataOptions", "ec2:ModifyInstanceMetadataDefaults"}})
 	}
 	return out
 }
@@ -224,7 +241,8 @@ func (c checker) statement(field string, value any) string {
 func (c checker) knownKeys(field string, object map[string]any, known ...string) {
 	for _, key := range slices.Sorted(maps.Keys(object)) {
 		if !slices.Contains(known, key) {
-			c.errorf(fmt.Sprintf("%s.%.64s", field, key), "unknown field; the fields here are %s", strings.Join(known, ", "))
+			c.errorf(fmt.Sprintf("%s.%.64s", field, key),
+				"unknown field; the fields here are %s", strings.Join(known, ", "))
 		}
 	}
 }

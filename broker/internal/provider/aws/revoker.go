@@ -26,8 +26,9 @@ import (
 // iamRegions are what IAM's one endpoint in a partition is signed for.
 var iamRegions = map[string]string{"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
 
-var errNoRoom = errors.New("the role's inline policies are at AWS's size limit; the rest is denied as older sessions expire, " +
-	"or you can detach the role's permissions")
+var errNoRoom = errors.New(
+	"the role's inline policies are at AWS's size limit; the rest is denied as older sessions expire, " +
+		"or you can detach the role's permissions")
 
 // revoker checks the fields for revoking, and returns IAM's endpoint unless it is AWS's usual one.
 func (c checker) revoker(role awsname.ARN, stsEndpoint *string) *string {
@@ -35,7 +36,8 @@ func (c checker) revoker(role awsname.ARN, stsEndpoint *string) *string {
 	switch revoker := awsname.ParseARN(spec.RevokerRoleARN); {
 	case spec.RevokerRoleARN == "":
 	case !awsname.IsRole(spec.RevokerRoleARN):
-		c.errorf("revokerRoleARN", "must be the ARN of a role, such as arn:aws:iam::111122223333:role/credbroker-revoker")
+		c.errorf("revokerRoleARN",
+			"must be the ARN of a role, such as arn:aws:iam::111122223333:role/credbroker-revoker")
 	case role.Partition == "":
 	case revoker.Partition != role.Partition || revoker.Account != role.Account:
 		c.errorf("revokerRoleARN", "must be in the account of roleARN, whose policies it edits")
@@ -50,7 +52,8 @@ func (c checker) revoker(role awsname.ARN, stsEndpoint *string) *string {
 		return new(url.String())
 	}
 	// What stands in for STS stands in for IAM: its sessions are nothing to AWS.
-	if url, err := endpoint.Parse(sdk.ToString(stsEndpoint)); err == nil && awsname.ParseHost(url.Host()).Service == "" {
+	if url, err := endpoint.Parse(sdk.ToString(stsEndpoint)); err == nil &&
+		awsname.ParseHost(url.Host()).Service == "" {
 		return stsEndpoint
 	}
 	return nil
@@ -67,13 +70,17 @@ func (m *minter) Deny(ctx context.Context, r root.Root, name string, revoked []s
 	}
 	client := iam.New(iam.Options{
 		Region: cmp.Or(iamRegions[m.role.Partition], m.stsRegion), BaseEndpoint: m.iamEndpoint,
-		Credentials: credentials.StaticCredentialsProvider{Value: keys}, HTTPClient: m.client(), Retryer: sdk.NopRetryer{}, AppID: "credbroker",
+		Credentials: credentials.StaticCredentialsProvider{Value: keys}, HTTPClient: m.client(),
+		Retryer: sdk.NopRetryer{}, AppID: "credbroker",
 	})
 	var covered []store.Lease
 	if len(revoked) > 0 {
 		covered, err = m.putDenials(ctx, client, name, revoked)
-	} else if _, err = client.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: &m.role.Name, PolicyName: &name}); is[*types.NoSuchEntityException](err) {
-		err = nil
+	} else {
+		_, err = client.DeleteRolePolicy(ctx, &iam.DeleteRolePolicyInput{RoleName: &m.role.Name, PolicyName: &name})
+		if is[*types.NoSuchEntityException](err) {
+			err = nil
+		}
 	}
 	if err != nil && !errors.Is(err, errNoRoom) {
 		err = fmt.Errorf("%s; the revoker role needs iam:PutRolePolicy and iam:DeleteRolePolicy on the role",
@@ -89,7 +96,9 @@ func is[E error](err error) bool {
 
 // putDenials tries smaller policies while IAM says that the role has no room. It
 // never writes one that would let a denied session work again.
-func (m *minter) putDenials(ctx context.Context, client *iam.Client, name string, revoked []store.Lease) ([]store.Lease, error) {
+func (m *minter) putDenials(
+	ctx context.Context, client *iam.Client, name string, revoked []store.Lease,
+) ([]store.Lease, error) {
 	denied := func(leases []store.Lease) int {
 		return len(slices.DeleteFunc(slices.Clone(leases), func(l store.Lease) bool { return l.Denied.IsZero() }))
 	}
@@ -98,7 +107,8 @@ func (m *minter) putDenials(ctx context.Context, client *iam.Client, name string
 		if len(covered) == 0 || denied(covered) < denied(revoked) {
 			return nil, errNoRoom
 		}
-		_, err := client.PutRolePolicy(ctx, &iam.PutRolePolicyInput{RoleName: &m.role.Name, PolicyName: &name, PolicyDocument: &policy})
+		_, err := client.PutRolePolicy(ctx,
+			&iam.PutRolePolicyInput{RoleName: &m.role.Name, PolicyName: &name, PolicyDocument: &policy})
 		switch {
 		case is[*types.LimitExceededException](err):
 			budget = len(policy) * 3 / 4
@@ -120,7 +130,10 @@ func (m *minter) assumeRevoker(ctx context.Context, r root.Root) (sdk.Credential
 	}
 	spec := m.doc.Spec.AWS
 	policy, _ := json.Marshal(document{policyVersion, []any{ // It holds only strings.
-		statement{Effect: "Allow", Action: []string{"iam:PutRolePolicy", "iam:DeleteRolePolicy"}, Resource: spec.RoleARN},
+		statement{
+			Effect: "Allow", Action: []string{"iam:PutRolePolicy", "iam:DeleteRolePolicy"},
+			Resource: spec.RoleARN,
+		},
 	}})
 	in := &sts.AssumeRoleInput{
 		RoleArn: &spec.RevokerRoleARN, RoleSessionName: new("credbroker-revoker"), Policy: new(string(policy)),
@@ -137,5 +150,8 @@ func (m *minter) assumeRevoker(ctx context.Context, r root.Root) (sdk.Credential
 	if err != nil {
 		return sdk.Credentials{}, err
 	}
-	return sdk.Credentials{AccessKeyID: s.KeyID, SecretAccessKey: s.AWS.SecretAccessKey.Reveal(), SessionToken: s.AWS.SessionToken.Reveal()}, nil
+	return sdk.Credentials{
+		AccessKeyID: s.KeyID, SecretAccessKey: s.AWS.SecretAccessKey.Reveal(),
+		SessionToken: s.AWS.SessionToken.Reveal(),
+	}, nil
 }

@@ -29,20 +29,24 @@ func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
 }
 
 func (cloud) Remedy([]store.Lease) provider.Remedy {
-	return provider.Remedy{Why: "Azure cannot end an access token early; to stop it sooner, remove the service principal's role assignments"}
+	return provider.Remedy{Why: "Azure cannot end an access token early; " +
+		"to stop it sooner, remove the service principal's role assignments"}
 }
 
 func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
 	spec := doc.Spec.Azure
 	errorf := func(field, format string, args ...any) { report.Errorf(doc.Origin, field, format, args...) }
 	clouds := azurename.Clouds()
-	own := slices.IndexFunc(clouds, func(c azurename.Cloud) bool { return c.Name == cmp.Or(spec.Cloud, clouds[0].Name) })
+	own := slices.IndexFunc(clouds,
+		func(c azurename.Cloud) bool { return c.Name == cmp.Or(spec.Cloud, clouds[0].Name) })
 	if own < 0 {
 		errorf("spec.azure.cloud", "must be %s, %s or %s", clouds[0].Name, clouds[1].Name, clouds[2].Name)
-	} else if authority := spec.Authority(); !strings.HasPrefix(authority.String(), "https://") || authority.Path() != "" {
+	} else if authority := spec.Authority(); !strings.HasPrefix(authority.String(), "https://") ||
+		authority.Path() != "" {
 		errorf("spec.azure.authorityHost", "must be an https URL with no path, such as %s", clouds[0].Authority)
 	}
-	for field, id := range map[string]string{"tenantID": spec.TenantID, "clientID": spec.ClientID, "subscriptionID": spec.SubscriptionID} {
+	ids := map[string]string{"tenantID": spec.TenantID, "clientID": spec.ClientID, "subscriptionID": spec.SubscriptionID}
+	for field, id := range ids {
 		if id != "" && !idForm.MatchString(id) {
 			errorf("spec.azure."+field, "must be a GUID")
 		}
@@ -51,11 +55,13 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 		other := slices.IndexFunc(clouds, func(c azurename.Cloud) bool { return c.Manager == url.String() })
 		switch manager, _ := endpoint.Parse(azurename.Endpoint(url.String())); {
 		case url.Path() != "":
-			errorf("spec.endpoints", "has a path in %s, but a token is for a whole resource; write %s", url, url.Origin())
+			errorf("spec.endpoints",
+				"has a path in %s, but a token is for a whole resource; write %s", url, url.Origin())
 		case manager != url:
 			errorf("spec.endpoints", "has %s; write %s, which stands for both", url, manager)
 		case other >= 0 && other != own:
-			errorf("spec.endpoints", "has %s, which is in another cloud; set spec.azure.cloud to %s", url, clouds[other].Name)
+			errorf("spec.endpoints",
+				"has %s, which is in another cloud; set spec.azure.cloud to %s", url, clouds[other].Name)
 		}
 	}
 	if doc.Spec.TTL != "" {

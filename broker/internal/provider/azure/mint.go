@@ -25,7 +25,10 @@ import (
 )
 
 func field(name string, guessableBelow int, aliases ...string) root.Field {
-	return root.Field{Name: name, Aliases: append(aliases, "AZURE_"+name), Optional: true, GuessableBelow: guessableBelow}
+	return root.Field{
+		Name: name, Aliases: append(aliases, "AZURE_"+name), Optional: true,
+		GuessableBelow: guessableBelow,
+	}
 }
 
 var (
@@ -35,7 +38,10 @@ var (
 	clientSecret   = field("CLIENT_SECRET", 32)
 	federatedToken = field("FEDERATED_TOKEN", 0)
 	password       = field("CLIENT_CERTIFICATE_PASSWORD", root.Always, "password")
-	certificate    = root.Field{Name: "CLIENT_CERTIFICATE", Aliases: []string{"AZURE_CLIENT_CERTIFICATE", "certificate"}, Optional: true, Document: true}
+	certificate    = root.Field{
+		Name:    "CLIENT_CERTIFICATE",
+		Aliases: []string{"AZURE_CLIENT_CERTIFICATE", "certificate"}, Optional: true, Document: true,
+	}
 )
 
 type minter struct {
@@ -44,7 +50,8 @@ type minter struct {
 	getenv func(string) string
 }
 
-var fields = root.Declared("azure", tenantID, clientID, subscriptionID, clientSecret, federatedToken, certificate, password)
+var fields = root.Declared("azure", tenantID, clientID, subscriptionID, clientSecret, federatedToken, certificate,
+	password)
 
 func (*minter) Fields() []root.Field { return fields }
 
@@ -60,7 +67,10 @@ func (m *minter) identity(r root.Root) provider.Azure {
 		}
 		return cmp.Or(stated, r.Get(f).Reveal())
 	}
-	return provider.Azure{TenantID: or(spec.TenantID, tenantID), ClientID: or(spec.ClientID, clientID), SubscriptionID: or(spec.SubscriptionID, subscriptionID)}
+	return provider.Azure{
+		TenantID: or(spec.TenantID, tenantID), ClientID: or(spec.ClientID, clientID),
+		SubscriptionID: or(spec.SubscriptionID, subscriptionID),
+	}
 }
 
 func (m *minter) Check(r root.Root) error {
@@ -71,15 +81,21 @@ func (m *minter) Check(r root.Root) error {
 		}
 	}
 	switch id := m.identity(r); {
-	case !idForm.MatchString(id.TenantID) || !idForm.MatchString(id.ClientID) || !idForm.MatchString(cmp.Or(id.SubscriptionID, "none")):
+	case !idForm.MatchString(id.TenantID) || !idForm.MatchString(id.ClientID) ||
+		!idForm.MatchString(cmp.Or(id.SubscriptionID, "none")):
 		return errors.New("TENANT_ID and CLIENT_ID are missing, or an id is no GUID; set them there, or in spec.azure")
 	case m.doc.Spec.From.Ambient != nil && m.getenv("AZURE_FEDERATED_TOKEN_FILE") == "":
-		return errors.New("AZURE_FEDERATED_TOKEN_FILE is not set; give the broker's pod a workload identity, since a node's is never used")
+		return errors.New(
+			"AZURE_FEDERATED_TOKEN_FILE is not set; " +
+				"give the broker's pod a workload identity, since a node's is never used")
 	case m.doc.Spec.From.Ambient == nil && proofs != 1:
 		return errors.New("it needs exactly one of CLIENT_SECRET, CLIENT_CERTIFICATE and FEDERATED_TOKEN")
 	case !r.Get(certificate).Empty():
-		if _, _, err := azidentity.ParseCertificates(r.Decoded(certificate), []byte(r.Get(password).Reveal())); err != nil {
-			return errors.New("CLIENT_CERTIFICATE must be PEM with its key and no password; or PKCS #12 from 'openssl pkcs12 -export -legacy', with the right password")
+		_, _, err := azidentity.ParseCertificates(r.Decoded(certificate), []byte(r.Get(password).Reveal()))
+		if err != nil {
+			return errors.New(
+				"CLIENT_CERTIFICATE must be PEM with its key and no password; " +
+					"or PKCS #12 from 'openssl pkcs12 -export -legacy', with the right password")
 		}
 	}
 	return nil
@@ -92,20 +108,24 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	assertion := r.Get(federatedToken)
 	if m.doc.Spec.From.Ambient != nil {
 		var err error
-		if assertion, err = textfile.ReadKey(m.getenv("AZURE_FEDERATED_TOKEN_FILE")); err != nil {
-			return nil, fault.New(fault.SourceUnavailable, "the broker's own Azure identity cannot be read").Because("AZURE_FEDERATED_TOKEN_FILE: %v", err)
+		assertion, err = textfile.ReadKey(m.getenv("AZURE_FEDERATED_TOKEN_FILE"))
+		if err != nil {
+			return nil, fault.New(fault.SourceUnavailable,
+				"the broker's own Azure identity cannot be read").Because("AZURE_FEDERATED_TOKEN_FILE: %v", err)
 		}
 	}
 	authority, id := m.doc.Spec.Azure.Authority().String(), m.identity(r)
 	x := &oauth.Exchange{Cloud: "Entra ID", Via: m.client(), Origins: []string{authority}}
 	// A new credential has nothing cached, so a mint after a revoke gives another token.
 	credential, err := newCredential(id, r, assertion, azcore.ClientOptions{
-		Cloud: azcloud.Configuration{ActiveDirectoryAuthorityHost: authority + "/"}, Transport: x.Client(), Retry: policy.RetryOptions{MaxRetries: -1},
+		Cloud: azcloud.Configuration{ActiveDirectoryAuthorityHost: authority + "/"}, Transport: x.Client(),
+		Retry: policy.RetryOptions{MaxRetries: -1},
 	})
 	if err != nil {
 		return nil, x.Failed("a certificate's key must be RSA")
 	}
-	token, err := credential.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{grant.Endpoint().String() + "/.default"}})
+	token, err := credential.GetToken(ctx,
+		policy.TokenRequestOptions{Scopes: []string{grant.Endpoint().String() + "/.default"}})
 	if err != nil {
 		return nil, x.Failed("check the tenant, the client, the resource, and that the secret has not expired")
 	} else if err := x.Check(token.Token, token.ExpiresOn); err != nil {
@@ -113,13 +133,19 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	}
 	id.Token = secret.New(token.Token)
 	description, err := json.Marshal(map[string]string{"subscriptionID": id.SubscriptionID})
-	return &provider.Session{KeyID: tokenID(token.Token), Name: id.ClientID, Expires: token.ExpiresOn, Azure: &id, Description: description}, err
+	return &provider.Session{
+		KeyID: tokenID(token.Token), Name: id.ClientID, Expires: token.ExpiresOn, Azure: &id,
+		Description: description,
+	}, err
 }
 
-func newCredential(id provider.Azure, r root.Root, assertion secret.Value, options azcore.ClientOptions) (azcore.TokenCredential, error) {
+func newCredential(
+	id provider.Azure, r root.Root, assertion secret.Value, options azcore.ClientOptions,
+) (azcore.TokenCredential, error) {
 	switch {
 	case !assertion.Empty():
-		return azidentity.NewClientAssertionCredential(id.TenantID, id.ClientID, func(context.Context) (string, error) { return assertion.Reveal(), nil },
+		return azidentity.NewClientAssertionCredential(id.TenantID, id.ClientID,
+			func(context.Context) (string, error) { return assertion.Reveal(), nil },
 			&azidentity.ClientAssertionCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 	case !r.Get(clientSecret).Empty():
 		return azidentity.NewClientSecretCredential(id.TenantID, id.ClientID, r.Get(clientSecret).Reveal(),

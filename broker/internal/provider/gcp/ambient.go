@@ -17,14 +17,17 @@ import (
 	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
-var noIdentity = fault.New(fault.SourceUnavailable, "the broker has no Google identity of its own; an operator can see why with 'credctl probe'")
+var noIdentity = fault.New(fault.SourceUnavailable,
+	"the broker has no Google identity of its own; an operator can see why with 'credctl probe'")
 
 // ambient returns a token of the identity that the operator gave the broker. A
 // metadata server may speak for the node, so it is asked only if a variable names it.
 func (m *minter) ambient(ctx context.Context, x *oauth.Exchange, scopes []string) (*auth.Token, error) {
 	path, host := m.getenv("GOOGLE_APPLICATION_CREDENTIALS"), m.getenv("GCE_METADATA_HOST")
 	if path == "" && host == "" {
-		return nil, noIdentity.Because("set GOOGLE_APPLICATION_CREDENTIALS, or on GKE with Workload Identity GCE_METADATA_HOST=metadata.google.internal")
+		return nil, noIdentity.Because(
+			"set GOOGLE_APPLICATION_CREDENTIALS, or on GKE with Workload Identity " +
+				"GCE_METADATA_HOST=metadata.google.internal")
 	} else if path == "" {
 		return m.fromMetadata(ctx, host, scopes)
 	}
@@ -42,7 +45,8 @@ func (m *minter) ambient(ctx context.Context, x *oauth.Exchange, scopes []string
 		_, token, err := m.fromKey(ctx, x, text, scopes)
 		return token, err
 	} else if file.Source.File == "" {
-		return nil, noIdentity.Because("GOOGLE_APPLICATION_CREDENTIALS must take its token from a file, such as a projected service account token")
+		return nil, noIdentity.Because(
+			"GOOGLE_APPLICATION_CREDENTIALS must take its token from a file, such as a projected service account token")
 	}
 	for _, written := range []string{cmp.Or(file.TokenURL, "https://sts.googleapis.com"), file.Impersonation} {
 		if target, err := endpoint.ParseTarget(written); err == nil {
@@ -50,7 +54,8 @@ func (m *minter) ambient(ctx context.Context, x *oauth.Exchange, scopes []string
 		}
 	}
 	var token *auth.Token
-	source, err := credentials.NewCredentialsFromJSON(credentials.ExternalAccount, text, &credentials.DetectOptions{Scopes: scopes, Client: x.Client(), Logger: silent})
+	source, err := credentials.NewCredentialsFromJSON(credentials.ExternalAccount, text,
+		&credentials.DetectOptions{Scopes: scopes, Client: x.Client(), Logger: silent})
 	if err == nil {
 		token, err = source.Token(ctx)
 	}
@@ -70,7 +75,8 @@ func (m *minter) fromMetadata(ctx context.Context, host string, scopes []string)
 	var reply struct {
 		Token string `json:"access_token"`
 	}
-	if x := (&oauth.Exchange{Cloud: "Google's metadata server", Via: m.node, Origins: []string{"http://" + host}}); !call(x, req, &reply) {
+	x := &oauth.Exchange{Cloud: "Google's metadata server", Via: m.node, Origins: []string{"http://" + host}}
+	if !call(x, req, &reply) {
 		return nil, x.Failed("check the pod's Workload Identity")
 	}
 	return &auth.Token{Value: reply.Token}, nil

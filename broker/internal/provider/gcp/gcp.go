@@ -35,7 +35,8 @@ func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
 }
 
 func (*cloud) Remedy([]store.Lease) provider.Remedy {
-	return provider.Remedy{Why: "Google cannot end an access token early; to stop it sooner, disable the service account"}
+	return provider.Remedy{Why: "Google cannot end an access token early; " +
+		"to stop it sooner, disable the service account"}
 }
 
 func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
@@ -48,7 +49,8 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 		if !scopeForm.MatchString(scope) {
 			errorf("spec.gcp.scopes", "must each be a URL such as %scompute", scopePrefix)
 		} else if scope == scopePrefix+"cloud-platform" || scope == scopePrefix+"iam" {
-			report.Warnf(doc.Origin, "spec.gcp.scopes", "has %s, with which a token can make keys if the account's roles allow; choose a narrower scope", scope)
+			report.Warnf(doc.Origin, "spec.gcp.scopes",
+				"has %s, with which a token can make keys if the account's roles allow; choose a narrower scope", scope)
 		}
 	}
 	if !projectForm.MatchString(spec.ProjectID) {
@@ -60,12 +62,16 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 	}
 	switch {
 	case spec.Impersonate == "" && doc.Spec.From.Ambient != nil:
-		errorf("spec.gcp.impersonate", "is required with ambient, or callers would get the broker's own identity; name the service account for this tenant")
+		errorf("spec.gcp.impersonate",
+			"is required with ambient, or callers would get the broker's own identity; "+
+				"name the service account for this tenant")
 	case spec.Impersonate == "" && doc.TTL != time.Hour:
-		report.Warnf(doc.Origin, "spec.ttl", "has no effect, since a key's tokens last an hour; set spec.gcp.impersonate to choose")
+		report.Warnf(doc.Origin, "spec.ttl",
+			"has no effect, since a key's tokens last an hour; set spec.gcp.impersonate to choose")
 	case spec.Impersonate == "":
 	case !emailForm.MatchString(spec.Impersonate):
-		errorf("spec.gcp.impersonate", "must be a service account's address, such as machines@acme.iam.gserviceaccount.com")
+		errorf("spec.gcp.impersonate",
+			"must be a service account's address, such as machines@acme.iam.gserviceaccount.com")
 	case spec.ProjectID == "" && !strings.HasSuffix(spec.Impersonate, ".iam.gserviceaccount.com"):
 		errorf("spec.gcp.projectID", "is required, since the address to impersonate does not name its project")
 	case doc.TTL < 5*time.Minute || doc.TTL > 12*time.Hour:

@@ -26,9 +26,15 @@ import (
 
 var (
 	serviceAccount = root.Field{
-		Name: "SERVICE_ACCOUNT", Aliases: []string{"GOOGLE_SERVICE_ACCOUNT", "serviceaccount.json", "credentials", "credentials.json", "key.json"}, Document: true,
+		Name: "SERVICE_ACCOUNT", Aliases: []string{
+			"GOOGLE_SERVICE_ACCOUNT", "serviceaccount.json", "credentials",
+			"credentials.json", "key.json",
+		}, Document: true,
 	}
-	googlesOwn = []string{"https://oauth2.googleapis.com/token", "https://accounts.google.com/o/oauth2/token", "https://www.googleapis.com/oauth2/v4/token"}
+	googlesOwn = []string{
+		"https://oauth2.googleapis.com/token", "https://accounts.google.com/o/oauth2/token",
+		"https://www.googleapis.com/oauth2/v4/token",
+	}
 	// The libraries would log assertions and tokens if GOOGLE_SDK_GO_LOGGING_LEVEL were set.
 	silent = slog.New(slog.DiscardHandler)
 )
@@ -62,12 +68,16 @@ func (m *minter) Check(r root.Root) (err error) {
 
 // parse takes only a key. Google's other kinds of credential can name files, commands and URLs.
 func (m *minter) parse(text []byte) (k key, tokenURL endpoint.URL, err error) {
-	if json.Unmarshal(text, &k) != nil || k.Type != "service_account" || k.PrivateKey == "" || !emailForm.MatchString(k.Email) {
-		return key{}, tokenURL, errors.New("SERVICE_ACCOUNT must be the JSON of a key with the type service_account, or that in base64")
+	if json.Unmarshal(text, &k) != nil || k.Type != "service_account" || k.PrivateKey == "" ||
+		!emailForm.MatchString(k.Email) {
+		return key{}, tokenURL, errors.New(
+			"SERVICE_ACCOUNT must be the JSON of a key with the type service_account, or that in base64")
 	}
 	tokenURL, err = endpoint.Parse(cmp.Or(k.TokenURI, googlesOwn[0]))
-	if err != nil || !slices.Contains(googlesOwn, tokenURL.String()) && !slices.ContainsFunc(m.doc.Endpoints, func(url endpoint.URL) bool { return url.Covers(tokenURL) }) {
-		return key{}, tokenURL, fmt.Errorf("the key's token_uri is neither Google's own nor a paired endpoint; use %s, or pair it", googlesOwn[0])
+	if err != nil || !slices.Contains(googlesOwn, tokenURL.String()) &&
+		!slices.ContainsFunc(m.doc.Endpoints, func(url endpoint.URL) bool { return url.Covers(tokenURL) }) {
+		return key{}, tokenURL, fmt.Errorf(
+			"the key's token_uri is neither Google's own nor a paired endpoint; use %s, or pair it", googlesOwn[0])
 	}
 	return k, tokenURL, nil
 }
@@ -104,11 +114,16 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	}
 	return &provider.Session{
 		Name: k.Email, Expires: token.Expiry,
-		GCP: &provider.GCP{Token: secret.New(token.Value), ServiceAccount: k.Email, ProjectID: cmp.Or(spec.ProjectID, k.ProjectID)},
+		GCP: &provider.GCP{
+			Token: secret.New(token.Value), ServiceAccount: k.Email,
+			ProjectID: cmp.Or(spec.ProjectID, k.ProjectID),
+		},
 	}, nil
 }
 
-func (m *minter) fromKey(ctx context.Context, x *oauth.Exchange, text []byte, scopes []string) (key, *auth.Token, error) {
+func (m *minter) fromKey(
+	ctx context.Context, x *oauth.Exchange, text []byte, scopes []string,
+) (key, *auth.Token, error) {
 	k, tokenURL, err := m.parse(text)
 	if err != nil {
 		return k, nil, x.Refused("%v", err)
@@ -116,7 +131,8 @@ func (m *minter) fromKey(ctx context.Context, x *oauth.Exchange, text []byte, sc
 	x.Origins = []string{tokenURL.Origin()}
 	var token *auth.Token
 	source, err := auth.New2LOTokenProvider(&auth.Options2LO{
-		Email: k.Email, PrivateKey: []byte(k.PrivateKey), PrivateKeyID: k.ID, TokenURL: tokenURL.String(), Scopes: scopes, Client: x.Client(), Logger: silent,
+		Email: k.Email, PrivateKey: []byte(k.PrivateKey), PrivateKeyID: k.ID, TokenURL: tokenURL.String(),
+		Scopes: scopes, Client: x.Client(), Logger: silent,
 	})
 	if err == nil {
 		token, err = source.Token(ctx)
@@ -130,8 +146,10 @@ func (m *minter) fromKey(ctx context.Context, x *oauth.Exchange, text []byte, sc
 // impersonate makes its one call itself, since the library's package for it cannot be given an endpoint.
 func (m *minter) impersonate(ctx context.Context, x *oauth.Exchange, own *auth.Token) (*auth.Token, error) {
 	spec := m.doc.Spec.GCP
-	body, _ := json.Marshal(map[string]any{"scope": spec.Scopes, "lifetime": fmt.Sprintf("%.0fs", m.doc.TTL.Seconds())}) // Strings.
-	req, err := http.NewRequestWithContext(ctx, http.MethodPost, m.iam.String()+"/v1/projects/-/serviceAccounts/"+spec.Impersonate+":generateAccessToken", bytes.NewReader(body))
+	// Strings always marshal.
+	body, _ := json.Marshal(map[string]any{"scope": spec.Scopes, "lifetime": fmt.Sprintf("%.0fs", m.doc.TTL.Seconds())})
+	req, err := http.NewRequestWithContext(ctx, http.MethodPost,
+		m.iam.String()+"/v1/projects/-/serviceAccounts/"+spec.Impersonate+":generateAccessToken", bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
@@ -141,8 +159,11 @@ func (m *minter) impersonate(ctx context.Context, x *oauth.Exchange, own *auth.T
 		AccessToken string
 		ExpireTime  time.Time
 	}
-	if x.Via, x.Origins = m.client(), []string{m.iam.Origin()}; !call(x, req, &reply) {
-		return nil, x.Failed("give the root roles/iam.serviceAccountTokenCreator on " + spec.Impersonate + "; a ttl over 1h needs an organisation policy")
+	x.Via, x.Origins = m.client(), []string{m.iam.Origin()}
+	if !call(x, req, &reply) {
+		return nil, x.Failed(
+			"give the root roles/iam.serviceAccountTokenCreator on " + spec.Impersonate +
+				"; a ttl over 1h needs an organisation policy")
 	}
 	return &auth.Token{Value: reply.AccessToken, Expiry: reply.ExpireTime}, nil
 }

@@ -23,7 +23,8 @@ import (
 const shortestLife, longestLife = time.Minute, provider.MaxLife
 
 var (
-	errElsewhere = errors.New("the library was led to a host that the Credential does not name, and nothing was sent there")
+	errElsewhere = errors.New(
+		"the library was led to a host that the Credential does not name, and nothing was sent there")
 	// code matches only words that the protocols define, since the rest of a reply may quote the request.
 	code = regexp.MustCompile(`\b(AADSTS\d{4,8}|invalid_(client|grant|request|scope|resource)|unauthorized_client|access_denied|` +
 		`PERMISSION_DENIED|UNAUTHENTICATED|INVALID_ARGUMENT|NOT_FOUND|FAILED_PRECONDITION|RESOURCE_EXHAUSTED)\b`)
@@ -48,20 +49,24 @@ func (x *Exchange) Client() *http.Client { return &http.Client{Transport: x} }
 func (x *Exchange) RoundTrip(req *http.Request) (*http.Response, error) {
 	x.status, x.codes = 0, nil
 	origin := req.URL.Scheme + "://" + req.URL.Host
-	if clean, _ := endpoint.Parse(origin); !slices.Contains(x.Origins, origin) && !slices.Contains(x.Origins, clean.String()) {
+	if clean, _ := endpoint.Parse(origin); !slices.Contains(x.Origins, origin) &&
+		!slices.Contains(x.Origins, clean.String()) {
 		x.err = errElsewhere
 		return nil, x.err
 	}
 	reply, err := x.Via.Transport.RoundTrip(req)
-	if x.err = err; err != nil {
+	x.err = err
+	if err != nil {
 		return nil, err
 	}
 	defer reply.Body.Close()
 	body, err := io.ReadAll(reply.Body)
-	if x.err = err; err != nil {
+	x.err = err
+	if err != nil {
 		return nil, err
 	}
-	if x.status = reply.StatusCode; x.status >= http.StatusBadRequest {
+	x.status = reply.StatusCode
+	if x.status >= http.StatusBadRequest {
 		x.codes = slices.Compact(code.FindAllString(string(body), 3))
 	}
 	reply.Body = io.NopCloser(bytes.NewReader(body))
@@ -70,12 +75,14 @@ func (x *Exchange) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // Refused returns the error for a root or a reply that is of no use.
 func (x *Exchange) Refused(format string, args ...any) error {
-	return fault.New(fault.UpstreamRefused, "%s gave no token; an operator can see why with 'credctl probe'", x.Cloud).Because(format, args...)
+	return fault.New(fault.UpstreamRefused,
+		"%s gave no token; an operator can see why with 'credctl probe'", x.Cloud).Because(format, args...)
 }
 
 // Failed explains a failure of the library by the last call, and never by the library's own text.
 func (x *Exchange) Failed(hint string) error {
-	unavailable := fault.New(fault.UpstreamUnavailable, "%s is unreachable, failing or throttling; try again", x.Cloud).Retry(time.Second)
+	unavailable := fault.New(fault.UpstreamUnavailable,
+		"%s is unreachable, failing or throttling; try again", x.Cloud).Retry(time.Second)
 	said := strings.TrimSpace(fmt.Sprintf("%s answered HTTP %d %s", x.Cloud, x.status, strings.Join(x.codes, " ")))
 	switch {
 	case errors.Is(x.err, errElsewhere), errors.Is(x.err, outbound.ErrRedirect):
@@ -96,7 +103,8 @@ func (x *Exchange) Failed(hint string) error {
 // Check refuses a token that is empty, or whose life cannot be right.
 func (x *Exchange) Check(token string, expires time.Time) error {
 	if life := time.Until(expires); token == "" || life < shortestLife || life > longestLife+time.Minute {
-		return x.Refused("%s's reply has no token, or one that does not last from %v to %v; check the clock", x.Cloud, shortestLife, longestLife)
+		return x.Refused("%s's reply has no token, or one that does not last from %v to %v; check the clock", x.Cloud,
+			shortestLife, longestLife)
 	}
 	return nil
 }

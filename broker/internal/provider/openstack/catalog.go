@@ -38,11 +38,13 @@ func (m *minter) reduce(catalog []service) []service {
 			if s.isIdentity() && !m.paired(url) && url.Covers(m.keystone.url) {
 				url = m.keystone.url
 			}
-			if e.URL = url.String(); m.paired(url) {
+			e.URL = url.String()
+			if m.paired(url) {
 				kept = append(kept, e)
 			}
 		}
-		if s.Endpoints = kept; kept != nil {
+		s.Endpoints = kept
+		if kept != nil {
 			reduced = append(reduced, s)
 		}
 	}
@@ -52,7 +54,10 @@ func (m *minter) reduce(catalog []service) []service {
 func flatten(catalog []service) (flat []provider.CatalogEndpoint) {
 	for _, s := range catalog {
 		for _, e := range s.Endpoints {
-			flat = append(flat, provider.CatalogEndpoint{Type: s.Type, Name: s.Name, Interface: e.Interface, Region: cmp.Or(e.RegionID, e.Region), URL: e.URL})
+			flat = append(flat, provider.CatalogEndpoint{
+				Type: s.Type, Name: s.Name, Interface: e.Interface,
+				Region: cmp.Or(e.RegionID, e.Region), URL: e.URL,
+			})
 		}
 	}
 	return flat

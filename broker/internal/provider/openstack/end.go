@@ -15,7 +15,9 @@ import (
 var otherOwner = refused.Because("the root is no longer the user who made a lease's application credential; " +
 	"put that root back, or delete the one that 'credctl leases' names by hand")
 
-func (m *minter) End(ctx context.Context, readRoot func() (root.Root, error), revoked []store.Lease) (ended []string, err error) {
+func (m *minter) End(
+	ctx context.Context, readRoot func() (root.Root, error), revoked []store.Lease,
+) (ended []string, err error) {
 	owner := sync.OnceValues(func() (*token, error) {
 		r, err := readRoot()
 		if err != nil {

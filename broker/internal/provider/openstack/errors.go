@@ -19,8 +19,10 @@ import (
 )
 
 var (
-	unavailable = fault.New(fault.UpstreamUnavailable, "Keystone is unreachable, failing or throttling; try again").Retry(time.Second)
-	refused     = fault.New(fault.UpstreamRefused, "Keystone gave no token that may be used; an operator can see why with 'credctl probe'")
+	unavailable = fault.New(fault.UpstreamUnavailable,
+		"Keystone is unreachable, failing or throttling; try again").Retry(time.Second)
+	refused = fault.New(fault.UpstreamRefused,
+		"Keystone gave no token that may be used; an operator can see why with 'credctl probe'")
 )
 
 var requestIDForm = regexp.MustCompile(`^req-[0-9a-f-]{36}$`)
@@ -29,15 +31,28 @@ var requestIDForm = regexp.MustCompile(`^req-[0-9a-f-]{36}$`)
 type step struct{ what, hint string }
 
 var (
-	passwordLogin = step{"the password's login", "check the user, its password and domain, and that it is enabled and has a role in the project"}
-	rootLogin     = step{"the application credential's login", "check its id and secret, and that it has not expired or been deleted"}
-	leaseLogin    = step{"the new application credential's login", "check that application_credential is among Keystone's [auth] methods"}
-	creating      = step{
+	passwordLogin = step{
+		"the password's login",
+		"check the user, its password and domain, and that it is enabled and has a role in the project",
+	}
+	rootLogin = step{
+		"the application credential's login",
+		"check its id and secret, and that it has not expired or been deleted",
+	}
+	leaseLogin = step{
+		"the new application credential's login",
+		"check that application_credential is among Keystone's [auth] methods",
+	}
+	creating = step{
 		"creating an application credential",
-		"check that the user has spec.openstack.roles in the project, the accessRules, and that it may create more application credentials",
+		"check that the user has spec.openstack.roles in the project, the accessRules, and that it may create more " +
+			"application credentials",
 	}
 	listing  = step{"listing application credentials", "check that Keystone's policy lets the user list its own"}
-	deleting = step{"deleting an application credential", "check that the root is still the user who made it, and may delete its own"}
+	deleting = step{
+		"deleting an application credential",
+		"check that the root is still the user who made it, and may delete its own",
+	}
 	revoking = step{"revoking a token", "check that Keystone's policy lets the user revoke its own"}
 )
 

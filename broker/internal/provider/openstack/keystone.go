@@ -66,7 +66,8 @@ type named struct {
 type moment struct{ time.Time }
 
 func (m *moment) UnmarshalJSON(text []byte) (err error) {
-	if m.Time, err = time.Parse(`"2006-01-02T15:04:05"`, string(text)); err != nil {
+	m.Time, err = time.Parse(`"2006-01-02T15:04:05"`, string(text))
+	if err != nil {
 		return m.Time.UnmarshalJSON(text)
 	}
 	return nil
@@ -88,7 +89,8 @@ func (k keystone) login(ctx context.Context, s step, options *tokens.AuthOptions
 	t.value, t.asked = secret.New(value), asked
 	switch {
 	case value == "" || !printable.Is(value) || t.IssuedAt.IsZero() || t.life() <= 0 || !idForm.MatchString(t.User.ID):
-		return nil, unavailable.Because("Keystone's reply to %s lacks a token, its times or its user; check spec.openstack.authURL", s.what)
+		return nil, unavailable.Because(
+			"Keystone's reply to %s lacks a token, its times or its user; check spec.openstack.authURL", s.what)
 	case !idForm.MatchString(t.Project.ID):
 		return nil, refused.Because("Keystone's token is for no project; check the root's project")
 	}

@@ -26,7 +26,10 @@ func (m *minter) Login(r root.Root) provider.Login {
 		Password: true,
 		Scope:    fmt.Sprintf("%q %q %q", login.Scope.ProjectID, login.Scope.ProjectName, login.Scope.DomainName),
 		Unscoped: func(ctx context.Context) error {
-			unscoped := &tokens.AuthOptions{Username: login.Username, Password: login.Password, DomainName: login.DomainName}
+			unscoped := &tokens.AuthOptions{
+				Username: login.Username, Password: login.Password,
+				DomainName: login.DomainName,
+			}
 			if err := tokens.Create(ctx, m.keystone.as(secret.Value{}), unscoped).Err; err != nil {
 				return passwordLogin.explain(err)
 			}

@@ -53,12 +53,14 @@ func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Sessi
 		options.Roles = append(options.Roles, applicationcredentials.Role{Name: role})
 	}
 	for _, rule := range m.spec.AccessRules {
-		options.AccessRules = append(options.AccessRules, applicationcredentials.AccessRule{Service: rule.Service, Method: rule.Method, Path: rule.Path})
+		options.AccessRules = append(options.AccessRules,
+			applicationcredentials.AccessRule{Service: rule.Service, Method: rule.Method, Path: rule.Path})
 	}
 	var reply struct {
 		Made struct{ ID, Secret string } `json:"application_credential"`
 	}
-	if err := applicationcredentials.Create(ctx, m.keystone.as(owner.value), owner.User.ID, options).ExtractInto(&reply); err != nil {
+	if err := applicationcredentials.Create(ctx, m.keystone.as(owner.value), owner.User.ID,
+		options).ExtractInto(&reply); err != nil {
 		return nil, creating.explain(err)
 	}
 	id, key := reply.Made.ID, secret.New(reply.Made.Secret)
@@ -97,10 +99,12 @@ func (m *minter) fromCredential(ctx context.Context, r root.Root) (*provider.Ses
 		return nil, err
 	}
 	if t.life() > maxTTL {
-		return nil, refused.Because("Keystone's tokens last %v, and the limit is 24h; use a password as the root, so that spec.ttl applies", t.life())
+		return nil, refused.Because(
+			"Keystone's tokens last %v, and the limit is 24h; use a password as the root, so that spec.ttl applies", t.life())
 	}
 	if !m.isItsProject(t.Project) {
-		return nil, refused.Because("the root is an application credential of another project than spec.openstack names; correct one of them")
+		return nil, refused.Because(
+			"the root is an application credential of another project than spec.openstack names; correct one of them")
 	}
 	keyID := rand.Text()
 	if len(t.AuditIDs) > 0 && idForm.MatchString(t.AuditIDs[0]) {
@@ -120,17 +124,21 @@ func (m *minter) isItsProject(p named) bool {
 	if p.Domain != nil {
 		domain = p.Domain.Name
 	}
-	return agrees(m.spec.ProjectID, p.ID) && agrees(m.spec.ProjectName, p.Name) && agrees(m.spec.ProjectDomainName, domain)
+	return agrees(m.spec.ProjectID, p.ID) && agrees(m.spec.ProjectName, p.Name) &&
+		agrees(m.spec.ProjectDomainName, domain)
 }
 
 // session checks a token before anyone can have it. None of hidden may be in what it returns.
 func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (*provider.Session, error) {
 	switch {
 	case !t.Credential.Restricted:
-		return nil, refused.Because("the application credential is unrestricted, or Keystone does not say, so its tokens could create " +
-			"lasting ones; replace it with one that was created without --unrestricted")
+		return nil, refused.Because(
+			"the application credential is unrestricted, or Keystone does not say, so its tokens could create " +
+				"lasting ones; replace it with one that was created without --unrestricted")
 	case m.spec.AccessRules != nil && len(t.Credential.AccessRules) == 0:
-		return nil, refused.Because("Keystone did not apply spec.openstack.accessRules; remove them, and narrow the Credential with roles and spec.rules")
+		return nil, refused.Because(
+			"Keystone did not apply spec.openstack.accessRules; " +
+				"remove them, and narrow the Credential with roles and spec.rules")
 	case t.life() < shortestLife:
 		return nil, refused.Because("Keystone's token lasts only %v; renew the root if it is about to expire", t.life())
 	}
@@ -151,7 +159,8 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 		KeyID: keyID, Name: name, Expires: d.ExpiresAt.Time, Warning: m.warning(t, d.Catalog), Description: text,
 		Header: &provider.Header{Name: "X-Auth-Token", Value: t.value, Secrets: []secret.Value{t.value}},
 		OpenStack: &provider.OpenStack{
-			Token: t.value, ProjectID: t.Project.ID, UserID: t.User.ID, Catalog: flatten(d.Catalog), Identity: identityURLs(t.Catalog),
+			Token: t.value, ProjectID: t.Project.ID, UserID: t.User.ID, Catalog: flatten(d.Catalog),
+			Identity: identityURLs(t.Catalog),
 		},
 	}, nil
 }
@@ -159,16 +168,21 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 func (m *minter) warning(t *token, reduced []service) string {
 	var warnings []string
 	if t.life() > m.doc.TTL {
-		warnings = append(warnings, fmt.Sprintf("tokens last %v, not spec.ttl: Keystone decides that when the root is an application credential", t.life()))
+		warnings = append(warnings, fmt.Sprintf(
+			"tokens last %v, not spec.ttl: Keystone decides that when the root is an application credential", t.life()))
 	}
 	if m.spec.AccessRules == nil && len(t.Credential.AccessRules) > 0 {
-		warnings = append(warnings, "the root has access rules, so Keystone may refuse to revoke its tokens; use a password with spec.openstack.accessRules")
+		warnings = append(warnings,
+			"the root has access rules, so Keystone may refuse to revoke its tokens; "+
+				"use a password with spec.openstack.accessRules")
 	}
 	if slices.ContainsFunc(t.Roles, func(role named) bool { return strings.EqualFold(role.Name, "admin") }) {
-		warnings = append(warnings, "tokens have the role admin, which reaches beyond their project; give them member only")
+		warnings = append(warnings,
+			"tokens have the role admin, which reaches beyond their project; give them member only")
 	}
 	if len(reduced) == 0 {
-		warnings = append(warnings, "spec.endpoints covers nothing in Keystone's catalog; compare it with 'openstack catalog list'")
+		warnings = append(warnings,
+			"spec.endpoints covers nothing in Keystone's catalog; compare it with 'openstack catalog list'")
 	}
 	return strings.Join(warnings, "; ")
 }

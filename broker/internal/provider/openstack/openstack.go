@@ -72,7 +72,8 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 	case strings.HasSuffix(url.Path(), "/v2.0") || m.keystone.url == endpoint.URL{}:
 		errorf("spec.openstack.authURL", "must be that of version 3, such as https://keystone.example/v3")
 	case !m.paired(m.keystone.url):
-		report.Warnf(doc.Origin, "spec.endpoints", "does not cover authURL, so callers cannot read regions, as machine controllers do; add %s", m.keystone.url)
+		report.Warnf(doc.Origin, "spec.endpoints",
+			"does not cover authURL, so callers cannot read regions, as machine controllers do; add %s", m.keystone.url)
 	}
 	if doc.Spec.From.Ambient != nil {
 		errorf("spec.from", "cannot be ambient for OpenStack; name the root with envRef or secretRef")
@@ -81,7 +82,8 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 		errorf("spec.ttl", "must be from 1m to 24h for OpenStack")
 	}
 	if spec.ProjectID != "" && spec.ProjectName+spec.ProjectDomainName != "" {
-		errorf("spec.openstack.projectID", "names the project by itself; remove it, or projectName and projectDomainName")
+		errorf("spec.openstack.projectID",
+			"names the project by itself; remove it, or projectName and projectDomainName")
 	}
 	checkNarrowing(spec, errorf)
 	return m
@@ -89,10 +91,12 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 
 func checkNarrowing(spec *config.OpenStack, errorf func(field, format string, args ...any)) {
 	if spec.Roles != nil && len(spec.Roles) == 0 || slices.Contains(spec.Roles, "") {
-		errorf("spec.openstack.roles", "is empty or has an empty name; name a role, or remove the list to get all of the user's")
+		errorf("spec.openstack.roles",
+			"is empty or has an empty name; name a role, or remove the list to get all of the user's")
 	}
 	if spec.AccessRules != nil && len(spec.AccessRules) == 0 {
-		errorf("spec.openstack.accessRules", "is empty, which Keystone reads as no limit; add a rule, or remove the list")
+		errorf("spec.openstack.accessRules",
+			"is empty, which Keystone reads as no limit; add a rule, or remove the list")
 	}
 	for i, rule := range spec.AccessRules {
 		if rule.Service == "" || !slices.Contains(ruleMethods, rule.Method) || !strings.HasPrefix(rule.Path, "/") {

@@ -16,9 +16,11 @@ import (
 // These match decoded segments, each of which ends in a slash.
 var (
 	// harmless is all of Keystone that may be read.
-	harmless = regexp.MustCompile(`^(v2\.0/|v3/((regions|projects|domains|limits)/([^/]+/)?|auth/(projects|domains)/|users/[^/]+/(projects/)?)?)?$`)
+	harmless = regexp.MustCompile(`^(v2\.0/|v3/((regions|projects|domains|limits)/([^/]+/)?` +
+		`|auth/(projects|domains)/|users/[^/]+/(projects/)?)?)?$`)
 	// revealing is refused on every host, since a paired alias of Keystone need not be in the catalog.
-	revealing = regexp.MustCompile(`(?i)(^|/)(v2\.0/tokens|v3/(.*/)?(auth/tokens|(application_)?credentials|OS-(EC2|OAUTH[12]|TRUST|FEDERATION)|(ec2|s3)tokens))/`)
+	revealing = regexp.MustCompile(`(?i)(^|/)(v2\.0/tokens|v3/(.*/)?(auth/tokens|(application_)?credentials` +
+		`|OS-(EC2|OAUTH[12]|TRUST|FEDERATION)|(ec2|s3)tokens))/`)
 	versioned = regexp.MustCompile(`(?i)^(v3|v2\.0)$`)
 )
 
@@ -35,7 +37,9 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	reads := method == http.MethodGet || method == http.MethodHead
 	switch {
 	case revealing.MatchString(joined(target.Segments)):
-		return none, fault.New(fault.RequestNotAllowed, "%s %s could create or reveal a credential, so it is never relayed", method, printable.Clip(target.Path(), 200))
+		return none, fault.New(fault.RequestNotAllowed,
+			"%s %s could create or reveal a credential, so it is never relayed", method, printable.Clip(target.Path(),
+				200))
 	case !atKeystone, reads && harmless.MatchString(path):
 		return none, nil
 	case method == http.MethodGet && path == "v3/auth/catalog/":
@@ -47,7 +51,8 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 		return provider.Operation{Answer: answer}, err
 	}
 	return none, fault.New(fault.RequestNotAllowed,
-		"%s %s is not relayed: of Keystone, a caller may only read versions, regions, projects, domains, limits, a user and the catalog",
+		"%s %s is not relayed: of Keystone, a caller may only read versions, regions, projects, domains, limits, a "+
+			"user and the catalog",
 		method, printable.Clip(target.Path(), 200))
 }
 
@@ -67,7 +72,8 @@ func (m *minter) identityPath(target endpoint.Target, s *provider.OpenStack) (pa
 		}
 		below, under := target.Below(base)
 		// Other services may share Keystone's host, or even its path.
-		if under && (len(below) == 0 || versioned.MatchString(below[0]) || base.Path() != "" && !hasService(s, base.String()+"/"+below[0])) {
+		if under && (len(below) == 0 || versioned.MatchString(below[0]) ||
+			base.Path() != "" && !hasService(s, base.String()+"/"+below[0])) {
 			// Of two readings, the one with the longer base is that of the server that answers.
 			if reading := joined(below); !ok || len(reading) < len(path) {
 				path, ok = reading, true

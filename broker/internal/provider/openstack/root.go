@@ -38,18 +38,23 @@ func isPassword(r root.Root) bool {
 func (m *minter) Check(r root.Root) error {
 	if !isPassword(r) {
 		if r.Get(credentialID).Empty() || r.Get(credentialSecret).Empty() {
-			return errors.New("an application credential needs both APPLICATION_CREDENTIAL_ID and APPLICATION_CREDENTIAL_SECRET")
+			return errors.New(
+				"an application credential needs both APPLICATION_CREDENTIAL_ID and APPLICATION_CREDENTIAL_SECRET")
 		} else if m.spec.Roles != nil || m.spec.AccessRules != nil {
-			return errors.New("spec.openstack.roles and accessRules cannot narrow a root that is an application credential; " +
-				"remove them and create it with those limits, or use a password")
+			return errors.New(
+				"spec.openstack.roles and accessRules cannot narrow a root that is an application credential; " +
+					"remove them and create it with those limits, or use a password")
 		}
 		return nil
 	}
 	if r.Get(username).Empty() || r.Get(password).Empty() {
-		return errors.New("OpenStack needs USERNAME and PASSWORD, or APPLICATION_CREDENTIAL_ID and APPLICATION_CREDENTIAL_SECRET")
+		return errors.New(
+			"OpenStack needs USERNAME and PASSWORD, or APPLICATION_CREDENTIAL_ID and APPLICATION_CREDENTIAL_SECRET")
 	}
 	if scope := m.passwordLogin(r).Scope; scope.ProjectID+scope.ProjectName == "" {
-		return errors.New("a password needs a project; add PROJECT_ID or PROJECT_NAME, or set spec.openstack.projectID or projectName")
+		return errors.New(
+			"a password needs a project; " +
+				"add PROJECT_ID or PROJECT_NAME, or set spec.openstack.projectID or projectName")
 	}
 	return nil
 }
@@ -63,7 +68,8 @@ func (m *minter) passwordLogin(r root.Root) *tokens.AuthOptions {
 	}
 	if scope.ProjectID == "" {
 		scope.ProjectName = cmp.Or(m.spec.ProjectName, get(projectName))
-		scope.DomainName = cmp.Or(m.spec.ProjectDomainName, m.spec.DomainName, get(projectDomainName), get(domainName), domain)
+		scope.DomainName = cmp.Or(m.spec.ProjectDomainName, m.spec.DomainName, get(projectDomainName), get(domainName),
+			domain)
 	}
 	return &tokens.AuthOptions{Username: get(username), Password: get(password), DomainName: domain, Scope: scope}
 }

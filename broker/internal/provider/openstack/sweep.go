@@ -39,7 +39,8 @@ func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time
 			continue
 		}
 		found, err := m.keystone.deleteCredential(ctx, owner, c.ID)
-		if failure = cmp.Or(failure, err); found {
+		failure = cmp.Or(failure, err)
+		if found {
 			removed++
 		}
 	}

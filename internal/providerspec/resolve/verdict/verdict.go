@@ -30,7 +30,8 @@ func Of(p resolve.Plan) *pb.ExplainProviderSpecResponse {
 	if p.Denial != nil {
 		v.Reason, v.Field, v.Message = string(p.Denial.Reason), p.Denial.Field, p.Denial.Message
 	} else if pending := p.Pending(); pending != nil {
-		v.Notes = append(v.Notes, "only a mint can check "+strings.Join(pending, ", ")+", unless the Credential states them")
+		v.Notes = append(v.Notes,
+			"only a mint can check "+strings.Join(pending, ", ")+", unless the Credential states them")
 	}
 	return v
 }
