@@ -81,6 +81,15 @@ func (a *Admission) Set() *Set {
 	return &merged
 }
 
+// Admit checks one resource against the documents of s. Other modules reach it through broker.Check.
+func (s *Set) Admit(resource *Set, report *Report) {
+	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap"} {
+		if len(resource.origins(kind)) > 0 {
+			NewAdmission(s).Check(kind, resource, report)
+		}
+	}
+}
+
 // origins returns those of the documents of one kind.
 func (s *Set) origins(kind string) (all []*Origin) {
 	switch kind {

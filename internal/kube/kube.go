@@ -28,13 +28,17 @@ type Object = unstructured.Unstructured
 // A Client talks to one cluster.
 type Client struct {
 	dynamic.Interface
+	// DynamicClient is the Interface, if that is a real cluster's. Other modules reach it through broker.Options.
+	DynamicClient *dynamic.DynamicClient
+
 	http *http.Client
 	host string
 }
 
 // New returns a Client that reads objects from api, and fetches all else from host with web.
 func New(api dynamic.Interface, web *http.Client, host string) *Client {
-	return &Client{api, web, strings.TrimSuffix(host, "/")}
+	client, _ := api.(*dynamic.DynamicClient)
+	return &Client{Interface: api, DynamicClient: client, http: web, host: strings.TrimSuffix(host, "/")}
 }
 
 // InCluster reports whether this process runs in a pod that has a token.

@@ -88,6 +88,8 @@ type Ender interface {
 
 // A Sweeper has mints that leave things behind at the cloud.
 type Sweeper interface {
+	// NeedsSweep reports whether mints with this root leave anything. If not, Sweep is not called.
+	NeedsSweep(root.Root) bool
 	// Sweep removes what this installation's mints left and has expired, whether or
 	// not a lease records it. next is when more will expire, or zero.
 	Sweep(context.Context, root.Root) (removed int, next time.Time, err error)

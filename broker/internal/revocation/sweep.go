@@ -50,6 +50,10 @@ func (s *Service) sweep(running context.Context, e *snapshot.Entry) (next time.T
 	if err != nil {
 		return time.Now().Add(time.Minute) // The failure is in the log already.
 	}
+	sweeper := e.Minter.(provider.Sweeper)
+	if !sweeper.NeedsSweep(keys) { // With no login, a sweep must not pass for one that was accepted.
+		return time.Time{}
+	}
 	ctx, cancel := context.WithTimeout(running, sweepTimeout)
 	defer cancel()
 	endLogin, err := s.opts.Logins.BeginFor(ctx, e.Minter, keys, false)
@@ -59,7 +63,7 @@ func (s *Service) sweep(running context.Context, e *snapshot.Entry) (next time.T
 	}
 	line := audit.Entry{Action: "Sweep", Verdict: audit.Allow, Tenant: e.Doc.Tenant, Credential: e.Doc.Name}
 	err = provider.Recovered(func() (err error) {
-		line.Count, next, err = e.Minter.(provider.Sweeper).Sweep(ctx, keys)
+		line.Count, next, err = sweeper.Sweep(ctx, keys)
 		return err
 	})
 	err = endLogin(err)

@@ -9,10 +9,10 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/root"
 )
 
+// NeedsSweep is false for an application credential, which makes no others and may delete none.
+func (*minter) NeedsSweep(r root.Root) bool { return isPassword(r) }
+
 func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time.Time, failure error) {
-	if !isPassword(r) {
-		return 0, next, nil // It makes none, and may delete none.
-	}
 	owner, err := m.keystone.login(ctx, passwordLogin, m.passwordLogin(r))
 	if err != nil {
 		return 0, next, err
