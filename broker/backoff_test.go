@@ -279,6 +279,18 @@ func TestRevokedTokenIsEndedWhenItsCredentialReturns(t *testing.T) {
 	}
 }
 
+func TestDeletedProjectsThatAreTriedTogetherDoNotBlockTheirPassword(t *testing.T) {
+	withOpenStack(t, func(t *testing.T, o *openstack) {
+		o.Configure(o.sharing("gone", "gone") + o.sharing("lost", "lost") + o.sharing("healthy", "acme"))
+		o.countRefusals() // Its delay makes the tries overlap.
+		o.Start()
+		_, err := o.As("user-first").Try("healthy", novaURL)
+		o.Must(err)
+		o.rush(fault.UpstreamRefused, "gone", "lost")
+		o.rush("", "healthy")
+	})
+}
+
 func TestDeletedProjectsDoNotBlockTheirPassword(t *testing.T) {
 	withOpenStack(t, func(t *testing.T, o *openstack) {
 		o.Configure(o.sharing("gone", "gone") + o.sharing("lost", "lost") + o.sharing("healthy", "acme"))

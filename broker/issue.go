@@ -56,7 +56,8 @@ func (b *Broker) Issue(ctx context.Context, call *Call, r ref.Ref, rawEndpoint s
 // A decider is one of the policy's decisions about a caller, a reference and a URL.
 type decider func(*authz.Policy, authz.Caller, ref.Ref, string) authz.Decision
 
-// issue is the only way to a caller's session. It fills in the audit line, which its callers must record.
+// issue is the only way to a caller's session. It fills in the audit line.
+// The function that calls it must record that line.
 func (b *Broker) issue(
 	ctx context.Context, call *Call, r ref.Ref, rawEndpoint string, decide decider, line *audit.Entry,
 ) (Release, error) {
@@ -81,7 +82,7 @@ func (b *Broker) issue(
 
 		// The session comes from the cache, or from a new mint.
 		entry := call.state.Entries[grant.Credential().Name]
-		rootChanged := entry.Root.Changed()
+		rootChanged := entry.Root.Changed() // Taken before Get, so that a change during the mint is not missed.
 		session, hitOrMiss, err := b.sessions.Get(ctx, entry, grant, revocations)
 		if err != nil {
 			return Release{}, err

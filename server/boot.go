@@ -135,7 +135,7 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	_, _ = w.Write(data) //nolint:gosec // It is plain text, and says so.
 }
 
-// fetch sets the claim to what the reply takes. Only a good ticket uses the budget.
+// fetch sets the claim to what the reply takes. A made-up ticket holds it only during its lookup.
 func (h bootHandler) fetch(
 	r *http.Request,
 	call *broker.Call,
@@ -153,13 +153,14 @@ func (h bootHandler) fetch(
 		)
 		return nil, h.broker.Refuse(call, busy.Retry(time.Second))
 	}
-	data, err := h.broker.Fetch(r.Context(), call, ticket)
-	if err != nil {
-		return nil, err
-	}
+	// The claim comes first, since Fetch uses the ticket up.
 	all := budget.Holder{Kind: "the boot endpoint"}
-	replies := partOf(all, "the boot endpoint, with its replies,")
 	own := budget.Holder{Kind: "the ticket", Name: bootstrap.Ticket{Value: ticket}.Hash()}
-	size := int64(len(data)) + 2*connectionMemory
-	return data, claim.Set(r.Context(), 0, size, all, replies, own)
+	holders := []budget.Holder{all, partOf(all, "the boot endpoint, with its replies,"), own}
+	if err := claim.Set(r.Context(), 0, bootstrap.MaxData+2*connectionMemory, holders...); err != nil {
+		return nil, h.broker.Refuse(call, err)
+	}
+	data, err := h.broker.Fetch(r.Context(), call, ticket)
+	claim.Add(int64(len(data)) - bootstrap.MaxData)
+	return data, err
 }

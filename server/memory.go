@@ -35,7 +35,7 @@ func workMemory(request any) int64 {
 		return 0
 	case *pb.IssueRequest, *pb.WhoAmIRequest, *pb.DescribeSessionRequest:
 		return 32 << 10
-	case *pb.RelayRequest: // The connection to the API, and the parts on their way.
+	case *pb.RelayRequest: // The connection to the API, and the parts on their way or a body that a provider reads.
 		return 168 << 10
 	case *pb.ListCredentialsRequest:
 		return 768 << 10

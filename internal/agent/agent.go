@@ -1,8 +1,8 @@
 // Package agent serves a broker's credentials to a controller on the same host, in protocols that the
 // controller already speaks. It never holds a root.
 //
-// The controller holds only a placeholder. For a request that proves the placeholder, the agent either hands out
-// a short-lived credential, or has the broker make the call with the real one, which is called relaying.
+// The controller holds only a placeholder. For a request that carries it or is signed with it, the agent either
+// hands out a short-lived credential, or has the broker make the call with the real one, which is relaying.
 //
 // This package is the entry point, and knows no cloud. It passes each request to one of the protocols that
 // protocols.go lists. They share the packages inventory (which Credentials there are), feed (their current
@@ -71,6 +71,7 @@ type Agent struct {
 	// plan is what the protocols need for the latest list of Credentials. It is never nil.
 	plan atomic.Pointer[protocol.Plan]
 
+	// These say that the first list of Credentials, and the first credential, have arrived.
 	listed, ready *event
 	background    sync.WaitGroup
 

@@ -81,7 +81,7 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 			return nil, refused
 		case a.failures == 0 && a.refusals[login.Scope].cause == nil && time.Since(a.accepted) < trustFor:
 			a.mu.Unlock()
-			return func(err error) error { return l.record(login, err) }, nil
+			return func(err error) error { return l.recordTrusted(login, err) }, nil
 		case left <= 0:
 			turn := make(chan struct{})
 			a.turn, a.turnEnds = turn, time.Now().Add(turnLife)
@@ -89,7 +89,7 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 			a.mu.Unlock()
 			// Only the password's own refusal may use the last try up, or two wrong scopes would block all.
 			if lastTry && !force && login.Unscoped != nil {
-				if err := l.record(login, login.Unscoped(ctx)); err != nil {
+				if err := l.tryUnscoped(ctx, login); err != nil {
 					a.endTurn(turn)
 					return nil, err
 				}
@@ -107,6 +107,28 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 			return nil, errWaited
 		}
 	}
+}
+
+// tryUnscoped ends well within its turn, or a waiter would try the password at the same time.
+func (l *Logins) tryUnscoped(ctx context.Context, login provider.Login) error {
+	ctx, cancel := context.WithTimeout(ctx, turnLife/2)
+	defer cancel()
+	return l.record(login, login.Unscoped(ctx))
+}
+
+// recordTrusted is record for tries that ran side by side, just after the password had worked.
+// Their refusals are most likely of their scopes, so they leave the last try for the password alone.
+func (l *Logins) recordTrusted(login provider.Login, err error) error {
+	if login.Unscoped == nil || !errors.Is(err, provider.ErrLoginRefused) {
+		return l.record(login, err)
+	}
+	a := l.account(login)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failures = max(a.failures, maxFailures-1)
+	a.latest = fault.From(err)
+	a.refusals[login.Scope] = refusal{a.latest, time.Now()}
+	return a.refusal(login)
 }
 
 func (l *Logins) account(login provider.Login) *account {

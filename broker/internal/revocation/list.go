@@ -65,6 +65,7 @@ func newList(generation int64, revoked []store.Lease, suspensions []store.Suspen
 		if l.DenyBefore.After(list.deniedBefore[l.Principal]) {
 			list.deniedBefore[l.Principal] = l.DenyBefore
 		}
+		// No policy can deny a session that has no principal. Denied is set once the cloud has ended it.
 		if l.Principal == "" && l.Denied.IsZero() {
 			list.needsEnding = true
 		}
@@ -78,7 +79,8 @@ func newList(generation int64, revoked []store.Lease, suspensions []store.Suspen
 	for i, s := range suspensions {
 		t := target{s.Tenant, s.Credential, s.Source, s.Issuer, s.Subject, s.OnlyFor}
 		list.suspended[t] = &suspensions[i]
-		if pattern := t.pick(target{"x", "x", "x", "x", "x", "x"}); !slices.Contains(list.patterns, pattern) {
+		pattern := t.pick(target{"x", "x", "x", "x", "x", "x"}) // An x marks each field that the suspension uses.
+		if !slices.Contains(list.patterns, pattern) {
 			list.patterns = append(list.patterns, pattern)
 		}
 	}

@@ -4,7 +4,7 @@
 //
 //  1. credctl sends an [Order] to any one replica. In one transaction, [Service.Revoke] marks the
 //     matching leases as revoked, stores any suspension, notes the work that is owed at the cloud,
-//     and raises the store's generation. Then it writes the audit line (orders.go).
+//     and raises the store's generation, which counts orders. Then it writes the audit line (orders.go).
 //  2. Every replica polls that generation. When it has changed, the replica reads what is revoked
 //     and suspended into a new [List], which never changes. The replica that took the order does so
 //     at once (sync.go, list.go).

@@ -176,10 +176,10 @@ func (h *Handle) refreshInBackground() {
 
 // read reads the source, and keeps what requests need to know. It needs the turn.
 func (h *Handle) read(ctx context.Context) (root.Root, error) {
+	invalidations := h.invalidations.Load() // This comes first, so that the end of the watch below counts.
 	if h.Watched() {
 		h.cache.watch(h)
 	}
-	invalidations := h.invalidations.Load()
 	keys, err := h.readWhole(ctx)
 	if err != nil && ctx.Err() != nil { // The caller has given up, which says nothing about the source.
 		return root.Root{}, ctx.Err()

@@ -2,8 +2,8 @@
 // and the Kubernetes API.
 //
 // Each Credential has a [Handle]. A request asks it only for the root's version, to see whether a
-// cached session is still good. That answer comes from memory, with no lock. The root itself is
-// never cached: a mint reads it afresh.
+// cached session is still good. While that answer is fresh, it comes from memory with no lock.
+// The root itself is never cached: a mint reads it afresh.
 //
 // The API server reports changes, so the version of its Secrets is good until it reports one. Other
 // versions are good for a second, and are refreshed in the background while requests keep coming.
