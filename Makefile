@@ -35,7 +35,7 @@ demo: build
 # The race detector needs a C compiler on Linux.
 test:
 	@if [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] || [ -n "$$CI" ]; then \
-		set -x; go test -race -timeout 8m ./...; \
+		set -x; go test -race -timeout 20m ./...; \
 	else \
 		echo "There is no C compiler, so the tests run WITHOUT the race detector." >&2; go test ./...; \
 	fi

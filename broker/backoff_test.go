@@ -280,7 +280,7 @@ func TestRevokedTokenIsEndedWhenItsCredentialReturns(t *testing.T) {
 }
 
 func TestDeletedProjectsThatAreTriedTogetherDoNotBlockTheirPassword(t *testing.T) {
-	withOpenStack(t, func(t *testing.T, o *openstack) {
+	withOpenStack(t, func(_ *testing.T, o *openstack) {
 		o.Configure(o.sharing("gone", "gone") + o.sharing("lost", "lost") + o.sharing("healthy", "acme"))
 		o.countRefusals() // Its delay makes the tries overlap.
 		o.Start()
@@ -292,7 +292,7 @@ func TestDeletedProjectsThatAreTriedTogetherDoNotBlockTheirPassword(t *testing.T
 }
 
 func TestDeletedProjectsDoNotBlockTheirPassword(t *testing.T) {
-	withOpenStack(t, func(t *testing.T, o *openstack) {
+	withOpenStack(t, func(_ *testing.T, o *openstack) {
 		o.Configure(o.sharing("gone", "gone") + o.sharing("lost", "lost") + o.sharing("healthy", "acme"))
 		o.Start()
 		o.rush(fault.UpstreamRefused, "gone")

@@ -75,6 +75,7 @@ func (s *Store) Revoke(ctx context.Context, r Revocation) (leases []Lease, err e
 func markRevoked(ctx context.Context, tx *sql.Tx, f Filter, generation int64) ([]Lease, error) {
 	w := f.where(&where{})
 	var latest int64
+	//nolint:gosec // The text is made of constants and placeholders.
 	row := tx.QueryRowContext(ctx, `SELECT coalesce(max(minted_before), 0) FROM leases`+w.String(), w.args...)
 	if err := row.Scan(&latest); err != nil || latest == 0 {
 		return nil, err

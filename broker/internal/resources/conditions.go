@@ -103,10 +103,7 @@ func (a *assessment) updateVerified(ctx context.Context, e *snapshot.Entry) (set
 	if next.Status == "" {
 		return false
 	}
-	isFinal := next.Status == metav1.ConditionTrue || next.Reason == "NoProbe"
-	if isFinal && upToDate && old.Status == next.Status && old.Reason == next.Reason && old.Message == next.Message {
-		settled = true
-	}
+	settled = upToDate && isFinal(old, next)
 	// Replicas that see different roots, as in a rollout, must not correct each other without pause.
 	maySay := a.resource.verification.maySay(fmt.Sprint(version, next.Reason))
 	if !maySay && ofThisGeneration {
@@ -117,6 +114,12 @@ func (a *assessment) updateVerified(ctx context.Context, e *snapshot.Entry) (set
 	}
 	a.set("Verified", next)
 	return settled
+}
+
+// isFinal reports whether a condition is written already, and can change only with the document or its root.
+func isFinal(old *metav1.Condition, next metav1.Condition) bool {
+	written := old.Status == next.Status && old.Reason == next.Reason && old.Message == next.Message
+	return written && (next.Status == metav1.ConditionTrue || next.Reason == "NoProbe")
 }
 
 // trustsOtherReplicas reports whether another replica's success with a root of the same shown version can

@@ -41,7 +41,7 @@ func (f Field) Parse(raw []byte) (secret.Value, error) {
 	}
 	text, err := textfile.ReadAll("", bytes.NewReader(raw), textfile.KeyLimit)
 	if err != nil {
-		return secret.New(base64.StdEncoding.EncodeToString(raw)), nil
+		return secret.New(base64.StdEncoding.EncodeToString(raw)), nil //nolint:nilerr // It is binary, such as PKCS#12.
 	}
 	text = bytes.TrimSpace(text)
 	if len(text) == 0 {

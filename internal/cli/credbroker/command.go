@@ -116,19 +116,24 @@ the calls under way finish.`,
 	return cmd
 }
 
+func (s settings) wantsBoot() bool {
+	boot := s.server.Boot
+	return s.bootListen != "" || boot.URL != "" || boot.CertFile != "" || boot.CAFile != ""
+}
+
+func isRate(r float64) bool { return r >= 0 && !math.IsInf(r, 0) }
+
 func (s settings) check() error {
-	isRate := func(r float64) bool { return r >= 0 && !math.IsInf(r, 0) }
 	isAddr := func(addr string) bool {
 		_, _, err := net.SplitHostPort(addr)
 		return err == nil
 	}
 	boot := s.server.Boot
-	wantsBoot := s.bootListen != "" || boot.URL != "" || boot.CertFile != "" || boot.CAFile != ""
 	shortestDuration := min(s.server.ConnectionAge, s.server.DrainDelay, s.broker.StoreGrace, s.broker.Retention)
 	switch {
 	case !isAddr(s.listen) || s.metricsListen != "" && !isAddr(s.metricsListen):
 		return cli.Usagef("--listen and --metrics-listen take HOST:PORT, or :PORT for every interface")
-	case wantsBoot && (!isAddr(s.bootListen) || boot.URL == ""):
+	case s.wantsBoot() && (!isAddr(s.bootListen) || boot.URL == ""):
 		return cli.Usagef("the boot endpoint needs both --bootstrap-listen HOST:PORT and --bootstrap-url")
 	case (boot.CertFile == "") != (boot.KeyFile == ""):
 		return cli.Usagef("give --bootstrap-tls-cert and --bootstrap-tls-key together")

@@ -205,14 +205,17 @@ func (k *Keystone) login(header http.Header, in request) (status int, body objec
 		if c.Roles != nil {
 			body["roles"] = slices.DeleteFunc(slices.Clone(userRoles), func(role named) bool { return !slices.Contains(c.Roles, role.Name) })
 		}
-	} else if user.Name != Username || user.Password != Password || user.Domain.Name != Domain {
-		return http.StatusUnauthorized, nil
-	} else if scope == nil { // The token is for no project.
-		delete(body, "project")
-		delete(body, "roles")
-		delete(body, "catalog")
-	} else if scope.Project.ID != ProjectID && (scope.Project.Name != Project || scope.Project.Domain.Name != Domain) {
-		return http.StatusUnauthorized, nil
+	} else {
+		switch {
+		case user.Name != Username || user.Password != Password || user.Domain.Name != Domain:
+			return http.StatusUnauthorized, nil
+		case scope == nil: // The token is for no project.
+			delete(body, "project")
+			delete(body, "roles")
+			delete(body, "catalog")
+		case scope.Project.ID != ProjectID && (scope.Project.Name != Project || scope.Project.Domain.Name != Domain):
+			return http.StatusUnauthorized, nil
+		}
 	}
 	body["expires_at"] = t.expires.Format(zoneless) + zone
 

@@ -21,7 +21,7 @@ import (
 
 const (
 	provider  = "gcp"
-	tokenPath = "/google/token" //nolint:gosec // A path, and no secret.
+	tokenPath = "/google/token"
 )
 
 // Definition describes this protocol to the agent.
