@@ -89,7 +89,7 @@ func TestCostlyTagsAndDepthAreRefusedEarly(t *testing.T) {
 		"%TAG !e! tag:a.test,2026:\n--- !e!a b":                           "<nil>",
 	} {
 		allocated, err := readAll(yamltree.Documents([]byte(text)))
-		if !strings.Contains(fmt.Sprint(err), want) || allocated > 1<<20 {
+		if !strings.Contains(fmt.Sprint(err), want) || allocated > 2<<20 { // The race detector doubles it.
 			t.Errorf("%.40q: allocated %d KiB, and got %v, want %s", text, allocated>>10, err, want)
 		}
 	}
