@@ -29,7 +29,7 @@ func (s *soak) followGauges(ctx context.Context, load *sync.WaitGroup) (all []*g
 	for name, url := range urls {
 		gauges := []*gauge{
 			{process: name, metric: "go_goroutines", slack: 30},
-			{process: name, metric: "go_memstats_next_gc_bytes", slack: 8 << 20}, // Twice the live heap.
+			{process: name, metric: "go_gc_heap_live_bytes", slack: 4 << 20},
 			{process: name, metric: "process_resident_memory_bytes", slack: 24 << 20},
 			{process: name, metric: "process_open_fds", slack: 20},
 		}
