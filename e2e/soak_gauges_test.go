@@ -27,9 +27,13 @@ func (s *soak) followGauges(ctx context.Context, load *sync.WaitGroup) (all []*g
 		urls["agent of "+tenant] = url
 	}
 	for name, url := range urls {
+		heapSlack := float64(4 << 20)
+		if name == "replica" { // Its pooled buffers and caches come and go with the faults.
+			heapSlack *= 2
+		}
 		gauges := []*gauge{
 			{process: name, metric: "go_goroutines", slack: 30},
-			{process: name, metric: "go_gc_heap_live_bytes", slack: 4 << 20},
+			{process: name, metric: "go_gc_heap_live_bytes", slack: heapSlack},
 			{process: name, metric: "process_resident_memory_bytes", slack: 24 << 20},
 			{process: name, metric: "process_open_fds", slack: 20},
 		}
