@@ -20,6 +20,9 @@ const (
 	watchConnections = 100
 )
 
+// fleetLimit is what the sizing guide gives a replica of 10,000 agents.
+var fleetLimit = []string{"--memory-limit", "1536Mi"}
+
 // BenchmarkFleet has a file, a Secret, a caller and a live lease for each of 10,000 tenants.
 func BenchmarkFleet(b *testing.B) {
 	r := New(b)
@@ -31,7 +34,7 @@ func BenchmarkFleet(b *testing.B) {
 		r.Write("secrets/cluster-"+tenant(i)+"/cloud/secretAccessKey", Root(tenant(i)).Secret)
 		tokens = append(tokens, grpc.PerRPCCredentials(tokenOf(r, Subject(tenant(i)))))
 	}
-	addr, broker := startBroker(r, nil)
+	addr, broker := startBroker(r, nil, fleetLimit...)
 	all, _ := connect(r, addr, watchConnections)
 	each(r, tenants, func(i int) error {
 		_, err := all[i%len(all)].Issue(b.Context(), issueFor(i), tokens[i])
@@ -84,7 +87,7 @@ func BenchmarkFleet(b *testing.B) {
 
 	r.Must(broker.Kill())
 	killed := time.Now()
-	addr, broker = startBroker(r, nil)
+	addr, broker = startBroker(r, nil, fleetLimit...)
 	all, _ = connect(r, addr, 1)
 	_, err := all[0].Issue(b.Context(), issueFor(0), tokens[0])
 	r.Must(err)

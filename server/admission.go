@@ -75,9 +75,10 @@ func callOf(ctx context.Context) *broker.Call { return rpcOf(ctx).call }
 // would also leak the timer of the call's deadline, which gRPC does not stop in that case.
 func (c *chain) admit(ctx context.Context, info *tap.Info) (context.Context, error) {
 	p, _ := peer.FromContext(ctx)
+	conn := p.LocalAddr.(connectionAddr).connection
 	r := &rpc{
-		call: broker.NewCall(path.Base(info.FullMethodName), p.Addr.String()), access: methods[info.FullMethodName],
-		conn: p.LocalAddr.(connectionAddr).connection, headers: callMemory + headerMemory(info.Header), window: window,
+		call: broker.NewCall(path.Base(info.FullMethodName), conn.peer), access: methods[info.FullMethodName],
+		conn: conn, headers: callMemory + headerMemory(info.Header), window: window,
 	}
 	// A caller that connects before its documents are loaded must not stay among the unlisted.
 	if owner := r.conn.owner.Load(); r.access == loggedIn && (owner == nil || *owner == unlisted) {

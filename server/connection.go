@@ -20,6 +20,7 @@ const refusalsAtOnce = 4
 type connection struct {
 	*connlimit.Conn
 	life     context.Context //nolint:containedctx // It ends when the connection closes.
+	peer     string
 	claim    *budget.Claim
 	refusals chan struct{}
 	owner    atomic.Pointer[budget.Holder] // nil for a stranger
@@ -51,6 +52,7 @@ func (l apiListener) Accept() (net.Conn, error) {
 		claim:    l.budget.Claim(),
 		refusals: make(chan struct{}, refusalsAtOnce),
 	}
+	c.peer = inner.RemoteAddr().String()
 	c.replies = map[*budget.Claim]struct{}{}
 	c.OnClose(func() {
 		end()

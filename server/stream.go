@@ -9,7 +9,7 @@ import (
 
 // unwrittenAtOnce is how many replies of a stream may wait to be written. gRPC's own limit
 // counts only their bytes, which lets thousands of tiny ones pile up.
-const unwrittenAtOnce = 16
+const unwrittenAtOnce = 64
 
 // A stream reads and writes the messages of a streaming call within the budget.
 type stream struct {
