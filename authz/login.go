@@ -71,8 +71,7 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 		return Caller{}, fault.New(fault.Unauthenticated,
 			"the caller's token is longer than the limit of %d KiB", maxTokenSize>>10)
 	case token != "":
-		var onStack [2048]byte // Most tokens fit, and then nothing is allocated.
-		key = sha256.Sum256(append(onStack[:0], token...))
+		key = p.digests.of(token)
 	case len(proof.Certificates) > 0:
 		// Certificates are public. The flipped bit keeps one that is sent as a
 		// token from finding the login of its owner.

@@ -26,6 +26,7 @@ type Policy struct {
 	certIssuers    []certIssuer
 	issuerNames    map[string]bool
 	logins         *otter.Cache[[sha256.Size]byte, login]
+	digests        *digests
 
 	patterns patternIndex
 	// selectable is what a reference selects whoever asks. Only operators learn of it.
@@ -47,6 +48,7 @@ func NewPolicy(set *config.Set, previous *Policy, outside Outside, report *confi
 		jwtIssuers:  map[string][]*jwtIssuer{},
 		issuerNames: map[string]bool{},
 		logins:      otter.Must(&otter.Options[[sha256.Size]byte, login]{MaximumSize: maxLogins}),
+		digests:     newDigests(),
 	}
 	for _, doc := range set.Issuers {
 		p.issuerNames[doc.Name] = true

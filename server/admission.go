@@ -98,8 +98,8 @@ func (c *chain) admit(ctx context.Context, info *tap.Info) (context.Context, err
 	if r.claim == nil {
 		r.conn.charge(r.headers + window)
 	}
-	ctx, r.cancel = context.WithCancelCause(context.WithValue(ctx, rpcKey{}, r))
 	r.keep = context.AfterFunc(ctx, r.end)
+	ctx, r.cancel = context.WithCancelCause(context.WithValue(ctx, rpcKey{}, r))
 	return ctx, nil
 }
 

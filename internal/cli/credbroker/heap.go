@@ -12,9 +12,9 @@ import (
 
 const (
 	// minHeadroom is how much the heap may always grow between two collections.
-	minHeadroom = 20 << 20
+	minHeadroom = 14 << 20
 	// A heap smaller than baseSize may grow to that size. A larger one may grow by as much as it exceeds it.
-	baseSize = 48 << 20
+	baseSize = 64 << 20
 	// runtimeMinHeap, times the GC percentage, is the smallest heap that the runtime collects.
 	runtimeMinHeap = 4 << 20
 
