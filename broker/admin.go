@@ -46,7 +46,7 @@ func operated[T any](b *Broker, call *Call, verb string, serve func(authz.Scope,
 // Verbs returns what Operator documents let the caller do.
 func (b *Broker) Verbs(call *Call) ([]string, error) {
 	return recorded(b, call, func(*audit.Entry) ([]string, error) {
-		return slices.DeleteFunc([]string{config.VerbRead, config.VerbRevoke}, func(verb string) bool {
+		return slices.DeleteFunc(config.Verbs(), func(verb string) bool {
 			_, err := call.state.Policy.Scope(call.caller, verb)
 			return err != nil
 		}), nil

@@ -6,6 +6,7 @@
 //   - snapshot turns documents into an immutable state, and reloads them;
 //   - resources follows custom resources, and writes their conditions;
 //   - roots reads the long-lived keys from their sources;
+//   - placeholders finds the Credential that a placeholder stands for;
 //   - sessions caches, mints and leases;
 //   - revocation takes sessions back, and suspends callers;
 //   - staging keeps machines' boot data;
@@ -27,6 +28,7 @@ import (
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/background"
 	"github.com/credbroker/credbroker/broker/internal/lockout"
+	"github.com/credbroker/credbroker/broker/internal/placeholders"
 	"github.com/credbroker/credbroker/broker/internal/record"
 	"github.com/credbroker/credbroker/broker/internal/resources"
 	"github.com/credbroker/credbroker/broker/internal/revocation"
@@ -54,6 +56,8 @@ type Options struct {
 	// EnvPrefix is what every envRef must begin with.
 	EnvPrefix  string
 	SecretsDir string
+	// PlaceholderKeyFile has the keys that placeholders are derived from. Without it, there are no placeholders.
+	PlaceholderKeyFile string
 	// TenantRate is the calls a second that one tenant may cause upstream. Zero is no limit.
 	TenantRate float64
 
@@ -76,16 +80,17 @@ type Options struct {
 
 // A Broker is safe for concurrent use.
 type Broker struct {
-	documents   *snapshot.Loader
-	roots       *roots.Cache
-	sessions    *sessions.Cache
-	revocations *revocation.Service
-	staging     *staging.Service
-	recorder    *record.Recorder
-	store       *store.Store
-	storeStatus *storestatus.Status
-	tasks       *background.Group
-	metrics     *metrics
+	documents    *snapshot.Loader
+	roots        *roots.Cache
+	placeholders *placeholders.Index
+	sessions     *sessions.Cache
+	revocations  *revocation.Service
+	staging      *staging.Service
+	recorder     *record.Recorder
+	store        *store.Store
+	storeStatus  *storestatus.Status
+	tasks        *background.Group
+	metrics      *metrics
 }
 
 // New loads the documents and what the store says is revoked. If a document is
@@ -138,6 +143,10 @@ func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.M
 		documents.Resources = mirror.Resources
 	}
 	b.documents, err = snapshot.Load(documents)
+	if err != nil {
+		return err
+	}
+	b.placeholders, err = placeholders.New(opts.PlaceholderKeyFile, b.documents, opts.Logger)
 	if err != nil {
 		return err
 	}

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -13,6 +14,8 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/relay"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/retry"
 	"github.com/credbroker/credbroker/internal/text/printable"
@@ -26,7 +29,11 @@ const maxOperationName = 200
 
 // An Exchange is an HTTP request that a caller wants made, and where its reply goes.
 type Exchange struct {
-	Ref         ref.Ref
+	Ref ref.Ref
+	// PlaceholderID, unless empty, takes the place of Ref. The request must then carry that placeholder,
+	// or be signed with it. BodySHA256 is for checking such a signature.
+	PlaceholderID, BodySHA256 string
+
 	Method, URL string
 	Header      http.Header
 	// Length is -1 if it is not known.
@@ -36,12 +43,20 @@ type Exchange struct {
 }
 
 // Relay makes a request with the caller's session, which the caller does not get.
-// The audit line comes first, since the request may have an effect. A second one
-// follows if the reply broke off, or held the secret.
+// One audit line comes first, since the request may have an effect. A second one says what came of it.
 func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	line := call.line()
 	if slices.Contains(config.Methods(), x.Method) {
 		line.Method = x.Method
+	}
+	var verified placeholder.Placeholder
+	if x.PlaceholderID != "" {
+		var err error
+		x.Ref, verified, err = b.verifyRequest(call, x, &line)
+		if err != nil {
+			line.Endpoint = endpoint.Redact(x.URL)
+			return b.recorder.Outcome(&line, err)
+		}
 	}
 	decide := func(p *authz.Policy, c authz.Caller, r ref.Ref, url string) authz.Decision {
 		return p.DecideRelay(c, r, x.Method, url)
@@ -52,19 +67,14 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	}
 	e := call.state.Entries[release.Credential.Name]
 	guarded := &whileAllowed{x, b, call, release.grant}
-	request := relay.Request{Header: x.Header, Length: x.Length, Body: guarded}
+	request := relay.Request{Header: x.Header, Length: x.Length, Body: guarded, Placeholder: verified}
 	exchange, err := relay.Prepare(ctx, e.Minter.(provider.Relayer), release.grant, release.forRelaying, request)
-	if err != nil {
-		return b.recorder.Outcome(&line, err)
-	}
-	if name := exchange.Operation.Name; name != "" {
-		line.Detail = "operation " + printable.Clip(name, maxOperationName)
-	}
-	if err := b.recorder.Outcome(&line, nil); err != nil {
+	line.Operation = printable.Clip(exchange.Operation.Name, maxOperationName)
+	if err := b.recorder.Outcome(&line, err); err != nil {
 		return err
 	}
-	if answer := exchange.Operation.Answer; answer != nil {
-		return replyWithJSON(x.Reply, answer)
+	if exchange.Operation.Answer != nil {
+		return answer(x.Reply, exchange.Operation)
 	}
 
 	ctx, stop := guarded.watch(ctx)
@@ -74,24 +84,32 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		b.sessions.Invalidate(e, release.grant, release.forRelaying)
 	}
 	b.metrics.relayed(e.Doc.Provider(), result, err)
-	if err != nil || result.Echoed {
-		line.Action, line.Cache = "RelayReply", ""
-		line.Detail = fmt.Sprintf("the reply, with status %d, held the credential, which was masked", result.Status)
-		b.recorder.SetVerdict(&line, err)
-		if result.Echoed {
-			_ = b.recorder.Log.Write(line) // The request has its line already.
-		} else {
-			b.recorder.Log.WriteOrSum(line)
-		}
-	}
+	b.recordReply(line, result, err)
 	return err
 }
 
-func replyWithJSON(reply relay.Writer, body []byte) error {
-	if err := reply.Head(http.StatusOK, http.Header{"Content-Type": {"application/json"}}); err != nil {
+// recordReply writes the second line of a relayed call. The request has its line already, so nothing is held back.
+func (b *Broker) recordReply(line audit.Entry, result relay.Result, err error) {
+	line.Action, line.Cache = "RelayReply", ""
+	line.Status, line.CloudRequestID = result.Status, result.RequestID
+	if result.Echoed {
+		line.Detail = fmt.Sprintf("the reply, with status %d, held the credential, which was masked", result.Status)
+	}
+	b.recorder.SetVerdict(&line, err)
+	if err != nil && !result.Echoed {
+		b.recorder.Log.WriteOrSum(line)
+		return
+	}
+	_ = b.recorder.Log.Write(line)
+}
+
+// answer sends the reply to an operation that the broker serves itself.
+func answer(reply relay.Writer, operation provider.Operation) error {
+	header := http.Header{"Content-Type": {cmp.Or(operation.AnswerType, "application/json")}}
+	if err := reply.Head(http.StatusOK, header); err != nil {
 		return err
 	}
-	return reply.Part(body)
+	return reply.Part(operation.Answer)
 }
 
 // whileAllowed ends an exchange, in either direction, once its caller has lost the right to it.

@@ -73,7 +73,7 @@ func (r relay) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func (r relay) open(ctx context.Context, req *http.Request) (relayStream, error) {
-	reference, err := parseRef(r.reference)
+	first, err := r.selectCredential(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -92,14 +92,24 @@ func (r relay) open(ctx context.Context, req *http.Request) (relayStream, error)
 	if req.ContentLength == 0 && req.Body != nil && req.Body != http.NoBody {
 		head.ContentLength = -1
 	}
+	first.Head = head
 	stream, err := r.client.rpc.Relay(ctx)
 	if err == nil {
-		err = stream.Send(&pb.RelayRequest{Ref: reference, Head: head})
+		err = stream.Send(first)
 	}
 	if err != nil && !errors.Is(err, io.EOF) { // After io.EOF, Recv has the reason.
 		return nil, newError(err)
 	}
 	return stream, nil
+}
+
+// selectCredential returns the first message, without its head.
+func (r relay) selectCredential(ctx context.Context) (*pb.RelayRequest, error) {
+	if p, ok := wire.PlaceholderOf(ctx); ok {
+		return &pb.RelayRequest{PlaceholderId: p.ID, BodySha256: p.BodySHA256}, nil
+	}
+	reference, err := parseRef(r.reference)
+	return &pb.RelayRequest{Ref: reference}, err
 }
 
 // upload returns only the errors of reading. Those of the stream show when receiving.

@@ -104,7 +104,11 @@ func deployChart(t *testing.T, c deployCluster) {
 	c.namespace(t, "tenant", "")
 
 	pod := install("tenantNamespaces={tenant}")
-	Contains(t, pod, `"claimName":"credbroker"`, "--data-dir=")
+	Contains(t, pod, `"claimName":"credbroker"`, "--data-dir=", "--placeholder-key-file=", `"secretName":"credbroker-placeholder-key"`)
+	placeholderKey := func() string {
+		return c.run(t, "", "-n", "credbroker", "get", "secret", "credbroker-placeholder-key", "-o", "go-template={{base64decode .data.keys}}")
+	}
+	firstKey := placeholderKey()
 	out, _ := c.Try(strings.Replace(pod, `"allowPrivilegeEscalation":false`, `"allowPrivilegeEscalation":true`, 1), "create", "-f", "-")
 	Contains(t, out, `violates PodSecurity "restricted`) // So the profile was in force.
 	may("yes", "watch secrets -n tenant", "get pods -n tenant", "create tokenreviews -A")
@@ -116,6 +120,9 @@ func deployChart(t *testing.T, c deployCluster) {
 	Contains(t, pod, `{"name":"CREDBROKER_DATABASE_URL","valueFrom":{"secretKeyRef":{"key":"url","name":"database"}}}`, `"roots"`, "--caller-rate=500")
 	if strings.Contains(pod, "--data") {
 		t.Errorf("with PostgreSQL, no argument may name a database: %s", pod)
+	}
+	if len(firstKey) != 64 || placeholderKey() != firstKey {
+		t.Error("the chart must make a placeholder key, and keep it through an upgrade")
 	}
 	may("yes", "list secrets -A", "get nodes -A")
 	may("no", "delete secrets -A")
@@ -137,6 +144,10 @@ func TestDeployChartValues(t *testing.T) {
 	out := w.run(deployHelm(t, "template credbroker", "injection.enabled=true,injection.targets.gardener=null,podSecurityContext=null")...)
 	if strings.Contains(out, "gardener") || strings.Contains(out, "fsGroup") {
 		t.Errorf("null must remove a default:\n%s", out)
+	}
+	out = w.run(deployHelm(t, "template credbroker", "placeholderKey.secretName=own-key")...)
+	if strings.Contains(out, "kind: Secret") || !strings.Contains(out, `secretName: "own-key"`) {
+		t.Errorf("a placeholder key of the user's own must replace the chart's:\n%s", out)
 	}
 	for values, refusal := range map[string]string{
 		"replicas=2":                   "several replicas cannot share SQLite",

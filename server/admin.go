@@ -69,6 +69,16 @@ func (s adminService) Probe(ctx context.Context, req *pb.ProbeRequest) (*pb.Prob
 	return reply, nil
 }
 
+func (s adminService) GetPlaceholder(
+	ctx context.Context, req *pb.GetPlaceholderRequest,
+) (*pb.GetPlaceholderResponse, error) {
+	fields, err := s.broker.Placeholder(ctx, callOf(ctx), wire.Ref(req.GetRef()))
+	if err != nil {
+		return nil, err
+	}
+	return &pb.GetPlaceholderResponse{Fields: fields}, nil
+}
+
 func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.StatusResponse, error) {
 	status, err := s.broker.Status(callOf(ctx), broker.Page{Size: int(req.GetPageSize()), Token: req.GetPageToken()})
 	if err != nil {

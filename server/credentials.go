@@ -7,6 +7,7 @@ import (
 
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/wire"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
@@ -63,14 +64,27 @@ func (s credentialService) ListCredentials(
 	}
 	reply := &pb.ListCredentialsResponse{NextPageToken: next}
 	for _, doc := range docs {
-		info := &pb.CredentialInfo{
-			Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(),
-			Endpoints: endpoints(doc),
-		}
-		if set := messages[doc.Provider()].setInfo; set != nil {
-			set(info, &doc.Spec)
-		}
-		reply.Credentials = append(reply.Credentials, info)
+		reply.Credentials = append(reply.Credentials, credentialInfo(doc))
 	}
 	return reply, nil
+}
+
+func credentialInfo(doc *config.Credential) *pb.CredentialInfo {
+	info := &pb.CredentialInfo{
+		Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(),
+		Endpoints: endpoints(doc),
+	}
+	if set := messages[doc.Provider()].setInfo; set != nil {
+		set(info, &doc.Spec)
+	}
+	return info
+}
+
+func (s credentialService) CheckLogin(ctx context.Context, req *pb.CheckLoginRequest) (*pb.CheckLoginResponse, error) {
+	name, proof := string(req.GetName()), secret.New(string(req.GetSecret()))
+	doc, err := s.broker.CheckLogin(callOf(ctx), req.GetPlaceholderId(), req.GetUrl(), name, proof)
+	if err != nil {
+		return nil, err
+	}
+	return &pb.CheckLoginResponse{Credential: credentialInfo(doc)}, nil
 }

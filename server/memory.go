@@ -33,7 +33,7 @@ func workMemory(request any) int64 {
 	switch r := request.(type) {
 	case *pb.WatchRequest:
 		return 0
-	case *pb.IssueRequest, *pb.WhoAmIRequest, *pb.DescribeSessionRequest:
+	case *pb.IssueRequest, *pb.WhoAmIRequest, *pb.DescribeSessionRequest, *pb.CheckLoginRequest:
 		return 32 << 10
 	case *pb.RelayRequest: // The connection to the API, and the parts on their way or a body that a provider reads.
 		return 168 << 10

@@ -28,7 +28,11 @@ func (s credentialService) Relay(stream relayStream) error {
 			fault.New(fault.InvalidRequest, "the request has a body, so content_length must be its length, or -1"),
 		)
 	}
+	if first.GetRef() != nil && first.GetPlaceholderId() != "" {
+		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "give ref or placeholder_id, and not both"))
+	}
 	return s.broker.Relay(stream.Context(), call, broker.Exchange{
+		PlaceholderID: first.GetPlaceholderId(), BodySHA256: first.GetBodySha256(),
 		Ref: wire.Ref(first.GetRef()), Method: head.GetMethod(), URL: head.GetUrl(), Header: wire.Header(head.GetHeaders()),
 		Length: head.GetContentLength(), Body: &relayBody{stream, first.GetBody()}, Reply: relayReply{stream, call.ID()},
 	})

@@ -73,17 +73,27 @@ func (t rates) take(r *rpc) error {
 	return nil
 }
 
+// documentOf returns which of the caller's documents a request names, and that document's tenant.
+func (c *chain) documentOf(call *broker.Call, request any) (tenant string, document budget.Holder) {
+	document.Kind = "the Credential"
+	if named, ok := request.(interface{ GetPlaceholderId() string }); ok && named.GetPlaceholderId() != "" {
+		tenant, document.Name = call.CredentialOf(c.broker.ReferenceOf(named.GetPlaceholderId()))
+		return tenant, document
+	}
+	switch named := request.(type) {
+	case interface{ GetRef() *pb.Ref }:
+		tenant, document.Name = call.CredentialOf(wire.Ref(named.GetRef()))
+	case interface{ GetBootstrap() string }:
+		document.Kind = "the Bootstrap"
+		tenant, document.Name = call.BootstrapOf(named.GetBootstrap())
+	}
+	return tenant, document
+}
+
 // assign charges a call to the tenant and the document that its request names.
 func (c *chain) assign(ctx context.Context, r *rpc, request any) error {
 	var document budget.Holder
-	switch named := request.(type) {
-	case interface{ GetRef() *pb.Ref }:
-		document.Kind = "the Credential"
-		r.tenant, document.Name = r.call.CredentialOf(wire.Ref(named.GetRef()))
-	case interface{ GetBootstrap() string }:
-		document.Kind = "the Bootstrap"
-		r.tenant, document.Name = r.call.BootstrapOf(named.GetBootstrap())
-	}
+	r.tenant, document = c.documentOf(r.call, request)
 	if err := c.rates.take(r); err != nil {
 		return err
 	}

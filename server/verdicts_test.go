@@ -60,6 +60,9 @@ func requestFor(t *testing.T, method protoreflect.MethodDescriptor, storage stri
 	if method.Name() == "Relay" {
 		fields = fmt.Sprintf(`{"ref": {"name": "acme-api"}, "head": {"method": "GET", "url": "%s/servers"}}`, API)
 	}
+	if method.Name() == "GetPlaceholder" {
+		fields = `{"ref": {"name": "acme-api"}}`
+	}
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal([]byte(fields), request); err != nil {
 		t.Fatal(err)
 	}
@@ -101,7 +104,8 @@ func everyCaller(r *Rig) (strangers, known map[string]*Caller) {
 	r.Write("hosts.crt", string(hosts.PEM))
 	r.Write("config/more.yaml", hostsIssuer+TenantOperator("acme")+TenantOperator("globex")+
 		strings.Replace(TenantOperator("reader"), "[read, revoke], tenants: [reader]", "[read]", 1)+
-		strings.Replace(TenantOperator("revoker"), "[read, revoke], tenants: [revoker]", "[revoke]", 1))
+		strings.Replace(TenantOperator("revoker"), "[read, revoke], tenants: [revoker]", "[revoke]", 1)+
+		strings.Replace(TenantOperator("installer"), "[read, revoke], tenants: [installer]", "[placeholder]", 1))
 	const callers = "callers: [{issuer: hosts, subject: mc.example}, "
 	r.ServeAPI("acme", http.NotFoundHandler())
 	r.Configure(Credential("acme", "callers: [", callers) + Revoker + Credential("globex") + r.APICredential("acme", "callers: [", callers) +
@@ -120,6 +124,7 @@ func everyCaller(r *Rig) (strangers, known map[string]*Caller) {
 			"operator":        r.As(Operator),
 			"reader":          r.As("admin-reader"),
 			"revoker":         r.As("admin-revoker"),
+			"installer":       r.As("admin-installer"),
 			"acme operator":   r.As("admin-acme"),
 			"globex operator": r.As("admin-globex"),
 		}
@@ -137,6 +142,8 @@ func testVerdicts(t *testing.T) {
 		"credbroker.v1.CredentialService.Watch":               controllers,
 		"credbroker.v1.CredentialService.Relay":               controllers,
 		"credbroker.v1.CredentialService.DescribeSession":     {nobody}, // Neither Credential is for OpenStack.
+		"credbroker.v1.CredentialService.CheckLogin":          {nobody}, // The request has no placeholder.
+		"credbroker.v1.AdminService.GetPlaceholder":           {"installer"},
 		"credbroker.v1.CredentialService.ListCredentials":     {loggedIn},
 		"credbroker.v1.BootstrapService.Stage":                controllers,
 		"credbroker.v1.BootstrapService.Release":              controllers,

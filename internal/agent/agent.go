@@ -26,7 +26,7 @@ import (
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/agent/feed"
 	"github.com/credbroker/credbroker/internal/agent/inventory"
-	"github.com/credbroker/credbroker/internal/agent/placeholder"
+	podsecret "github.com/credbroker/credbroker/internal/agent/placeholder"
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/agent/relay"
@@ -35,6 +35,7 @@ import (
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/monitor"
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
@@ -99,7 +100,7 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 	a.relay = relay.New(broker, directTransport(ctx, opts), opts.MemoryLimit, metrics)
 	a.startProtocols(protocol.Services{
 		Preset:       opts.Preset,
-		Placeholders: placeholder.Set{Main: opts.Placeholder, PodKey: opts.PodKey},
+		Placeholders: podsecret.Set{Main: opts.Placeholder, PodKey: opts.PodKey},
 		Logger:       opts.Logger,
 		Broker:       broker,
 		Inventory:    a.inventory,
@@ -172,7 +173,7 @@ func (a *Agent) refuse(w http.ResponseWriter, err error, write func(http.Respons
 	a.requests.WithLabelValues(refused.Reason).Inc()
 	if _, mayLog := a.refusalLog.Take(refused.Reason, 0); mayLog { // The metric counts the rest.
 		a.logger.Warn("a request was refused",
-			"reason", refused.Reason, "request_id", refused.RequestID, "error", err.Error())
+			"reason", refused.Reason, "request_id", refused.RequestID, "error", placeholder.Redact(err.Error()))
 	}
 	if refused.Reason == string(fault.RateLimited) {
 		w.Header().Set("Retry-After", "1")

@@ -5,13 +5,14 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 const maxField = 2048
 
 // appendLine appends the entry as one line of JSON. It clips each text, and escapes more than JSON requires,
-// so that a text is harmless on a terminal even after jq -r.
+// so that a text is harmless on a terminal even after jq -r. It removes placeholders from what a caller wrote.
 //
 // It is written by hand because every request pays for it: BenchmarkEncode shows about 1 µs and no allocation,
 // where encoding/json takes about 5 µs and four.
@@ -29,15 +30,17 @@ func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 		{"peer", e.Peer},
 		{"tenant", e.Tenant},
 		{"credential", e.Credential},
-		{"reference", e.Reference},
-		{"endpoint", e.Endpoint},
+		{"reference", placeholder.Redact(e.Reference)},
+		{"endpoint", placeholder.Redact(e.Endpoint)},
 		{"method", e.Method},
 		{"access_key_id", e.AccessKeyID},
 		{"session_name", e.SessionName},
 		{"root_version", e.RootVersion},
 		{"lease_id", e.LeaseID},
 		{"cache", e.Cache},
-		{"detail", e.Detail},
+		{"detail", placeholder.Redact(e.Detail)},
+		{"operation", placeholder.Redact(e.Operation)},
+		{"cloud_request_id", placeholder.Redact(e.CloudRequestID)},
 		{"machine", e.Machine},
 		{"staged_id", e.StagedID},
 		{"storage", e.Storage},
@@ -61,6 +64,10 @@ func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 			line = append(line, ',')
 		}
 		line[len(line)-1] = ']'
+	}
+	if e.Status != 0 {
+		line = append(line, `,"status":`...)
+		line = strconv.AppendInt(line, int64(e.Status), 10)
 	}
 	if e.Count != 0 {
 		line = append(line, `,"count":`...)

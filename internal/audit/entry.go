@@ -36,6 +36,10 @@ type Entry struct {
 	LeaseID     string    `json:"lease_id,omitempty"`
 	Cache       string    `json:"cache,omitempty"`
 	Detail      string    `json:"detail,omitempty"`
+	// These are about a relayed call. Status and CloudRequestID are the cloud's, and so only in the reply's line.
+	Operation      string `json:"operation,omitempty"`
+	Status         int    `json:"status,omitempty"`
+	CloudRequestID string `json:"cloud_request_id,omitempty"`
 	// These are about boot data. Secrets has only the names of the keys that went into it.
 	Machine  string   `json:"machine,omitempty"`
 	StagedID string   `json:"staged_id,omitempty"`

@@ -60,6 +60,7 @@ func (c *Credential) check(r *Report) {
 			r.Errorf(c.Origin, "spec.caBundle", "%v", err)
 		}
 	}
+	c.checkPlaceholderVersions(r)
 	c.setProvider()
 	if c.Provider() == "" {
 		r.Errorf(c.Origin, "spec", "needs exactly one of %s", providers.SpecFields())
@@ -93,11 +94,11 @@ func (c *Credential) checkSource(r *Report) {
 func (o *Operator) check(r *Report) {
 	checkCallers(o.Origin, o.Spec.Callers, r)
 	if len(o.Spec.Verbs) == 0 {
-		r.Errorf(o.Origin, "spec.verbs", "is required: list read, revoke or both")
+		r.Errorf(o.Origin, "spec.verbs", "is required: list one or more of read, revoke and placeholder")
 	}
 	for i, verb := range o.Spec.Verbs {
-		if verb != VerbRead && verb != VerbRevoke {
-			r.Errorf(o.Origin, index("spec.verbs", i), "must be read or revoke")
+		if !slices.Contains(Verbs(), verb) {
+			r.Errorf(o.Origin, index("spec.verbs", i), "must be read, revoke or placeholder")
 		}
 	}
 	if o.Spec.Tenants != nil && len(o.Spec.Tenants) == 0 {

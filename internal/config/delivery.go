@@ -50,7 +50,7 @@ func (c *Credential) setProvider() {
 	}
 	c.provider = chosen
 	// Rules would not bind a caller that held the token.
-	c.mayHandOut = chosen.HandedOut() && c.Spec.Rules == nil
+	c.mayHandOut = chosen.HandedOut() && c.Spec.Rules == nil && !c.Spec.RelayOnly
 	if option, ok := chosenSpec.(relayOption); ok && option.relayOnly() {
 		c.mayHandOut = false
 	}

@@ -143,6 +143,15 @@ type CredentialSpec struct {
 	// endpoints may be relayed.
 	// +nullable
 	Rules []Rule `json:"rules,omitzero"`
+	// If true, nothing is handed out, and callers send their requests through the broker.
+	// +nullable
+	RelayOnly bool `json:"relayOnly,omitempty"`
+	// The versions of the placeholder that are accepted, the current one first. The default is [1]. To replace the
+	// placeholder, write [2, 1], give the platform the new one, and then write [2].
+	// +kubebuilder:validation:MinItems=1
+	// +kubebuilder:validation:MaxItems=4
+	// +nullable
+	PlaceholderVersions []int `json:"placeholderVersions,omitzero"`
 	// Issues sessions of an AWS role.
 	// +nullable
 	AWS *AWS `json:"aws,omitempty"`
@@ -255,9 +264,9 @@ type OperatorSpec struct {
 	// +nullable
 	Callers []Caller `json:"callers"`
 	// What the callers may do. "read" allows status, leases, explain and probe. "revoke" allows revoke, suspend and
-	// resume.
+	// resume. "placeholder" allows reading a Credential's placeholder.
 	// +kubebuilder:validation:MinItems=1
-	// +kubebuilder:validation:items:Enum=read;revoke
+	// +kubebuilder:validation:items:Enum=read;revoke;placeholder
 	// +nullable
 	Verbs []string `json:"verbs"`
 	// The tenants that the verbs apply to. Without the field, they apply to all tenants.
@@ -268,6 +277,10 @@ type OperatorSpec struct {
 
 // The verbs of an Operator.
 const (
-	VerbRead   = "read"
-	VerbRevoke = "revoke"
+	VerbRead        = "read"
+	VerbRevoke      = "revoke"
+	VerbPlaceholder = "placeholder"
 )
+
+// Verbs returns all the verbs of an Operator.
+func Verbs() []string { return []string{VerbRead, VerbRevoke, VerbPlaceholder} }

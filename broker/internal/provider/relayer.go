@@ -5,6 +5,7 @@ import (
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/mask"
+	"github.com/credbroker/credbroker/internal/placeholder"
 )
 
 // A Relayer has sessions that the broker can use for a caller that never sees them.
@@ -12,7 +13,8 @@ import (
 type Relayer interface {
 	// Transport makes the calls. It trusts the Credential's CAs.
 	Transport() http.RoundTripper
-	// Inspect names the operation of a request that the operator's rules allow. A *fault.Error refuses it.
+	// Inspect names the operation of a request that the operator's rules allow. A *fault.Error refuses it,
+	// and may come with the operation's name.
 	Inspect(*Call) (Operation, error)
 	// Authorize makes the outgoing request acceptable to the cloud: it sets a header, signs, or
 	// adds cookies. It must set the call's Mask, and must leave the request's host alone.
@@ -40,8 +42,10 @@ type Call struct {
 	Session *Session
 	// Header has those of the caller's headers that will be sent. The caller's own credentials are not among them.
 	Header http.Header
-	// Body is the whole body if a BodyReader asked for it, and otherwise nil.
+	// Body is the whole body if a BodyReader asked for it, and otherwise nil. Inspect may replace it.
 	Body []byte
+	// Placeholder is the one that the request has proved. It is zero if the caller named the Credential.
+	Placeholder placeholder.Placeholder
 	// Mask finds the secrets that the reply must not show. The request is not sent without
 	// one. If the reply brings a new secret, such as a cookie, Observe must replace it.
 	Mask *mask.Matcher
@@ -51,8 +55,10 @@ type Call struct {
 type Operation struct {
 	// Name goes into the audit line. It is empty if the method and the path say it all.
 	Name string
-	// Answer, unless nil, is JSON that the broker replies with. The cloud is then not called.
+	// Answer, unless nil, is what the broker replies with, with status 200. The cloud is then not called.
 	Answer []byte
+	// AnswerType is the Answer's media type, if that is not JSON.
+	AnswerType string
 }
 
 // HeaderAuth gives a Relayer that embeds it the Authorize for a session that is one fixed header.

@@ -1,7 +1,6 @@
 package relay
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -44,8 +43,6 @@ func (x *Exchange) bufferBody(ctx context.Context, limit int) error {
 		return fault.New(fault.InvalidRequest, "the body does not have the length that the request states")
 	}
 	x.call.Body = body
-	x.request.Body = bytes.NewReader(body)
-	x.request.Length = length
 	return nil
 }
 

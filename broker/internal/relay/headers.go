@@ -10,9 +10,13 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
-const maxHeaderSize = 64 << 10
+const (
+	maxHeaderSize = 64 << 10
+	maxRequestID  = 200
+)
 
 var (
 	// hop matches the headers that belong to one connection.
@@ -78,6 +82,23 @@ func requestHeader(from http.Header) http.Header {
 		}
 	}
 	return to
+}
+
+// requestIDHeaders are where clouds put their own id of a call. The last is also set by many proxies.
+var requestIDHeaders = []string{
+	"X-Amzn-Requestid", "X-Amz-Request-Id", "X-Openstack-Request-Id", "X-Compute-Request-Id", "X-Ms-Request-Id",
+	"X-Correlation-Id", "X-Request-Id",
+}
+
+// requestID returns the cloud's id of a call, fit for the audit log.
+func requestID(reply http.Header, m *mask.Matcher) string {
+	for _, name := range requestIDHeaders {
+		if id := reply.Get(name); id != "" {
+			masked, _ := m.Mask(id)
+			return printable.Clip(masked, maxRequestID)
+		}
+	}
+	return ""
 }
 
 // replyHeader also reports whether it found a secret.

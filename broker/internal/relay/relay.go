@@ -2,6 +2,7 @@
 package relay
 
 import (
+	"bytes"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -17,6 +18,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/providers"
 )
 
@@ -50,6 +52,8 @@ type Request struct {
 	// Length is -1 if it is not known. If it is 0, Body is not read.
 	Length int64
 	Body   io.Reader
+	// Placeholder is the one that the request has proved, if any.
+	Placeholder placeholder.Placeholder
 }
 
 // A Writer takes a reply: the head, and then the parts of the body, each of at most
@@ -62,6 +66,8 @@ type Writer interface {
 // A Result says what came back.
 type Result struct {
 	Status int
+	// RequestID finds the call in the cloud's own logs. It is empty if the reply has none.
+	RequestID string
 	// Echoed says that the reply held the secret, which was masked.
 	Echoed bool
 	// Rejected says that the cloud seems not to accept the session any more.
@@ -82,31 +88,37 @@ type Exchange struct {
 
 // Prepare checks the grant's request, and has the provider name its operation. It
 // reads the body if the provider asks for that, and sends nothing.
+// With an error, the Exchange is good only for its Operation, which names what was refused if that is known.
 func Prepare(
 	ctx context.Context, relayer provider.Relayer, grant authz.Grant, session *provider.Session, req Request,
 ) (*Exchange, error) {
 	if grant.Purpose() != providers.ForRelaying {
-		return nil, fault.From(provider.ErrNoGrant)
+		return &Exchange{}, fault.From(provider.ErrNoGrant)
 	}
 	_, target := grant.Request()
 	if err := check(req, target.Query()); err != nil {
-		return nil, err
+		return &Exchange{}, err
 	}
 	x := &Exchange{
 		relayer: relayer,
-		call:    provider.Call{Grant: grant, Session: session, Header: requestHeader(req.Header)},
+		call: provider.Call{
+			Grant: grant, Session: session, Header: requestHeader(req.Header), Placeholder: req.Placeholder,
+		},
 		request: req,
 	}
 	if reader, ok := relayer.(provider.BodyReader); ok && req.Length != 0 {
 		if err := x.bufferBody(ctx, reader.BodyLimit(&x.call)); err != nil {
-			return nil, err
+			return &Exchange{}, err
 		}
 	}
 	operation, err := relayer.Inspect(&x.call)
 	if err != nil {
-		return nil, err
+		return &Exchange{Operation: operation}, err
 	}
 	x.Operation = operation
+	if body := x.call.Body; body != nil {
+		x.request.Body, x.request.Length = bytes.NewReader(body), int64(len(body))
+	}
 	return x, nil
 }
 
@@ -128,6 +140,7 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 		defer reply.Body.Close()
 		result.Status = reply.StatusCode
 		result.Rejected = x.relayer.Observe(&x.call, reply.StatusCode, reply.Header)
+		result.RequestID = requestID(reply.Header, x.call.Mask)
 		result.Echoed, err = pass(reply, x.call.Mask, w)
 	}
 	if err == nil {

@@ -115,6 +115,7 @@ func (b *builder) prepare(doc *config.Credential, old *Entry) *Entry {
 	}
 	spec := doc.Spec
 	spec.Callers = nil // Adding a caller must not cost the others their sessions.
+	spec.PlaceholderVersions = nil
 	text, err := json.Marshal([]any{doc.Name, spec})
 	if err != nil {
 		report.Errorf(doc.Origin, "spec", "%v", err)

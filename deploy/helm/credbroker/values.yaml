@@ -30,6 +30,11 @@ tls:
     issuerRef: {} # such as {kind: ClusterIssuer, name: platform-ca}
     extraDNSNames: []
 
+placeholderKey:
+  # A Secret of your own, whose key `keys` holds the key of all placeholders. Set it if you deploy with
+  # `helm template` or Argo CD, which would get a new key each time. See docs/placeholders.md.
+  secretName: "" # default: the chart makes and keeps NAME-placeholder-key
+
 # warn serves a root whose Secret has the wrong type, for the time of a migration.
 secretTypes: enforce
 

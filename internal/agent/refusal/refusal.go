@@ -12,6 +12,7 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
@@ -29,6 +30,18 @@ func (e Error) Error() string { return e.Message }
 
 // IsTransient reports whether the same request may succeed later.
 func (e Error) IsTransient() bool { return e.Status == http.StatusServiceUnavailable }
+
+// NeedsOperator reports whether the cause lasts until the platform's operator acts. It is false for an outage,
+// which ends by itself, and for a fault of the request.
+func (e Error) NeedsOperator() bool {
+	switch fault.Reason(e.Reason) {
+	case fault.NotAllowed, fault.EndpointNotPaired, fault.RequestNotAllowed, fault.Suspended,
+		fault.Unauthenticated, fault.SourceUnavailable, fault.UpstreamRefused, fault.ClockSkew:
+		return true
+	default:
+		return false
+	}
+}
 
 // ErrNoCredentialYet says that the time ran out before the broker gave a credential.
 var ErrNoCredentialYet = errors.New("the agent has no valid credential from the broker yet")
@@ -98,7 +111,7 @@ func From(err error) Error {
 // ForController returns the refusal with a request id, and with a message that names its sender, reason and id.
 func (e Error) ForController() Error {
 	e.RequestID = cmp.Or(e.RequestID, "agent-"+rand.Text())
-	text := printable.Clip(fmt.Sprintf("credbroker: %s: %s", e.Reason, e.Message), 600)
+	text := printable.Clip(fmt.Sprintf("credbroker: %s: %s", e.Reason, placeholder.Redact(e.Message)), 600)
 	e.Message = text + " (request id " + e.RequestID + ")"
 	return e
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/limit/budget"
+	"github.com/credbroker/credbroker/internal/wire"
 )
 
 // timeout is a little over the broker's limit, whose error says more.
@@ -63,6 +64,17 @@ func (rl *Relay) ThroughBroker(w http.ResponseWriter, r *http.Request, credentia
 	}
 	defer release()
 	return forward(w, r, rl.broker.Relay(credential), to)
+}
+
+// ByPlaceholder is ThroughBroker for a request that still carries its placeholder. The broker verifies that,
+// and so finds the Credential.
+func (rl *Relay) ByPlaceholder(w http.ResponseWriter, r *http.Request, p wire.Placeholder, to Destination) error {
+	release, err := rl.memory.claim(r, relayMemory, budget.Holder{Kind: "the placeholder's Credential", Scope: p.ID})
+	if err != nil {
+		return err
+	}
+	defer release()
+	return forward(w, r.WithContext(wire.WithPlaceholder(r.Context(), p)), rl.broker.Relay(""), to)
 }
 
 // Direct sends on, as it is, a request that has no placeholder. The broker never sees it.

@@ -69,6 +69,8 @@ the calls under way finish.`,
 		"the `DIR` of the SQLite database (default: $STATE_DIRECTORY, or else ~/.local/state/credbroker)")
 	f.StringVar(&s.databaseURL, "database-url", "",
 		"the `URL` of a PostgreSQL database, for several replicas; with a password, use the variable")
+	f.StringVar(&s.broker.PlaceholderKeyFile, "placeholder-key-file", "",
+		"the `FILE` with the key of all placeholders, the same for all replicas (default with SQLite: made in --data-dir)")
 	f.DurationVar(&s.broker.StoreGrace, "database-grace", s.broker.StoreGrace,
 		"how long cached sessions are served while the database is unavailable")
 	f.DurationVar(&s.broker.Retention, "lease-retention", s.broker.Retention,
@@ -116,14 +118,14 @@ the calls under way finish.`,
 	return cmd
 }
 
-func (s settings) wantsBoot() bool {
+func (s *settings) wantsBoot() bool {
 	boot := s.server.Boot
 	return s.bootListen != "" || boot.URL != "" || boot.CertFile != "" || boot.CAFile != ""
 }
 
 func isRate(r float64) bool { return r >= 0 && !math.IsInf(r, 0) }
 
-func (s settings) check() error {
+func (s *settings) check() error {
 	isAddr := func(addr string) bool {
 		_, _, err := net.SplitHostPort(addr)
 		return err == nil

@@ -60,7 +60,7 @@ else. With a COMMAND, run that with the clients' variables set, and then stop.`,
 }
 
 // dev runs the throwaway broker until command ends or, if there is none, until a signal comes.
-func (s settings) dev(ctx context.Context, dir string, command []string, out io.Writer, logger *slog.Logger) error {
+func (s *settings) dev(ctx context.Context, dir string, command []string, out io.Writer, logger *slog.Logger) error {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -128,7 +128,7 @@ func (s settings) dev(ctx context.Context, dir string, command []string, out io.
 }
 
 // welcome prints the variables that a client needs, and some commands to try.
-func (s settings) welcome(out io.Writer, variables [][2]string) {
+func (s *settings) welcome(out io.Writer, variables [][2]string) {
 	credctl := "credctl"
 	if self, err := os.Executable(); err == nil {
 		beside := filepath.Join(filepath.Dir(self), credctl)

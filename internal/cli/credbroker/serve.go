@@ -34,7 +34,7 @@ type settings struct {
 }
 
 // serve runs the broker until ctx ends. It calls listening once clients can connect.
-func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func(addr string)) error {
+func (s *settings) serve(ctx context.Context, logger *slog.Logger, listening func(addr string)) error {
 	go paceCollector(ctx)
 	go s.memory.Enforce(ctx)
 	s.server.MemoryLimit, _ = s.memory.Bytes()
@@ -65,6 +65,12 @@ func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func
 	}
 	defer db.Close()
 	s.broker.Store = db
+	if s.broker.PlaceholderKeyFile == "" && s.databaseURL == "" {
+		s.broker.PlaceholderKeyFile, err = keyBesideDatabase(s.dataDir, logger)
+		if err != nil {
+			return err
+		}
+	}
 	b, err := broker.New(ctx, s.broker)
 	if _, invalid := errors.AsType[config.Invalid](err); invalid {
 		return cli.Exit{Status: cli.Invalid, Err: err}
@@ -97,7 +103,7 @@ func (s settings) serve(ctx context.Context, logger *slog.Logger, listening func
 	return s.listenAndServe(ctx, b, listening)
 }
 
-func (s settings) listenAndServe(ctx context.Context, b *broker.Broker, listening func(addr string)) error {
+func (s *settings) listenAndServe(ctx context.Context, b *broker.Broker, listening func(addr string)) error {
 	if s.otlpEndpoint != "" {
 		traces, stop, err := startTracing(ctx, s.otlpEndpoint, s.server.Logger)
 		if err != nil {

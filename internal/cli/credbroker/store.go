@@ -20,7 +20,8 @@ import (
 
 var passwordInURL = regexp.MustCompile(`postgres(ql)?://[^/@]*:[^/]*@|\bpassword *=`)
 
-func (s settings) openStore(ctx context.Context, logger *slog.Logger) (*store.Store, error) {
+// openStore opens the database. For SQLite, it also fills in the default of the data directory.
+func (s *settings) openStore(ctx context.Context, logger *slog.Logger) (*store.Store, error) {
 	if s.databaseURL != "" {
 		if slices.ContainsFunc(os.Args, passwordInURL.MatchString) {
 			logger.Warn("every user of this machine can read a password in --database-url; " +
@@ -32,15 +33,14 @@ func (s settings) openStore(ctx context.Context, logger *slog.Logger) (*store.St
 		}
 		return db, err
 	}
-	dir := s.dataDir
-	if dir == "" {
-		dir = defaultDataDir()
-		if dir == "" {
+	if s.dataDir == "" {
+		s.dataDir = defaultDataDir()
+		if s.dataDir == "" {
 			return nil, cli.Usagef("this user has no home directory to keep the database in; give --data-dir")
 		}
-		logger.Info("no --data-dir was given", "using", dir)
+		logger.Info("no --data-dir was given", "using", s.dataDir)
 	}
-	return sqlite.Open(ctx, dir)
+	return sqlite.Open(ctx, s.dataDir)
 }
 
 // defaultDataDir does not depend on the working directory: a broker that was

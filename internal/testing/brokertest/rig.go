@@ -36,6 +36,9 @@ const Addr = "broker.test:8443"
 // BootAddr is where a replica with a boot URL has its boot endpoint.
 const BootAddr = "boot.broker.test:443"
 
+// PlaceholderKey is what the Rig's placeholders are derived from.
+const PlaceholderKey = "the-placeholder-key-of-every-test-rig"
+
 // Target is Addr for a gRPC client, which must not look it up.
 const Target = "passthrough:///" + Addr
 
@@ -71,7 +74,8 @@ func New(tb testing.TB, tenants ...string) *Rig {
 	logger := slog.New(slog.NewTextHandler(r.Log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	r.BrokerOptions = broker.Options{
 		Config: r.Path("config"), SecretsDir: r.Path("secrets"), EnvPrefix: "MACHINE_", Logger: logger, Dial: r.Net.Dial,
-		StorePoll: time.Minute, StoreGrace: 5 * time.Minute, Retention: 24 * time.Hour, // A simulated day must not take a query every moment.
+		PlaceholderKeyFile: r.Write("placeholder.key", PlaceholderKey),
+		StorePoll:          time.Minute, StoreGrace: 5 * time.Minute, Retention: 24 * time.Hour, // A simulated day must not take a query every moment.
 		Getenv: func(name string) string {
 			value, _ := r.env.Load(name)
 			text, _ := value.(string)

@@ -609,6 +609,95 @@ func (x *ProbeResponse) GetWarnings() []string {
 	return nil
 }
 
+type GetPlaceholderRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPlaceholderRequest) Reset() {
+	*x = GetPlaceholderRequest{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPlaceholderRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPlaceholderRequest) ProtoMessage() {}
+
+func (x *GetPlaceholderRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPlaceholderRequest.ProtoReflect.Descriptor instead.
+func (*GetPlaceholderRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GetPlaceholderRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+type GetPlaceholderResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The values by the names of the root's fields, such as TOKEN. Do not log them.
+	Fields        map[string]string `protobuf:"bytes,1,rep,name=fields,proto3" json:"fields,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetPlaceholderResponse) Reset() {
+	*x = GetPlaceholderResponse{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetPlaceholderResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetPlaceholderResponse) ProtoMessage() {}
+
+func (x *GetPlaceholderResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetPlaceholderResponse.ProtoReflect.Descriptor instead.
+func (*GetPlaceholderResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *GetPlaceholderResponse) GetFields() map[string]string {
+	if x != nil {
+		return x.Fields
+	}
+	return nil
+}
+
 type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Credentials to a page. At most 1,000, which is also the default.
@@ -621,7 +710,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +722,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[8]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +735,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{8}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *StatusRequest) GetPageSize() int32 {
@@ -689,7 +778,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -701,7 +790,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[9]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -714,7 +803,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{9}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -798,7 +887,7 @@ type CredentialStatus struct {
 
 func (x *CredentialStatus) Reset() {
 	*x = CredentialStatus{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -810,7 +899,7 @@ func (x *CredentialStatus) String() string {
 func (*CredentialStatus) ProtoMessage() {}
 
 func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -823,7 +912,7 @@ func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialStatus.ProtoReflect.Descriptor instead.
 func (*CredentialStatus) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *CredentialStatus) GetName() string {
@@ -920,7 +1009,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -932,7 +1021,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -945,7 +1034,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ListLeasesRequest) GetSelector() *Selector {
@@ -994,7 +1083,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1006,7 +1095,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1019,7 +1108,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -1051,7 +1140,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1063,7 +1152,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1076,7 +1165,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RevokeRequest) GetSelector() *Selector {
@@ -1109,7 +1198,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1121,7 +1210,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1134,7 +1223,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RevokeResponse) GetRevocation() *Revocation {
@@ -1158,7 +1247,7 @@ type SuspendRequest struct {
 
 func (x *SuspendRequest) Reset() {
 	*x = SuspendRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1259,7 @@ func (x *SuspendRequest) String() string {
 func (*SuspendRequest) ProtoMessage() {}
 
 func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1272,7 @@ func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
 func (*SuspendRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *SuspendRequest) GetSelector() *Selector {
@@ -1216,7 +1305,7 @@ type SuspendResponse struct {
 
 func (x *SuspendResponse) Reset() {
 	*x = SuspendResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1228,7 +1317,7 @@ func (x *SuspendResponse) String() string {
 func (*SuspendResponse) ProtoMessage() {}
 
 func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1241,7 +1330,7 @@ func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
 func (*SuspendResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SuspendResponse) GetRevocation() *Revocation {
@@ -1262,7 +1351,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1274,7 +1363,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1287,7 +1376,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ResumeRequest) GetSelector() *Selector {
@@ -1316,7 +1405,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1328,7 +1417,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1341,7 +1430,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ResumeResponse) GetLifted() []*Suspension {
@@ -1413,7 +1502,14 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\fsession_name\x18\a \x01(\tR\vsessionName\x129\n" +
 	"\n" +
 	"expires_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings\"K\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\"=\n" +
+	"\x15GetPlaceholderRequest\x12$\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xa3\x01\n" +
+	"\x16GetPlaceholderResponse\x12N\n" +
+	"\x06fields\x18\x01 \x03(\v21.credbroker.v1.GetPlaceholderResponse.FieldsEntryB\x03\x80\x01\x01R\x06fields\x1a9\n" +
+	"\vFieldsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"K\n" +
 	"\rStatusRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1474,12 +1570,13 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"|\n" +
 	"\x0eResumeResponse\x121\n" +
 	"\x06lifted\x18\x01 \x03(\v2\x19.credbroker.v1.SuspensionR\x06lifted\x127\n" +
-	"\tremaining\x18\x02 \x03(\v2\x19.credbroker.v1.SuspensionR\tremaining2\xc3\x05\n" +
+	"\tremaining\x18\x02 \x03(\v2\x19.credbroker.v1.SuspensionR\tremaining2\xa2\x06\n" +
 	"\fAdminService\x12E\n" +
 	"\x06WhoAmI\x12\x1c.credbroker.v1.WhoAmIRequest\x1a\x1d.credbroker.v1.WhoAmIResponse\x12H\n" +
 	"\aExplain\x12\x1d.credbroker.v1.ExplainRequest\x1a\x1e.credbroker.v1.ExplainResponse\x12l\n" +
 	"\x13ExplainProviderSpec\x12).credbroker.v1.ExplainProviderSpecRequest\x1a*.credbroker.v1.ExplainProviderSpecResponse\x12B\n" +
-	"\x05Probe\x12\x1b.credbroker.v1.ProbeRequest\x1a\x1c.credbroker.v1.ProbeResponse\x12E\n" +
+	"\x05Probe\x12\x1b.credbroker.v1.ProbeRequest\x1a\x1c.credbroker.v1.ProbeResponse\x12]\n" +
+	"\x0eGetPlaceholder\x12$.credbroker.v1.GetPlaceholderRequest\x1a%.credbroker.v1.GetPlaceholderResponse\x12E\n" +
 	"\x06Status\x12\x1c.credbroker.v1.StatusRequest\x1a\x1d.credbroker.v1.StatusResponse\x12Q\n" +
 	"\n" +
 	"ListLeases\x12 .credbroker.v1.ListLeasesRequest\x1a!.credbroker.v1.ListLeasesResponse\x12E\n" +
@@ -1499,7 +1596,7 @@ func file_credbroker_v1_admin_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_admin_proto_rawDescData
 }
 
-var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*WhoAmIRequest)(nil),               // 0: credbroker.v1.WhoAmIRequest
 	(*WhoAmIResponse)(nil),              // 1: credbroker.v1.WhoAmIResponse
@@ -1509,67 +1606,74 @@ var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*ExplainProviderSpecResponse)(nil), // 5: credbroker.v1.ExplainProviderSpecResponse
 	(*ProbeRequest)(nil),                // 6: credbroker.v1.ProbeRequest
 	(*ProbeResponse)(nil),               // 7: credbroker.v1.ProbeResponse
-	(*StatusRequest)(nil),               // 8: credbroker.v1.StatusRequest
-	(*StatusResponse)(nil),              // 9: credbroker.v1.StatusResponse
-	(*CredentialStatus)(nil),            // 10: credbroker.v1.CredentialStatus
-	(*ListLeasesRequest)(nil),           // 11: credbroker.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),          // 12: credbroker.v1.ListLeasesResponse
-	(*RevokeRequest)(nil),               // 13: credbroker.v1.RevokeRequest
-	(*RevokeResponse)(nil),              // 14: credbroker.v1.RevokeResponse
-	(*SuspendRequest)(nil),              // 15: credbroker.v1.SuspendRequest
-	(*SuspendResponse)(nil),             // 16: credbroker.v1.SuspendResponse
-	(*ResumeRequest)(nil),               // 17: credbroker.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 18: credbroker.v1.ResumeResponse
-	(*timestamppb.Timestamp)(nil),       // 19: google.protobuf.Timestamp
-	(*Ref)(nil),                         // 20: credbroker.v1.Ref
-	(SpecOutcome)(0),                    // 21: credbroker.v1.SpecOutcome
-	(*Suspension)(nil),                  // 22: credbroker.v1.Suspension
-	(*Selector)(nil),                    // 23: credbroker.v1.Selector
-	(*Lease)(nil),                       // 24: credbroker.v1.Lease
-	(*Revocation)(nil),                  // 25: credbroker.v1.Revocation
+	(*GetPlaceholderRequest)(nil),       // 8: credbroker.v1.GetPlaceholderRequest
+	(*GetPlaceholderResponse)(nil),      // 9: credbroker.v1.GetPlaceholderResponse
+	(*StatusRequest)(nil),               // 10: credbroker.v1.StatusRequest
+	(*StatusResponse)(nil),              // 11: credbroker.v1.StatusResponse
+	(*CredentialStatus)(nil),            // 12: credbroker.v1.CredentialStatus
+	(*ListLeasesRequest)(nil),           // 13: credbroker.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),          // 14: credbroker.v1.ListLeasesResponse
+	(*RevokeRequest)(nil),               // 15: credbroker.v1.RevokeRequest
+	(*RevokeResponse)(nil),              // 16: credbroker.v1.RevokeResponse
+	(*SuspendRequest)(nil),              // 17: credbroker.v1.SuspendRequest
+	(*SuspendResponse)(nil),             // 18: credbroker.v1.SuspendResponse
+	(*ResumeRequest)(nil),               // 19: credbroker.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 20: credbroker.v1.ResumeResponse
+	nil,                                 // 21: credbroker.v1.GetPlaceholderResponse.FieldsEntry
+	(*timestamppb.Timestamp)(nil),       // 22: google.protobuf.Timestamp
+	(*Ref)(nil),                         // 23: credbroker.v1.Ref
+	(SpecOutcome)(0),                    // 24: credbroker.v1.SpecOutcome
+	(*Suspension)(nil),                  // 25: credbroker.v1.Suspension
+	(*Selector)(nil),                    // 26: credbroker.v1.Selector
+	(*Lease)(nil),                       // 27: credbroker.v1.Lease
+	(*Revocation)(nil),                  // 28: credbroker.v1.Revocation
 }
 var file_credbroker_v1_admin_proto_depIdxs = []int32{
-	19, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
-	20, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
-	21, // 2: credbroker.v1.ExplainProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
-	20, // 3: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
-	19, // 4: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
-	19, // 5: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
-	10, // 6: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
-	22, // 7: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
-	19, // 8: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
-	23, // 9: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
-	24, // 10: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
-	23, // 11: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
-	25, // 12: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
-	23, // 13: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
-	25, // 14: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
-	23, // 15: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
-	22, // 16: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
-	22, // 17: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
-	0,  // 18: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
-	2,  // 19: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
-	4,  // 20: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
-	6,  // 21: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
-	8,  // 22: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
-	11, // 23: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
-	13, // 24: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
-	15, // 25: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
-	17, // 26: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
-	1,  // 27: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
-	3,  // 28: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
-	5,  // 29: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
-	7,  // 30: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
-	9,  // 31: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
-	12, // 32: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
-	14, // 33: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
-	16, // 34: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
-	18, // 35: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
-	27, // [27:36] is the sub-list for method output_type
-	18, // [18:27] is the sub-list for method input_type
-	18, // [18:18] is the sub-list for extension type_name
-	18, // [18:18] is the sub-list for extension extendee
-	0,  // [0:18] is the sub-list for field type_name
+	22, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
+	23, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
+	24, // 2: credbroker.v1.ExplainProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
+	23, // 3: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
+	22, // 4: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
+	23, // 5: credbroker.v1.GetPlaceholderRequest.ref:type_name -> credbroker.v1.Ref
+	21, // 6: credbroker.v1.GetPlaceholderResponse.fields:type_name -> credbroker.v1.GetPlaceholderResponse.FieldsEntry
+	22, // 7: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
+	12, // 8: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
+	25, // 9: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
+	22, // 10: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
+	26, // 11: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
+	27, // 12: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
+	26, // 13: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
+	28, // 14: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
+	26, // 15: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
+	28, // 16: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
+	26, // 17: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
+	25, // 18: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
+	25, // 19: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
+	0,  // 20: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
+	2,  // 21: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
+	4,  // 22: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
+	6,  // 23: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
+	8,  // 24: credbroker.v1.AdminService.GetPlaceholder:input_type -> credbroker.v1.GetPlaceholderRequest
+	10, // 25: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
+	13, // 26: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
+	15, // 27: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
+	17, // 28: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
+	19, // 29: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
+	1,  // 30: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
+	3,  // 31: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
+	5,  // 32: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
+	7,  // 33: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
+	9,  // 34: credbroker.v1.AdminService.GetPlaceholder:output_type -> credbroker.v1.GetPlaceholderResponse
+	11, // 35: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
+	14, // 36: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
+	16, // 37: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
+	18, // 38: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
+	20, // 39: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
+	30, // [30:40] is the sub-list for method output_type
+	20, // [20:30] is the sub-list for method input_type
+	20, // [20:20] is the sub-list for extension type_name
+	20, // [20:20] is the sub-list for extension extendee
+	0,  // [0:20] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_admin_proto_init() }
@@ -1585,7 +1689,7 @@ func file_credbroker_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_admin_proto_rawDesc), len(file_credbroker_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -23,6 +23,7 @@ const (
 	AdminService_Explain_FullMethodName             = "/credbroker.v1.AdminService/Explain"
 	AdminService_ExplainProviderSpec_FullMethodName = "/credbroker.v1.AdminService/ExplainProviderSpec"
 	AdminService_Probe_FullMethodName               = "/credbroker.v1.AdminService/Probe"
+	AdminService_GetPlaceholder_FullMethodName      = "/credbroker.v1.AdminService/GetPlaceholder"
 	AdminService_Status_FullMethodName              = "/credbroker.v1.AdminService/Status"
 	AdminService_ListLeases_FullMethodName          = "/credbroker.v1.AdminService/ListLeases"
 	AdminService_Revoke_FullMethodName              = "/credbroker.v1.AdminService/Revoke"
@@ -34,7 +35,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// AdminService is what operators call. No reply holds a secret.
+// AdminService is what operators call. No reply holds a root or a session.
 //
 // Any authenticated caller may ask about itself. All else needs an Operator
 // document, and sees only the tenants that it names.
@@ -50,6 +51,9 @@ type AdminServiceClient interface {
 	// Probe mints a session in the operator's name, reports how that went, and
 	// discards the secret. It needs the verb "read".
 	Probe(ctx context.Context, in *ProbeRequest, opts ...grpc.CallOption) (*ProbeResponse, error)
+	// GetPlaceholder returns the values that a platform is to hold in place of a
+	// Credential's root. It needs the verb "placeholder".
+	GetPlaceholder(ctx context.Context, in *GetPlaceholderRequest, opts ...grpc.CallOption) (*GetPlaceholderResponse, error)
 	// Status reports on the replica that answers: its configuration, and each
 	// Credential's source and last mint. It needs the verb "read".
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
@@ -117,6 +121,16 @@ func (c *adminServiceClient) Probe(ctx context.Context, in *ProbeRequest, opts .
 	return out, nil
 }
 
+func (c *adminServiceClient) GetPlaceholder(ctx context.Context, in *GetPlaceholderRequest, opts ...grpc.CallOption) (*GetPlaceholderResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetPlaceholderResponse)
+	err := c.cc.Invoke(ctx, AdminService_GetPlaceholder_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *adminServiceClient) Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(StatusResponse)
@@ -171,7 +185,7 @@ func (c *adminServiceClient) Resume(ctx context.Context, in *ResumeRequest, opts
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
 //
-// AdminService is what operators call. No reply holds a secret.
+// AdminService is what operators call. No reply holds a root or a session.
 //
 // Any authenticated caller may ask about itself. All else needs an Operator
 // document, and sees only the tenants that it names.
@@ -187,6 +201,9 @@ type AdminServiceServer interface {
 	// Probe mints a session in the operator's name, reports how that went, and
 	// discards the secret. It needs the verb "read".
 	Probe(context.Context, *ProbeRequest) (*ProbeResponse, error)
+	// GetPlaceholder returns the values that a platform is to hold in place of a
+	// Credential's root. It needs the verb "placeholder".
+	GetPlaceholder(context.Context, *GetPlaceholderRequest) (*GetPlaceholderResponse, error)
 	// Status reports on the replica that answers: its configuration, and each
 	// Credential's source and last mint. It needs the verb "read".
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -225,6 +242,9 @@ func (UnimplementedAdminServiceServer) ExplainProviderSpec(context.Context, *Exp
 }
 func (UnimplementedAdminServiceServer) Probe(context.Context, *ProbeRequest) (*ProbeResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Probe not implemented")
+}
+func (UnimplementedAdminServiceServer) GetPlaceholder(context.Context, *GetPlaceholderRequest) (*GetPlaceholderResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetPlaceholder not implemented")
 }
 func (UnimplementedAdminServiceServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
@@ -330,6 +350,24 @@ func _AdminService_Probe_Handler(srv interface{}, ctx context.Context, dec func(
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AdminServiceServer).Probe(ctx, req.(*ProbeRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AdminService_GetPlaceholder_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetPlaceholderRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).GetPlaceholder(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_GetPlaceholder_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).GetPlaceholder(ctx, req.(*GetPlaceholderRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -446,6 +484,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Probe",
 			Handler:    _AdminService_Probe_Handler,
+		},
+		{
+			MethodName: "GetPlaceholder",
+			Handler:    _AdminService_GetPlaceholder_Handler,
 		},
 		{
 			MethodName: "Status",

@@ -1239,7 +1239,12 @@ type RelayRequest struct {
 	// In the first message only.
 	Head *HttpRequestHead `protobuf:"bytes,2,opt,name=head,proto3" json:"head,omitempty"`
 	// The next part of the body.
-	Body          []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	Body []byte `protobuf:"bytes,3,opt,name=body,proto3" json:"body,omitempty"`
+	// In the first message only, and in place of ref: the id in the placeholder
+	// that the head's headers carry or are signed with. The broker verifies them.
+	PlaceholderId string `protobuf:"bytes,4,opt,name=placeholder_id,json=placeholderId,proto3" json:"placeholder_id,omitempty"`
+	// The body's SHA-256 in hexadecimal, if a placeholder's signature covers it.
+	BodySha256    string `protobuf:"bytes,5,opt,name=body_sha256,json=bodySha256,proto3" json:"body_sha256,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1293,6 +1298,20 @@ func (x *RelayRequest) GetBody() []byte {
 		return x.Body
 	}
 	return nil
+}
+
+func (x *RelayRequest) GetPlaceholderId() string {
+	if x != nil {
+		return x.PlaceholderId
+	}
+	return ""
+}
+
+func (x *RelayRequest) GetBodySha256() string {
+	if x != nil {
+		return x.BodySha256
+	}
+	return ""
 }
 
 type RelayResponse struct {
@@ -1447,6 +1466,123 @@ func (x *DescribeSessionResponse) GetJson() []byte {
 	return nil
 }
 
+type CheckLoginRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The id in the placeholder.
+	PlaceholderId string `protobuf:"bytes,1,opt,name=placeholder_id,json=placeholderId,proto3" json:"placeholder_id,omitempty"`
+	// Where the client tried to log in, normalised.
+	Url string `protobuf:"bytes,2,opt,name=url,proto3" json:"url,omitempty"`
+	// The name or id of the user or client, if the login has one.
+	Name []byte `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// The password, secret or signed assertion.
+	Secret        []byte `protobuf:"bytes,4,opt,name=secret,proto3" json:"secret,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckLoginRequest) Reset() {
+	*x = CheckLoginRequest{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckLoginRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckLoginRequest) ProtoMessage() {}
+
+func (x *CheckLoginRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckLoginRequest.ProtoReflect.Descriptor instead.
+func (*CheckLoginRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *CheckLoginRequest) GetPlaceholderId() string {
+	if x != nil {
+		return x.PlaceholderId
+	}
+	return ""
+}
+
+func (x *CheckLoginRequest) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *CheckLoginRequest) GetName() []byte {
+	if x != nil {
+		return x.Name
+	}
+	return nil
+}
+
+func (x *CheckLoginRequest) GetSecret() []byte {
+	if x != nil {
+		return x.Secret
+	}
+	return nil
+}
+
+type CheckLoginResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The Credential that the placeholder belongs to.
+	Credential    *CredentialInfo `protobuf:"bytes,1,opt,name=credential,proto3" json:"credential,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CheckLoginResponse) Reset() {
+	*x = CheckLoginResponse{}
+	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CheckLoginResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CheckLoginResponse) ProtoMessage() {}
+
+func (x *CheckLoginResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CheckLoginResponse.ProtoReflect.Descriptor instead.
+func (*CheckLoginResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *CheckLoginResponse) GetCredential() *CredentialInfo {
+	if x != nil {
+		return x.Credential
+	}
+	return nil
+}
+
 type ListCredentialsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// At most 1,000, which is also the default.
@@ -1459,7 +1595,7 @@ type ListCredentialsRequest struct {
 
 func (x *ListCredentialsRequest) Reset() {
 	*x = ListCredentialsRequest{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1471,7 +1607,7 @@ func (x *ListCredentialsRequest) String() string {
 func (*ListCredentialsRequest) ProtoMessage() {}
 
 func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[19]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1484,7 +1620,7 @@ func (x *ListCredentialsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsRequest.ProtoReflect.Descriptor instead.
 func (*ListCredentialsRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{19}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListCredentialsRequest) GetPageSize() int32 {
@@ -1512,7 +1648,7 @@ type ListCredentialsResponse struct {
 
 func (x *ListCredentialsResponse) Reset() {
 	*x = ListCredentialsResponse{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1524,7 +1660,7 @@ func (x *ListCredentialsResponse) String() string {
 func (*ListCredentialsResponse) ProtoMessage() {}
 
 func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[20]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1537,7 +1673,7 @@ func (x *ListCredentialsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCredentialsResponse.ProtoReflect.Descriptor instead.
 func (*ListCredentialsResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{20}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ListCredentialsResponse) GetCredentials() []*CredentialInfo {
@@ -1579,7 +1715,7 @@ type CredentialInfo struct {
 
 func (x *CredentialInfo) Reset() {
 	*x = CredentialInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[21]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1591,7 +1727,7 @@ func (x *CredentialInfo) String() string {
 func (*CredentialInfo) ProtoMessage() {}
 
 func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[21]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1604,7 +1740,7 @@ func (x *CredentialInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialInfo.ProtoReflect.Descriptor instead.
 func (*CredentialInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{21}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *CredentialInfo) GetName() string {
@@ -1685,7 +1821,7 @@ type HttpTokenInfo struct {
 
 func (x *HttpTokenInfo) Reset() {
 	*x = HttpTokenInfo{}
-	mi := &file_credbroker_v1_credential_proto_msgTypes[22]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1697,7 +1833,7 @@ func (x *HttpTokenInfo) String() string {
 func (*HttpTokenInfo) ProtoMessage() {}
 
 func (x *HttpTokenInfo) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_credential_proto_msgTypes[22]
+	mi := &file_credbroker_v1_credential_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1710,7 +1846,7 @@ func (x *HttpTokenInfo) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HttpTokenInfo.ProtoReflect.Descriptor instead.
 func (*HttpTokenInfo) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{22}
+	return file_credbroker_v1_credential_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *HttpTokenInfo) GetHeader() string {
@@ -1830,11 +1966,14 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x0fcredential_name\x18\x04 \x01(\tR\x0ecredentialName\x12\x1a\n" +
 	"\bendpoint\x18\x05 \x01(\tR\bendpoint\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x06 \x01(\tR\trequestId\"|\n" +
+	"request_id\x18\x06 \x01(\tR\trequestId\"\xc9\x01\n" +
 	"\fRelayRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x122\n" +
 	"\x04head\x18\x02 \x01(\v2\x1e.credbroker.v1.HttpRequestHeadR\x04head\x12\x12\n" +
-	"\x04body\x18\x03 \x01(\fR\x04body\"X\n" +
+	"\x04body\x18\x03 \x01(\fR\x04body\x12*\n" +
+	"\x0eplaceholder_id\x18\x04 \x01(\tB\x03\x80\x01\x01R\rplaceholderId\x12\x1f\n" +
+	"\vbody_sha256\x18\x05 \x01(\tR\n" +
+	"bodySha256\"X\n" +
 	"\rRelayResponse\x123\n" +
 	"\x04head\x18\x01 \x01(\v2\x1f.credbroker.v1.HttpResponseHeadR\x04head\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\"Z\n" +
@@ -1842,7 +1981,16 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x1a\n" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\"-\n" +
 	"\x17DescribeSessionResponse\x12\x12\n" +
-	"\x04json\x18\x01 \x01(\fR\x04json\"T\n" +
+	"\x04json\x18\x01 \x01(\fR\x04json\"\x87\x01\n" +
+	"\x11CheckLoginRequest\x12*\n" +
+	"\x0eplaceholder_id\x18\x01 \x01(\tB\x03\x80\x01\x01R\rplaceholderId\x12\x10\n" +
+	"\x03url\x18\x02 \x01(\tR\x03url\x12\x17\n" +
+	"\x04name\x18\x03 \x01(\fB\x03\x80\x01\x01R\x04name\x12\x1b\n" +
+	"\x06secret\x18\x04 \x01(\fB\x03\x80\x01\x01R\x06secret\"S\n" +
+	"\x12CheckLoginResponse\x12=\n" +
+	"\n" +
+	"credential\x18\x01 \x01(\v2\x1d.credbroker.v1.CredentialInfoR\n" +
+	"credential\"T\n" +
 	"\x16ListCredentialsRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1870,14 +2018,16 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x13SPEC_OUTCOME_ISSUED\x10\x01\x12\x18\n" +
 	"\x14SPEC_OUTCOME_RELAYED\x10\x02\x12\x1c\n" +
 	"\x18SPEC_OUTCOME_TENANTS_OWN\x10\x03\x12\x18\n" +
-	"\x14SPEC_OUTCOME_REFUSED\x10\x042\x97\x04\n" +
+	"\x14SPEC_OUTCOME_REFUSED\x10\x042\xea\x04\n" +
 	"\x11CredentialService\x12B\n" +
 	"\x05Issue\x12\x1b.credbroker.v1.IssueRequest\x1a\x1c.credbroker.v1.IssueResponse\x12D\n" +
 	"\x05Watch\x12\x1b.credbroker.v1.WatchRequest\x1a\x1c.credbroker.v1.WatchResponse0\x01\x12`\n" +
 	"\x0fListCredentials\x12%.credbroker.v1.ListCredentialsRequest\x1a&.credbroker.v1.ListCredentialsResponse\x12l\n" +
 	"\x13ResolveProviderSpec\x12).credbroker.v1.ResolveProviderSpecRequest\x1a*.credbroker.v1.ResolveProviderSpecResponse\x12F\n" +
 	"\x05Relay\x12\x1b.credbroker.v1.RelayRequest\x1a\x1c.credbroker.v1.RelayResponse(\x010\x01\x12`\n" +
-	"\x0fDescribeSession\x12%.credbroker.v1.DescribeSessionRequest\x1a&.credbroker.v1.DescribeSessionResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
+	"\x0fDescribeSession\x12%.credbroker.v1.DescribeSessionRequest\x1a&.credbroker.v1.DescribeSessionResponse\x12Q\n" +
+	"\n" +
+	"CheckLogin\x12 .credbroker.v1.CheckLoginRequest\x1a!.credbroker.v1.CheckLoginResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
 
 var (
 	file_credbroker_v1_credential_proto_rawDescOnce sync.Once
@@ -1892,7 +2042,7 @@ func file_credbroker_v1_credential_proto_rawDescGZIP() []byte {
 }
 
 var file_credbroker_v1_credential_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_credbroker_v1_credential_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_credbroker_v1_credential_proto_goTypes = []any{
 	(SpecOutcome)(0),                    // 0: credbroker.v1.SpecOutcome
 	(*Ref)(nil),                         // 1: credbroker.v1.Ref
@@ -1914,13 +2064,15 @@ var file_credbroker_v1_credential_proto_goTypes = []any{
 	(*RelayResponse)(nil),               // 17: credbroker.v1.RelayResponse
 	(*DescribeSessionRequest)(nil),      // 18: credbroker.v1.DescribeSessionRequest
 	(*DescribeSessionResponse)(nil),     // 19: credbroker.v1.DescribeSessionResponse
-	(*ListCredentialsRequest)(nil),      // 20: credbroker.v1.ListCredentialsRequest
-	(*ListCredentialsResponse)(nil),     // 21: credbroker.v1.ListCredentialsResponse
-	(*CredentialInfo)(nil),              // 22: credbroker.v1.CredentialInfo
-	(*HttpTokenInfo)(nil),               // 23: credbroker.v1.HttpTokenInfo
-	(*timestamppb.Timestamp)(nil),       // 24: google.protobuf.Timestamp
-	(*HttpRequestHead)(nil),             // 25: credbroker.v1.HttpRequestHead
-	(*HttpResponseHead)(nil),            // 26: credbroker.v1.HttpResponseHead
+	(*CheckLoginRequest)(nil),           // 20: credbroker.v1.CheckLoginRequest
+	(*CheckLoginResponse)(nil),          // 21: credbroker.v1.CheckLoginResponse
+	(*ListCredentialsRequest)(nil),      // 22: credbroker.v1.ListCredentialsRequest
+	(*ListCredentialsResponse)(nil),     // 23: credbroker.v1.ListCredentialsResponse
+	(*CredentialInfo)(nil),              // 24: credbroker.v1.CredentialInfo
+	(*HttpTokenInfo)(nil),               // 25: credbroker.v1.HttpTokenInfo
+	(*timestamppb.Timestamp)(nil),       // 26: google.protobuf.Timestamp
+	(*HttpRequestHead)(nil),             // 27: credbroker.v1.HttpRequestHead
+	(*HttpResponseHead)(nil),            // 28: credbroker.v1.HttpResponseHead
 }
 var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	2,  // 0: credbroker.v1.Ref.env_ref:type_name -> credbroker.v1.EnvRef
@@ -1929,8 +2081,8 @@ var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	8,  // 3: credbroker.v1.IssueResponse.credential:type_name -> credbroker.v1.Credential
 	1,  // 4: credbroker.v1.WatchRequest.ref:type_name -> credbroker.v1.Ref
 	8,  // 5: credbroker.v1.WatchResponse.credential:type_name -> credbroker.v1.Credential
-	24, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
-	24, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
+	26, // 6: credbroker.v1.Credential.expires_at:type_name -> google.protobuf.Timestamp
+	26, // 7: credbroker.v1.Credential.renew_at:type_name -> google.protobuf.Timestamp
 	9,  // 8: credbroker.v1.Credential.aws:type_name -> credbroker.v1.AwsCredential
 	10, // 9: credbroker.v1.Credential.openstack:type_name -> credbroker.v1.OpenStackCredential
 	11, // 10: credbroker.v1.Credential.azure:type_name -> credbroker.v1.AzureCredential
@@ -1939,28 +2091,31 @@ var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	0,  // 13: credbroker.v1.ResolveProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
 	8,  // 14: credbroker.v1.ResolveProviderSpecResponse.credential:type_name -> credbroker.v1.Credential
 	1,  // 15: credbroker.v1.RelayRequest.ref:type_name -> credbroker.v1.Ref
-	25, // 16: credbroker.v1.RelayRequest.head:type_name -> credbroker.v1.HttpRequestHead
-	26, // 17: credbroker.v1.RelayResponse.head:type_name -> credbroker.v1.HttpResponseHead
+	27, // 16: credbroker.v1.RelayRequest.head:type_name -> credbroker.v1.HttpRequestHead
+	28, // 17: credbroker.v1.RelayResponse.head:type_name -> credbroker.v1.HttpResponseHead
 	1,  // 18: credbroker.v1.DescribeSessionRequest.ref:type_name -> credbroker.v1.Ref
-	22, // 19: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
-	23, // 20: credbroker.v1.CredentialInfo.http:type_name -> credbroker.v1.HttpTokenInfo
-	4,  // 21: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
-	6,  // 22: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
-	20, // 23: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
-	14, // 24: credbroker.v1.CredentialService.ResolveProviderSpec:input_type -> credbroker.v1.ResolveProviderSpecRequest
-	16, // 25: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
-	18, // 26: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
-	5,  // 27: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
-	7,  // 28: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
-	21, // 29: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
-	15, // 30: credbroker.v1.CredentialService.ResolveProviderSpec:output_type -> credbroker.v1.ResolveProviderSpecResponse
-	17, // 31: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
-	19, // 32: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
-	27, // [27:33] is the sub-list for method output_type
-	21, // [21:27] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	24, // 19: credbroker.v1.CheckLoginResponse.credential:type_name -> credbroker.v1.CredentialInfo
+	24, // 20: credbroker.v1.ListCredentialsResponse.credentials:type_name -> credbroker.v1.CredentialInfo
+	25, // 21: credbroker.v1.CredentialInfo.http:type_name -> credbroker.v1.HttpTokenInfo
+	4,  // 22: credbroker.v1.CredentialService.Issue:input_type -> credbroker.v1.IssueRequest
+	6,  // 23: credbroker.v1.CredentialService.Watch:input_type -> credbroker.v1.WatchRequest
+	22, // 24: credbroker.v1.CredentialService.ListCredentials:input_type -> credbroker.v1.ListCredentialsRequest
+	14, // 25: credbroker.v1.CredentialService.ResolveProviderSpec:input_type -> credbroker.v1.ResolveProviderSpecRequest
+	16, // 26: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
+	18, // 27: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
+	20, // 28: credbroker.v1.CredentialService.CheckLogin:input_type -> credbroker.v1.CheckLoginRequest
+	5,  // 29: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
+	7,  // 30: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
+	23, // 31: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
+	15, // 32: credbroker.v1.CredentialService.ResolveProviderSpec:output_type -> credbroker.v1.ResolveProviderSpecResponse
+	17, // 33: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
+	19, // 34: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
+	21, // 35: credbroker.v1.CredentialService.CheckLogin:output_type -> credbroker.v1.CheckLoginResponse
+	29, // [29:36] is the sub-list for method output_type
+	22, // [22:29] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_credential_proto_init() }
@@ -1987,7 +2142,7 @@ func file_credbroker_v1_credential_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_credential_proto_rawDesc), len(file_credbroker_v1_credential_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -25,6 +25,7 @@ const (
 	CredentialService_ResolveProviderSpec_FullMethodName = "/credbroker.v1.CredentialService/ResolveProviderSpec"
 	CredentialService_Relay_FullMethodName               = "/credbroker.v1.CredentialService/Relay"
 	CredentialService_DescribeSession_FullMethodName     = "/credbroker.v1.CredentialService/DescribeSession"
+	CredentialService_CheckLogin_FullMethodName          = "/credbroker.v1.CredentialService/CheckLogin"
 )
 
 // CredentialServiceClient is the client API for CredentialService service.
@@ -68,6 +69,10 @@ type CredentialServiceClient interface {
 	// DescribeSession returns what Keystone said of the token that Relay uses for
 	// this caller, with the paired endpoints as its catalog. It holds no secret.
 	DescribeSession(ctx context.Context, in *DescribeSessionRequest, opts ...grpc.CallOption) (*DescribeSessionResponse, error)
+	// CheckLogin verifies a client's login with a placeholder, which an agent
+	// answers in the cloud's place. It mints nothing, and allows nothing: each
+	// relayed call is verified again. So it also passes a suspended Credential.
+	CheckLogin(ctx context.Context, in *CheckLoginRequest, opts ...grpc.CallOption) (*CheckLoginResponse, error)
 }
 
 type credentialServiceClient struct {
@@ -150,6 +155,16 @@ func (c *credentialServiceClient) DescribeSession(ctx context.Context, in *Descr
 	return out, nil
 }
 
+func (c *credentialServiceClient) CheckLogin(ctx context.Context, in *CheckLoginRequest, opts ...grpc.CallOption) (*CheckLoginResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CheckLoginResponse)
+	err := c.cc.Invoke(ctx, CredentialService_CheckLogin_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // CredentialServiceServer is the server API for CredentialService service.
 // All implementations must embed UnimplementedCredentialServiceServer
 // for forward compatibility.
@@ -191,6 +206,10 @@ type CredentialServiceServer interface {
 	// DescribeSession returns what Keystone said of the token that Relay uses for
 	// this caller, with the paired endpoints as its catalog. It holds no secret.
 	DescribeSession(context.Context, *DescribeSessionRequest) (*DescribeSessionResponse, error)
+	// CheckLogin verifies a client's login with a placeholder, which an agent
+	// answers in the cloud's place. It mints nothing, and allows nothing: each
+	// relayed call is verified again. So it also passes a suspended Credential.
+	CheckLogin(context.Context, *CheckLoginRequest) (*CheckLoginResponse, error)
 	mustEmbedUnimplementedCredentialServiceServer()
 }
 
@@ -218,6 +237,9 @@ func (UnimplementedCredentialServiceServer) Relay(grpc.BidiStreamingServer[Relay
 }
 func (UnimplementedCredentialServiceServer) DescribeSession(context.Context, *DescribeSessionRequest) (*DescribeSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method DescribeSession not implemented")
+}
+func (UnimplementedCredentialServiceServer) CheckLogin(context.Context, *CheckLoginRequest) (*CheckLoginResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CheckLogin not implemented")
 }
 func (UnimplementedCredentialServiceServer) mustEmbedUnimplementedCredentialServiceServer() {}
 func (UnimplementedCredentialServiceServer) testEmbeddedByValue()                           {}
@@ -330,6 +352,24 @@ func _CredentialService_DescribeSession_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CredentialService_CheckLogin_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CheckLoginRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(CredentialServiceServer).CheckLogin(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: CredentialService_CheckLogin_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(CredentialServiceServer).CheckLogin(ctx, req.(*CheckLoginRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // CredentialService_ServiceDesc is the grpc.ServiceDesc for CredentialService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -352,6 +392,10 @@ var CredentialService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "DescribeSession",
 			Handler:    _CredentialService_DescribeSession_Handler,
+		},
+		{
+			MethodName: "CheckLogin",
+			Handler:    _CredentialService_CheckLogin_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

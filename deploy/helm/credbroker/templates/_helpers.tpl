@@ -33,6 +33,10 @@ labels:
 {{ .Values.tls.secretName | default (printf "%s-tls" (include "credbroker.name" .)) }}
 {{- end }}
 
+{{- define "credbroker.placeholderKeySecret" -}}
+{{ (.Values.placeholderKey).secretName | default (printf "%s-placeholder-key" (include "credbroker.name" .)) }}
+{{- end }}
+
 {{- define "credbroker.subjects" -}}
 subjects:
   - {kind: ServiceAccount, name: {{ include "credbroker.name" . }}, namespace: {{ .Release.Namespace | quote }}}

@@ -52,6 +52,7 @@ spec:
             - --metrics-listen=:9090
             - --tls-cert=/etc/credbroker/tls/tls.crt
             - --tls-key=/etc/credbroker/tls/tls.key
+            - --placeholder-key-file=/etc/credbroker/placeholder-key/keys
             - --audit-log=-
             - --drain-delay={{ .Values.drainDelaySeconds }}s
             {{- if $sqlite }}
@@ -108,6 +109,7 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tls, mountPath: /etc/credbroker/tls, readOnly: true}
+            - {name: placeholder-key, mountPath: /etc/credbroker/placeholder-key, readOnly: true}
             {{- if $bootTLS }}
             - {name: boot-tls, mountPath: /etc/credbroker/boot-tls, readOnly: true}
             {{- end }}
@@ -122,6 +124,8 @@ spec:
       volumes:
         - name: tls
           secret: {secretName: {{ include "credbroker.tlsSecret" . | quote }}, defaultMode: 288} # 0440
+        - name: placeholder-key
+          secret: {secretName: {{ include "credbroker.placeholderKeySecret" . | quote }}, defaultMode: 288}
         {{- if $bootTLS }}
         - name: boot-tls
           secret: {secretName: {{ quote $bootTLS }}, defaultMode: 288}

@@ -1,0 +1,133 @@
+// Package placeholders holds the keys that placeholders are derived from, and finds the Credential of a placeholder.
+//
+// The first key and a Credential's first version give the placeholder that operators are told. Every pair of
+// a key and a version is accepted, so that either can be replaced with no outage.
+package placeholders
+
+import (
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/placeholder"
+	"github.com/credbroker/credbroker/internal/secret"
+)
+
+// rereadAfter is how long the keys are used before their file is read again.
+const rereadAfter = time.Second
+
+var errNoKey = fault.New(fault.SourceUnavailable,
+	"the broker has no key for placeholders; start every replica with the same --placeholder-key-file")
+
+// An Index is safe for concurrent use.
+type Index struct {
+	keyFile   string
+	documents *snapshot.Loader
+	logger    *slog.Logger
+
+	mu         sync.Mutex
+	keys       []secret.Value
+	readAt     time.Time
+	fileBroken bool
+	// owners is by id. It is nil until a placeholder is looked up, so a broker that sees none pays nothing.
+	owners map[string]owner
+	// outdated is closed once owners is for older documents than those in force.
+	outdated <-chan struct{}
+}
+
+// An owner says how to derive a placeholder again. That takes less memory than keeping it.
+type owner struct {
+	entry   *snapshot.Entry
+	key     secret.Value
+	version int
+}
+
+func (o owner) placeholder() placeholder.Placeholder {
+	return placeholder.New(o.key, o.entry.Doc.Tenant, o.entry.Doc.Name, o.version)
+}
+
+// New reads the keys. With no key file, every use of the Index fails with an error that asks for one.
+func New(keyFile string, documents *snapshot.Loader, logger *slog.Logger) (*Index, error) {
+	x := &Index{keyFile: keyFile, documents: documents, logger: logger, readAt: time.Now()}
+	if keyFile == "" {
+		return x, nil
+	}
+	var err error
+	x.keys, err = readKeys(keyFile)
+	return x, err
+}
+
+// Current returns the placeholder that a platform should be given for a Credential.
+func (x *Index) Current(doc *config.Credential) (placeholder.Placeholder, error) {
+	if x.keyFile == "" {
+		return placeholder.Placeholder{}, errNoKey
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.refreshKeys()
+	return placeholder.New(x.keys[0], doc.Tenant, doc.Name, doc.PlaceholderVersions()[0]), nil
+}
+
+// Find returns the placeholder that has an id, and its Credential. The entry is nil if there is none.
+// An id proves nothing: the caller must verify the rest of the placeholder.
+func (x *Index) Find(id string) (*snapshot.Entry, placeholder.Placeholder, error) {
+	if x.keyFile == "" {
+		return nil, placeholder.Placeholder{}, errNoKey
+	}
+	found, ok := x.currentOwners()[id]
+	if !ok {
+		return nil, placeholder.Placeholder{}, nil
+	}
+	return found.entry, found.placeholder(), nil
+}
+
+// currentOwners returns a map that nobody changes.
+func (x *Index) currentOwners() map[string]owner {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.refreshKeys()
+	select {
+	case <-x.outdated:
+		x.owners = nil
+	default:
+	}
+	if x.owners == nil {
+		state := x.documents.Current()
+		x.owners, x.outdated = ownersIn(state, x.keys), state.Replaced()
+	}
+	return x.owners
+}
+
+func ownersIn(state *snapshot.State, keys []secret.Value) map[string]owner {
+	owners := make(map[string]owner, len(state.Entries))
+	for _, entry := range state.Entries {
+		for _, version := range entry.Doc.PlaceholderVersions() {
+			for _, key := range keys {
+				o := owner{entry, key, version}
+				owners[o.placeholder().ID()] = o
+			}
+		}
+	}
+	return owners
+}
+
+// refreshKeys reads the file again if that is due. A file that has gone bad leaves the last good keys in use.
+func (x *Index) refreshKeys() {
+	if time.Since(x.readAt) < rereadAfter {
+		return
+	}
+	keys, err := readKeys(x.keyFile)
+	if err != nil && !x.fileBroken {
+		x.logger.Warn("the placeholder keys cannot be read; the last good ones stay in use", "error", err)
+	}
+	x.readAt, x.fileBroken = time.Now(), err != nil
+	same := slices.EqualFunc(keys, x.keys, func(a, b secret.Value) bool { return a.Reveal() == b.Reveal() })
+	if err == nil && !same {
+		x.logger.Info("the placeholder keys have changed", "keys", len(keys))
+		x.keys, x.owners = keys, nil
+	}
+}

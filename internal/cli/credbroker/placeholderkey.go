@@ -1,0 +1,42 @@
+package credbroker
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+)
+
+// keyBesideDatabase returns the file of placeholder keys in an SQLite broker's directory, and makes it if it is missing.
+// The key is not in the database, so that a copy of the database gives away no placeholder.
+func keyBesideDatabase(dir string, logger *slog.Logger) (string, error) {
+	path := filepath.Join(dir, "placeholder.key")
+	if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
+		return path, nil // The broker reports whatever is wrong with it.
+	}
+	err := createWhole(path, rand.Text()+rand.Text()+"\n")
+	if errors.Is(err, os.ErrExist) {
+		return path, nil // Another process was faster.
+	}
+	if err != nil {
+		return "", fmt.Errorf("making the placeholder key: %w; give --placeholder-key-file", err)
+	}
+	logger.Info("made a key for placeholders; back it up, since every placeholder depends on it", "file", path)
+	return path, nil
+}
+
+// createWhole makes a file that only its owner can read. It replaces none, and a crash leaves none half written.
+func createWhole(path, text string) error {
+	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	_, err = draft.WriteString(text)
+	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	return os.Link(draft.Name(), path)
+}
