@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/credbroker/credbroker/internal/placeholder"
 )
 
 // Domain is the domain of every google.rpc.ErrorInfo that the broker sends.
@@ -68,9 +70,9 @@ type Error struct {
 	RetryAfter time.Duration // zero if a retry would not help
 }
 
-// New returns an Error with a message for the caller.
+// New returns an Error with a message for the caller. That may quote a request, so placeholders are removed from it.
 func New(reason Reason, format string, args ...any) *Error {
-	return &Error{Reason: reason, Message: fmt.Sprintf(format, args...)}
+	return &Error{Reason: reason, Message: placeholder.Redact(fmt.Sprintf(format, args...))}
 }
 
 // UnknownOutcome is the error of a revoke, suspend or resume that was neither confirmed nor refused.
@@ -83,7 +85,7 @@ func UnknownOutcome(why string) *Error {
 // Because returns a copy of e with a detail for operators.
 func (e *Error) Because(format string, args ...any) *Error {
 	out := *e
-	out.Detail = fmt.Sprintf(format, args...)
+	out.Detail = placeholder.Redact(fmt.Sprintf(format, args...))
 	return &out
 }
 
