@@ -72,7 +72,7 @@ func (s credentialService) ListCredentials(
 func credentialInfo(doc *config.Credential) *pb.CredentialInfo {
 	info := &pb.CredentialInfo{
 		Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(),
-		Endpoints: endpoints(doc),
+		Endpoints: endpoints(doc), RelayOnly: doc.OnlyRelayed(),
 	}
 	if set := messages[doc.Provider()].setInfo; set != nil {
 		set(info, &doc.Spec)

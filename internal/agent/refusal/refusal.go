@@ -35,7 +35,7 @@ func (e Error) IsTransient() bool { return e.Status == http.StatusServiceUnavail
 // which ends by itself, and for a fault of the request.
 func (e Error) NeedsOperator() bool {
 	switch fault.Reason(e.Reason) {
-	case fault.NotAllowed, fault.EndpointNotPaired, fault.RequestNotAllowed, fault.Suspended,
+	case fault.NotAllowed, fault.EndpointNotPaired, fault.RequestNotAllowed, fault.RelayOnly, fault.Suspended,
 		fault.Unauthenticated, fault.SourceUnavailable, fault.UpstreamRefused, fault.ClockSkew:
 		return true
 	default:
@@ -94,7 +94,7 @@ func From(err error) Error {
 	}
 	e := Error{Reason: failure.Reason, Message: failure.Message, RequestID: failure.RequestID}
 	switch fault.Reason(failure.Reason) {
-	case fault.NotAllowed, fault.EndpointNotPaired, fault.RequestNotAllowed, fault.Suspended:
+	case fault.NotAllowed, fault.EndpointNotPaired, fault.RequestNotAllowed, fault.RelayOnly, fault.Suspended:
 		e.Status = http.StatusForbidden
 		e.Message, _, _ = strings.Cut(e.Message, "; 'credctl") // A tenant has no credctl.
 		e.Message += "; ask the platform's operator"

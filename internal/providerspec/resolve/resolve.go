@@ -86,7 +86,8 @@ func (r *resolver) decide() *fault.Error {
 		return decision.Denial
 	}
 	r.Endpoint = decision.Grant.Endpoint()
-	r.Relayed = r.Credential.OnlyRelayed() || r.Unmodified && r.Credential.Relayed()
+	// Where a session can be described, the agent's presets answer the login with that, and relay the calls.
+	r.Relayed = r.Credential.OnlyRelayed() || r.Unmodified && r.Credential.Describable()
 	for _, f := range r.spec.Fields {
 		if f.Role.IsCredential() || f.EnvRef != "" || f.Text.Empty() {
 			r.spec.Set(f, "")

@@ -1701,7 +1701,7 @@ type CredentialInfo struct {
 	Source string `protobuf:"bytes,4,opt,name=source,proto3" json:"source,omitempty"`
 	// The paired endpoints, normalised, in the operator's order.
 	Endpoints []string `protobuf:"bytes,5,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
-	// The role that an AWS Credential assumes.
+	// The role that an AWS Credential assumes. It is empty for a bare key.
 	AwsRoleArn string `protobuf:"bytes,6,opt,name=aws_role_arn,json=awsRoleArn,proto3" json:"aws_role_arn,omitempty"`
 	// The Keystone of an OpenStack Credential.
 	OpenstackAuthUrl string `protobuf:"bytes,7,opt,name=openstack_auth_url,json=openstackAuthUrl,proto3" json:"openstack_auth_url,omitempty"`
@@ -1709,8 +1709,10 @@ type CredentialInfo struct {
 	Http *HttpTokenInfo `protobuf:"bytes,8,opt,name=http,proto3" json:"http,omitempty"`
 	// Where clients of an Azure Credential's cloud log in.
 	AzureAuthorityHost string `protobuf:"bytes,9,opt,name=azure_authority_host,json=azureAuthorityHost,proto3" json:"azure_authority_host,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// Whether Issue and Watch refuse the Credential, so that it can only be relayed with.
+	RelayOnly     bool `protobuf:"varint,10,opt,name=relay_only,json=relayOnly,proto3" json:"relay_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *CredentialInfo) Reset() {
@@ -1804,6 +1806,13 @@ func (x *CredentialInfo) GetAzureAuthorityHost() string {
 		return x.AzureAuthorityHost
 	}
 	return ""
+}
+
+func (x *CredentialInfo) GetRelayOnly() bool {
+	if x != nil {
+		return x.RelayOnly
+	}
+	return false
 }
 
 // HttpTokenInfo is what an agent needs to give a client a placeholder.
@@ -1997,7 +2006,7 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"\x82\x01\n" +
 	"\x17ListCredentialsResponse\x12?\n" +
 	"\vcredentials\x18\x01 \x03(\v2\x1d.credbroker.v1.CredentialInfoR\vcredentials\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xc2\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xe1\x02\n" +
 	"\x0eCredentialInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +
@@ -2008,7 +2017,10 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"awsRoleArn\x12,\n" +
 	"\x12openstack_auth_url\x18\a \x01(\tR\x10openstackAuthUrl\x120\n" +
 	"\x04http\x18\b \x01(\v2\x1c.credbroker.v1.HttpTokenInfoR\x04http\x120\n" +
-	"\x14azure_authority_host\x18\t \x01(\tR\x12azureAuthorityHost\"\\\n" +
+	"\x14azure_authority_host\x18\t \x01(\tR\x12azureAuthorityHost\x12\x1d\n" +
+	"\n" +
+	"relay_only\x18\n" +
+	" \x01(\bR\trelayOnly\"\\\n" +
 	"\rHttpTokenInfo\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\tR\x06header\x12\x10\n" +
 	"\x03env\x18\x02 \x01(\tR\x03env\x12!\n" +
