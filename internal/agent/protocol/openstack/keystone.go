@@ -56,7 +56,7 @@ func (s *server) writeToken(w http.ResponseWriter, r *http.Request, c cloud, sta
 	if err != nil {
 		return err
 	}
-	w.Header().Set("X-Subject-Token", s.placeholderToken())
+	w.Header().Set(subjectTokenHeader, s.placeholderToken())
 	protocol.WriteJSON(w, status, map[string]any{"token": token})
 	return nil
 }
@@ -78,8 +78,23 @@ func (s *server) describeToken(ctx context.Context, c cloud) (map[string]any, er
 			c.CredentialInfo = newer[0]
 		}
 	}
+	token, err := s.describeSession(ctx, c.CredentialInfo)
+	if err != nil {
+		return nil, err
+	}
+	for _, service := range objects(token["catalog"]) {
+		for _, entry := range objects(service["endpoints"]) {
+			url, _ := entry["url"].(string)
+			entry["url"] = c.linkAtAgent(url)
+		}
+	}
+	return token, nil
+}
+
+// describeSession returns Keystone's description of the caller's session, with the paired part of the catalog.
+func (s *server) describeSession(ctx context.Context, info *pb.CredentialInfo) (map[string]any, error) {
 	reply, err := pb.NewCredentialServiceClient(s.Broker.Conn()).DescribeSession(ctx, &pb.DescribeSessionRequest{
-		Ref: &pb.Ref{Ref: &pb.Ref_Name{Name: c.GetName()}}, Endpoint: c.GetEndpoints()[0],
+		Ref: &pb.Ref{Ref: &pb.Ref_Name{Name: info.GetName()}}, Endpoint: info.GetEndpoints()[0],
 	})
 	if err != nil {
 		return nil, err
@@ -87,12 +102,6 @@ func (s *server) describeToken(ctx context.Context, c cloud) (map[string]any, er
 	var body struct{ Token map[string]any }
 	if err := json.Unmarshal(reply.GetJson(), &body); err != nil || body.Token == nil {
 		return nil, fmt.Errorf("the broker's description of the session is not a token's: %w", err)
-	}
-	for _, service := range objects(body.Token["catalog"]) {
-		for _, entry := range objects(service["endpoints"]) {
-			url, _ := entry["url"].(string)
-			entry["url"] = c.linkAtAgent(url)
-		}
 	}
 	return body.Token, nil
 }

@@ -1,6 +1,9 @@
 // Package openstack relays calls to an OpenStack cloud. It answers a login as Keystone would, with a placeholder
-// token and a catalog whose endpoints are all at the agent, as /openstack/KEY/TAG/PATH. The KEY is
-// the placeholder, and the TAG stands for one of the cloud's origins.
+// token and the paired part of the catalog.
+//
+// At the cloud's real host names, the placeholder is the broker's, and the catalog has the real URLs. At the agent's
+// own address, every endpoint is /openstack/KEY/TAG/PATH. The KEY is the pod's placeholder, and the TAG stands for
+// one of the cloud's origins.
 package openstack
 
 import (
@@ -81,7 +84,7 @@ func (s *server) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	token := r.Header.Get("X-Auth-Token")
+	token := r.Header.Get(authTokenHeader)
 	isPlaceholder := placeholder.Equal(token, s.placeholderToken())
 	url := strings.TrimSuffix(to.Origin+to.Path, "/")
 	isTokens := url == c.GetOpenstackAuthUrl()+"/auth/tokens"
@@ -89,12 +92,12 @@ func (s *server) serve(w http.ResponseWriter, r *http.Request) error {
 	switch {
 	case isTokens && r.Method == http.MethodPost:
 		return s.logIn(w, r, c, to)
-	case isTokens && isGet && isPlaceholder && placeholder.Equal(r.Header.Get("X-Subject-Token"), token):
+	case isTokens && isGet && isPlaceholder && placeholder.Equal(r.Header.Get(subjectTokenHeader), token):
 		return s.writeToken(w, r, c, http.StatusOK)
 	case isPlaceholder && url == c.GetOpenstackAuthUrl()+"/auth/catalog":
 		return s.writeCatalog(w, r, c)
 	case isPlaceholder, token == "" && isGet && c.hasVersionsAt(to): // Clients look for versions before they log in.
-		r.Header.Del("X-Auth-Token")
+		r.Header.Del(authTokenHeader)
 		return s.Relay.ThroughBroker(w, r, c.GetName(), to)
 	case token == "", strings.HasPrefix(token, tokenPrefix):
 		return refusal.Unauthorized(refusal.WrongPlaceholder.Message)
@@ -131,10 +134,4 @@ func redirectToCloud(w http.ResponseWriter, r *http.Request, to relay.Destinatio
 	w.Header().Set("Location", location.String())
 	w.WriteHeader(http.StatusTemporaryRedirect)
 	return nil
-}
-
-func writeError(w http.ResponseWriter, refused refusal.Error) {
-	protocol.WriteJSON(w, refused.Status, map[string]any{"error": map[string]any{
-		"code": refused.Status, "title": http.StatusText(refused.Status), "message": refused.Message,
-	}})
 }
