@@ -138,7 +138,7 @@ func TestAPITokensStayInTheBroker(t *testing.T) {
 		text, err := os.ReadFile("../deploy/examples/" + name + ".yaml")
 		w.Must(err)
 		documents.WriteString("---\n" + strings.NewReplacer("hetzner.cloud", "hetzner.test", "digitalocean.com", "digitalocean.test",
-			"env: HZ_TOKEN", "env: HZ_TOKEN, endpointEnv: HCLOUD_ENDPOINT").Replace(string(text)))
+			"api: hetzner", "api: hetzner, endpointEnv: HCLOUD_ENDPOINT").Replace(string(text)))
 	}
 	w.Configure(documents.String())
 	w.env = append(w.env, w.serveHosts(&serverAPI{servers: map[string][]map[string]any{}}, "api.hetzner.test", "api.digitalocean.test")...)

@@ -9,8 +9,8 @@ spec:
   callers:
     - {issuer: platform, subject: "system:serviceaccount:cluster-acme:machine-controller"}
   endpoints: [https://api.digitalocean.com/v2]
-  http: {auth: bearer, env: DO_TOKEN, probe: /v2/regions}
-  # Left out: droplet actions, and the APIs that hand out credentials, such as registries, databases and Kubernetes.
+  http: {api: digitalocean}
+  # These rules narrow it to a machine controller. Calls that make or show a credential are refused without them too.
   rules:
     - methods: [GET]
       paths: [/v2/regions, /v2/sizes, /v2/images, /v2/images/*, /v2/droplets, /v2/droplets/*, /v2/account/keys, /v2/account/keys/*]

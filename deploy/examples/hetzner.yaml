@@ -9,8 +9,8 @@ spec:
   callers:
     - {issuer: platform, subject: "system:serviceaccount:cluster-acme:machine-controller"}
   endpoints: [https://api.hetzner.cloud/v1]
-  http: {auth: bearer, env: HZ_TOKEN, probe: /v1/locations}
-  # Left out: server actions, which reset passwords and open consoles, and all else that makes or deletes.
+  http: {api: hetzner}
+  # These rules narrow it to a machine controller. Calls that make or show a credential are refused without them too.
   rules:
     - methods: [GET]
       paths:

@@ -66,6 +66,7 @@ func (c *Credential) check(r *Report) {
 		r.Errorf(c.Origin, "spec", "needs exactly one of %s", providers.SpecFields())
 	} else {
 		c.checkRules(r)
+		c.applyKnownAPI(r)
 		c.checkProbe(r)
 	}
 }

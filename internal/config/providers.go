@@ -175,9 +175,13 @@ type GCP struct {
 
 // HTTP describes an API token, which is only ever relayed. The provider checks it.
 type HTTP struct {
-	// How the token is sent: bearer, basic or header.
+	// The name of a known API, such as hetzner or digitalocean. It sets auth, gives env and probe their defaults,
+	// and has the API's calls that make or show a credential refused.
 	// +nullable
-	Auth string `json:"auth"`
+	API string `json:"api,omitempty"`
+	// How the token is sent: bearer, basic or header. It is required unless api is set.
+	// +nullable
+	Auth string `json:"auth,omitempty"`
 	// The name of the header that carries the token, if auth is header.
 	// +nullable
 	Header string `json:"header,omitempty"`

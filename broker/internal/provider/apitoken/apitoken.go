@@ -17,6 +17,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/relay"
 	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/cloud/knownapi"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -60,8 +61,9 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	spec := doc.Spec.HTTP
 	errorf := func(field, format string, args ...any) { report.Errorf(doc.Origin, field, format, args...) }
 	switch named := spec.Auth == "header"; {
+	case spec.API != "": // Package config has checked it, and has set the other fields.
 	case !named && spec.Auth != "bearer" && spec.Auth != "basic":
-		errorf("spec.http.auth", "must be bearer, basic or header")
+		errorf("spec.http.auth", "must be bearer, basic or header, unless spec.http.api names a known API")
 	case !named && spec.Header+spec.Scheme != "":
 		errorf("spec.http.auth", "must be header, since spec.http has a header or a scheme")
 	case named && !relay.CanCarry(spec.Header):
@@ -83,12 +85,16 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if doc.TTL < time.Minute || doc.TTL > 12*time.Hour {
 		errorf("spec.ttl", "must be from 1m to 12h; for http it is how long one lease records a caller's use")
 	}
-	if doc.Spec.Rules == nil {
+	if doc.Spec.Rules == nil && spec.API == "" {
 		report.Warnf(doc.Origin, "spec.rules",
 			"is not set, so a caller can do all that the token can at the endpoints; "+
 				"list the methods and paths that it needs")
 	}
-	return &minter{doc: doc, transport: c.clients.Relay(doc.Spec.CABundle)}
+	m := &minter{doc: doc, transport: c.clients.Relay(doc.Spec.CABundle)}
+	if api := knownapi.Named(spec.API); api != nil {
+		return knownMinter{m, api}
+	}
+	return m
 }
 
 func (m *minter) Fields() []root.Field {

@@ -1,0 +1,113 @@
+package apitoken
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/cloud/knownapi"
+	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/text/printable"
+)
+
+// maxActionBody bounds the body of a call that is told from a refused one only by its body.
+const maxActionBody = 4 << 10
+
+var errUnreadableAction = fault.New(fault.InvalidRequest,
+	"the broker cannot tell which action this is; send it as uncompressed JSON, with a well-formed query")
+
+// A knownMinter is the minter of a Credential with spec.http.api. It keeps other credentials from the caller too.
+type knownMinter struct {
+	*minter
+	api *knownapi.API
+}
+
+var _ provider.BodyReader = knownMinter{}
+
+// Transport empties the fields of a reply that hold a credential.
+func (m knownMinter) Transport() http.RoundTripper {
+	return withholder{m.minter.Transport(), m.api.Withheld}
+}
+
+// BodyLimit lets every body stream past, except one that may name a refused action.
+func (m knownMinter) BodyLimit(call *provider.Call) int {
+	if m.refusedActionsAt(call) == nil {
+		return 0
+	}
+	return maxActionBody
+}
+
+// Inspect refuses the calls that make or show a credential, whatever the operator's rules say.
+func (m knownMinter) Inspect(call *provider.Call) (provider.Operation, error) {
+	method, target := call.Grant.Request()
+	if m.api.Refused.Match(target.Segments) {
+		return provider.Operation{}, refuse(method + " " + printable.Clip(target.Path(), 200))
+	}
+	for _, action := range m.refusedActionsAt(call) {
+		named, err := mentions(call, action)
+		if err != nil {
+			return provider.Operation{}, err
+		}
+		if named {
+			return provider.Operation{}, refuse("the action " + action)
+		}
+	}
+	return provider.Operation{}, nil
+}
+
+func refuse(what string) error {
+	return fault.New(fault.RequestNotAllowed, "%s can make or show a credential, so the broker does not relay it", what)
+}
+
+// refusedActionsAt returns the names of the refused actions that have the call's path.
+func (m knownMinter) refusedActionsAt(call *provider.Call) (names []string) {
+	_, target := call.Grant.Request()
+	for _, action := range m.api.RefusedActions {
+		if action.Paths.Match(target.Segments) {
+			names = append(names, action.Name)
+		}
+	}
+	return names
+}
+
+// mentions looks for a word in the query, and in every string of the body. So it does not matter
+// which of the two a server prefers, or what it makes of a key that is there twice.
+func mentions(call *provider.Call, word string) (bool, error) {
+	_, target := call.Grant.Request()
+	query, err := url.QueryUnescape(target.Query())
+	if err != nil || len(call.Body) > 0 && !isPlainJSON(call.Header) {
+		return false, errUnreadableAction
+	}
+	texts := []string{query}
+	decoder := json.NewDecoder(bytes.NewReader(call.Body))
+	for {
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return false, errUnreadableAction
+		}
+		if text, isString := token.(string); isString {
+			texts = append(texts, text)
+		}
+	}
+	hasWord := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
+	return slices.ContainsFunc(texts, hasWord), nil
+}
+
+// isPlainJSON reports whether a server will read a body as JSON, and not as a form.
+func isPlainJSON(header http.Header) bool {
+	types := header.Values("Content-Type")
+	if len(types) != 1 || len(header.Values("Content-Encoding")) > 0 {
+		return false
+	}
+	contentType := strings.ToLower(strings.ReplaceAll(types[0], " ", ""))
+	return contentType == "application/json" || contentType == "application/json;charset=utf-8"
+}
