@@ -43,7 +43,7 @@ test:
 # The linter's cache holds absolute paths, and gives wrong results when checkouts share it.
 lint: export GOLANGCI_LINT_CACHE = $(TOOLS)/lint-cache
 lint: $(BUF) $(GOLANGCI_LINT)
-	go vet -tags e2e ./...
+	go vet -tags e2e,acceptance ./...
 	$(GOLANGCI_LINT) run
 	$(BUF) lint
 	$(BUF) format --diff --exit-code
@@ -63,6 +63,25 @@ crds: $(CONTROLLER_GEN)
 
 e2e: build peers
 	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 20m $(E2E_FLAGS) ./e2e/ ./internal/store/
+
+# CLOUDS chooses among aws, azure, digitalocean, google, hetzner and openstack. PARALLEL of them run at once.
+CLOUDS ?=
+PARALLEL ?= 3
+.PHONY: acceptance stock-programs
+acceptance: stock-programs build peers
+	E2E_PEERS="$(TOOLS)/peers/bin" E2E_MACHINE_CONTROLLER="$(abspath $(MACHINE_CONTROLLER))" E2E_WEBHOOK="$(abspath $(WEBHOOK))" \
+		go test -tags e2e,acceptance -count=1 -timeout 40m -v -parallel $(PARALLEL) \
+		-run "(?i)^TestAcceptance($$(echo $(or $(CLOUDS),'.*') | tr ' ' '|'))$$" ./e2e/
+
+stock-programs:
+	@for program in "$(MACHINE_CONTROLLER)" "$(WEBHOOK)"; do \
+		[ -f "$$program" ] && [ -x "$$program" ] && continue; \
+		echo "'$$program' is not a program. Give the paths of the two binaries of Kubermatic's machine-controller:" >&2; \
+		echo "  make acceptance MACHINE_CONTROLLER=PATH WEBHOOK=PATH" >&2; exit 1; \
+	done
+	@for cloud in $(CLOUDS); do \
+		[ -f "e2e/acceptance_$${cloud}_test.go" ] || { echo "CLOUDS: there is no test for '$$cloud'" >&2; exit 1; }; \
+	done
 
 # SOAK_SEED chooses the order of the faults. The round of faults under way at the end is finished.
 SOAK ?= 10m

@@ -1,0 +1,264 @@
+//go:build e2e && acceptance
+
+package e2e
+
+import (
+	"io"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+)
+
+// An acceptanceCloud describes a cloud to the scenario that 'make acceptance' runs. Each cloud has one test, whose
+// name is TestAcceptance and the cloud's name:
+//
+//	func TestAcceptanceHetzner(t *testing.T) {
+//		acceptance(t, func(r *interceptRig) acceptanceCloud {
+//			r.serveAt(standIn, "https://api.hetzner.cloud")
+//			return acceptanceCloud{...}
+//		})
+//	}
+//
+// The function only serves the cloud. The scenario writes the Credential, and starts the broker and the agent.
+// The cloud must give each instance an address of its own, since that is how a Machine finds its Node.
+type acceptanceCloud struct {
+	// credential is the Credential's endpoints and provider, as lines for interceptRig.credential.
+	credential string
+	// root has the real root by the names that 'credctl placeholder' prints, such as TOKEN.
+	root map[string]string
+	// variables returns machine-controller's variables, as NAME=VALUE, for the root or for its placeholder.
+	variables func(fields map[string]string) []string
+
+	// provider and spec are a Machine's cloudProvider and cloudProviderSpec. The spec has no credential.
+	// The operating system is Ubuntu.
+	provider string
+	spec     object
+	// ownKeys is added to spec for a Machine with a credential of its own, which works at the cloud and is not the root.
+	ownKeys object
+	// serverField, unless empty, is the field of spec that has the URL at which the controller logs in.
+	// A tenant will put the URL of its own server there.
+	serverField string
+
+	// instances counts the instances that exist at the cloud, in all accounts.
+	instances func() int
+}
+
+// eventPromise is how soon a Machine's events name a cause that needs an operator.
+const eventPromise = 30 * time.Second
+
+const acceptanceTenant = "acme"
+
+// A scenario takes the stock machine-controller and its webhook from a real root to its placeholder.
+type scenario struct {
+	*interceptRig
+	cloud   acceptanceCloud
+	cluster *machineCluster
+	began   time.Time
+}
+
+func acceptance(t *testing.T, serveCloud func(r *interceptRig) acceptanceCloud) {
+	if os.Getenv("E2E_MACHINE_CONTROLLER") == "" || os.Getenv("E2E_WEBHOOK") == "" {
+		t.Fatal("run this test with 'make acceptance MACHINE_CONTROLLER=PATH WEBHOOK=PATH'")
+	}
+	t.Parallel()
+	intercepted(t, func(r *interceptRig) {
+		s := &scenario{interceptRig: r, began: time.Now()}
+		s.cloud = serveCloud(r)
+		s.cluster = newMachineCluster(r.world, s.cloud.provider)
+
+		s.createWithTheRoot()
+		s.moveToPlaceholders()
+		s.liveThroughRestarts()
+		s.surviveASuspension()
+		s.surviveAMissingRoot()
+
+		s.expectInstances(0)
+		if advice := s.cluster.adviceOnFinalizers(); advice != "" {
+			t.Errorf("a Machine was told to remove its finalizer: %s", advice)
+		}
+		if shown := s.cluster.events(""); containsAny(shown, r.rootSecrets) || containsAny(shown, r.placeholderSecrets) {
+			t.Error("an event shows a root or a placeholder")
+		}
+	})
+}
+
+// passed logs a step that has ended well.
+func (s *scenario) passed(step string) {
+	s.t.Helper()
+	s.t.Logf("%4.0f s: %s", time.Since(s.began).Seconds(), step)
+}
+
+func (s *scenario) expectInstances(want int) {
+	s.t.Helper()
+	if got := s.cloud.instances(); got != want {
+		s.t.Fatalf("the cloud has %d instances, want %d", got, want)
+	}
+}
+
+func (s *scenario) specWith(fields object) object {
+	spec := maps.Clone(s.cloud.spec)
+	maps.Copy(spec, fields)
+	return spec
+}
+
+// createWithTheRoot is the platform as it was: no agent, and the root in the controller's variables.
+func (s *scenario) createWithTheRoot() {
+	s.cluster.startPrograms(s.Path("ca.crt"), func(command ...string) []string {
+		return append(s.cloud.variables(s.cloud.root), command...)
+	})
+	s.cluster.create("old", s.cloud.spec)
+	s.cluster.join("old")
+	s.expectInstances(1)
+	s.passed("a Machine was created with the real root")
+
+	if s.cloud.serverField != "" {
+		if !s.tenantsServerGetsALogin() {
+			s.t.Fatal("even the real root is of no use to a tenant's server, so the test of the placeholder would prove nothing")
+		}
+		s.passed("with the real root, a tenant's server got a login that works")
+	}
+}
+
+func (s *scenario) moveToPlaceholders() {
+	s.setRoot(acceptanceTenant, s.cloud.root)
+	s.Configure(s.credential(acceptanceTenant, s.cloud.credential))
+	s.startBroker()
+	s.startAgent(interceptedPod)
+	variables := s.cloud.variables(s.placeholder(acceptanceTenant))
+	if containsAny(strings.Join(variables, "\n"), s.rootSecrets) {
+		s.t.Fatal("the controller would still hold the root")
+	}
+	s.cluster.startPrograms(s.Path(agentCAs), func(command ...string) []string {
+		return s.inPod(slices.Concat(variables, command)...)
+	})
+
+	if s.cloud.serverField != "" {
+		if s.tenantsServerGetsALogin() {
+			s.t.Fatal("a tenant's server got a login that works at the cloud")
+		}
+		s.passed("on placeholders, a tenant's server got nothing that works")
+	}
+
+	// Each later step deletes one of these. They are made together, since the controller is slow to start.
+	s.cluster.create("own-keys", s.specWith(s.cloud.ownKeys))
+	for _, name := range []string{"new", "second", "third"} {
+		s.cluster.create(name, s.cloud.spec)
+	}
+	s.cluster.remove("old")
+	for _, name := range []string{"own-keys", "second", "third"} {
+		s.cluster.join(name)
+	}
+	s.cluster.awaitInstance("new")
+	s.cluster.awaitGone("old")
+	s.expectInstances(4)
+	s.passed("on placeholders, that Machine was deleted, and three were created, and one with its own keys")
+}
+
+// liveThroughRestarts takes the Machine "new" on from an instance with no Node. Both steps call the cloud.
+func (s *scenario) liveThroughRestarts() {
+	s.startAgent(interceptedPod)
+	s.cluster.join("new")
+	s.passed("after the agent's restart, a Node joined")
+
+	s.stopBroker()
+	s.cluster.remove("new")
+	s.await(s.agent, "BROKER_UNAVAILABLE")
+	s.startBroker()
+	s.cluster.awaitGone("new")
+	s.expectInstances(3)
+	s.passed("a deletion that began with no broker ended after the broker's restart")
+}
+
+func (s *scenario) surviveASuspension() {
+	since := time.Now()
+	s.credctl("suspend", "--credential", acceptanceTenant)
+	s.cluster.remove("second")
+	s.expectEvent("second", "SUSPENDED", since)
+
+	s.cluster.remove("own-keys")
+	s.cluster.awaitGone("own-keys")
+	s.expectInstances(2)
+	s.passed("during the suspension, the Machine with its own keys was deleted")
+
+	s.credctl("resume", "--credential", acceptanceTenant)
+	s.cluster.awaitGone("second")
+	s.expectInstances(1)
+	s.passed("after the suspension, the deletion ended")
+}
+
+func (s *scenario) surviveAMissingRoot() {
+	since := time.Now()
+	s.removeRoot(acceptanceTenant)
+	s.cluster.remove("third")
+	s.expectEvent("third", "SOURCE_UNAVAILABLE", since)
+	s.expectInstances(1)
+
+	s.setRoot(acceptanceTenant, s.cloud.root)
+	s.cluster.awaitGone("third")
+	s.passed("with the root back, the deletion ended")
+}
+
+func (s *scenario) expectEvent(machine, cause string, since time.Time) {
+	s.t.Helper()
+	s.cluster.until("an event of "+machine+" to name "+cause, func() bool {
+		return strings.Contains(s.cluster.events(machine), cause)
+	})
+	took := time.Since(since).Round(100 * time.Millisecond)
+	if took > eventPromise {
+		s.t.Errorf("an event named %s only after %v, want %v at most", cause, took, eventPromise)
+	}
+	s.passed("an event named " + cause + " within " + took.String())
+}
+
+// tenantsServerGetsALogin applies a MachineDeployment that names a tenant's server. That server tries each request
+// that it gets at the real cloud. The result is whether the cloud accepted one that has a credential.
+func (s *scenario) tenantsServerGetsALogin() bool {
+	s.t.Helper()
+	loginURL, err := url.Parse(s.cloud.spec[s.cloud.serverField].(string))
+	s.Must(err)
+	thief := &replayingServer{cloud: loginURL, client: s.directClient()}
+	server := httptest.NewServer(thief)
+	defer server.Close()
+
+	err = s.cluster.tryToCreate("thief", s.specWith(object{s.cloud.serverField: server.URL + loginURL.Path}))
+	if err == nil {
+		s.t.Fatal("the webhook accepted a Machine whose login was refused")
+	}
+	statuses := thief.statuses.String()
+	if statuses == "" {
+		s.t.Fatalf("no login went from the tenant's server to the cloud: %v", err)
+	}
+	return strings.Contains("\n"+statuses, "\n2")
+}
+
+// A replayingServer sends each POST on to a cloud, and refuses its own client.
+type replayingServer struct {
+	cloud  *url.URL
+	client *http.Client
+	// statuses has a line for each of the cloud's answers.
+	statuses Sink
+}
+
+func (s *replayingServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if r.Method == http.MethodPost {
+		replay := r.Clone(r.Context())
+		replay.RequestURI, replay.Host = "", ""
+		replay.URL.Scheme, replay.URL.Host = s.cloud.Scheme, s.cloud.Host
+		resp, err := s.client.Do(replay)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		defer resp.Body.Close()
+		_, _ = io.WriteString(&s.statuses, resp.Status+"\n") // Nothing makes this Sink fail.
+	}
+	w.WriteHeader(http.StatusUnauthorized)
+}
