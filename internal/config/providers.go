@@ -171,6 +171,10 @@ type GCP struct {
 	// The id of the project. The default is the service account's.
 	// +nullable
 	ProjectID string `json:"projectID,omitempty"`
+	// The addresses of the service accounts that a relayed call may give to a VM. The default is none. A VM that is
+	// to have the placeholder's account gets the first.
+	// +nullable
+	VMServiceAccounts []string `json:"vmServiceAccounts,omitzero"`
 }
 
 // HTTP describes an API token, which is only ever relayed. The provider checks it.

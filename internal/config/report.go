@@ -33,6 +33,8 @@ type Problem struct {
 	Field   string
 	Message string
 	Warning bool
+	// Advice marks a warning that an earlier release did not give for the same document. It fails no check.
+	Advice bool
 }
 
 func (p Problem) String() string {
@@ -69,6 +71,11 @@ func (r *Report) Errorf(at Origin, field, format string, args ...any) {
 // Warnf reports something that works, but probably not as the operator wants.
 func (r *Report) Warnf(at Origin, field, format string, args ...any) {
 	r.Add(Problem{Origin: at, Field: field, Message: fmt.Sprintf(format, args...), Warning: true})
+}
+
+// Advisef is Warnf for a document that must go on passing 'credctl validate --strict'.
+func (r *Report) Advisef(at Origin, field, format string, args ...any) {
+	r.Add(Problem{Origin: at, Field: field, Message: fmt.Sprintf(format, args...), Warning: true, Advice: true})
 }
 
 // Add reports problems that were found earlier.

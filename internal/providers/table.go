@@ -36,7 +36,7 @@ var table = []Provider{
 		},
 	},
 	{
-		Name: "gcp", SpecField: "gcp", Title: "Google Cloud", Delivery: HandedOut, MachineName: "gce",
+		Name: "gcp", SpecField: "gcp", Title: "Google Cloud", Delivery: HandedOutOrRelayed, MachineName: "gce",
 		Fields: []Field{
 			secret("SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_CREDENTIALS"),
 		},

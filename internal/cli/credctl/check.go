@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -48,7 +49,8 @@ func validateCommand() *cobra.Command {
 		for _, p := range warnings {
 			note(cmd, "warning: %s", p)
 		}
-		if len(errs) > 0 || *strict && len(warnings) > 0 {
+		failsStrict := slices.ContainsFunc(warnings, func(p config.Problem) bool { return !p.Advice })
+		if len(errs) > 0 || *strict && failsStrict {
 			return cli.Usagef("invalid: %s, %s", count(len(errs), "error"), count(len(warnings), "warning"))
 		}
 		if err := notEmpty(set, args[0]); err != nil {

@@ -1,4 +1,4 @@
-// Package gcp mints Google Cloud access tokens.
+// Package gcp mints Google Cloud access tokens, and relays calls with them.
 package gcp
 
 import (
@@ -27,11 +27,12 @@ type cloud struct {
 	clients *outbound.Clients
 	node    *http.Client
 	getenv  func(string) string
+	keys    *placeholderKeys
 }
 
 // New returns the provider. It reads the environment only for a Credential whose source is ambient.
 func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
-	return &cloud{outbound.NewClients(dial), outbound.Direct(dial), getenv}
+	return &cloud{outbound.NewClients(dial), outbound.Direct(dial), getenv, newPlaceholderKeys()}
 }
 
 func (*cloud) Remedy([]store.Lease) provider.Remedy {
@@ -77,5 +78,35 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 	case doc.TTL < 5*time.Minute || doc.TTL > 12*time.Hour:
 		errorf("spec.ttl", "must be from 5m to 12h; over 1h, Google also needs an organisation policy")
 	}
-	return &minter{c, doc, c.clients.Client(doc.Spec.CABundle), iam}
+	checkVMAccounts(doc, report)
+	return &minter{
+		cloud: c, doc: doc, iam: iam,
+		client: c.clients.Client(doc.Spec.CABundle), transport: c.clients.Relay(doc.Spec.CABundle),
+	}
+}
+
+func checkVMAccounts(doc *config.Credential, report *config.Report) {
+	const field = "spec.gcp.vmServiceAccounts"
+	spec := doc.Spec.GCP
+	for _, account := range spec.VMServiceAccounts {
+		if !emailForm.MatchString(account) {
+			report.Errorf(doc.Origin, field,
+				"must each be a service account's whole address, such as nodes@acme.iam.gserviceaccount.com")
+		} else if account == spec.Impersonate {
+			report.Warnf(doc.Origin, field,
+				"has the account of spec.gcp.impersonate, so a VM can do all that the broker does for this "+
+					"Credential; give VMs an account of their own")
+		}
+	}
+	if doc.OnlyRelayed() {
+		return
+	}
+	const handedOut = "binds only relayed calls, and this Credential also hands out tokens, with which a caller can " +
+		"give a VM any account that the token may act as; machine-controller gives it the token's own; " +
+		"set spec.relayOnly: true"
+	if spec.VMServiceAccounts == nil {
+		report.Advisef(doc.Origin, field, handedOut)
+	} else {
+		report.Warnf(doc.Origin, field, handedOut)
+	}
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/provider/oauth"
 	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/cloud/googlename"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -32,7 +33,7 @@ var (
 		}, Document: true,
 	}
 	googlesOwn = []string{
-		"https://oauth2.googleapis.com/token", "https://accounts.google.com/o/oauth2/token",
+		googlename.TokenURL, "https://accounts.google.com/o/oauth2/token",
 		"https://www.googleapis.com/oauth2/v4/token",
 	}
 	// The libraries would log assertions and tokens if GOOGLE_SDK_GO_LOGGING_LEVEL were set.
@@ -41,9 +42,11 @@ var (
 
 type minter struct {
 	*cloud
-	doc    *config.Credential
-	client func() *http.Client
-	iam    endpoint.URL
+	provider.HeaderAuth
+	doc       *config.Credential
+	client    func() *http.Client
+	transport func() http.RoundTripper
+	iam       endpoint.URL
 }
 
 type key struct {
@@ -73,11 +76,11 @@ func (m *minter) parse(text []byte) (k key, tokenURL endpoint.URL, err error) {
 		return key{}, tokenURL, errors.New(
 			"SERVICE_ACCOUNT must be the JSON of a key with the type service_account, or that in base64")
 	}
-	tokenURL, err = endpoint.Parse(cmp.Or(k.TokenURI, googlesOwn[0]))
+	tokenURL, err = endpoint.Parse(cmp.Or(k.TokenURI, googlename.TokenURL))
 	if err != nil || !slices.Contains(googlesOwn, tokenURL.String()) &&
 		!slices.ContainsFunc(m.doc.Endpoints, func(url endpoint.URL) bool { return url.Covers(tokenURL) }) {
 		return key{}, tokenURL, fmt.Errorf(
-			"the key's token_uri is neither Google's own nor a paired endpoint; use %s, or pair it", googlesOwn[0])
+			"the key's token_uri is neither Google's own nor a paired endpoint; use %s, or pair it", googlename.TokenURL)
 	}
 	return k, tokenURL, nil
 }
@@ -100,10 +103,6 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 		k, token, err = m.fromKey(ctx, x, r.Decoded(serviceAccount), scopes)
 	}
 	if err == nil && spec.Impersonate != "" {
-		_, domain, _ := strings.Cut(spec.Impersonate, "@")
-		if project, ok := strings.CutSuffix(domain, ".iam.gserviceaccount.com"); ok {
-			k.ProjectID = project
-		}
 		k.Email = spec.Impersonate
 		token, err = m.impersonate(ctx, x, token)
 	}
@@ -116,9 +115,20 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 		Name: k.Email, Expires: token.Expiry,
 		GCP: &provider.GCP{
 			Token: secret.New(token.Value), ServiceAccount: k.Email,
-			ProjectID: cmp.Or(spec.ProjectID, k.ProjectID),
+			ProjectID: cmp.Or(m.statedProject(), k.ProjectID),
+		},
+		Header: &provider.Header{
+			Name: "Authorization", Value: secret.New("Bearer " + token.Value),
+			Secrets: []secret.Value{secret.New(token.Value)},
 		},
 	}, nil
+}
+
+// statedProject returns the project that the document names. It is empty if only the root does.
+func (m *minter) statedProject() string {
+	spec := m.doc.Spec.GCP
+	_, domain, _ := strings.Cut(spec.Impersonate, "@")
+	return cmp.Or(spec.ProjectID, strings.TrimSuffix(domain, ".iam.gserviceaccount.com"))
 }
 
 func (m *minter) fromKey(

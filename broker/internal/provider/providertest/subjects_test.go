@@ -57,7 +57,7 @@ var subjects = map[string]func() subject{
 	},
 	"gcp": func() subject {
 		return subject{
-			endpoint: "https://compute.googleapis.com",
+			endpoint: "https://compute.googleapis.com/compute/v1/projects/platform",
 			spec:     `{"scopes": ["https://www.googleapis.com/auth/compute"]}`,
 			root:     map[string]string{"SERVICE_ACCOUNT": fakeoauth.ServiceAccount("https://oauth2.googleapis.com/token")},
 			cloud:    &fakeoauth.Clouds{},

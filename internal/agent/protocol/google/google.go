@@ -1,5 +1,6 @@
-// Package google hands out Google's access tokens. The controller's placeholder is a service account key
-// that Google has never seen, and whose token_uri is the agent.
+// Package google serves a controller whose placeholder is a service account key that Google has never seen.
+// With the broker's placeholder, the agent answers at Google's own hosts and relays the calls. With a key that the
+// agent has made, whose token_uri is the agent, it hands out access tokens.
 package google
 
 import (
@@ -16,12 +17,14 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/protocol/oauth"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
+	"github.com/credbroker/credbroker/internal/cloud/googlename"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
 const (
-	provider  = "gcp"
-	tokenPath = "/google/token"
+	provider       = "gcp"
+	tokenPath      = "/google/token"
+	jwtBearerGrant = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 )
 
 // Definition describes this protocol to the agent.
@@ -71,7 +74,7 @@ func (s *server) SetUp(ctx context.Context, command *protocol.Command) error {
 // serveToken takes nothing from the assertion but its signature. The scopes are the operator's.
 func (s *server) serveToken(w http.ResponseWriter, r *http.Request) error {
 	r.Body = http.MaxBytesReader(w, r.Body, protocol.MaxBody)
-	if r.PostFormValue("grant_type") != "urn:ietf:params:oauth:grant-type:jwt-bearer" {
+	if r.PostFormValue("grant_type") != jwtBearerGrant {
 		return refusal.Malformed("the agent answers only a POST of the JWT bearer grant here, of at most %d KiB",
 			protocol.MaxBody>>10)
 	}
@@ -85,11 +88,15 @@ func (s *server) serveToken(w http.ResponseWriter, r *http.Request) error {
 	if token.GCP == nil {
 		return oauth.ChangedCloud
 	}
+	writeToken(w, token.GCP.AccessToken.Reveal(), oauth.ExpiresIn(token))
+	return nil
+}
+
+func writeToken(w http.ResponseWriter, token string, expiresIn int) {
 	w.Header().Set("Cache-Control", "no-store")
 	protocol.WriteJSON(w, http.StatusOK, map[string]any{
-		"access_token": token.GCP.AccessToken.Reveal(), "token_type": "Bearer", "expires_in": oauth.ExpiresIn(token),
+		"access_token": token, "token_type": "Bearer", "expires_in": expiresIn,
 	})
-	return nil
 }
 
 // checkAssertion wants a JWT that the placeholder key has signed, and that asks for a plain access token.
@@ -103,7 +110,7 @@ func (s *server) checkAssertion(r *http.Request) error {
 		func(*jwt.Token) (any, error) { return key, nil },
 		jwt.WithValidMethods([]string{"RS256"}), jwt.WithExpirationRequired(), jwt.WithLeeway(time.Minute),
 		// Some libraries name Google as the audience, whatever the key's token_uri is.
-		jwt.WithAudience("http://"+r.Host+tokenPath, "https://oauth2.googleapis.com/token"))
+		jwt.WithAudience("http://"+r.Host+tokenPath, googlename.TokenURL))
 	if err != nil {
 		return refusal.WrongPlaceholder
 	}

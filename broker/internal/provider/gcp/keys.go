@@ -1,0 +1,48 @@
+package gcp
+
+import (
+	"context"
+	"crypto/rsa"
+	"runtime"
+
+	"filippo.io/keygen"
+	"github.com/maypok86/otter/v2"
+
+	"github.com/credbroker/credbroker/internal/placeholder"
+)
+
+// maxPublicKeys is enough for 10,000 Credentials with two placeholders each. They then take about 10 MiB.
+const maxPublicKeys = 20_000
+
+// placeholderKeys derives the placeholders' RSA keys. Each takes a search for two primes, so it keeps the public halves.
+type placeholderKeys struct {
+	public *otter.Cache[string, *rsa.PublicKey]
+	// searches has a slot for each derivation that may run, which leaves half the processors to other work.
+	searches chan struct{}
+}
+
+func newPlaceholderKeys() *placeholderKeys {
+	return &placeholderKeys{
+		public:   otter.Must(&otter.Options[string, *rsa.PublicKey]{MaximumSize: maxPublicKeys}),
+		searches: make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)),
+	}
+}
+
+// privateKey must give the same key in every release, or the placeholders in platforms' Secrets would stop working.
+func (k *placeholderKeys) privateKey(p placeholder.Placeholder) (*rsa.PrivateKey, error) {
+	k.searches <- struct{}{}
+	defer func() { <-k.searches }()
+	return keygen.RSA(2048, p.Derive("gcp private key", 32))
+}
+
+// publicKey derives a key once, however many callers wait for it.
+func (k *placeholderKeys) publicKey(p placeholder.Placeholder) (*rsa.PublicKey, error) {
+	derive := func(context.Context, string) (*rsa.PublicKey, error) {
+		key, err := k.privateKey(p)
+		if err != nil {
+			return nil, err
+		}
+		return &rsa.PublicKey{N: key.N, E: key.E}, nil // A pointer into the key would keep its private half.
+	}
+	return k.public.Get(context.Background(), keyIDOf(p), otter.LoaderFunc[string, *rsa.PublicKey](derive))
+}

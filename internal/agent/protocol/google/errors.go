@@ -1,0 +1,37 @@
+package google
+
+import (
+	"net/http"
+
+	"github.com/credbroker/credbroker/internal/agent/protocol"
+	"github.com/credbroker/credbroker/internal/agent/refusal"
+)
+
+// writeLoginError answers as Google does to a key that it does not know.
+func writeLoginError(w http.ResponseWriter, refused refusal.Error) {
+	protocol.WriteJSON(w, http.StatusBadRequest, map[string]any{
+		"error": "invalid_grant", "error_description": refused.Message,
+	})
+}
+
+// writeAPIError writes Google's form of an error. Clients that retry do so after a 503, and not after a 403.
+//
+// machine-controller never retries within a call. It takes a 404 to mean that the VM is gone, and every other failure
+// as terminal: after a deletion it tells the tenant to remove the finalizer. No status avoids that, so the text warns.
+func writeAPIError(w http.ResponseWriter, method string, refused refusal.Error) {
+	code, status, reason := http.StatusServiceUnavailable, "UNAVAILABLE", "backendError"
+	switch {
+	case refused.NeedsOperator():
+		code, status, reason = http.StatusForbidden, "PERMISSION_DENIED", "forbidden"
+	case refused.Status < http.StatusInternalServerError:
+		code, status, reason = http.StatusBadRequest, "INVALID_ARGUMENT", "badRequest"
+	}
+	message := refused.Message
+	if method == http.MethodDelete {
+		message += "; the resource may still exist, so keep any finalizer, and let the controller try again"
+	}
+	protocol.WriteJSON(w, code, map[string]any{"error": map[string]any{
+		"code": code, "status": status, "message": message,
+		"errors": []map[string]string{{"domain": "global", "reason": reason, "message": message}},
+	}})
+}
