@@ -183,6 +183,9 @@ func explainEndpoint(d Decision) Explanation {
 	}
 	if d.Denial == nil {
 		e.Rule += fmt.Sprintf(", and pairs %s", d.Grant.endpoint)
+		if d.Grant.method != "" && doc.JudgedByAction() {
+			e.Rule += "; but each call is also judged by its action and parameters, which a method and a URL do not show"
+		}
 		return e
 	}
 	e.Reason = d.Denial.Reason

@@ -1,0 +1,49 @@
+package actions
+
+import (
+	_ "embed"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+//go:embed credentials.txt
+var credentialsTable string
+
+// credentialCalls make or show a credential, which would work without the broker and outlast a suspension.
+var credentialCalls = sync.OnceValue(func() list {
+	var calls list
+	for _, row := range rows(credentialsTable) {
+		for _, operation := range row[1:] {
+			calls = append(calls, strings.ToLower(row[0]+":"+operation))
+		}
+	}
+	return calls
+})
+
+func hasCredentialCalls(service string) bool {
+	prefix := strings.ToLower(service) + ":"
+	return slices.ContainsFunc(credentialCalls(), func(pattern string) bool { return strings.HasPrefix(pattern, prefix) })
+}
+
+// parameterReads show a secret if they ask for decryption. Without it, controllers use them to find images.
+var parameterReads = list{"ssm:GetParameter*"}
+
+func checkCredentials(c *call) error {
+	if credentialCalls().has(c.Name) {
+		return fault.New(fault.RequestNotAllowed,
+			"%s makes or shows a credential, so the broker never relays it; no setting allows it", c.Name)
+	}
+	if !parameterReads.has(c.Name) {
+		return nil
+	}
+	fields, ok := c.fields()
+	decrypts := func(f field) bool { return f.name == "withdecryption" && f.value != "false" }
+	if !ok || slices.ContainsFunc(fields, decrypts) {
+		return fault.New(fault.RequestNotAllowed,
+			"%s with decryption shows a credential, so the broker never relays it; leave WithDecryption out", c.Name)
+	}
+	return nil
+}
