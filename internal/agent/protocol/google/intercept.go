@@ -26,7 +26,7 @@ var (
 	// takesTokenInBody matches the paths of Google's OAuth endpoints. No other request's body is read.
 	takesTokenInBody = regexp.MustCompile(`^(/(o/)?oauth2)?(/v\d\w*)?/(token|tokeninfo|revoke)$`)
 	// jwtPart matches a JWT's header or its claims, since eyJ and ewo are how a JSON object begins in base64.
-	jwtPart = regexp.MustCompile(`\be(yJ|wo)[\w-]+`)
+	jwtPart = regexp.MustCompile(`e(yJ|wo)[\w-]+`)
 
 	errPartOfPlaceholder = refusal.NotAllowed("the request has only a part of a placeholder, or has it elsewhere than " +
 		"in a JWT bearer grant or a bearer token; use the key as 'credctl placeholder' gave it")

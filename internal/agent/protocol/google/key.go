@@ -30,7 +30,7 @@ type keyFile struct {
 // FileContent returns a placeholder service account key, and accepts its signatures from now on.
 // If old is such a key, the new one has the same private key.
 func (s *server) FileContent(ctx context.Context, agentURL string, old []byte) ([]byte, error) {
-	if len(s.Inventory.Current().Served(provider)) == 0 {
+	if len(oauth.HandedOut(s.Inventory.Current().Served(provider))) == 0 {
 		return nil, nil
 	}
 	before, key, err := loadOrMakeKey(old)

@@ -36,13 +36,13 @@ func Token(ctx context.Context, s protocol.Services, provider, resource string) 
 		resource = clean.String()
 	}
 	var paired []*pb.CredentialInfo
-	for _, info := range infos {
+	for _, info := range HandedOut(infos) {
 		if resource == "" || slices.Contains(info.GetEndpoints(), resource) {
 			paired = append(paired, info)
 		}
 	}
 	if len(paired) == 0 && len(infos) > 0 { // The refusal is to be the broker's own, and in its audit log.
-		return s.Broker.Issue(ctx, infos[0].GetName(), resource)
+		return s.Broker.Issue(ctx, infos[0].GetName(), cmp.Or(resource, infos[0].GetEndpoints()[0]))
 	}
 	info, err := s.Inventory.Choose(paired)
 	if err != nil {
@@ -51,10 +51,15 @@ func Token(ctx context.Context, s protocol.Services, provider, resource string) 
 	return s.Feeds.Get(ctx, feed.Target{Name: info.GetName(), Endpoint: cmp.Or(resource, info.GetEndpoints()[0])})
 }
 
+// HandedOut leaves out the Credentials that are only relayed, since the broker gives no token for those.
+func HandedOut(credentials []*pb.CredentialInfo) []*pb.CredentialInfo {
+	return slices.DeleteFunc(slices.Clone(credentials), (*pb.CredentialInfo).GetRelayOnly)
+}
+
 // Prefetch returns the first endpoint of each Credential, which is the one that controllers usually ask for.
 func Prefetch(credentials []*pb.CredentialInfo) []feed.Target {
 	var targets []feed.Target
-	for _, info := range credentials {
+	for _, info := range HandedOut(credentials) {
 		targets = append(targets, feed.Target{Name: info.GetName(), Endpoint: info.GetEndpoints()[0]})
 	}
 	return targets
