@@ -142,6 +142,9 @@ type Azure struct {
 	// The URL to log in at, for a cloud that the field cloud cannot name.
 	// +nullable
 	AuthorityHost string `json:"authorityHost,omitempty"`
+	// Further operations that are relayed, such as Microsoft.Authorization/roleAssignments/write.
+	// +nullable
+	AllowOperations []string `json:"allowOperations,omitempty"`
 }
 
 // Authority returns where the root is sent. It is zero if the document is invalid.

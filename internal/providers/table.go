@@ -23,7 +23,7 @@ var table = []Provider{
 		},
 	},
 	{
-		Name: "azure", SpecField: "azure", Title: "Azure", Delivery: HandedOut,
+		Name: "azure", SpecField: "azure", Title: "Azure", Delivery: HandedOutOrRelayed, Describable: true,
 		Fields: []Field{
 			public("TENANT_ID", "AZURE_TENANT_ID"),
 			public("CLIENT_ID", "AZURE_CLIENT_ID"),

@@ -1,8 +1,9 @@
-// Package azure mints access tokens at Microsoft Entra ID, one for each paired resource.
+// Package azure mints access tokens at Microsoft Entra ID, one for each paired resource, and relays calls with them.
 package azure
 
 import (
 	"cmp"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -67,5 +68,21 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if doc.Spec.TTL != "" {
 		report.Warnf(doc.Origin, "spec.ttl", "has no effect, since Azure chooses a token's life: 60 to 90 minutes")
 	}
-	return &minter{doc, c.clients.Client(doc.Spec.CABundle), c.getenv}
+	checkAllowedOperations(doc, report)
+	bundle := doc.Spec.CABundle
+	return &minter{doc: doc, client: c.clients.Client(bundle), transport: c.clients.Relay(bundle), getenv: c.getenv}
+}
+
+func checkAllowedOperations(doc *config.Credential, report *config.Report) {
+	for i, name := range doc.Spec.Azure.AllowOperations {
+		field := fmt.Sprintf("spec.azure.allowOperations[%d]", i)
+		op, ok := parseOperation(name)
+		switch {
+		case !ok:
+			report.Errorf(doc.Origin, field,
+				"must name one operation, with no wildcard, such as Microsoft.Authorization/roleAssignments/write")
+		case op.touchesCredential():
+			report.Errorf(doc.Origin, field, "could create or reveal a credential, so it is never relayed; remove it")
+		}
+	}
 }

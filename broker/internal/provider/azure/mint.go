@@ -45,9 +45,11 @@ var (
 )
 
 type minter struct {
-	doc    *config.Credential
-	client func() *http.Client
-	getenv func(string) string
+	provider.HeaderAuth
+	doc       *config.Credential
+	client    func() *http.Client
+	transport func() http.RoundTripper
+	getenv    func(string) string
 }
 
 var fields = root.Declared("azure", tenantID, clientID, subscriptionID, clientSecret, federatedToken, certificate,
@@ -136,6 +138,11 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	return &provider.Session{
 		KeyID: tokenID(token.Token), Name: id.ClientID, Expires: token.ExpiresOn, Azure: &id,
 		Description: description,
+		Header: &provider.Header{
+			Name: "Authorization", Value: secret.New("Bearer " + token.Token),
+			// A VM from before the root moved to the broker may have the root in its user data.
+			Secrets: []secret.Value{id.Token, r.Get(clientSecret)},
+		},
 	}, err
 }
 

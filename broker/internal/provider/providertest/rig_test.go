@@ -1,6 +1,7 @@
 package providertest
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -143,7 +144,8 @@ func (r *rig) relayGrant(c credential) authz.Grant {
 	if err != nil {
 		r.t.Fatal(err, report.Err())
 	}
-	decision := policy.DecideRelay(caller, ref.Ref{Name: c.doc.Name}, http.MethodPost, r.endpoint+"/compute/servers")
+	url := r.endpoint + cmp.Or(r.action, "/compute/servers")
+	decision := policy.DecideRelay(caller, ref.Ref{Name: c.doc.Name}, http.MethodPost, url)
 	if decision.Denial != nil {
 		r.t.Fatal(decision.Denial)
 	}

@@ -12,6 +12,8 @@ import (
 // A subject is what the suite needs to make a provider mint.
 type subject struct {
 	endpoint string
+	// action is the path of a POST that the provider relays, if it does not relay every one.
+	action string
 	// spec is the provider's field of the Credential, in JSON.
 	spec string
 	// root has a value for each field, by its name.
@@ -48,6 +50,7 @@ var subjects = map[string]func() subject{
 	"azure": func() subject {
 		return subject{
 			endpoint: "https://management.azure.com",
+			action:   "/subscriptions/4444/providers/Microsoft.Compute/register",
 			spec:     `{}`,
 			root: map[string]string{
 				"TENANT_ID": fakeoauth.TenantID, "CLIENT_ID": fakeoauth.ClientID, "CLIENT_SECRET": fakeoauth.ClientSecret,
