@@ -1,5 +1,6 @@
 // Package azure hands out Azure's access tokens: as a managed identity does, or as Entra ID does for
-// a controller that takes only a client secret.
+// a controller that takes only a client secret. At Azure's own host names it also answers a login with
+// a placeholder, and relays the calls that follow.
 package azure
 
 import (
@@ -7,7 +8,6 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"strconv"
 
 	"github.com/credbroker/credbroker/internal/agent/placeholder"
 	"github.com/credbroker/credbroker/internal/agent/protocol"
@@ -102,35 +102,18 @@ func (s *server) serveManagedIdentity(w http.ResponseWriter, r *http.Request) er
 	return s.writeToken(w, r, query["resource"], formatV1)
 }
 
-// A tokenFormat is one of the two forms of Azure's reply.
-type tokenFormat int
-
-const (
-	formatV1 tokenFormat = iota // names the resource, and gives numbers as text
-	formatV2
-)
-
 func (s *server) writeToken(w http.ResponseWriter, r *http.Request, resources []string, format tokenFormat) error {
-	if len(resources) != 1 || azurename.Endpoint(resources[0]) == "" {
-		return refusal.Malformed("ask for one resource, such as https://management.azure.com/")
+	resource, err := oneResource(resources)
+	if err != nil {
+		return err
 	}
-	token, err := oauth.Token(r.Context(), s.Services, provider, azurename.Endpoint(resources[0]))
+	token, err := oauth.Token(r.Context(), s.Services, provider, azurename.Endpoint(resource))
 	if err != nil {
 		return err
 	}
 	if token.Azure == nil {
 		return oauth.ChangedCloud
 	}
-	expiresIn := oauth.ExpiresIn(token)
-	reply := map[string]any{
-		"access_token": token.Azure.AccessToken.Reveal(), "token_type": "Bearer", "expires_in": expiresIn,
-	}
-	if format == formatV1 {
-		reply["resource"] = resources[0]
-		reply["expires_in"] = strconv.Itoa(expiresIn)
-		reply["expires_on"] = strconv.FormatInt(token.SDKExpiry().Unix(), 10)
-	}
-	w.Header().Set("Cache-Control", "no-store")
-	protocol.WriteJSON(w, http.StatusOK, reply)
+	format.write(w, token.Azure.AccessToken.Reveal(), resource, token.SDKExpiry())
 	return nil
 }

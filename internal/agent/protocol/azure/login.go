@@ -53,13 +53,7 @@ func (s *server) serveLogin(w http.ResponseWriter, r *http.Request, origin endpo
 	case r.Method != http.MethodPost || form.Get("grant_type") != "client_credentials":
 		return refusal.Malformed("the agent answers only the client credentials grant")
 	case strings.HasSuffix(r.URL.Path, "/oauth2/token"):
-		return s.writeToken(w, r, form["resource"], formatV1)
+		return s.writeToken(w, r, formatV1.resources(form), formatV1)
 	}
-	var resources []string
-	for scope := range strings.FieldsSeq(form.Get("scope")) {
-		if scope != "openid" && scope != "offline_access" && scope != "profile" { // MSAL adds these to every request.
-			resources = append(resources, scope)
-		}
-	}
-	return s.writeToken(w, r, resources, formatV2)
+	return s.writeToken(w, r, formatV2.resources(form), formatV2)
 }
