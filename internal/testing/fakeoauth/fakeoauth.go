@@ -70,6 +70,8 @@ func (c *Clouds) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	r.Body = http.MaxBytesReader(w, r.Body, 1<<20)
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /{tenant}/v2.0/.well-known/openid-configuration", discovery)
+	mux.HandleFunc("GET /common/discovery/instance", instanceDiscovery)
+	mux.HandleFunc("POST /{tenant}/oauth2/token", c.entraTokenV1)
 	mux.HandleFunc("POST /{tenant}/oauth2/v2.0/token", c.entraToken)
 	mux.HandleFunc("POST /token", c.googleToken)
 	mux.HandleFunc("POST /v1/token", c.exchangeToken)
