@@ -13,6 +13,7 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
 const (
@@ -177,6 +178,16 @@ func TestAzureResolvesARelayedSpec(t *testing.T) {
 				t.Errorf("subscription %s: %v", subscription, err)
 			}
 		}
+	})
+}
+
+func TestAzureIsHandedOutBehindAPreset(t *testing.T) {
+	withAzure(t, "", func(t *testing.T, r azureRig) {
+		verdict, err := r.As(Subject("acme")).ExplainProviderSpec(t.Context(), &pb.ExplainProviderSpecRequest{
+			ProviderSpec: specOf("azure", ""), UnmodifiedController: true,
+		})
+		r.Must(err)
+		Contains(t, verdict.GetOutcome().String(), "ISSUED")
 	})
 }
 

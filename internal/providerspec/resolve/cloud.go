@@ -20,6 +20,8 @@ type cloud interface {
 	described(description []byte) map[providerspec.Role][]string
 	// checkOwnBehindAgent refuses a tenant's own credential that would not work behind the agent.
 	checkOwnBehindAgent(r *resolver, own *providerspec.Field) *fault.Error
+	// relayedByPresets reports whether the agent's presets relay calls even where a session could be handed out.
+	relayedByPresets() bool
 }
 
 // clouds is keyed by the provider's field in a Credential. A provider needs an entry only where it
@@ -71,6 +73,8 @@ func (generic) steer(r *resolver) *fault.Error {
 func (generic) described([]byte) map[providerspec.Role][]string { return nil }
 
 func (generic) checkOwnBehindAgent(*resolver, *providerspec.Field) *fault.Error { return nil }
+
+func (generic) relayedByPresets() bool { return false }
 
 // apiToken Credentials serve many providers. The variable or the endpoints say which.
 type apiToken struct{ generic }

@@ -15,6 +15,8 @@ type openStack struct{ generic }
 // applicationCredentialSet is the Set of the keys of an application credential, which has its own project.
 const applicationCredentialSet = 2
 
+func (openStack) relayedByPresets() bool { return true }
+
 func (openStack) agrees(r *resolver, f *providerspec.Field) bool {
 	text, spec := f.Text.Reveal(), r.Credential.Spec.OpenStack
 	stated := map[providerspec.Role]string{

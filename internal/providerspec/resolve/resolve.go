@@ -86,8 +86,7 @@ func (r *resolver) decide() *fault.Error {
 		return decision.Denial
 	}
 	r.Endpoint = decision.Grant.Endpoint()
-	// Where a session can be described, the agent's presets answer the login with that, and relay the calls.
-	r.Relayed = r.Credential.OnlyRelayed() || r.Unmodified && r.Credential.Describable()
+	r.Relayed = r.Credential.OnlyRelayed() || r.Unmodified && r.cloud.relayedByPresets()
 	for _, f := range r.spec.Fields {
 		if f.Role.IsCredential() || f.EnvRef != "" || f.Text.Empty() {
 			r.spec.Set(f, "")

@@ -52,7 +52,7 @@ func (s *server) Plan(credentials []*pb.CredentialInfo) protocol.Plan {
 		return plan
 	}
 	plan.Intercept = map[endpoint.URL]protocol.Handler{}
-	for _, info := range credentials {
+	for _, info := range oauth.HandedOut(credentials) {
 		origin, _ := relay.SplitLink(info.GetAzureAuthorityHost())
 		plan.Intercept[origin] = protocol.Handler{
 			Serve:      func(w http.ResponseWriter, r *http.Request) error { return s.serveLogin(w, r, origin) },
@@ -63,7 +63,7 @@ func (s *server) Plan(credentials []*pb.CredentialInfo) protocol.Plan {
 }
 
 func (s *server) SetUp(ctx context.Context, command *protocol.Command) error {
-	credentials := s.Inventory.Current().Served(provider)
+	credentials := oauth.HandedOut(s.Inventory.Current().Served(provider))
 	if len(credentials) == 0 {
 		return nil
 	}
