@@ -5,6 +5,9 @@ import (
 	"strings"
 )
 
+// ec2Version is the only version of EC2's API that has metadata options.
+const ec2Version = "2016-11-15"
+
 var (
 	// reads launch nothing and pass no role.
 	reads = list{"*:Describe*", "*:Get*", "*:List*"}
@@ -98,13 +101,15 @@ func namesTemplate(f field) bool {
 
 // checkLaunch lets a launch inherit only if it states all that is limited, since a request overrides its template.
 func (g *Guard) checkLaunch(c *call, l launch, fields []field) error {
-	inherits := l.inherits(fields)
+	if c.Service == "ec2" && c.Params.Has("Version") && c.Params.Get("Version") != ec2Version {
+		return unclear("%s has an API version that may ignore what the broker checks; use %s", c.Name, ec2Version)
+	}
 	profile := l.prefix + "IamInstanceProfile"
 	statesProfile := c.Params.Get(profile+".Name") != "" || c.Params.Get(profile+".Arn") != ""
 	if c.Service == "autoscaling" {
 		statesProfile = c.Params.Get(profile) != ""
 	}
-	if inherits && !statesProfile && g.doc.Spec.AWS.PassRoles != nil {
+	if l.inherits(fields) && !statesProfile && g.doc.Spec.AWS.PassRoles != nil {
 		return g.refuse(c, "the broker cannot see the instance profile that it would inherit, "+
 			"so it cannot apply spec.aws.passRoles; state %s in the request", profile)
 	}

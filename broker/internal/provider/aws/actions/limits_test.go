@@ -68,16 +68,19 @@ func TestProfilesMatchRolesByName(t *testing.T) {
 		if allowed {
 			want = ""
 		}
-		expect(t, guard(t, allowing("*", passRoles)), query(t, run, "IamInstanceProfile.Name="+url.QueryEscape(profile)), want)
+		r := query(t, run, "IamInstanceProfile.Name="+url.QueryEscape(profile))
+		expect(t, guard(t, allowing("*", passRoles)), r, want)
 	}
 }
 
 func TestWhatCannotBeSeenIsRefused(t *testing.T) {
-	for setting, name := range map[string]string{passRoles: "passRoles", imdsV2: "requireIMDSv2", threeHops: "maxHopLimit"} {
+	settings := map[string]string{passRoles: "passRoles", imdsV2: "requireIMDSv2", threeHops: "maxHopLimit"}
+	for setting, name := range settings {
 		for _, r := range []Request{
 			query(t, "ec2:CreateFleet"),
 			query(t, "ec2:ModifyFleet", "LaunchTemplateConfig.1.LaunchTemplateSpecification.Version=2"),
-			query(t, "ec2:RequestSpotFleet", "SpotFleetRequestConfig.LaunchTemplateConfigs.1.LaunchTemplateSpecification.Version=2"),
+			query(t, "ec2:RequestSpotFleet",
+				"SpotFleetRequestConfig.LaunchTemplateConfigs.1.LaunchTemplateSpecification.Version=2"),
 			query(t, "ec2:ModifyLaunchTemplate", "SetDefaultVersion=1"),
 			query(t, "autoscaling:CreateAutoScalingGroup", "InstanceId=i-1"),
 			query(t, "autoscaling:UpdateAutoScalingGroup", "LaunchConfigurationName=old"),
@@ -123,6 +126,8 @@ func TestLimits(t *testing.T) {
 		{threeHops, query(t, modify, "HttpPutResponseHopLimit=4"), "spec.aws.maxHopLimit"},
 		{threeHops, query(t, "ec2:ModifyInstanceMetadataDefaults"), "spec.aws.maxHopLimit"},
 		{`"maxHopLimit": 1`, query(t, run), "state " + hops},
+		{imdsV2, query(t, run, "Version=2016-11-15"), ""},
+		{imdsV2, query(t, run, "Version=2014-10-01"), "API version"},
 		{imdsV2, query(t, modify, "HttpTokens=optional"), "spec.aws.requireIMDSv2"},
 		{imdsV2, query(t, "ec2:ModifyInstanceMetadataDefaults", "HttpTokens=no-preference"), "spec.aws.requireIMDSv2"},
 		{imdsV2, query(t, "ec2:RequestSpotInstances"), "spec.aws.requireIMDSv2"},
@@ -163,7 +168,8 @@ func TestLaunchesAreMadeToRequireIMDSv2(t *testing.T) {
 		if want := query(t, c.action, c.want).Body; string(call.Body) != string(want) {
 			t.Errorf("got %s, want %s", call.Body, want)
 		}
-		if call := expect(t, guard(t, allowing("*", "")), r, ""); string(call.Body) != string(query(t, c.action, c.params).Body) {
+		call = expect(t, guard(t, allowing("*", "")), r, "")
+		if string(call.Body) != string(query(t, c.action, c.params).Body) {
 			t.Errorf("with no setting, the body became %s", call.Body)
 		}
 	}

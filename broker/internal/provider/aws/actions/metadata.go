@@ -89,7 +89,7 @@ func (g *Guard) requireTokens(c *call, l launch, fields []field) error {
 		return nil
 	}
 	name := l.prefix + "MetadataOptions.HttpTokens"
-	others := 0
+	others := 0 // HttpTokens in another spelling, or MetadataOptions as one value
 	for _, f := range fields {
 		if f.name == "httptokens" || f.name == "metadataoptions" {
 			others++

@@ -46,7 +46,8 @@ func checkLaunchIsSafe(t *testing.T, r Request, call Call) {
 	inherits := sent["launchtemplate.launchtemplateid"] != nil
 	statesProfile := !within("IamInstanceProfile.Name", "") || !within("IamInstanceProfile.Arn", "")
 	if len(sent["action"]) != 1 || !slices.Equal(sent[strings.ToLower(tokens)], []string{"required"}) ||
-		!within(hops, "1", "2", "3") || !within("IamInstanceProfile.Name", "", "nodes", iam+"instance-profile/nodes", iam+"role/nodes") ||
+		!within(hops, "1", "2", "3") ||
+		!within("IamInstanceProfile.Name", "", "nodes", iam+"instance-profile/nodes", iam+"role/nodes") ||
 		inherits && (!statesProfile || sent[strings.ToLower(hops)] == nil) {
 		t.Fatalf("%s passed with the body %s", r.Target, call.Body)
 	}
@@ -100,7 +101,8 @@ func TestGlobAgreesWithARegularExpression(t *testing.T) {
 func FuzzCheck(f *testing.F) {
 	f.Add("POST", ec2URL, formType, "", "Action=RunInstances&"+tokens+"=optional&IamInstanceProfile.Name=nodes&"+hops+"=3")
 	f.Add("GET", ec2URL+"?Action=DescribeVpcs", "", "", "")
-	f.Add("POST", "https://kms.eu-west-1.amazonaws.com", "application/x-amz-json-1.1", "a.CreateGrant", `{"a":[{"role":1}]}`)
+	f.Add("POST", "https://kms.eu-west-1.amazonaws.com", "application/x-amz-json-1.1", "a.CreateGrant",
+		`{"a":[{"role":1}]}`)
 	f.Add("GET", "https://b.bucket.vpce-1.s3.eu-west-1.vpce.amazonaws.com/k?x-id=GetObject", "", "", "")
 	g := strictGuard(f)
 	allowed := regexp.MustCompile(
