@@ -62,7 +62,7 @@ crds: $(CONTROLLER_GEN)
 	done
 
 e2e: build peers
-	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 20m $(E2E_FLAGS) ./e2e/ ./internal/store/
+	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 20m $(E2E_FLAGS) ./e2e/ ./internal/store/ ./broker/internal/provider/aws/actions/
 
 # CLOUDS chooses among aws, azure, digitalocean, google, hetzner and openstack. PARALLEL of them run at once.
 CLOUDS ?=
