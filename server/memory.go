@@ -31,7 +31,7 @@ const handshakeGrace = 250 * time.Millisecond
 // workMemory returns the most that serving a request takes, besides the call and its message.
 func workMemory(request any) int64 {
 	switch r := request.(type) {
-	case *pb.WatchRequest:
+	case *pb.WatchRequest, *pb.WatchHostsRequest: // WatchHosts claims more while it makes and sends a list.
 		return 0
 	case *pb.IssueRequest, *pb.WhoAmIRequest, *pb.DescribeSessionRequest, *pb.CheckLoginRequest:
 		return 32 << 10

@@ -20,6 +20,7 @@ const (
 var methods = map[string]access{
 	pb.CredentialService_Issue_FullMethodName:               loggedIn,
 	pb.CredentialService_Watch_FullMethodName:               loggedIn,
+	pb.CredentialService_WatchHosts_FullMethodName:          loggedIn,
 	pb.CredentialService_ListCredentials_FullMethodName:     loggedIn,
 	pb.CredentialService_Relay_FullMethodName:               loggedIn,
 	pb.CredentialService_DescribeSession_FullMethodName:     loggedIn,

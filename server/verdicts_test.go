@@ -145,6 +145,7 @@ func testVerdicts(t *testing.T) {
 		"credbroker.v1.CredentialService.CheckLogin":          {nobody}, // The request has no placeholder.
 		"credbroker.v1.AdminService.GetPlaceholder":           {"installer"},
 		"credbroker.v1.CredentialService.ListCredentials":     {loggedIn},
+		"credbroker.v1.CredentialService.WatchHosts":          {loggedIn},
 		"credbroker.v1.BootstrapService.Stage":                controllers,
 		"credbroker.v1.BootstrapService.Release":              controllers,
 		"credbroker.v1.AdminService.WhoAmI":                   {loggedIn},

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -17,13 +18,12 @@ const maxWatches = 1000
 
 func (s credentialService) Watch(req *pb.WatchRequest, stream grpc.ServerStreamingServer[pb.WatchResponse]) error {
 	ctx := stream.Context()
-	call, who := callOf(ctx), rpcOf(ctx).callerAtTenant()
-	open := s.watches.add(who, 1)
-	defer s.watches.add(who, -1)
-	if s.watches.limited && open > maxWatches {
-		return s.broker.Refuse(call, fault.New(fault.RateLimited,
-			"the caller is over the limit of %d open streams; share one for each credential", maxWatches).Retry(time.Second))
+	call := callOf(ctx)
+	leave, err := s.openWatch(ctx)
+	if err != nil {
+		return err
 	}
+	defer leave()
 	return s.broker.Watch(
 		ctx,
 		call,
@@ -36,7 +36,20 @@ func (s credentialService) Watch(req *pb.WatchRequest, stream grpc.ServerStreami
 	)
 }
 
-// watches counts the open streams of Watch.
+// openWatch counts a stream until leave is called, or refuses it.
+func (s credentialService) openWatch(ctx context.Context) (leave func(), err error) {
+	who := rpcOf(ctx).callerAtTenant()
+	open := s.watches.add(who, 1)
+	leave = func() { s.watches.add(who, -1) }
+	if s.watches.limited && open > maxWatches {
+		leave()
+		return nil, s.broker.Refuse(callOf(ctx), fault.New(fault.RateLimited,
+			"the caller is over the limit of %d open streams; share one for each credential", maxWatches).Retry(time.Second))
+	}
+	return leave, nil
+}
+
+// watches counts the open streams of Watch and WatchHosts.
 type watches struct {
 	limited bool
 

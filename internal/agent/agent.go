@@ -4,6 +4,9 @@
 // The controller holds only a placeholder. For a request that carries it or is signed with it, the agent either
 // hands out a short-lived credential, or has the broker make the call with the real one, which is relaying.
 //
+// With interception, the controller dials its cloud's real host names, and package intercept makes those
+// connections land here. The placeholders are then the broker's, and only the broker can verify them.
+//
 // This package is the entry point, and knows no cloud. It passes each request to one of the protocols that
 // protocols.go lists. They share the packages inventory (which Credentials there are), feed (their current
 // short-lived credentials), relay, placeholder and refusal.
@@ -25,6 +28,7 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/agent/feed"
+	"github.com/credbroker/credbroker/internal/agent/intercept"
 	"github.com/credbroker/credbroker/internal/agent/inventory"
 	podsecret "github.com/credbroker/credbroker/internal/agent/placeholder"
 	"github.com/credbroker/credbroker/internal/agent/protocol"
@@ -45,7 +49,8 @@ type Options struct {
 	// References limit the Credentials that are served. The first is the default.
 	// With none, all that list this caller are served.
 	References []string
-	// Placeholder is what the controller proves that it holds.
+	// Placeholder is what the controller proves that it holds. An agent that intercepts may have none.
+	// It then serves no preset, and never asks the broker which Credentials there are.
 	Placeholder secret.Value
 	// PodKey, unless empty, is a second placeholder, for places where a tenant may come to see it, such as a URL.
 	PodKey secret.Value
@@ -55,6 +60,8 @@ type Options struct {
 	RootCAs *x509.CertPool
 	// MemoryLimit is the bytes that the whole process is to stay within. Zero is the chart's limit.
 	MemoryLimit int64
+	// Interception, unless nil, is run by the Agent, and takes the place of Dialer and RootCAs.
+	Interception *intercept.Service
 }
 
 // An Agent is the http.Handler that a controller calls.
@@ -64,6 +71,9 @@ type Agent struct {
 	feeds     *feed.Feeds
 	relay     *relay.Relay
 	proxy     proxy
+	// interception is nil unless the agent answers at the clouds' real host names.
+	interception *intercept.Service
+	servesPreset bool
 
 	// protocols has one entry for each of the definitions, in their order.
 	protocols []protocol.Protocol
@@ -74,7 +84,11 @@ type Agent struct {
 
 	// These say that the first list of Credentials, and the first credential, have arrived.
 	listed, ready *event
-	background    sync.WaitGroup
+	// intercepting says that the controller's hosts file is right.
+	intercepting *event
+	// filesPending is true while a sidecar has yet to write its controller's files.
+	filesPending atomic.Bool
+	background   sync.WaitGroup
 
 	probes   http.Handler
 	requests *prometheus.CounterVec
@@ -88,16 +102,19 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 	metrics := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_agent_", registry))
 
 	a := &Agent{
-		logger:     opts.Logger,
-		proxy:      proxy{ctx: ctx, dialer: opts.Dialer},
-		listed:     newEvent(),
-		ready:      newEvent(),
-		refusalLog: limit.NewTable[string](10, 10*time.Second),
+		logger:       opts.Logger,
+		interception: opts.Interception,
+		servesPreset: opts.Interception == nil || !opts.Placeholder.Empty(),
+		intercepting: newEvent(),
+		proxy:        proxy{ctx: ctx},
+		listed:       newEvent(),
+		ready:        newEvent(),
+		refusalLog:   limit.NewTable[string](10, 10*time.Second),
 	}
 	a.plan.Store(&protocol.Plan{})
 	a.inventory = inventory.New(broker, providerNames(), opts.References, a.prepare)
 	a.feeds = feed.New(ctx, broker, opts.Logger, a.ready.happen)
-	a.relay = relay.New(broker, directTransport(ctx, opts), opts.MemoryLimit, metrics)
+	a.relay = relay.New(broker, a.startPassingOn(ctx, opts), opts.MemoryLimit, metrics)
 	a.startProtocols(protocol.Services{
 		Preset:       opts.Preset,
 		Placeholders: podsecret.Set{Main: opts.Placeholder, PodKey: opts.PodKey},
@@ -110,8 +127,25 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 	a.registerMetrics(metrics)
 	a.probes = monitor.Handler(registry, a.readiness)
 
-	a.background.Go(func() { a.refreshInventory(ctx) })
+	if a.servesPreset {
+		a.background.Go(func() { a.refreshInventory(ctx) })
+	}
+	if a.interception != nil {
+		a.background.Go(func() { a.interception.Run(ctx, broker.Conn(), a.intercepting.happen) })
+	}
 	return a
+}
+
+// startPassingOn sets the dialer of tunnels, and returns the transport of requests that have no placeholder.
+func (a *Agent) startPassingOn(ctx context.Context, opts Options) http.RoundTripper {
+	if a.interception != nil {
+		a.proxy.dialer = a.interception.Dialer()
+		return a.interception.Transport()
+	}
+	a.proxy.dialer = opts.Dialer
+	transport := opts.Dialer.Transport(opts.RootCAs)
+	context.AfterFunc(ctx, transport.CloseIdleConnections)
+	return transport
 }
 
 // Wait returns when the Agent has stopped.
@@ -121,21 +155,31 @@ func (a *Agent) Wait() {
 }
 
 // Limit bounds the connections of the listener that the Agent answers on.
-func (a *Agent) Limit(listener net.Listener) net.Listener { return a.relay.Limit(listener) }
+// The result also has those of the intercepted ports, under the same bound.
+func (a *Agent) Limit(listener net.Listener) net.Listener {
+	if a.interception != nil {
+		return a.interception.Listener(listener, a.relay.Limit)
+	}
+	return a.relay.Limit(listener)
+}
 
 // LimitProbes is Limit for a listener that serves only Probes.
 func (a *Agent) LimitProbes(listener net.Listener) net.Listener { return a.relay.LimitProbes(listener) }
 
-// ServeHTTP answers as an HTTPS proxy, as a probe, or in the protocol that the request's path belongs to.
+// ServeHTTP answers in a cloud's place, as an HTTPS proxy, as a probe, or in the protocol that the path belongs to.
 func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	path := r.URL.EscapedPath()
 	switch {
+	case a.interception != nil && a.interception.Owns(r):
+		a.serveInterceptedPort(w, r)
 	case r.Method == http.MethodConnect:
 		a.answer(w, r, protocol.Handler{Serve: a.serveConnect, WriteError: protocol.WriteError})
 	case !isForLoopback(r): // A web page can reach loopback through a name of its own.
 		a.refuse(w, foreignHost, a.handlerFor("/").WriteError)
 	case path == "/healthz", path == "/readyz", path == "/metrics":
 		a.probes.ServeHTTP(w, r)
+	case !a.servesPreset:
+		a.refuse(w, noPreset, a.handlerFor(path).WriteError)
 	default:
 		a.answer(w, r, a.handlerFor(path))
 	}
@@ -143,6 +187,9 @@ func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 var foreignHost = refusal.New(http.StatusForbidden, "FOREIGN_HOST",
 	"the Host header must be 127.0.0.1, [::1] or localhost")
+
+var noPreset = refusal.NotAllowed(
+	"the agent only intercepts, so call the cloud's own host; for a preset, give the agent a placeholder too")
 
 func isForLoopback(r *http.Request) bool {
 	host, _, err := net.SplitHostPort(r.Host)

@@ -2,13 +2,11 @@ package agent
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
@@ -47,6 +45,9 @@ func (a *Agent) StartProxy() (ca []byte, err error) {
 
 // serveConnect reads a tunnel's requests itself if a protocol intercepts its origin, and passes any other on.
 func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
+	if a.interception != nil {
+		return a.interceptConnect(w, r)
+	}
 	authority := a.proxy.authority.Load()
 	if authority == nil {
 		return refusal.New(http.StatusForbidden, "NOT_A_PROXY",
@@ -57,26 +58,35 @@ func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
 	if err != nil || !intercepted {
 		return a.passTunnel(w, r)
 	}
-	if !authority.Covers(origin.Host()) {
+	config := authority.Config(origin.Host())
+	if config == nil {
 		a.logger.Warn("a host was paired after the proxy's CA was made, so it gets the placeholder; "+
 			"restart the agent and the controller", "host", origin.Host())
 		return a.passTunnel(w, r)
 	}
-	authority.Serve(a.proxy.ctx, w, origin.Host(), a.intercept(origin, handler))
+	tunnel.Serve(a.proxy.ctx, w, config, a.inTunnel(origin, handler))
 	return nil
 }
 
-// intercept answers the requests that a controller believes it is sending to origin.
-func (a *Agent) intercept(origin endpoint.URL, handler protocol.Handler) http.Handler {
+// inTunnel answers the requests that a controller believes it is sending to origin.
+func (a *Agent) inTunnel(origin endpoint.URL, handler protocol.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		named, err := endpoint.Parse("https://" + r.Host)
-		if err != nil || named != origin || r.Method == http.MethodConnect {
-			message := "the Host header must name " + origin.String() + ", as the tunnel does"
-			a.refuse(w, refusal.New(http.StatusMisdirectedRequest, "WRONG_HOST", message), handler.WriteError)
+		if err := checkTunnelHost(r, origin); err != nil {
+			a.refuse(w, err, handler.WriteError)
 			return
 		}
 		a.answer(w, r, handler)
 	})
+}
+
+// checkTunnelHost refuses a request that is not for the origin of its tunnel.
+func checkTunnelHost(r *http.Request, origin endpoint.URL) error {
+	named, err := endpoint.Parse("https://" + r.Host)
+	if err != nil || named != origin || r.Method == http.MethodConnect {
+		return refusal.New(http.StatusMisdirectedRequest, "WRONG_HOST",
+			"the Host header must name "+origin.String()+", as the tunnel does")
+	}
+	return nil
 }
 
 // passTunnel joins a CONNECT to its target, unread.
@@ -100,20 +110,4 @@ func (a *Agent) passTunnel(w http.ResponseWriter, r *http.Request) error {
 	}
 	tunnel.Pass(a.proxy.ctx, w, target)
 	return nil
-}
-
-// directTransport makes the requests that carry no placeholder, and so are not the broker's business.
-func directTransport(ctx context.Context, opts Options) *http.Transport {
-	transport := &http.Transport{
-		DialContext:            opts.Dialer.DialContext,
-		TLSClientConfig:        &tls.Config{RootCAs: opts.RootCAs, MinVersion: tls.VersionTLS12},
-		TLSHandshakeTimeout:    10 * time.Second,
-		IdleConnTimeout:        time.Minute,
-		MaxIdleConnsPerHost:    16,
-		MaxIdleConns:           64,
-		MaxResponseHeaderBytes: 256 << 10,
-		DisableCompression:     true,
-	}
-	context.AfterFunc(ctx, transport.CloseIdleConnections)
-	return transport
 }

@@ -34,3 +34,9 @@ func Redact(text string) string {
 	}
 	return forms.ReplaceAllLiteralString(text, "[placeholder]")
 }
+
+// secretForm matches a Secret, or enough of its start to be no ordinary word.
+var secretForm = regexp.MustCompile(secretPrefix + `[a-z2-7]{32}`)
+
+// HoldsSecret reports whether a text has a Secret in it. A Name or a KeyID opens nothing, and does not count.
+func HoldsSecret(text string) bool { return mayHold(text) && secretForm.MatchString(text) }

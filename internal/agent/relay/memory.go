@@ -25,6 +25,8 @@ const (
 	relayMemory   = Window + 104<<10
 	tunnelMemory  = 36 << 10
 	waitingMemory = 64 << 10
+	// readingCopies is how many times its size a body takes while a protocol reads it.
+	readingCopies = 3
 	// headerLineMemory is what a header takes besides its text, in all its copies.
 	headerLineMemory = 256
 	// ordinaryHeaders are in the figures above.
@@ -36,6 +38,9 @@ const (
 
 // passedOn is the holder of all that has no placeholder.
 var passedOn = budget.Holder{Kind: "what is passed on without the broker"}
+
+// reading is the holder of the bodies in which a protocol may look for a placeholder.
+var reading = budget.Holder{Kind: "the reading of requests' bodies"}
 
 // memory is how an agent divides its limit.
 type memory struct {

@@ -3,13 +3,8 @@
 package relay
 
 import (
-	"context"
-	"io"
-	"log"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -95,59 +90,14 @@ func (rl *Relay) ClaimTunnel(r *http.Request) (release func(), err error) {
 	return rl.memory.claim(r, tunnelMemory, passedOn)
 }
 
-// forward sends a request on through a transport, and streams the reply back.
-func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper, to Destination) error {
-	target, err := to.URL(r)
-	if err != nil {
-		return err
+// ClaimReading sets memory aside for a protocol that reads a request's body to find a placeholder in it,
+// until release is called.
+func (rl *Relay) ClaimReading(r *http.Request, limit int64) (release func(), err error) {
+	if r.ContentLength == 0 {
+		return func() {}, nil
 	}
-	if !r.ProtoAtLeast(1, 1) {
-		return refusal.Malformed("use HTTP/1.1; under HTTP/1.0 a reply that breaks off looks whole")
+	if r.ContentLength > 0 {
+		limit = min(limit, r.ContentLength)
 	}
-	control := http.NewResponseController(w)
-	// Otherwise an early reply makes the server discard parts of the body that is still being sent on.
-	if err := control.EnableFullDuplex(); err != nil {
-		return err
-	}
-	if r.ContentLength != 0 {
-		// The reply may end with the body unread, or still being read. The server would then read
-		// the next request at the same time, and panic.
-		w.Header().Set("Connection", "close")
-	}
-	deadline := time.Now().Add(timeout)
-	// If these fail, the server's own deadlines hold.
-	_ = control.SetReadDeadline(deadline)
-	_ = control.SetWriteDeadline(deadline)
-	ctx, cancel := context.WithDeadline(r.Context(), deadline)
-	defer cancel()
-
-	var failure error
-	proxy := &httputil.ReverseProxy{
-		Transport:    transport,
-		BufferPool:   copyBuffers,
-		ErrorLog:     noLog,
-		Rewrite:      func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = target, "" },
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
-		ModifyResponse: func(reply *http.Response) error {
-			if to.RewriteLink != nil {
-				rewriteLinks(reply, to.RewriteLink)
-			}
-			return nil
-		},
-	}
-	proxy.ServeHTTP(w, r.WithContext(ctx))
-	return failure
+	return rl.memory.claim(r, tunnelMemory+readingCopies*limit, reading)
 }
-
-var noLog = log.New(io.Discard, "", 0)
-
-// copyBufferSize is what a ReverseProxy with no pool would allocate for each reply.
-const copyBufferSize = 32 << 10
-
-var copyBuffers = &bufferPool{sync.Pool{New: func() any { return new([copyBufferSize]byte) }}}
-
-// A bufferPool keeps pointers to arrays, since putting a slice into a sync.Pool allocates.
-type bufferPool struct{ arrays sync.Pool }
-
-func (p *bufferPool) Get() []byte       { return p.arrays.Get().(*[copyBufferSize]byte)[:] }
-func (p *bufferPool) Put(buffer []byte) { p.arrays.Put((*[copyBufferSize]byte)(buffer)) }

@@ -104,5 +104,5 @@ func constrain(ca *x509.Certificate, hosts []string) {
 	}
 }
 
-// Covers reports whether the Authority has vouched for a host.
-func (a *Authority) Covers(host string) bool { return a.leaves[host] != nil }
+// Config returns how to end TLS for a host, or nil if the Authority has not vouched for it.
+func (a *Authority) Config(host string) *tls.Config { return a.leaves[host] }

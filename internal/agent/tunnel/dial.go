@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -28,12 +29,30 @@ var otherMetadata = []netip.Prefix{
 	netip.MustParsePrefix("100.100.100.200/32"),
 }
 
+// A DialFunc opens a connection.
+type DialFunc = func(ctx context.Context, network, address string) (net.Conn, error)
+
 // A Dialer connects on a controller's behalf. Its zero fields stand for the system's.
 type Dialer struct {
-	Dial   func(ctx context.Context, network, address string) (net.Conn, error)
+	Dial   DialFunc
 	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	// Proxy is the agent's own way out, by default from its HTTPS_PROXY and NO_PROXY.
 	Proxy func(*http.Request) (*url.URL, error)
+}
+
+// Transport returns one for the requests that carry no placeholder, and so are not the broker's business.
+// It trusts roots, or the system's CAs if that is nil.
+func (d Dialer) Transport(roots *x509.CertPool) *http.Transport {
+	return &http.Transport{
+		DialContext:            d.DialContext,
+		TLSClientConfig:        &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12},
+		TLSHandshakeTimeout:    10 * time.Second,
+		IdleConnTimeout:        time.Minute,
+		MaxIdleConnsPerHost:    16,
+		MaxIdleConns:           64,
+		MaxResponseHeaderBytes: 256 << 10,
+		DisableCompression:     true,
+	}
 }
 
 func forbidden(addr netip.Addr) bool {

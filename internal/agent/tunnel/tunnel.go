@@ -86,9 +86,8 @@ func Pass(ctx context.Context, w http.ResponseWriter, target net.Conn) {
 	copies.Wait()
 }
 
-// Serve answers the requests inside a CONNECT to one of the Authority's hosts,
-// until the client closes or ctx ends.
-func (a *Authority) Serve(ctx context.Context, w http.ResponseWriter, host string, handler http.Handler) {
+// Serve ends TLS inside a CONNECT, and answers its requests until the client closes or ctx ends.
+func Serve(ctx context.Context, w http.ResponseWriter, config *tls.Config, handler http.Handler) {
 	conn, err := accept(w)
 	if err != nil {
 		return
@@ -111,7 +110,7 @@ func (a *Authority) Serve(ctx context.Context, w http.ResponseWriter, host strin
 			cancel()
 		}
 	}
-	listener := &oneConnListener{conn: tls.Server(conn, a.leaves[host]), addr: conn.LocalAddr(), done: ctx.Done()}
+	listener := &oneConnListener{conn: tls.Server(conn, config), addr: conn.LocalAddr(), done: ctx.Done()}
 	_ = web.Serve(listener) // It returns when ctx has ended.
 }
 

@@ -32,23 +32,46 @@ func isWithheld(variable string) bool {
 	return ownVariable.MatchString(name) || providers.IsSecretVariable(name) || agent.Withholds(name)
 }
 
-// runCommand waits a short while for the agent to be ready, and then runs the command to its end.
+// runCommand runs the command to its end.
 func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, command []string) error {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals,
 		os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2)
 	defer signal.Stop(signals)
+	withheld := isWithheld
+	if s.Interception != nil {
+		withheld = isWithheldWhenIntercepting
+	}
 	cmd := exec.CommandContext(ctx, command[0], command[1:]...) //nolint:gosec // The user's own command.
-	cmd.Env = slices.DeleteFunc(os.Environ(), isWithheld)
-	if err := s.dropPrivileges(cmd); err != nil {
+	cmd.Env = slices.DeleteFunc(os.Environ(), withheld)
+	err := s.dropPrivileges(cmd)
+	if err != nil {
 		return cli.Usagef("--user: %w", err)
 	}
+	if s.Interception != nil {
+		return s.runIntercepted(a, url, cmd, signals)
+	}
+	err = s.runWithPreset(ctx, a, url, cmd, signals)
+	if s.user != "" && errors.Is(err, syscall.EPERM) {
+		return fmt.Errorf("%w; --user needs an agent that runs as root", err)
+	}
+	return err
+}
+
+func stoppedEarly(received os.Signal) error {
+	return fmt.Errorf("stopped before the command was started: %v", received)
+}
+
+// runWithPreset waits a short while for the agent to be ready, and then runs the command with the preset's variables.
+func (s *settings) runWithPreset(
+	ctx context.Context, a *agent.Agent, url string, cmd *exec.Cmd, signals <-chan os.Signal,
+) error {
 	ready := false
 	select {
 	case <-a.Ready():
 		ready = true
 	case received := <-signals:
-		return fmt.Errorf("stopped before the command was started: %v", received)
+		return stoppedEarly(received)
 	case <-time.After(s.startTimeout):
 		s.Logger.Warn("starting the command with no credential yet; " +
 			"unless the broker has answered, it lacks the variables that depend on a Credential")
@@ -64,12 +87,7 @@ func (s *settings) runCommand(ctx context.Context, a *agent.Agent, url string, c
 		return err
 	}
 	cmd.Env = controller.Env
-
-	err := child.Run(cmd, signals)
-	if s.user != "" && errors.Is(err, syscall.EPERM) {
-		return fmt.Errorf("%w; --user needs an agent that runs as root", err)
-	}
-	return err
+	return child.Run(cmd, signals)
 }
 
 // fileWriter returns a function that writes a file into dir. Its first call makes dir, for the command's user alone.

@@ -40,6 +40,7 @@ type settings struct {
 	bundleFile            string
 	protocolFiles         []protocolFile
 	startTimeout          time.Duration
+	interception          interceptSettings
 }
 
 // Command returns the program.
@@ -52,8 +53,13 @@ controller holds only a placeholder, which is worthless anywhere else.
 
 With a COMMAND, the agent makes the placeholder, runs the command with the right
 variables, and returns its status. As a sidecar, it takes the placeholder from
---placeholder-file or the variable CREDBROKER_PLACEHOLDER.`,
-		Example: `  credbroker-agent --credential acme-aws -- aws ec2 describe-instances
+--placeholder-file or the variable CREDBROKER_PLACEHOLDER.
+
+With --intercept, the agent answers at the clouds' real host names, for the
+placeholders that 'credctl placeholder' gives. It then needs no preset and no
+placeholder of its own.`,
+		Example: `  credbroker-agent --intercept /run/credbroker --state-dir /var/lib/credbroker-agent
+  credbroker-agent --credential acme-aws -- aws ec2 describe-instances
   credbroker-agent --preset machine-controller --user controller -- machine-controller
   credbroker-agent --placeholder-file /run/credbroker/placeholder --metrics-listen :9912`,
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -87,12 +93,14 @@ variables, and returns its status. As a sidecar, it takes the placeholder from
 		s.protocolFiles = append(s.protocolFiles, protocolFile{file.Flag, f.String(file.Flag, "", file.Usage)})
 	}
 	f.DurationVar(&s.startTimeout, "start-timeout", 3*time.Second,
-		"how long a COMMAND is held back for the broker's first answer")
+		"how long a COMMAND is held back for the broker's first answer; with --intercept, the default is no limit")
+	s.interception.addFlags(f)
 	logger := cli.Logger(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s.Preset = agent.Presets()[slices.Index(names, *preset)]
 		s.Logger = logger(cmd.ErrOrStderr())
+		s.interception.presetGiven, s.interception.timeoutGiven = f.Changed("preset"), f.Changed("start-timeout")
 		if err := s.check(len(args) > 0); err != nil {
 			return cli.Exit{Status: cli.Invalid, Err: err}
 		}
@@ -135,6 +143,12 @@ func (s *settings) check(hasCommand bool) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := s.checkInterception(hasCommand); err != nil {
+		return err
+	}
+	if s.onlyIntercepts() {
+		return nil
+	}
 	s.Placeholder, err = placeholder(s.placeholderFile, hasCommand)
 	return err
 }
@@ -146,8 +160,12 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	}
 	defer broker.Close()
 	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	go s.memory.Enforce(ctx)
 	s.MemoryLimit, _ = s.memory.Bytes()
+	if err := s.prepareInterception(ctx, len(command) > 0); err != nil {
+		return err
+	}
 	a := agent.Start(ctx, broker, s.Options)
 	defer a.Wait()
 	defer stop()
@@ -157,37 +175,88 @@ func (s *settings) run(ctx context.Context, command []string) error {
 		return fmt.Errorf("--listen: %w", err)
 	}
 	defer listener.Close()
-	addr := listener.Addr().String()
-	waiting, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	// The probes answer only after this, which holds the controller back.
-	err = s.writeSidecarFiles(waiting, a, "http://"+addr)
-	stopped := waiting.Err() != nil
-	release()
-	if err != nil || stopped {
+	if len(command) == 0 {
+		return s.runSidecar(ctx, a, listener)
+	}
+	fields, stopServing, err := s.startServing(ctx, a, listener)
+	if err != nil {
 		return err
 	}
-	stopServing := serve(ctx, a.Limit(listener), a)
 	defer stopServing()
-	fields := []any{"version", version.String(), "preset", s.Preset.Name, "addr", addr}
-	if s.metricsListen != "" {
-		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", s.metricsListen)
-		if err != nil {
-			return fmt.Errorf("--metrics-listen: %w", err)
-		}
-		stopProbes := serve(ctx, a.LimitProbes(probes), a.Probes())
-		defer stopProbes()
-		fields = append(fields, "metrics", probes.Addr().String())
-	}
-	if len(command) > 0 {
-		s.Logger.Info("serving", fields...)
-		return s.runCommand(ctx, a, "http://"+addr, command)
-	}
+	s.Logger.Info("serving", fields...)
+	return s.runCommand(ctx, a, "http://"+listener.Addr().String(), command)
+}
+
+// runSidecar writes the controller's files, and serves until it is told to stop.
+func (s *settings) runSidecar(ctx context.Context, a *agent.Agent, listener net.Listener) error {
 	signalled, release := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer release()
 	signal.Ignore(syscall.SIGHUP) // There is nothing to reload.
+
+	a.SetFilesPending(true)
+	var failure error
+	written := make(chan struct{})
+	go func() {
+		defer close(written)
+		failure = s.writeSidecarFiles(signalled, a, "http://"+listener.Addr().String())
+		a.SetFilesPending(failure != nil || signalled.Err() != nil)
+	}()
+	// A pod may hold its controller back until /healthz answers, so the files get a head start.
+	late := false
+	select {
+	case <-written:
+		if failure != nil || signalled.Err() != nil {
+			return failure
+		}
+	case <-time.After(s.startTimeout):
+		late = s.wantsSidecarFiles()
+	}
+	fields, stopServing, err := s.startServing(ctx, a, listener)
+	if err != nil {
+		return err
+	}
+	defer stopServing()
+	if late {
+		s.Logger.Warn("the controller's files need the broker; until they are written, /readyz fails", fields...)
+	}
+	<-written
+	if failure != nil || signalled.Err() != nil {
+		return failure
+	}
+	if s.Interception != nil { // With a broker, the next line says that the hosts file is right.
+		select {
+		case <-s.Interception.Settled():
+		case <-signalled.Done():
+		}
+	}
 	s.Logger.Info("serving", fields...)
 	<-signalled.Done()
 	return nil
+}
+
+// startServing answers on the listener and on --metrics-listen. It returns what to log about that.
+func (s *settings) startServing(
+	ctx context.Context, a *agent.Agent, listener net.Listener,
+) (fields []any, stop func(), err error) {
+	preset := s.Preset.Name
+	if s.onlyIntercepts() {
+		preset = "none"
+	}
+	fields = []any{"version", version.String(), "preset", preset, "addr", listener.Addr().String()}
+	stopProbes := func() {}
+	if s.metricsListen != "" {
+		probes, err := new(net.ListenConfig).Listen(ctx, "tcp", s.metricsListen)
+		if err != nil {
+			return nil, nil, fmt.Errorf("--metrics-listen: %w", err)
+		}
+		stopProbes = serve(ctx, a.LimitProbes(probes), a.Probes())
+		fields = append(fields, "metrics", probes.Addr().String())
+	}
+	stopAgent := serve(ctx, a.Limit(listener), a)
+	return fields, func() {
+		stopProbes()
+		stopAgent()
+	}, nil
 }
 
 // serve starts a server, and returns a function that stops it gracefully.

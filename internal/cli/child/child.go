@@ -9,15 +9,22 @@ import (
 	"os/exec"
 	"runtime"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/credbroker/credbroker/internal/cli"
 )
 
+// A Mount shows a command the file Source in the place of the file Target.
+type Mount struct{ Source, Target string }
+
 // Run runs a command on this process's standard streams, forwards signals to it,
 // and returns its status as a cli.Exit, in the way of a shell.
-func Run(cmd *exec.Cmd, signals <-chan os.Signal) error {
+func Run(cmd *exec.Cmd, signals <-chan os.Signal) error { return run(cmd, signals, nil, nil) }
+
+// run is Run, and calls upkeep at each tick, on the thread that has started the command.
+func run(cmd *exec.Cmd, signals <-chan os.Signal, ticks <-chan time.Time, upkeep func()) error {
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	runtime.LockOSThread() // On Linux the command gets its parent-death signal when the starting thread ends.
 	defer runtime.UnlockOSThread()
@@ -37,6 +44,8 @@ func Run(cmd *exec.Cmd, signals <-chan os.Signal) error {
 			if !fromKeyboard(s) {
 				_ = cmd.Process.Signal(s) // It may have ended already.
 			}
+		case <-ticks:
+			upkeep()
 		case err := <-done:
 			exit, ok := errors.AsType[*exec.ExitError](err)
 			if !ok {

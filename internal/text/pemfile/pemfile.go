@@ -52,6 +52,16 @@ func Certificates(text []byte) (only []byte, err error) {
 	return only, nil
 }
 
+// DER returns the certificates of a bundle, unparsed. It skips all else, and any block that is damaged.
+func DER(text []byte) (certificates [][]byte) {
+	for block, rest := pem.Decode(unindent(text)); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			certificates = append(certificates, block.Bytes)
+		}
+	}
+	return certificates
+}
+
 // ReadPool reads a bundle of CA certificates from a file.
 func ReadPool(path string) (*x509.CertPool, error) {
 	text, err := textfile.Read(path, textfile.KeyLimit)
@@ -116,12 +126,18 @@ func read(path string) ([]byte, error) {
 	return text, nil
 }
 
-// tidy drops the indentation that pasting adds, and checks that every block is whole.
-func tidy(text []byte) ([]byte, error) {
+// unindent drops the indentation that pasting adds.
+func unindent(text []byte) []byte {
 	out := make([]byte, 0, len(text)+1)
 	for line := range bytes.Lines(text) {
 		out = append(append(out, bytes.TrimSpace(line)...), '\n')
 	}
+	return out
+}
+
+// tidy unindents a text, and checks that every block is whole.
+func tidy(text []byte) ([]byte, error) {
+	out := unindent(text)
 	whole := 0
 	for block, rest := pem.Decode(out); block != nil; block, rest = pem.Decode(rest) {
 		whole++

@@ -1883,7 +1883,7 @@ var File_credbroker_v1_credential_proto protoreflect.FileDescriptor
 
 const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\n" +
-	"\x1ecredbroker/v1/credential.proto\x12\rcredbroker.v1\x1a\x19credbroker/v1/relay.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x01\n" +
+	"\x1ecredbroker/v1/credential.proto\x12\rcredbroker.v1\x1a\x19credbroker/v1/hosts.proto\x1a\x19credbroker/v1/relay.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x01\n" +
 	"\x03Ref\x120\n" +
 	"\aenv_ref\x18\x01 \x01(\v2\x15.credbroker.v1.EnvRefH\x00R\x06envRef\x129\n" +
 	"\n" +
@@ -2030,7 +2030,7 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x13SPEC_OUTCOME_ISSUED\x10\x01\x12\x18\n" +
 	"\x14SPEC_OUTCOME_RELAYED\x10\x02\x12\x1c\n" +
 	"\x18SPEC_OUTCOME_TENANTS_OWN\x10\x03\x12\x18\n" +
-	"\x14SPEC_OUTCOME_REFUSED\x10\x042\xea\x04\n" +
+	"\x14SPEC_OUTCOME_REFUSED\x10\x042\xbf\x05\n" +
 	"\x11CredentialService\x12B\n" +
 	"\x05Issue\x12\x1b.credbroker.v1.IssueRequest\x1a\x1c.credbroker.v1.IssueResponse\x12D\n" +
 	"\x05Watch\x12\x1b.credbroker.v1.WatchRequest\x1a\x1c.credbroker.v1.WatchResponse0\x01\x12`\n" +
@@ -2039,7 +2039,9 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x05Relay\x12\x1b.credbroker.v1.RelayRequest\x1a\x1c.credbroker.v1.RelayResponse(\x010\x01\x12`\n" +
 	"\x0fDescribeSession\x12%.credbroker.v1.DescribeSessionRequest\x1a&.credbroker.v1.DescribeSessionResponse\x12Q\n" +
 	"\n" +
-	"CheckLogin\x12 .credbroker.v1.CheckLoginRequest\x1a!.credbroker.v1.CheckLoginResponseBCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
+	"CheckLogin\x12 .credbroker.v1.CheckLoginRequest\x1a!.credbroker.v1.CheckLoginResponse\x12S\n" +
+	"\n" +
+	"WatchHosts\x12 .credbroker.v1.WatchHostsRequest\x1a!.credbroker.v1.WatchHostsResponse0\x01BCZAgithub.com/credbroker/credbroker/proto/credbroker/v1;credbrokerv1b\x06proto3"
 
 var (
 	file_credbroker_v1_credential_proto_rawDescOnce sync.Once
@@ -2085,6 +2087,8 @@ var file_credbroker_v1_credential_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil),       // 26: google.protobuf.Timestamp
 	(*HttpRequestHead)(nil),             // 27: credbroker.v1.HttpRequestHead
 	(*HttpResponseHead)(nil),            // 28: credbroker.v1.HttpResponseHead
+	(*WatchHostsRequest)(nil),           // 29: credbroker.v1.WatchHostsRequest
+	(*WatchHostsResponse)(nil),          // 30: credbroker.v1.WatchHostsResponse
 }
 var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	2,  // 0: credbroker.v1.Ref.env_ref:type_name -> credbroker.v1.EnvRef
@@ -2116,15 +2120,17 @@ var file_credbroker_v1_credential_proto_depIdxs = []int32{
 	16, // 26: credbroker.v1.CredentialService.Relay:input_type -> credbroker.v1.RelayRequest
 	18, // 27: credbroker.v1.CredentialService.DescribeSession:input_type -> credbroker.v1.DescribeSessionRequest
 	20, // 28: credbroker.v1.CredentialService.CheckLogin:input_type -> credbroker.v1.CheckLoginRequest
-	5,  // 29: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
-	7,  // 30: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
-	23, // 31: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
-	15, // 32: credbroker.v1.CredentialService.ResolveProviderSpec:output_type -> credbroker.v1.ResolveProviderSpecResponse
-	17, // 33: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
-	19, // 34: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
-	21, // 35: credbroker.v1.CredentialService.CheckLogin:output_type -> credbroker.v1.CheckLoginResponse
-	29, // [29:36] is the sub-list for method output_type
-	22, // [22:29] is the sub-list for method input_type
+	29, // 29: credbroker.v1.CredentialService.WatchHosts:input_type -> credbroker.v1.WatchHostsRequest
+	5,  // 30: credbroker.v1.CredentialService.Issue:output_type -> credbroker.v1.IssueResponse
+	7,  // 31: credbroker.v1.CredentialService.Watch:output_type -> credbroker.v1.WatchResponse
+	23, // 32: credbroker.v1.CredentialService.ListCredentials:output_type -> credbroker.v1.ListCredentialsResponse
+	15, // 33: credbroker.v1.CredentialService.ResolveProviderSpec:output_type -> credbroker.v1.ResolveProviderSpecResponse
+	17, // 34: credbroker.v1.CredentialService.Relay:output_type -> credbroker.v1.RelayResponse
+	19, // 35: credbroker.v1.CredentialService.DescribeSession:output_type -> credbroker.v1.DescribeSessionResponse
+	21, // 36: credbroker.v1.CredentialService.CheckLogin:output_type -> credbroker.v1.CheckLoginResponse
+	30, // 37: credbroker.v1.CredentialService.WatchHosts:output_type -> credbroker.v1.WatchHostsResponse
+	30, // [30:38] is the sub-list for method output_type
+	22, // [22:30] is the sub-list for method input_type
 	22, // [22:22] is the sub-list for extension type_name
 	22, // [22:22] is the sub-list for extension extendee
 	0,  // [0:22] is the sub-list for field type_name
@@ -2135,6 +2141,7 @@ func file_credbroker_v1_credential_proto_init() {
 	if File_credbroker_v1_credential_proto != nil {
 		return
 	}
+	file_credbroker_v1_hosts_proto_init()
 	file_credbroker_v1_relay_proto_init()
 	file_credbroker_v1_credential_proto_msgTypes[0].OneofWrappers = []any{
 		(*Ref_EnvRef)(nil),

@@ -26,6 +26,7 @@ const (
 	CredentialService_Relay_FullMethodName               = "/credbroker.v1.CredentialService/Relay"
 	CredentialService_DescribeSession_FullMethodName     = "/credbroker.v1.CredentialService/DescribeSession"
 	CredentialService_CheckLogin_FullMethodName          = "/credbroker.v1.CredentialService/CheckLogin"
+	CredentialService_WatchHosts_FullMethodName          = "/credbroker.v1.CredentialService/WatchHosts"
 )
 
 // CredentialServiceClient is the client API for CredentialService service.
@@ -73,6 +74,11 @@ type CredentialServiceClient interface {
 	// answers in the cloud's place. It mints nothing, and allows nothing: each
 	// relayed call is verified again. So it also passes a suspended Credential.
 	CheckLogin(ctx context.Context, in *CheckLoginRequest, opts ...grpc.CallOption) (*CheckLoginResponse, error)
+	// WatchHosts sends the origins that are paired with the caller's relayed
+	// Credentials, and sends them all again whenever they change. It names no
+	// Credential, reads no root, and ignores suspensions. The stream ends with an
+	// error when the caller's token expires, or the replica stops.
+	WatchHosts(ctx context.Context, in *WatchHostsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchHostsResponse], error)
 }
 
 type credentialServiceClient struct {
@@ -165,6 +171,25 @@ func (c *credentialServiceClient) CheckLogin(ctx context.Context, in *CheckLogin
 	return out, nil
 }
 
+func (c *credentialServiceClient) WatchHosts(ctx context.Context, in *WatchHostsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchHostsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &CredentialService_ServiceDesc.Streams[2], CredentialService_WatchHosts_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchHostsRequest, WatchHostsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CredentialService_WatchHostsClient = grpc.ServerStreamingClient[WatchHostsResponse]
+
 // CredentialServiceServer is the server API for CredentialService service.
 // All implementations must embed UnimplementedCredentialServiceServer
 // for forward compatibility.
@@ -210,6 +235,11 @@ type CredentialServiceServer interface {
 	// answers in the cloud's place. It mints nothing, and allows nothing: each
 	// relayed call is verified again. So it also passes a suspended Credential.
 	CheckLogin(context.Context, *CheckLoginRequest) (*CheckLoginResponse, error)
+	// WatchHosts sends the origins that are paired with the caller's relayed
+	// Credentials, and sends them all again whenever they change. It names no
+	// Credential, reads no root, and ignores suspensions. The stream ends with an
+	// error when the caller's token expires, or the replica stops.
+	WatchHosts(*WatchHostsRequest, grpc.ServerStreamingServer[WatchHostsResponse]) error
 	mustEmbedUnimplementedCredentialServiceServer()
 }
 
@@ -240,6 +270,9 @@ func (UnimplementedCredentialServiceServer) DescribeSession(context.Context, *De
 }
 func (UnimplementedCredentialServiceServer) CheckLogin(context.Context, *CheckLoginRequest) (*CheckLoginResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckLogin not implemented")
+}
+func (UnimplementedCredentialServiceServer) WatchHosts(*WatchHostsRequest, grpc.ServerStreamingServer[WatchHostsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchHosts not implemented")
 }
 func (UnimplementedCredentialServiceServer) mustEmbedUnimplementedCredentialServiceServer() {}
 func (UnimplementedCredentialServiceServer) testEmbeddedByValue()                           {}
@@ -370,6 +403,17 @@ func _CredentialService_CheckLogin_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _CredentialService_WatchHosts_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchHostsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(CredentialServiceServer).WatchHosts(m, &grpc.GenericServerStream[WatchHostsRequest, WatchHostsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type CredentialService_WatchHostsServer = grpc.ServerStreamingServer[WatchHostsResponse]
+
 // CredentialService_ServiceDesc is the grpc.ServiceDesc for CredentialService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -409,6 +453,11 @@ var CredentialService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _CredentialService_Relay_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "WatchHosts",
+			Handler:       _CredentialService_WatchHosts_Handler,
+			ServerStreams: true,
 		},
 	},
 	Metadata: "credbroker/v1/credential.proto",

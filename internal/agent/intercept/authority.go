@@ -1,0 +1,121 @@
+package intercept
+
+import (
+	"crypto"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/maypok86/otter/v2"
+)
+
+const (
+	authorityYears = 20
+	// Some clients refuse a server's certificate that lasts much over a year.
+	leafLife    = 90 * 24 * time.Hour
+	leafRenewal = leafLife / 3
+	// backdating allows for a clock that is set back.
+	backdating = 24 * time.Hour
+	maxLeaves  = 512
+)
+
+// An authority is the CA that the controller trusts. It has no name constraint, since a controller reads
+// its CAs once, and must also trust the agent for a host that is paired later.
+type authority struct {
+	certificate *x509.Certificate
+	key         crypto.PrivateKey
+	// leafKey is the key of all leaves. It lasts as long as the process.
+	leafKey *ecdsa.PrivateKey
+	leaves  *otter.Cache[string, leaf]
+}
+
+type leaf struct {
+	certificate *tls.Certificate
+	renewAt     time.Time
+}
+
+// loadAuthority reads the CA from the state directory, or makes one there.
+func loadAuthority(state stateDir) (*authority, error) {
+	text, err := state.readOrMake(authorityFile, newAuthorityPEM)
+	if err != nil {
+		return nil, err
+	}
+	const fix = "remove it, and restart the agent and then the controller"
+	pair, err := tls.X509KeyPair(text, text)
+	if err != nil {
+		return nil, fmt.Errorf("%s is damaged; %s", state.path(authorityFile), fix)
+	}
+	if time.Now().After(pair.Leaf.NotAfter) {
+		return nil, fmt.Errorf("%s has expired; %s", state.path(authorityFile), fix)
+	}
+	leafKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	return &authority{
+		certificate: pair.Leaf, key: pair.PrivateKey, leafKey: leafKey,
+		leaves: otter.Must(&otter.Options[string, leaf]{MaximumSize: maxLeaves}),
+	}, nil
+}
+
+// newAuthorityPEM returns a new CA's certificate and key.
+func newAuthorityPEM() ([]byte, error) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{Organization: []string{"credbroker-agent " + rand.Text()[:8]}},
+		NotBefore: time.Now().Add(-backdating), NotAfter: time.Now().AddDate(authorityYears, 0, 0),
+		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
+		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	if err != nil {
+		return nil, err
+	}
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	if err != nil {
+		return nil, err
+	}
+	keyPEM := pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})
+	return slices.Concat(certificatePEM(certificate), keyPEM), nil
+}
+
+func certificatePEM(der []byte) []byte {
+	return pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})
+}
+
+// leafFor returns a certificate for a host name or address. The caller must have checked that it is paired.
+func (a *authority) leafFor(host string) (*tls.Certificate, error) {
+	now := time.Now().Round(0) // The monotonic clock stands still while a machine sleeps.
+	if cached, ok := a.leaves.GetIfPresent(host); ok && now.Before(cached.renewAt) {
+		return cached.certificate, nil
+	}
+	template := &x509.Certificate{
+		Subject:   pkix.Name{Organization: []string{"credbroker-agent"}},
+		NotBefore: now.Add(-backdating), NotAfter: now.Add(leafLife),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
+	}
+	if ip := net.ParseIP(strings.Trim(host, "[]")); ip != nil {
+		template.IPAddresses = []net.IP{ip}
+	} else {
+		template.DNSNames = []string{host}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, a.leafKey.Public(), a.key)
+	if err != nil {
+		return nil, err
+	}
+	certificate := &tls.Certificate{Certificate: [][]byte{der}, PrivateKey: a.leafKey}
+	a.leaves.Set(host, leaf{certificate, now.Add(leafRenewal)})
+	return certificate, nil
+}

@@ -1,0 +1,113 @@
+package relay
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"sync"
+	"time"
+
+	"github.com/credbroker/credbroker/internal/agent/refusal"
+)
+
+// smallBody is the most that is read before a request is sent on, so that its connection can be used again.
+const smallBody = 16 << 10
+
+// An exchange is the way of one request and its reply.
+type exchange struct {
+	transport http.RoundTripper
+	timeout   time.Duration
+	// address says where the outgoing request goes.
+	address func(*httputil.ProxyRequest)
+	// onReply may change the reply.
+	onReply func(*http.Response)
+}
+
+// forward sends a request to a destination through a transport, and streams the reply back.
+func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper, to Destination) error {
+	target, err := to.URL(r)
+	if err != nil {
+		return err
+	}
+	return exchange{
+		transport: transport,
+		timeout:   timeout,
+		address:   func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = target, "" },
+		onReply: func(reply *http.Response) {
+			if to.RewriteLink != nil {
+				rewriteLinks(reply, to.RewriteLink)
+			}
+		},
+	}.run(w, r)
+}
+
+func (e exchange) run(w http.ResponseWriter, r *http.Request) error {
+	if !r.ProtoAtLeast(1, 1) {
+		return refusal.Malformed("use HTTP/1.1; under HTTP/1.0 a reply that breaks off looks whole")
+	}
+	control := http.NewResponseController(w)
+	// Otherwise an early reply makes the server discard parts of the body that is still being sent on.
+	if err := control.EnableFullDuplex(); err != nil {
+		return err
+	}
+	deadline := time.Now().Add(e.timeout)
+	// If these fail, the server's own deadlines hold.
+	_ = control.SetReadDeadline(deadline)
+	_ = control.SetWriteDeadline(deadline)
+	ctx, cancel := context.WithDeadline(r.Context(), deadline)
+	defer cancel()
+	r = r.WithContext(ctx)
+	if err := settleBody(w, r); err != nil {
+		return err
+	}
+
+	var failure error
+	proxy := &httputil.ReverseProxy{
+		Transport:    e.transport,
+		BufferPool:   copyBuffers,
+		ErrorLog:     noLog,
+		Rewrite:      e.address,
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+		ModifyResponse: func(reply *http.Response) error {
+			e.onReply(reply)
+			return nil
+		},
+	}
+	proxy.ServeHTTP(w, r)
+	return failure
+}
+
+// settleBody reads a small body to its end, and has the connection closed after any other. The reply may end with
+// such a body unread, or still being read. The server would then read the next request at the same time, and panic.
+func settleBody(w http.ResponseWriter, r *http.Request) error {
+	if r.ContentLength == 0 {
+		return nil
+	}
+	if r.ContentLength < 0 || r.ContentLength > smallBody {
+		w.Header().Set("Connection", "close")
+		return nil
+	}
+	body, err := io.ReadAll(r.Body)
+	if err != nil {
+		w.Header().Set("Connection", "close")
+		return refusal.Malformed("the request's body broke off")
+	}
+	r.Body = io.NopCloser(bytes.NewReader(body))
+	return nil
+}
+
+var noLog = log.New(io.Discard, "", 0)
+
+// copyBufferSize is what a ReverseProxy with no pool would allocate for each reply.
+const copyBufferSize = 32 << 10
+
+var copyBuffers = &bufferPool{sync.Pool{New: func() any { return new([copyBufferSize]byte) }}}
+
+// A bufferPool keeps pointers to arrays, since putting a slice into a sync.Pool allocates.
+type bufferPool struct{ arrays sync.Pool }
+
+func (p *bufferPool) Get() []byte       { return p.arrays.Get().(*[copyBufferSize]byte)[:] }
+func (p *bufferPool) Put(buffer []byte) { p.arrays.Put((*[copyBufferSize]byte)(buffer)) }
