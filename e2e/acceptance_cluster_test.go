@@ -124,13 +124,14 @@ func (c *machineCluster) recordErrorMessages() {
 const watchEnded = "the watch has ended\n"
 
 // adviceOnFinalizers returns the first error message that has told a Machine's owner to remove a finalizer, if any.
-func (c *machineCluster) adviceOnFinalizers() string {
+// It skips those that also have the warning, unless that is empty.
+func (c *machineCluster) adviceOnFinalizers(warning string) string {
 	c.t.Helper()
 	for line := range strings.Lines(c.errorMessages.String()) {
 		if line == watchEnded {
 			c.t.Fatal("the watch on Machines ended early, so it may have missed an error message")
 		}
-		if strings.Contains(line, "finalizer") {
+		if strings.Contains(line, "finalizer") && (warning == "" || !strings.Contains(line, warning)) {
 			return line
 		}
 	}

@@ -46,6 +46,9 @@ type acceptanceCloud struct {
 	// serverField, unless empty, is the field of spec that has the URL at which the controller logs in.
 	// A tenant will put the URL of its own server there.
 	serverField string
+	// finalizerWarning is for a cloud on which the controller takes every failure as terminal, so that no answer keeps
+	// it from telling a Machine's owner to remove the finalizer. Each such message must then have this text too.
+	finalizerWarning string
 
 	// instances counts the instances that exist at the cloud, in all accounts.
 	instances func() int
@@ -81,7 +84,7 @@ func acceptance(t *testing.T, serveCloud func(r *interceptRig) acceptanceCloud) 
 		s.surviveAMissingRoot()
 
 		s.expectInstances(0)
-		if advice := s.cluster.adviceOnFinalizers(); advice != "" {
+		if advice := s.cluster.adviceOnFinalizers(s.cloud.finalizerWarning); advice != "" {
 			t.Errorf("a Machine was told to remove its finalizer: %s", advice)
 		}
 		if shown := s.cluster.events(""); containsAny(shown, r.rootSecrets) || containsAny(shown, r.placeholderSecrets) {

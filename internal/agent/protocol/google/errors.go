@@ -2,6 +2,7 @@ package google
 
 import (
 	"net/http"
+	"strings"
 
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
@@ -18,7 +19,7 @@ func writeLoginError(w http.ResponseWriter, refused refusal.Error) {
 //
 // machine-controller never retries within a call. It takes a 404 to mean that the VM is gone, and every other failure
 // as terminal: after a deletion it tells the tenant to remove the finalizer. No status avoids that, so the text warns.
-func writeAPIError(w http.ResponseWriter, method string, refused refusal.Error) {
+func writeAPIError(w http.ResponseWriter, r *http.Request, refused refusal.Error) {
 	code, status, reason := http.StatusServiceUnavailable, "UNAVAILABLE", "backendError"
 	switch {
 	case refused.NeedsOperator():
@@ -27,8 +28,9 @@ func writeAPIError(w http.ResponseWriter, method string, refused refusal.Error) 
 		code, status, reason = http.StatusBadRequest, "INVALID_ARGUMENT", "badRequest"
 	}
 	message := refused.Message
-	if method == http.MethodDelete {
-		message += "; the resource may still exist, so keep any finalizer, and let the controller try again"
+	if r.Method == http.MethodDelete || strings.Contains(r.URL.Path, "/operations/") {
+		message += "; a resource that is being deleted may still exist, so keep any finalizer, and let the " +
+			"controller try again"
 	}
 	protocol.WriteJSON(w, code, map[string]any{"error": map[string]any{
 		"code": code, "status": status, "message": message,

@@ -54,7 +54,7 @@ func (s *server) Intercept(r *http.Request, at protocol.Host) (protocol.Handler,
 		}
 		return s.Relay.ByPlaceholder(w, r, wire.Placeholder{ID: id}, at.Destination(r))
 	}
-	writeError := func(w http.ResponseWriter, refused refusal.Error) { writeAPIError(w, r.Method, refused) }
+	writeError := func(w http.ResponseWriter, refused refusal.Error) { writeAPIError(w, r, refused) }
 	return protocol.Handler{Serve: serve, WriteError: writeError}, true
 }
 

@@ -78,7 +78,7 @@ func TestOnlyAPassingCauseInvitesARetry(t *testing.T) {
 		refusal.New(http.StatusNotFound, fault.InvalidRequest, ""): http.StatusBadRequest,
 	} {
 		reply := httptest.NewRecorder()
-		writeAPIError(reply, http.MethodGet, refused)
+		writeAPIError(reply, request{target: "/"}.build(), refused)
 		if reply.Code != want {
 			t.Errorf("%s has the status %d, want %d", refused.Reason, reply.Code, want)
 		}
