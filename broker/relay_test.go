@@ -118,7 +118,7 @@ func TestRelaySetsOnlyTheAuthenticationHeader(t *testing.T) {
 		if fmt.Sprint(got.Header) != fmt.Sprint(want) || got.RequestURI != "/v1/servers?name=placeholder" || a.bodies[0] != body {
 			t.Errorf("the API got %s %v %s", got.RequestURI, got.Header, a.bodies[0])
 		}
-		if line := a.LastAudit(); line.Action != "Relay" || line.Method != http.MethodPost || line.Endpoint != API+"/servers" || line.LeaseID == "" {
+		if line := a.AuditLines()[0]; line.Action != "Relay" || line.Method != http.MethodPost || line.Endpoint != API+"/servers" || line.LeaseID == "" {
 			t.Errorf("audited as %+v", line)
 		}
 	})
