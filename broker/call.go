@@ -3,6 +3,7 @@ package broker
 import (
 	"context"
 	"crypto/rand"
+	"net/http"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/record"
@@ -18,6 +19,8 @@ type Call struct {
 	proof  authz.Proof
 	caller authz.Caller
 	state  *snapshot.State // the documents that the login was checked against
+	// verified has the headers of a relayed request that has proved a placeholder. They may name a role to act in.
+	verified http.Header
 }
 
 // NewCall starts a call. The action and the peer's address are only recorded.

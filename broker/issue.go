@@ -7,6 +7,7 @@ import (
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/revocation"
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -27,6 +28,7 @@ type Release struct {
 	description []byte
 	forRelaying *provider.Session // nil unless the grant is for relaying
 	grant       authz.Grant
+	entry       *snapshot.Entry
 	// These tell Watch when to decide again.
 	revocations *revocation.List
 	rootChanged <-chan struct{}
@@ -81,7 +83,10 @@ func (b *Broker) issue(
 		}
 
 		// The session comes from the cache, or from a new mint.
-		entry := call.state.Entries[grant.Credential().Name]
+		entry, err := call.state.Entries[grant.Credential().Name].InRoleOf(call.verified)
+		if err != nil {
+			return Release{}, err
+		}
 		rootChanged := entry.Root.Changed() // Taken before Get, so that a change during the mint is not missed.
 		session, hitOrMiss, err := b.sessions.Get(ctx, entry, grant, revocations)
 		if err != nil {
@@ -102,7 +107,7 @@ func (b *Broker) issue(
 		line.Cache = hitOrMiss
 		return Release{
 			Credential: grant.Credential(), Endpoint: grant.Endpoint(), RenewAt: session.RenewAt, LeaseID: session.LeaseID,
-			grant: grant, revocations: revocations, rootChanged: rootChanged,
+			grant: grant, entry: entry, revocations: revocations, rootChanged: rootChanged,
 		}.with(session.Session), nil
 	}
 }

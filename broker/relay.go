@@ -57,6 +57,7 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 			line.Endpoint = endpoint.Redact(x.URL)
 			return b.recorder.Outcome(&line, err)
 		}
+		call.verified = x.Header
 	}
 	decide := func(p *authz.Policy, c authz.Caller, r ref.Ref, url string) authz.Decision {
 		return p.DecideRelay(c, r, x.Method, url)
@@ -65,9 +66,11 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	if err != nil {
 		return b.recorder.Outcome(&line, err)
 	}
-	e := call.state.Entries[release.Credential.Name]
+	e := release.entry
 	guarded := &whileAllowed{x, b, call, release.grant}
-	request := relay.Request{Header: x.Header, Length: x.Length, Body: guarded, Placeholder: verified}
+	request := relay.Request{
+		Header: x.Header, Length: x.Length, Body: guarded, Placeholder: verified, BodySHA256: x.BodySHA256,
+	}
 	exchange, err := relay.Prepare(ctx, e.Minter.(provider.Relayer), release.grant, release.forRelaying, request)
 	line.Operation = printable.Clip(exchange.Operation.Name, maxOperationName)
 	if err := b.recorder.Outcome(&line, err); err != nil {

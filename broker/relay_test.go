@@ -198,7 +198,7 @@ func TestRelayRefusals(t *testing.T) {
 			t.Errorf("Watch: %v", err)
 		}
 		a.transport = a.Client(Target, Subject("acme")).Relay("acme")
-		a.fails(fault.RequestNotAllowed, "GET", Endpoint, nil)
+		a.fails(fault.RequestNotAllowed, "GET", Endpoint+"/?Action=GetPasswordData&Version=2016-11-15", nil)
 		a.transport = a.Client(Target, Subject("globex")).Relay("acme-api")
 		a.fails(fault.NotAllowed, "GET", API+"/servers", nil)
 		if len(a.seen()) > 0 {

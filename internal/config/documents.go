@@ -175,7 +175,7 @@ func (c *Credential) References() []ref.Ref {
 	if c.Source != (ref.Ref{}) {
 		refs = append(refs, c.Source)
 	}
-	if c.Spec.AWS != nil {
+	if c.Spec.AWS != nil && c.Spec.AWS.RoleARN != "" {
 		refs = append(refs, ref.Ref{Kind: ref.Role, Name: c.Spec.AWS.RoleARN})
 	}
 	return refs

@@ -10,10 +10,15 @@ import (
 
 // AWS describes the sessions of an AWS Credential. The provider checks it.
 type AWS struct {
-	// The ARN of the role that sessions are for. The endpoints and regions must be in its partition.
+	// The ARN of the role that sessions are for. The endpoints and regions must be in its partition. Without a role,
+	// nothing is handed out, and relayed calls are signed with the root credential itself.
 	// +kubebuilder:validation:Pattern=`^arn:[a-z-]+:iam::[0-9]{12}:role/`
 	// +nullable
-	RoleARN string `json:"roleARN"`
+	RoleARN string `json:"roleARN,omitempty"`
+	// The ARNs of more roles that a holder of the placeholder may assume. The root credential assumes them, and
+	// their sessions are only relayed. An STS endpoint must be paired.
+	// +nullable
+	AssumeRoles []string `json:"assumeRoles,omitempty"`
 	// The URL of a VPC endpoint or a proxy for STS. Requests are still signed for stsRegion.
 	// +nullable
 	STSEndpoint string `json:"stsEndpoint,omitempty"`
@@ -23,7 +28,7 @@ type AWS struct {
 	// The regions to allow besides those in the endpoints' names. It is required if they name none.
 	// +nullable
 	Regions []string `json:"regions,omitempty"`
-	// The value that the role's trust policy demands as sts:ExternalId.
+	// The value that the roles' trust policies demand as sts:ExternalId.
 	// +nullable
 	ExternalID string `json:"externalID,omitempty"`
 	// If true, a session's source identity is set to its name. The root needs sts:SetSourceIdentity.
@@ -66,6 +71,9 @@ type AWS struct {
 	// +nullable
 	IAMEndpoint string `json:"iamEndpoint,omitempty"`
 }
+
+// relayOnly holds with no role, since the session is then the root itself.
+func (a *AWS) relayOnly() bool { return a.RoleARN == "" }
 
 // OpenStack describes the tokens of an OpenStack Credential. The provider checks it.
 type OpenStack struct {

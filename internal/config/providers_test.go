@@ -15,7 +15,11 @@ func TestOnlyTheTableLetsACredentialBeHandedOut(t *testing.T) {
 		t.Error("a zero value may be handed out")
 	}
 	for _, p := range providers.Served() {
-		doc := ParseResource("ns", "Credential", "a", map[string]any{p.SpecField: struct{}{}}, &Report{}).Credentials[0]
+		spec := map[string]any{}
+		if p.SpecField == "aws" { // With no role, it is only relayed.
+			spec["roleARN"] = "arn:aws:iam::111122223333:role/machines"
+		}
+		doc := ParseResource("ns", "Credential", "a", map[string]any{p.SpecField: spec}, &Report{}).Credentials[0]
 		if doc.Provider() != p.SpecField || doc.Relayed() != p.Relayed() || doc.OnlyRelayed() == p.HandedOut() {
 			t.Errorf("%s: the provider is %q, Relayed %v, OnlyRelayed %v", p.Name, doc.Provider(), doc.Relayed(), doc.OnlyRelayed())
 		}

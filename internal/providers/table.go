@@ -3,7 +3,7 @@ package providers
 // table has a row for every provider. Messages list the providers in this order.
 var table = []Provider{
 	{
-		Name: "aws", SpecField: "aws", Title: "AWS", Delivery: HandedOut,
+		Name: "aws", SpecField: "aws", Title: "AWS", Delivery: HandedOutOrRelayed,
 		Fields: []Field{
 			public("ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID"),
 			secret("SECRET_ACCESS_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY"),

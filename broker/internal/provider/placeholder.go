@@ -40,6 +40,14 @@ type LoginOwner interface {
 	VerifyLogin(p placeholder.Placeholder, name string, proof secret.Value) bool
 }
 
+// A RoleSwitcher is a PlaceholderOwner whose clients can take on further roles, each with sessions of its own.
+// Those sessions are only ever relayed with.
+type RoleSwitcher interface {
+	// SwitchRole returns the role that a request acts in, and the Minter of that role, which is a Relayer.
+	// The role is empty if the Credential's usual session serves the request. VerifyRequest has passed the header.
+	SwitchRole(verified http.Header) (role string, _ Minter, _ error)
+}
+
 // BearerToken returns the token in a request's one Authorization header.
 func BearerToken(header http.Header) (token string, ok bool) {
 	values := header.Values("Authorization")

@@ -97,8 +97,10 @@ type Sweeper interface {
 
 // A Prober has sessions that are made with no call to the cloud, so a mint proves nothing about the root.
 type Prober interface {
-	// ProbeURL returns where Probe sends a GET. It is empty if the Credential names no such call.
+	// ProbeURL returns where Probe sends its request. It is empty if the Credential names no such call.
 	ProbeURL() string
+	// ProbeMethod returns the method of that request.
+	ProbeMethod() string
 	// Probe makes that call once with a session. Its errors are like those of Mint.
 	Probe(context.Context, *Session) error
 }

@@ -42,10 +42,14 @@ type Call struct {
 	Session *Session
 	// Header has those of the caller's headers that will be sent. The caller's own credentials are not among them.
 	Header http.Header
+	// Received has all of the caller's headers, its credentials too. It is only for reading.
+	Received http.Header
 	// Body is the whole body if a BodyReader asked for it, and otherwise nil. Inspect may replace it.
 	Body []byte
 	// Placeholder is the one that the request has proved. It is zero if the caller named the Credential.
 	Placeholder placeholder.Placeholder
+	// State is for what Inspect has found and Authorize needs.
+	State any
 	// Mask finds the secrets that the reply must not show. The request is not sent without
 	// one. If the reply brings a new secret, such as a cookie, Observe must replace it.
 	Mask *mask.Matcher

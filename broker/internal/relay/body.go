@@ -2,6 +2,8 @@ package relay
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io"
 
@@ -43,6 +45,20 @@ func (x *Exchange) bufferBody(ctx context.Context, limit int) error {
 		return fault.New(fault.InvalidRequest, "the body does not have the length that the request states")
 	}
 	x.call.Body = body
+	return nil
+}
+
+// checkBodyHash keeps a signature from vouching for another body than the one that it was made for.
+func (x *Exchange) checkBodyHash() error {
+	if x.request.BodySHA256 == "" {
+		return nil
+	}
+	sum := sha256.Sum256(x.call.Body)
+	streams := x.call.Body == nil && x.request.Length != 0
+	if streams || hex.EncodeToString(sum[:]) != x.request.BodySHA256 {
+		return fault.New(fault.InvalidRequest, "the body does not have the SHA-256 that was signed, or is an upload "+
+			"that does not state its hash; nothing was sent")
+	}
 	return nil
 }
 

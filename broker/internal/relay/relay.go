@@ -54,6 +54,8 @@ type Request struct {
 	Body   io.Reader
 	// Placeholder is the one that the request has proved, if any.
 	Placeholder placeholder.Placeholder
+	// BodySHA256, unless empty, is the hash that the request's signature was verified with. The body must have it.
+	BodySHA256 string
 }
 
 // A Writer takes a reply: the head, and then the parts of the body, each of at most
@@ -102,7 +104,8 @@ func Prepare(
 	x := &Exchange{
 		relayer: relayer,
 		call: provider.Call{
-			Grant: grant, Session: session, Header: requestHeader(req.Header), Placeholder: req.Placeholder,
+			Grant: grant, Session: session, Placeholder: req.Placeholder,
+			Header: requestHeader(req.Header), Received: req.Header,
 		},
 		request: req,
 	}
@@ -110,6 +113,9 @@ func Prepare(
 		if err := x.bufferBody(ctx, reader.BodyLimit(&x.call)); err != nil {
 			return &Exchange{}, err
 		}
+	}
+	if err := x.checkBodyHash(); err != nil {
+		return &Exchange{}, err
 	}
 	operation, err := relayer.Inspect(&x.call)
 	if err != nil {

@@ -148,7 +148,8 @@ func (a *assessment) conditionByTrial(
 	case latest.Failure != nil:
 		return failedCondition(latest.Failure)
 	case isProber:
-		return condition(metav1.ConditionTrue, "Probed", "the API accepted the token for GET "+prober.ProbeURL())
+		call := prober.ProbeMethod() + " " + prober.ProbeURL()
+		return condition(metav1.ConditionTrue, "Probed", "the API accepted the token for "+call)
 	default:
 		return condition(metav1.ConditionTrue, "Minted", "the cloud granted a session")
 	}

@@ -31,12 +31,12 @@ const (
 // Different callers never share a slot.
 type slotKey struct {
 	// health stands for the Credential. It is replaced with every change that sessions depend on.
-	health                    *snapshot.Health
-	issuer, subject, endpoint string
+	health                          *snapshot.Health
+	role, issuer, subject, endpoint string
 }
 
 func keyOf(e *snapshot.Entry, grant authz.Grant) slotKey {
-	key := slotKey{health: e.Health, issuer: grant.Caller().Issuer(), subject: grant.Caller().Subject()}
+	key := slotKey{health: e.Health, role: e.Role, issuer: grant.Caller().Issuer(), subject: grant.Caller().Subject()}
 	if _, ok := e.Minter.(provider.PerEndpoint); ok {
 		key.endpoint = grant.Endpoint().String()
 	}

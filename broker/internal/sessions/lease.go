@@ -69,6 +69,9 @@ func newLease(e *snapshot.Entry, grant authz.Grant, s *Session) *store.Lease {
 	if denier, ok := e.Minter.(provider.Denier); ok {
 		role, _ = denier.Role()
 	}
+	if e.Role != "" { // It is kept apart from the role's sessions that are handed out, and that a policy must deny.
+		role += ":" + e.Role
+	}
 	return &store.Lease{
 		ID: store.NewLeaseID(now), Tenant: doc.Tenant, Credential: doc.Name, Provider: doc.Provider(),
 		Source: doc.SourceName(), RootVersion: s.RootVersion.String(),

@@ -49,6 +49,8 @@ func (s *State) Replaced() <-chan struct{} { return s.replaced }
 type Entry struct {
 	Doc    *config.Credential
 	Minter provider.Minter
+	// Role is empty, except in an Entry that InRoleOf has made.
+	Role string
 	// Root and Health outlast a reload, unless it changes something that the Credential's sessions depend on.
 	Root   *roots.Handle
 	Health *Health
@@ -57,6 +59,22 @@ type Entry struct {
 
 	problems []config.Problem
 	specHash [sha256.Size]byte // of all that its sessions depend on
+}
+
+// InRoleOf returns the Entry that mints for a request which has proved a placeholder. That is e itself,
+// unless the request acts in a further role. The header is nil for any other request.
+func (e *Entry) InRoleOf(verified http.Header) (*Entry, error) {
+	switcher, ok := e.Minter.(provider.RoleSwitcher)
+	if !ok || verified == nil {
+		return e, nil
+	}
+	role, minter, err := switcher.SwitchRole(verified)
+	if err != nil || role == "" {
+		return e, err
+	}
+	inRole := *e
+	inRole.Role, inRole.Minter = role, minter
+	return &inRole, nil
 }
 
 // CanVerify reports whether there is a call that shows if the cloud accepts the root.
@@ -71,7 +89,7 @@ const NotProbed = "the token was read, but no call was made with it; name a harm
 // DescribeProbe adds the call that a trial makes besides its mint, if there is one.
 func (e *Entry) DescribeProbe(line *audit.Entry) {
 	if prober, ok := e.Minter.(provider.Prober); ok && prober.ProbeURL() != "" {
-		line.Method, line.Endpoint = http.MethodGet, prober.ProbeURL()
+		line.Method, line.Endpoint = prober.ProbeMethod(), prober.ProbeURL()
 	}
 }
 

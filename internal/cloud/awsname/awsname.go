@@ -44,7 +44,12 @@ func partitionOf(region string) partition {
 
 // EC2 returns the URL that an SDK calls for a region. Whatever in region could
 // reshape the URL is percent-encoded, and so makes the endpoint invalid.
-func EC2(region string) string {
+func EC2(region string) string { return regional("ec2", region) }
+
+// STS is like EC2, for STS.
+func STS(region string) string { return regional("sts", region) }
+
+func regional(service, region string) string {
 	var label strings.Builder
 	for _, c := range []byte(region[:min(len(region), 200)]) {
 		if 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '-' {
@@ -53,7 +58,7 @@ func EC2(region string) string {
 			_, _ = fmt.Fprintf(&label, "%%%02X", c)
 		}
 	}
-	return "https://ec2." + label.String() + "." + partitionOf(region).domains[0]
+	return "https://" + service + "." + label.String() + "." + partitionOf(region).domains[0]
 }
 
 // A Host is what the name of an AWS endpoint says.

@@ -2,10 +2,14 @@
 package stsxml
 
 import (
+	"bytes"
 	"encoding/xml"
 	"net/http"
 	"time"
 )
+
+// ContentType is that of every reply.
+const ContentType = "text/xml"
 
 const namespace = "https://sts.amazonaws.com/doc/2011-06-15/"
 
@@ -21,7 +25,17 @@ type Session struct {
 
 // Reply writes the result of an action.
 func Reply(w http.ResponseWriter, action, requestID string, result any) {
-	e := begin(w, http.StatusOK, requestID)
+	encodeResult(begin(w, http.StatusOK, requestID), action, requestID, result)
+}
+
+// Result returns the body that Reply writes.
+func Result(action, requestID string, result any) []byte {
+	var body bytes.Buffer
+	encodeResult(xml.NewEncoder(&body), action, requestID, result)
+	return body.Bytes()
+}
+
+func encodeResult(e *xml.Encoder, action, requestID string, result any) {
 	response := xml.StartElement{Name: xml.Name{Space: namespace, Local: action + "Response"}}
 	// Only the connection can fail here, and then nobody is left to tell.
 	_ = e.EncodeToken(response)
@@ -48,7 +62,7 @@ func Error(w http.ResponseWriter, status int, code, message, requestID string) {
 }
 
 func begin(w http.ResponseWriter, status int, requestID string) *xml.Encoder {
-	w.Header().Set("Content-Type", "text/xml")
+	w.Header().Set("Content-Type", ContentType)
 	w.Header().Set("X-Amzn-Requestid", requestID)
 	w.WriteHeader(status)
 	return xml.NewEncoder(w)

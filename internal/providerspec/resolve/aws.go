@@ -16,7 +16,7 @@ type aws struct{ generic }
 func (a aws) choose(r *resolver, listed []*config.Credential) (*config.Credential, *fault.Error) {
 	role := r.field(providerspec.RoleARN)
 	fits := func(doc *config.Credential) bool {
-		return r.serves(doc) && (role.Text.Empty() || doc.Spec.AWS.RoleARN == role.Text.Reveal())
+		return r.serves(doc) && (role.Text.Empty() || r.hasRole(doc, role.Text.Reveal()))
 	}
 	listed = slices.DeleteFunc(listed, func(doc *config.Credential) bool { return !fits(doc) })
 	if region := r.field(providerspec.Region).Text; !region.Empty() {
@@ -26,6 +26,13 @@ func (a aws) choose(r *resolver, listed []*config.Credential) (*config.Credentia
 		return a.generic.choose(r, listed)
 	}
 	return only(role, "is the role of", listed, fits)
+}
+
+// hasRole reports whether a Machine may name a role. A role of assumeRoles takes a call of AssumeRole with the
+// placeholder, which only an unmodified controller makes, and only if no preset hands it a session instead.
+func (r *resolver) hasRole(doc *config.Credential, role string) bool {
+	assumes := r.Unmodified && doc.OnlyRelayed() && slices.Contains(doc.Spec.AWS.AssumeRoles, role)
+	return assumes || role == doc.Spec.AWS.RoleARN
 }
 
 // inRegion keeps the Credentials that pair the Machine's region, as the agent does.
@@ -51,7 +58,7 @@ func (aws) agrees(r *resolver, f *providerspec.Field) bool {
 		url, err := endpoint.Parse(awsname.EC2(text))
 		return err == nil && awsname.IsRegion(text) && slices.Contains(r.Credential.Endpoints, url)
 	case providerspec.RoleARN:
-		return text == spec.RoleARN
+		return r.hasRole(r.Credential, text)
 	case providerspec.ExternalID:
 		return text == spec.ExternalID || r.Unmodified // The agent ignores it.
 	default:

@@ -28,6 +28,8 @@ var _ interface {
 
 func (m *minter) ProbeURL() string { return m.doc.ProbeTarget().String() }
 
+func (*minter) ProbeMethod() string { return http.MethodGet }
+
 // Login is that of the probe. Basic authentication may be a person's account, which can be locked.
 func (m *minter) Login(r root.Root) provider.Login {
 	spec, target := m.doc.Spec.HTTP, m.doc.ProbeTarget()

@@ -1,4 +1,8 @@
-// Package aws mints confined STS sessions.
+// Package aws mints confined STS sessions, and relays calls to AWS.
+//
+// A relayed call is verified against the placeholder (placeholder.go), judged by the package actions, and signed
+// again (relay.go). The key that signs is a session of the Credential's role (mint.go), the root itself if there
+// is no role (barekey.go), or a session of a role that the caller has assumed (assume.go).
 package aws
 
 import (
@@ -14,6 +18,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/provider/aws/actions"
 	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -50,17 +55,19 @@ func New(dial outbound.DialFunc, getenv func(string) string) provider.Provider {
 	return &cloud{clients: outbound.NewClients(dial), ambient: ambient{getenv: getenv, dial: dial}}
 }
 
-// A minter is a Credential, checked and ready to be sent to STS.
+// A minter is a Credential and one of its roles, checked and ready to be sent to STS.
+// Prepare returns it as an ownRole or a bareKey. As it is, it serves a role of spec.aws.assumeRoles.
 type minter struct {
-	doc     *config.Credential
-	role    awsname.ARN
-	client  func() *http.Client
-	ambient *ambient
+	doc       *config.Credential
+	roleARN   string // empty for a bare key
+	client    func() *http.Client
+	transport func() http.RoundTripper
+	ambient   *ambient
+	guard     *actions.Guard
 
 	homeRegion  string // for an endpoint that names none
 	stsRegion   string
 	stsEndpoint *string
-	iamEndpoint *string
 	reach       reach
 	policyARNs  []types.PolicyDescriptorType
 	tags        []types.Tag
@@ -68,32 +75,37 @@ type minter struct {
 
 func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
 	spec := doc.Spec.AWS
-	m := &minter{doc: doc, ambient: &c.ambient, client: c.clients.Client(doc.Spec.CABundle)}
-	check := checker{doc, report}
-	if awsname.IsRole(spec.RoleARN) {
-		m.role = awsname.ParseARN(spec.RoleARN)
-	} else {
-		check.errorf("roleARN", "must be the ARN of a role, such as arn:aws:iam::111122223333:role/machines")
+	m := &minter{
+		doc: doc, roleARN: spec.RoleARN, ambient: &c.ambient, guard: actions.New(doc, report),
+		client: c.clients.Client(doc.Spec.CABundle), transport: c.clients.Relay(doc.Spec.CABundle),
 	}
+	check := checker{doc, report}
+	role := check.firstRole()
 	if id := spec.ExternalID; id != "" && (!externalIDForm.MatchString(id) || len(id) > 1224) {
 		check.errorf("externalID", "must be 2 to 1224 letters, digits and _+=,.@:/-")
 	}
 	check.ttl()
-	m.reach = check.reach(m.role)
-	if len(m.reach.regions) > 0 {
-		m.homeRegion = m.reach.regions[0]
+	m.reach = check.reach(role)
+	m.homeRegion = m.reach.home(doc)
+	m.stsRegion, m.stsEndpoint = check.sts(role, m.homeRegion)
+	check.assumeRoles(role, m.reach)
+	if hasRole(spec) {
+		check.sessionPolicy(role, m.reach)
+		m.policyARNs = check.policyARNs(role)
+		m.tags = check.tags()
 	}
-	m.stsRegion, m.stsEndpoint = check.sts(m.role, m.homeRegion)
-	check.sessionPolicy(m.role, m.reach)
-	m.policyARNs = check.policyARNs(m.role)
-	m.tags = check.tags()
-	m.iamEndpoint = check.revoker(m.role, m.stsEndpoint)
-	return m
+	if spec.RoleARN == "" {
+		check.bareKey()
+		return bareKey{m}
+	}
+	return ownRole{minter: m, role: role, iamEndpoint: check.revoker(role, m.stsEndpoint)}
 }
+
+func hasRole(spec *config.AWS) bool { return spec.RoleARN != "" || len(spec.AssumeRoles) > 0 }
 
 // policy is written for each mint: kept, it would be a sixth of a tenant's memory. Prepare has reported its problems.
 func (m *minter) policy() string {
-	return checker{m.doc, &config.Report{}}.sessionPolicy(m.role, m.reach)
+	return checker{m.doc, &config.Report{}}.sessionPolicy(awsname.ParseARN(m.roleARN), m.reach)
 }
 
 type checker struct {
@@ -107,11 +119,26 @@ func (c checker) errorf(field, format string, args ...any) {
 
 func item(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
 
+const notARole = "must be the ARN of a role, such as arn:aws:iam::111122223333:role/machines"
+
+// firstRole returns the role that sets the Credential's partition: its own, or else the first that it lists.
+func (c checker) firstRole() awsname.ARN {
+	switch spec := c.doc.Spec.AWS; {
+	case awsname.IsRole(spec.RoleARN):
+		return awsname.ParseARN(spec.RoleARN)
+	case spec.RoleARN != "":
+		c.errorf("roleARN", notARole)
+	case len(spec.AssumeRoles) > 0:
+		return awsname.ParseARN(spec.AssumeRoles[0])
+	}
+	return awsname.ARN{}
+}
+
 func (c checker) ttl() {
 	switch ttl := c.doc.TTL; {
 	case ttl < minTTL || ttl > maxTTL:
 		c.report.Errorf(c.doc.Origin, "spec.ttl", "must be from 15m to 12h for AWS")
-	case ttl < comfortableTTL:
+	case ttl < comfortableTTL && !c.doc.OnlyRelayed():
 		c.report.Warnf(c.doc.Origin, "spec.ttl",
 			"is so short that SDKs will refresh on every call, as some do with under 15 minutes left; use 20m or more")
 	}
@@ -123,6 +150,17 @@ type reach struct {
 	services []string // of the paired endpoints
 }
 
+// home returns the first region. A bare key may have none, and is then at home where its global endpoints are.
+func (r reach) home(doc *config.Credential) string {
+	switch {
+	case len(r.regions) > 0:
+		return r.regions[0]
+	case hasRole(doc.Spec.AWS) || len(doc.Endpoints) == 0:
+		return ""
+	}
+	return cmp.Or(globalRegion(doc.Endpoints[0].Host()), globalRegions["aws"])
+}
+
 func (c checker) reach(role awsname.ARN) reach {
 	var r reach
 	for _, url := range c.doc.Endpoints {
@@ -131,12 +169,16 @@ func (c checker) reach(role awsname.ARN) reach {
 			c.report.Errorf(c.doc.Origin, "spec.endpoints",
 				"%s is outside the role's partition, %s; use an endpoint or a role of the same partition", url, role.Partition)
 		}
-		if host.Service == "sts" || host.Service == "iam" {
+		// The broker answers a relayed AssumeRole itself, so pairing STS for that gives sessions no more rights.
+		onlyForRelay := host.Service == "sts" && (c.doc.OnlyRelayed() || len(c.doc.Spec.AWS.AssumeRoles) > 0)
+		if !onlyForRelay {
+			r.services = append(r.services, host.Service)
+		}
+		if !onlyForRelay && hasRole(c.doc.Spec.AWS) && (host.Service == "sts" || host.Service == "iam") {
 			c.report.Warnf(c.doc.Origin, "spec.endpoints",
 				"%s lets a session gain access that is not confined, if its role allows that; "+
 					"remove it unless the controller needs it", url)
 		}
-		r.services = append(r.services, host.Service)
 		if host.Region != "" && !slices.Contains(r.regions, host.Region) {
 			r.regions = append(r.regions, host.Region)
 		}
@@ -147,7 +189,8 @@ func (c checker) reach(role awsname.ARN) reach {
 			r.regions = append(r.regions, region)
 		}
 	}
-	if n := len(c.doc.Endpoints); len(r.regions) == 0 && n > 0 && n == len(c.doc.Spec.Endpoints) {
+	allRead := len(c.doc.Endpoints) > 0 && len(c.doc.Endpoints) == len(c.doc.Spec.Endpoints)
+	if len(r.regions) == 0 && allRead && hasRole(c.doc.Spec.AWS) {
 		c.errorf("regions",
 			"is required, since no endpoint names a region: list where sessions may be used, such as [eu-central-1]")
 	}

@@ -24,6 +24,9 @@ const (
 )
 
 func (*cloud) Remedy(revoked []store.Lease) provider.Remedy {
+	if revoked[0].Principal == "" { // A bare key, and the sessions of a listed role, never leave the broker.
+		return provider.Remedy{}
+	}
 	policy, covered := denyPolicy(revoked, denyBudget)
 	return provider.Remedy{
 		Why: "no Credential of this role has spec.aws.revokerRoleARN", Policy: policy,

@@ -73,10 +73,24 @@ func (m *minter) explain(err error, secrets ...string) error {
 		strings.HasPrefix(message, "Signature not yet current") {
 		return skewed.Because("clock skew: %s; check NTP", said)
 	}
+	refusal := m.refusal().Because("%s; %s", said, m.hint(code))
 	if slices.Contains(badKey, code) {
-		return provider.LoginRefused(refused.Because("%s; %s", said, m.hint(code)))
+		return provider.LoginRefused(refusal)
 	}
-	return refused.Because("%s; %s", said, m.hint(code))
+	return refusal
+}
+
+// refusal is what the caller is told when STS refuses.
+func (m *minter) refusal() *fault.Error {
+	switch m.roleARN {
+	case "":
+		return fault.New(fault.UpstreamRefused, "AWS STS refused the root")
+	case m.doc.Spec.AWS.RoleARN:
+		return refused
+	}
+	// A probe does not try the listed roles, and the caller has named this one itself.
+	return fault.New(fault.UpstreamRefused, "AWS STS refused to make a session of %s; an operator must check its "+
+		"trust policy and spec.aws.externalID, and finds AWS's answer in the audit log", m.roleARN)
 }
 
 // recordable makes AWS's text fit to be recorded.

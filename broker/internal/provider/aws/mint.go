@@ -54,7 +54,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	spec := m.doc.Spec.AWS
 	name := sessionName(grant)
 	in := &sts.AssumeRoleInput{
-		RoleArn: &spec.RoleARN, RoleSessionName: &name, DurationSeconds: new(int32(ttl / time.Second)),
+		RoleArn: &m.roleARN, RoleSessionName: &name, DurationSeconds: new(int32(ttl / time.Second)),
 		Policy: new(m.policy()), PolicyArns: m.policyARNs, Tags: m.tags,
 	}
 	if spec.ExternalID != "" {
@@ -71,8 +71,26 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	if err != nil {
 		return nil, err
 	}
-	session.Name, session.Warning, session.Principal = name, warning, "*:"+name
-	if roleID, ok := strings.CutSuffix(session.AWS.UserID, ":"+name); ok && roleIDForm.MatchString(roleID) {
+	session.Name, session.Warning = name, warning
+	session.State = &signingKey{id: session.KeyID, secret: session.AWS.SecretAccessKey, token: session.AWS.SessionToken}
+	return session, nil
+}
+
+// An ownRole is a Credential with a roleARN. Its sessions may leave the broker, so a revoke must deny them at AWS.
+type ownRole struct {
+	*minter
+	role        awsname.ARN
+	iamEndpoint *string
+}
+
+// Mint adds the name by which a deny policy picks the session out.
+func (m ownRole) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {
+	session, err := m.minter.Mint(ctx, grant, r)
+	if err != nil {
+		return nil, err
+	}
+	session.Principal = "*:" + session.Name
+	if roleID, ok := strings.CutSuffix(session.AWS.UserID, ":"+session.Name); ok && roleIDForm.MatchString(roleID) {
 		session.Principal = session.AWS.UserID
 	}
 	return session, nil

@@ -108,7 +108,7 @@ func (c checker) confinePassRole(role awsname.ARN) []statement {
 	roles := c.doc.Spec.AWS.PassRoles
 	if roles == nil {
 		c.report.Warnf(c.doc.Origin, "spec.aws.passRoles",
-			"is missing, so a tenant can boot a machine with any role that this role may pass; "+
+			"is missing, so a tenant can boot a machine with any role that the Credential may pass; "+
 				"list the nodes' role ARNs, or [] for none")
 		return nil
 	}

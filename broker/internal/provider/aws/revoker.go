@@ -23,9 +23,6 @@ import (
 	"github.com/credbroker/credbroker/internal/store"
 )
 
-// iamRegions are what IAM's one endpoint in a partition is signed for.
-var iamRegions = map[string]string{"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
-
 var errNoRoom = errors.New(
 	"the role's inline policies are at AWS's size limit; the rest is denied as older sessions expire, " +
 		"or you can detach the role's permissions")
@@ -59,17 +56,17 @@ func (c checker) revoker(role awsname.ARN, stsEndpoint *string) *string {
 	return nil
 }
 
-func (m *minter) Role() (string, bool) {
+func (m ownRole) Role() (string, bool) {
 	return m.doc.Spec.AWS.RoleARN, m.doc.Spec.AWS.RevokerRoleARN != ""
 }
 
-func (m *minter) Deny(ctx context.Context, r root.Root, name string, revoked []store.Lease) ([]store.Lease, error) {
+func (m ownRole) Deny(ctx context.Context, r root.Root, name string, revoked []store.Lease) ([]store.Lease, error) {
 	keys, err := m.assumeRevoker(ctx, r)
 	if err != nil {
 		return nil, fmt.Errorf("assuming the revoker role: %s", fault.From(err).Cause())
 	}
 	client := iam.New(iam.Options{
-		Region: cmp.Or(iamRegions[m.role.Partition], m.stsRegion), BaseEndpoint: m.iamEndpoint,
+		Region: cmp.Or(globalRegions[m.role.Partition], m.stsRegion), BaseEndpoint: m.iamEndpoint,
 		Credentials: credentials.StaticCredentialsProvider{Value: keys}, HTTPClient: m.client(),
 		Retryer: sdk.NopRetryer{}, AppID: "credbroker",
 	})
@@ -96,7 +93,7 @@ func is[E error](err error) bool {
 
 // putDenials tries smaller policies while IAM says that the role has no room. It
 // never writes one that would let a denied session work again.
-func (m *minter) putDenials(
+func (m ownRole) putDenials(
 	ctx context.Context, client *iam.Client, name string, revoked []store.Lease,
 ) ([]store.Lease, error) {
 	denied := func(leases []store.Lease) int {
@@ -123,7 +120,7 @@ func (m *minter) putDenials(
 }
 
 // assumeRevoker returns a session that can edit this one role's policies. It never leaves the broker.
-func (m *minter) assumeRevoker(ctx context.Context, r root.Root) (sdk.Credentials, error) {
+func (m ownRole) assumeRevoker(ctx context.Context, r root.Root) (sdk.Credentials, error) {
 	keys, err := m.keys(ctx, r)
 	if err != nil {
 		return sdk.Credentials{}, err

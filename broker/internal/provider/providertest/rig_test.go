@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -43,6 +44,15 @@ func eachProvider(t *testing.T, test func(*testing.T, *rig)) {
 	t.Helper()
 	for _, row := range providers.Served() {
 		t.Run(row.Name, func(t *testing.T) { test(t, newRig(t, row)) })
+		for name, form := range subjects {
+			if strings.HasPrefix(name, row.SpecField+"/") {
+				t.Run(name, func(t *testing.T) {
+					r := newRig(t, row)
+					r.subject = form()
+					test(t, r)
+				})
+			}
+		}
 	}
 }
 

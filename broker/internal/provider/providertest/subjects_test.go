@@ -22,21 +22,10 @@ type subject struct {
 	cloud http.Handler
 }
 
-// subjects is keyed by the provider's field in a Credential.
+// subjects is keyed by the provider's field in a Credential. A second form of a provider is keyed FIELD/FORM.
 var subjects = map[string]func() subject{
-	"aws": func() subject {
-		const role = "arn:aws:iam::111122223333:role/acme"
-		key := fakests.Key{ID: "AKIAROOTACME", Secret: "root/marker+0123456789"}
-		sts := &fakests.STS{}
-		sts.AddKey(key)
-		sts.AddRole(role, fakests.Role{})
-		return subject{
-			endpoint: "https://ec2.eu-central-1.amazonaws.com",
-			spec:     `{"roleARN": "` + role + `", "passRoles": []}`,
-			root:     map[string]string{"ACCESS_KEY_ID": key.ID, "SECRET_ACCESS_KEY": key.Secret},
-			cloud:    sts,
-		}
-	},
+	"aws":          func() subject { return awsSubject(`{"roleARN": "` + awsRole + `", "passRoles": []}`) },
+	"aws/bare key": func() subject { return awsSubject(`{}`) },
 	"openstack": func() subject {
 		return subject{
 			endpoint: "https://cloud.test",
@@ -74,4 +63,20 @@ var subjects = map[string]func() subject{
 			cloud:    http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
 		}
 	},
+}
+
+const awsRole = "arn:aws:iam::111122223333:role/acme"
+
+func awsSubject(spec string) subject {
+	key := fakests.Key{ID: "AKIAROOTACME", Secret: "root/marker+0123456789"}
+	sts := &fakests.STS{}
+	sts.AddKey(key)
+	sts.AddRole(awsRole, fakests.Role{})
+	return subject{
+		endpoint: "https://ec2.eu-central-1.amazonaws.com",
+		action:   "/?Action=DescribeInstances&Version=2016-11-15",
+		spec:     spec,
+		root:     map[string]string{"ACCESS_KEY_ID": key.ID, "SECRET_ACCESS_KEY": key.Secret},
+		cloud:    sts,
+	}
 }

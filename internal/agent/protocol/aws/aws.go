@@ -1,4 +1,5 @@
 // Package aws hands out AWS sessions, as a container's credentials endpoint does or as STS does.
+// At AWS's real host names, it has the broker relay the calls that are signed with a placeholder.
 package aws
 
 import (
@@ -12,7 +13,6 @@ import (
 
 	"github.com/credbroker/credbroker/internal/agent/feed"
 	"github.com/credbroker/credbroker/internal/agent/protocol"
-	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
@@ -53,11 +53,11 @@ func newServer(services protocol.Services) protocol.Protocol {
 	s := &server{Services: services, timeout: 3 * time.Second}
 	switch services.Preset {
 	case protocol.MachineController:
-		s.handler = protocol.Handler{Serve: s.serveAssumeRole, WriteError: writeSTSError}
+		s.handler = survivable(protocol.Handler{Serve: s.serveAssumeRole, WriteError: writeQueryError})
 		s.setUpLogin = s.setUpAssumeRole
 		s.namesRegion = true
 	case protocol.Gardener:
-		s.handler = protocol.Handler{Serve: s.serveWebIdentity, WriteError: writeSTSError}
+		s.handler = protocol.Handler{Serve: s.serveWebIdentity, WriteError: writeQueryError}
 		s.setUpLogin = s.setUpWebIdentity
 	default:
 		s.handler = protocol.Handler{Serve: s.serveContainer, WriteError: writeContainerError}
@@ -81,6 +81,10 @@ func (s *server) Routes() []protocol.Route {
 func (s *server) Plan(credentials []*pb.CredentialInfo) protocol.Plan {
 	var plan protocol.Plan
 	for _, info := range credentials {
+		if info.GetRelayOnly() {
+			plan.Relayed++
+			continue
+		}
 		for i, url := range info.GetEndpoints() {
 			if s.namesRegion && isEC2(url) || !s.namesRegion && i == 0 {
 				plan.Prefetch = append(plan.Prefetch, feed.Target{Name: info.GetName(), Endpoint: url})
@@ -122,19 +126,4 @@ func (s *server) defaultRegion(ctx context.Context) string {
 		return ""
 	}
 	return credential.AWS.Region
-}
-
-// errorCode returns AWS's name for a refusal. None is a code that makes machine-controller give
-// a Machine up, as AuthFailure does.
-func errorCode(refused refusal.Error) string {
-	switch {
-	case refused.Reason == foreignKeys.Reason:
-		return "InvalidClientTokenId"
-	case refused.Status == http.StatusBadRequest:
-		return "ValidationError"
-	case refused.Status == http.StatusForbidden:
-		return "AccessDenied"
-	default:
-		return "ServiceUnavailable"
-	}
 }

@@ -82,7 +82,8 @@ func (s *server) lookUp(
 func (s *server) targetFor(list *inventory.List, r request) (feed.Target, error) {
 	var fitting []*pb.CredentialInfo
 	for _, info := range list.Served(provider) {
-		if r.selects(info) && (r.endpoint == "" || slices.Contains(info.GetEndpoints(), r.endpoint)) {
+		paired := r.endpoint == "" || slices.Contains(info.GetEndpoints(), r.endpoint)
+		if r.selects(info) && paired && !info.GetRelayOnly() {
 			fitting = append(fitting, info)
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
-	"time"
 
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
@@ -13,8 +12,6 @@ import (
 	"github.com/credbroker/credbroker/internal/cloud/sigv4"
 	"github.com/credbroker/credbroker/internal/cloud/stsxml"
 )
-
-const signatureLife = 15 * time.Minute
 
 var foreignKeys = refusal.New(http.StatusForbidden, "FOREIGN_KEYS",
 	"the request is signed with the tenant's own keys, not the agent's placeholder; "+
@@ -43,7 +40,7 @@ func (s *server) serveAssumeRole(w http.ResponseWriter, r *http.Request) error {
 	case !strings.HasPrefix(signature.KeyID, keyIDPrefix):
 		return foreignKeys
 	case signature.Service != "sts",
-		time.Since(signature.Time).Abs() > signatureLife,
+		!signature.IsCurrent(),
 		!signature.Matches(r, body, s.Placeholders.Main):
 		return refusal.WrongPlaceholder
 	}
@@ -111,8 +108,4 @@ func (s *server) assume(w http.ResponseWriter, r *http.Request, form url.Values,
 		UserID:          c.AWS.AssumedRoleID,
 	})
 	return nil
-}
-
-func writeSTSError(w http.ResponseWriter, refused refusal.Error) {
-	stsxml.Error(w, refused.Status, errorCode(refused), refused.Message, refused.RequestID)
 }

@@ -1,0 +1,161 @@
+package aws
+
+import (
+	"cmp"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/aws/smithy-go/encoding/httpbinding"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/broker/internal/provider/aws/actions"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
+	"github.com/credbroker/credbroker/internal/cloud/sigv4"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+var _ interface {
+	provider.Relayer
+	provider.BodyReader
+} = (*minter)(nil)
+
+// globalRegions are what each partition's global endpoints, such as IAM's, are signed for.
+var globalRegions = map[string]string{"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
+
+// rejectedKey has the error types with which JSON APIs refuse a key. Most of them come with status 400.
+var rejectedKey = []string{"ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "UnrecognizedClientException"}
+
+// A scope is what a call is signed for.
+type scope struct{ service, region string }
+
+func (m *minter) Transport() http.RoundTripper { return m.transport() }
+
+func (m *minter) BodyLimit(call *provider.Call) int { return m.guard.BodyLimit(requestOf(call)) }
+
+func requestOf(call *provider.Call) actions.Request {
+	method, target := call.Grant.Request()
+	return actions.Request{
+		Method: method, Target: target, Header: call.Header, Body: call.Body,
+		SignedService: signatureIn(call.Received).Service,
+	}
+}
+
+// signatureIn returns the zero Signature for a request that is not signed.
+func signatureIn(header http.Header) sigv4.Signature {
+	signature, _ := sigv4.Parse(&http.Request{Header: header})
+	return signature
+}
+
+// Inspect has the guard judge a call, and answers AssumeRole itself.
+func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
+	if err := checkSignable(call); err != nil {
+		return provider.Operation{}, err
+	}
+	request := requestOf(call)
+	judged, err := m.guard.Check(request)
+	operation := provider.Operation{Name: judged.Name}
+	switch {
+	case err != nil:
+		return operation, err
+	case request.SignedService != "" && request.SignedService != judged.Service:
+		// The service decides which parts of a request its signature covers.
+		return operation, fault.New(fault.InvalidRequest, "the request is signed for another service than its host's")
+	case judged.Name == actions.AssumeRole:
+		return m.answerAssumeRole(call, judged.Params)
+	}
+	call.Body = judged.Body
+	call.State = scope{judged.Service, cmp.Or(judged.Region, m.regionWithoutName(call))}
+	return operation, nil
+}
+
+// checkSignable refuses a request that would not mean the same once the broker has signed it.
+func checkSignable(call *provider.Call) error {
+	_, target := call.Grant.Request()
+	query, err := url.ParseQuery(target.Query())
+	switch {
+	case err != nil:
+		return fault.New(fault.InvalidRequest, "the query has a semicolon or a broken escape; escape it")
+	case sigv4.QueryCredentials(query) != nil:
+		return fault.New(fault.InvalidRequest, "%v", sigv4.ErrPresigned)
+	case sigv4.SignsChunks(call.Header):
+		return fault.New(fault.InvalidRequest, "%v", sigv4.ErrSignedChunks)
+	}
+	for name := range call.Received {
+		// A client that asked for a part of an object would take the whole for that part.
+		matters := name == "Range" || strings.HasPrefix(name, "X-Amz-")
+		if matters && call.Header[name] == nil {
+			return fault.New(fault.InvalidRequest,
+				"the broker relays no range, and no X-Amz- header with a dot or an underscore in its name; leave it out")
+		}
+	}
+	return nil
+}
+
+// regionWithoutName returns the region to sign for at a host whose name has none.
+func (m *minter) regionWithoutName(call *provider.Call) string {
+	if region := globalRegion(call.Grant.Endpoint().Host()); region != "" {
+		return region
+	}
+	if signed := signatureIn(call.Received).Region; slices.Contains(m.reach.regions, signed) {
+		return signed
+	}
+	return m.homeRegion
+}
+
+// globalRegion returns the region of one of AWS's global endpoints. It is empty for a host that is not AWS's.
+func globalRegion(host string) string {
+	service := awsname.ParseHost(host).Service
+	switch {
+	case service == "":
+		return ""
+	case strings.HasSuffix(host, ".cn") && service == "route53":
+		return "cn-northwest-1"
+	case strings.HasSuffix(host, ".cn"):
+		return globalRegions["aws-cn"]
+	case strings.Contains(host, ".us-gov."):
+		return globalRegions["aws-us-gov"]
+	}
+	return globalRegions["aws"]
+}
+
+// Authorize signs the request with the session's key.
+func (*minter) Authorize(call *provider.Call, out *http.Request) error {
+	key, signedFor := keyOf(call.Session), call.State.(scope)
+	payloadHash := sigv4.StatedHash(signedFor.service, out.Header)
+	switch {
+	case payloadHash != "":
+	case call.Body == nil && out.ContentLength != 0: // Only an upload to S3 streams.
+		payloadHash = sigv4.UnsignedPayload
+	default:
+		payloadHash = sigv4.Hash(call.Body)
+	}
+	if signedFor.service == "s3" || out.Header[sigv4.PayloadHeader] != nil {
+		out.Header.Set(sigv4.PayloadHeader, payloadHash)
+	}
+	out.Header.Del(sigv4.TokenHeader)
+	// S3 reads a + as a space, and checks the signature against a path in which all else is escaped too.
+	out.URL.RawPath = httpbinding.EscapePath(out.URL.Path, false)
+
+	call.Mask = key.mask()
+	return sigv4.Sign(out, key.reveal(), payloadHash, signedFor.service, signedFor.region, time.Now())
+}
+
+// Observe goes by the status where the error's code is only in the body, as with EC2.
+func (m *minter) Observe(call *provider.Call, status int, header http.Header) (rejected bool) {
+	if status != http.StatusBadRequest && status != http.StatusUnauthorized && status != http.StatusForbidden {
+		return false
+	}
+	call.Mask = keyOf(call.Session).maskForRefusal(signatureIn(call.Header).MAC)
+
+	errorType, _, _ := strings.Cut(header.Get("X-Amzn-Errortype"), ":")
+	switch {
+	case m.roleARN == "": // Another mint would give the same key.
+		return false
+	case errorType != "":
+		return slices.Contains(rejectedKey, errorType)
+	}
+	return status != http.StatusBadRequest
+}
