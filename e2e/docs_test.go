@@ -63,6 +63,7 @@ func (term *terminal) followGuide(guide *page) {
 	w, t := term.w, term.w.t
 	cluster := kubetest.Start(t)
 	cluster.Apply(tenantAccount)
+	cluster.Apply(strings.NewReplacer("cluster-acme", "ops", "machine-controller", "on-call").Replace(tenantAccount))
 	term.env = append(term.env, "KUBECONFIG="+cluster.Admin)
 	sts, root := httptest.NewServer(w.STS), Root("acme")
 	t.Cleanup(sts.Close)
@@ -86,6 +87,12 @@ func (term *terminal) followGuide(guide *page) {
 
 	_, port, _ := net.SplitHostPort(addr)
 	term.checkIssued(term.run(guide.take(t, "credctl get", "localhost:8443", "localhost:"+port)))
+
+	fields := term.run(guide.take(t, "credctl placeholder"))
+	Contains(t, fields, "ACCESS_KEY_ID", "CRBK", "SECRET_ACCESS_KEY")
+	if strings.Contains(fields, root.ID) || strings.Contains(fields, root.Secret) {
+		t.Errorf("the placeholder has a part of the root:\n%s", fields)
+	}
 }
 
 // checkIssued wants the session that the broker released last in a command's output, and no root.

@@ -56,8 +56,18 @@ func (w *world) goTerminal() *terminal {
 	return &terminal{w, w.t.TempDir(), append(env, "GOPROXY=off", "GOWORK=off")}
 }
 
+// checkTour wants the lines of the README's transcript, in their order. In them, ... stands for the rest of a line.
 func checkTour(t *testing.T, out string) {
 	t.Helper()
+	rest := out
+	for line := range strings.Lines(readPage(t, "README.md").take(t, "$ credctl placeholder")) {
+		start, _, _ := strings.Cut(line, "...")
+		var found bool
+		_, rest, found = strings.Cut(rest, start)
+		if !found {
+			t.Fatalf("the README's line %q is missing, or out of order, in:\n%s", line, out)
+		}
+	}
 	Contains(t, out, "AWS_SESSION_TOKEN=", "ENDPOINT_NOT_PAIRED", `"action":"Issue"`)
 }
 

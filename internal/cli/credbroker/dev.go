@@ -17,7 +17,6 @@ import (
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/cli/child"
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/monitor"
 )
 
 func devCommand() *cobra.Command {
@@ -25,9 +24,13 @@ func devCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "dev [-- COMMAND...]",
 		Short: "Run a throwaway broker, with no account and no configuration",
-		Long: `Run the real server on loopback, with a throwaway CA, issuer and token, and a
-stand-in for AWS STS. Nothing leaves this machine, and the credentials work nowhere
-else. With a COMMAND, run that with the clients' variables set, and then stop.`,
+		Long: `Run the real server on loopback, with a throwaway CA, issuer and token, and
+stand-ins for AWS STS and Hetzner's API. Nothing leaves this machine, and the
+credentials work nowhere else. With a COMMAND, run that with the clients' variables
+set, and then stop.
+
+DEV_HETZNER_URL is the API that the Hetzner Credentials pair, and DEV_HETZNER_ADDR
+is where its stand-in listens. Their callers' tokens are in DIR/callers.`,
 		Example: "  credbroker dev\n  credbroker dev -- credctl list",
 	}
 	cmd.Flags().SetInterspersed(false)
@@ -61,41 +64,36 @@ else. With a COMMAND, run that with the clients' variables set, and then stop.`,
 
 // dev runs the throwaway broker until command ends or, if there is none, until a signal comes.
 func (s *settings) dev(ctx context.Context, dir string, command []string, out io.Writer, logger *slog.Logger) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	clouds, err := listenForDevClouds(ctx)
 	if err != nil {
 		return err
 	}
-	defer listener.Close()
-	stsURL := "http://" + listener.Addr().String()
-	sts, err := s.setUpDevDir(dir, stsURL)
+	defer clouds.close()
+	if err := s.setUpDevDir(dir, clouds); err != nil {
+		return err
+	}
+	bootPort, err := freePort(ctx)
 	if err != nil {
 		return err
 	}
-	// The boot endpoint's URL must be known before the server listens, so find a free port for it.
-	free, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	s.bootListen = net.JoinHostPort("127.0.0.1", bootPort)
+	s.server.Boot.URL = "https://" + s.bootListen
+	s.broker.Dial = clouds.dial
+	stopClouds, err := clouds.serve()
 	if err != nil {
 		return err
 	}
-	s.bootListen, s.server.Boot.URL = free.Addr().String(), "https://"+free.Addr().String()
-	if err := free.Close(); err != nil {
-		return err
-	}
-	s.broker.Dial = func(ctx context.Context, network, addr string) (net.Conn, error) {
-		if host, _, _ := net.SplitHostPort(addr); !endpoint.IsLoopback(host) {
-			return nil, fmt.Errorf("'credbroker dev' dials only loopback; set spec.aws.stsEndpoint to %s", stsURL)
-		}
-		return new(net.Dialer).DialContext(ctx, network, addr)
-	}
-	standIn := monitor.NewServer(sts)
-	go func() { _ = standIn.Serve(listener) }()
-	defer standIn.Close()
-	logger.Info("a stand-in plays AWS STS; its credentials work nowhere else", "url", stsURL)
+	defer stopClouds()
+	logger.Info("a stand-in plays AWS STS; its credentials work nowhere else", "url", clouds.stsURL())
+	logger.Info("a stand-in plays Hetzner's API", "url", clouds.hetznerURL())
 
 	variables := func(addr string) [][2]string {
 		return [][2]string{
 			{"CREDBROKER_ADDR", addr},
 			{"CREDBROKER_CA_FILE", filepath.Join(dir, "ca.crt")},
 			{"CREDBROKER_TOKEN_FILE", filepath.Join(dir, "token")},
+			{"DEV_HETZNER_URL", clouds.hetznerURL()},
+			{"DEV_HETZNER_ADDR", clouds.hetznerListener.Addr().String()},
 		}
 	}
 	if len(command) == 0 {
@@ -138,11 +136,13 @@ func (s *settings) welcome(out io.Writer, variables [][2]string) {
 			}
 		}
 	}
-	text := "# A throwaway broker is running, with a stand-in for AWS STS. Ctrl-C stops it.\n# In another terminal:\n\n"
+	text := "# A throwaway broker is running, with stand-ins for AWS STS and Hetzner. Ctrl-C stops it.\n" +
+		"# In another terminal:\n\n"
 	for _, v := range variables {
 		text += fmt.Sprintf("export %s=%s\n", v[0], cli.ShellQuote(v[1]))
 	}
 	_, _ = fmt.Fprintf(out, `%[1]s
+%[2]s placeholder acme-hetzner
 %[2]s list
 %[2]s get env:MACHINE_ACME --endpoint https://ec2.eu-central-1.amazonaws.com
 %[2]s get secret:cluster-acme/cloud --endpoint https://ec2.eu-west-1.amazonaws.com -o env

@@ -42,6 +42,34 @@ spec:
     stsEndpoint: STAND_IN
 ---
 apiVersion: credbroker.io/v1
+kind: Credential
+metadata: {name: acme-hetzner}
+spec:
+  tenant: acme
+  from:
+    secretRef: {namespace: cluster-acme, name: hetzner}
+  callers:
+    - {issuer: dev, subject: "system:serviceaccount:cluster-acme:cloud-controller"}
+  endpoints:
+    - HETZNER_URL
+  http: {api: hetzner}
+  caBundle: HETZNER_CA
+---
+apiVersion: credbroker.io/v1
+kind: Credential
+metadata: {name: globex-hetzner}
+spec:
+  tenant: globex
+  from:
+    secretRef: {namespace: cluster-globex, name: hetzner}
+  callers:
+    - {issuer: dev, subject: "system:serviceaccount:cluster-globex:cloud-controller"}
+  endpoints:
+    - HETZNER_URL
+  http: {api: hetzner}
+  caBundle: HETZNER_CA
+---
+apiVersion: credbroker.io/v1
 kind: Bootstrap
 metadata: {name: acme}
 spec:
@@ -56,4 +84,4 @@ metadata: {name: you}
 spec:
   callers:
     - {issuer: dev, subject: "system:serviceaccount:cluster-acme:machine-controller"}
-  verbs: [read, revoke]
+  verbs: [read, revoke, placeholder]
