@@ -14,7 +14,7 @@ import (
 // maxPublicKeys is enough for 10,000 Credentials with two placeholders each. They then take about 10 MiB.
 const maxPublicKeys = 20_000
 
-// placeholderKeys derives the placeholders' RSA keys. Each takes a search for two primes, so it keeps the public halves.
+// placeholderKeys derives the placeholders' RSA keys. Each takes a search for primes, so it keeps the public halves.
 type placeholderKeys struct {
 	public *otter.Cache[string, *rsa.PublicKey]
 	// searches has a slot for each derivation that may run, which leaves half the processors to other work.

@@ -80,7 +80,8 @@ func (m *minter) parse(text []byte) (k key, tokenURL endpoint.URL, err error) {
 	if err != nil || !slices.Contains(googlesOwn, tokenURL.String()) &&
 		!slices.ContainsFunc(m.doc.Endpoints, func(url endpoint.URL) bool { return url.Covers(tokenURL) }) {
 		return key{}, tokenURL, fmt.Errorf(
-			"the key's token_uri is neither Google's own nor a paired endpoint; use %s, or pair it", googlename.TokenURL)
+			"the key's token_uri is neither Google's own nor a paired endpoint; use %s, or pair it",
+			googlename.TokenURL)
 	}
 	return k, tokenURL, nil
 }

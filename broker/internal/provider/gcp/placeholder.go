@@ -63,9 +63,13 @@ func (m *minter) Placeholder(p placeholder.Placeholder, readRoot func() (root.Ro
 	if err != nil {
 		return nil, err
 	}
-	text, err := json.Marshal(key{ //nolint:gosec // The key is the placeholder, which is what was asked for.
-		Type: "service_account", ProjectID: project, Email: emailOf(p), ID: keyIDOf(p), TokenURI: googlename.TokenURL,
-		PrivateKey: string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})),
+	text, err := json.Marshal(map[string]string{
+		"type":           "service_account",
+		"project_id":     project,
+		"client_email":   emailOf(p),
+		"token_uri":      googlename.TokenURL,
+		"private_key_id": keyIDOf(p),
+		"private_key":    string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})),
 	})
 	return map[string]string{serviceAccount.Name: string(text)}, err
 }

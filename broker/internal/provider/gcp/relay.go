@@ -24,7 +24,8 @@ var (
 var (
 	// credentialPath also has setIamPolicy, with which a caller could give the rights to a key of its own.
 	credentialPath = regexp.MustCompile(`(?i)/serviceAccounts/[^/]+/keys[/:]|/projects/[^/]+/hmacKeys/` +
-		`|:(generate(Access|Id)Token|sign(Jwt|Blob))/|[/:]setIamPolicy/$|^/(v\d\w*/|(o/)?oauth2/(v\d/)?)?(oauth)?token/$`)
+		`|:(generate(Access|Id)Token|sign(Jwt|Blob))/|[/:]setIamPolicy/$` +
+		`|^/(v\d\w*/|(o/)?oauth2/(v\d/)?)?(oauth)?token/$`)
 	// wrappedPath is a batch, or a call in gRPC or another form that does not have the operation in its path.
 	wrappedPath = regexp.MustCompile(`(?i)^/(batch/|rpc/|\$|google\.)|/batch/compute/`)
 	// sharedPath leaves out APIs such as Deployment Manager, which launches VMs in a way of its own.

@@ -24,7 +24,7 @@ import (
 const (
 	provider       = "gcp"
 	tokenPath      = "/google/token"
-	jwtBearerGrant = "urn:ietf:params:oauth:grant-type:jwt-bearer"
+	assertionGrant = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 )
 
 // Definition describes this protocol to the agent.
@@ -74,7 +74,7 @@ func (s *server) SetUp(ctx context.Context, command *protocol.Command) error {
 // serveToken takes nothing from the assertion but its signature. The scopes are the operator's.
 func (s *server) serveToken(w http.ResponseWriter, r *http.Request) error {
 	r.Body = http.MaxBytesReader(w, r.Body, protocol.MaxBody)
-	if r.PostFormValue("grant_type") != jwtBearerGrant {
+	if r.PostFormValue("grant_type") != assertionGrant {
 		return refusal.Malformed("the agent answers only a POST of the JWT bearer grant here, of at most %d KiB",
 			protocol.MaxBody>>10)
 	}

@@ -28,8 +28,9 @@ var (
 	// jwtPart matches a JWT's header or its claims, since eyJ and ewo are how a JSON object begins in base64.
 	jwtPart = regexp.MustCompile(`e(yJ|wo)[\w-]+`)
 
-	errPartOfPlaceholder = refusal.NotAllowed("the request has only a part of a placeholder, or has it elsewhere than " +
-		"in a JWT bearer grant or a bearer token; use the key as 'credctl placeholder' gave it")
+	errPartOfPlaceholder = refusal.NotAllowed(
+		"the request has only a part of a placeholder, or has it elsewhere than in a JWT bearer grant or a bearer " +
+			"token; use the placeholder key whole and unchanged")
 )
 
 var _ protocol.Interceptor = (*server)(nil)
@@ -62,7 +63,7 @@ func (s *server) Intercept(r *http.Request, at protocol.Host) (protocol.Handler,
 // So a login needs nothing from the broker, and succeeds during an outage. The check only makes a wrong key fail early.
 func (s *server) serveLogin(w http.ResponseWriter, r *http.Request, body []byte, whole bool) error {
 	form, err := url.ParseQuery(string(body))
-	if err != nil || !whole || r.Method != http.MethodPost || form.Get("grant_type") != jwtBearerGrant ||
+	if err != nil || !whole || r.Method != http.MethodPost || form.Get("grant_type") != assertionGrant ||
 		len(form["assertion"]) != 1 {
 		return errPartOfPlaceholder
 	}

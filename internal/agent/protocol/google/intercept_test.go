@@ -33,7 +33,7 @@ func (c request) build() *http.Request {
 func TestARequestWithNoPlaceholderIsLeftAsItWas(t *testing.T) {
 	own := unsignedJWT("1", "own")
 	for _, c := range []request{
-		{"/token", "", "grant_type=" + jwtBearerGrant + "&assertion=" + own},
+		{"/token", "", "grant_type=" + assertionGrant + "&assertion=" + own},
 		{"/token", "", strings.Repeat("a", 2*protocol.MaxBody)},
 		{"/compute/v1/projects/a", own, "{}"},
 		{"/compute/v1/projects/a?filter=" + placeholderName, "ya29.eyJ-opaque", ""},
@@ -48,7 +48,7 @@ func TestARequestWithNoPlaceholderIsLeftAsItWas(t *testing.T) {
 
 func TestAPartOfAPlaceholderIsRefused(t *testing.T) {
 	whole, keyOnly := unsignedJWT("1", placeholderName), unsignedJWT(googlename.PlaceholderKeyIDPrefix+"00", "own")
-	const grant = "grant_type=" + jwtBearerGrant + "&assertion="
+	const grant = "grant_type=" + assertionGrant + "&assertion="
 	for _, c := range []request{
 		{"/token", "", grant + keyOnly},
 		{"/token", "", grant + whole[:len(whole)-12]},
