@@ -32,6 +32,8 @@ connection = sqlite:///%[1]s/keystone.db
 sqlite_synchronous = false
 [identity]
 password_hash_rounds = 4
+[oslo_middleware]
+enable_proxy_headers_parsing = true
 [fernet_tokens]
 key_repository = %[1]s/keys
 [fernet_receipts]
