@@ -13,7 +13,7 @@ import (
 	"github.com/credbroker/credbroker/internal/fault"
 )
 
-// maxReadReply bounds a reply that is read whole. It and its rewritten copy must fit where a request's body would.
+// maxReadReply bounds a reply that is read whole, in the memory that is set aside for a request's body.
 // The reply to a launch has a few KiB.
 const maxReadReply = provider.MaxBody / 2
 
