@@ -157,7 +157,9 @@ func (c *tokenCloud) setToken(tenant, token string) {
 	c.setRoot(tenant, map[string]string{"token": token})
 }
 
-func (c *tokenCloud) asTenant(tenant string) tokenLibrary { return c.newClient(c.pod, c.tokens[tenant]) }
+func (c *tokenCloud) asTenant(tenant string) tokenLibrary {
+	return c.newClient(c.pod, c.tokens[tenant])
+}
 
 // opens reports whether a tenant's placeholder lists that tenant's server, and no other.
 func (c *tokenCloud) opens(tenant string) bool {

@@ -22,9 +22,6 @@ const (
 	Image      = "ubuntu-24.04"
 )
 
-// PasswordPrefix begins every root password and console password that the stand-in makes.
-const PasswordPrefix = "stand-in-password-"
-
 const (
 	// catalogID is the id of the one location, server type and image.
 	catalogID   = 1
@@ -143,8 +140,8 @@ func (p *project) deleteSSHKey(r *http.Request) tokenapi.Reply {
 }
 
 func (s Server) render() object {
-	ipv4 := object{"ip": fmt.Sprintf("203.0.113.%d", s.ID%250+1)}
-	return object{"id": s.ID, "name": s.Name, "status": "running", "labels": s.Labels, "public_net": object{"ipv4": ipv4}}
+	public := object{"ipv4": object{"ip": fmt.Sprintf("203.0.113.%d", s.ID%250+1)}}
+	return object{"id": s.ID, "name": s.Name, "status": "running", "labels": s.Labels, "public_net": public}
 }
 
 // listServers knows the filter name, and a label_selector of the form KEY==VALUE.
@@ -195,7 +192,7 @@ func (p *project) createServer(r *http.Request) tokenapi.Reply {
 	p.servers = append(p.servers, server)
 	body := object{"server": server.render(), "action": finished, "next_actions": []object{}, "root_password": nil}
 	if len(launch.SSHKeys) == 0 {
-		body["root_password"] = PasswordPrefix + rand.Text()
+		body["root_password"] = rand.Text()
 	}
 	return reply(http.StatusCreated, body)
 }
@@ -228,9 +225,9 @@ func (p *project) actOnServer(r *http.Request) tokenapi.Reply {
 	body := object{"action": finished}
 	switch r.PathValue("action") {
 	case "reset_password", "enable_rescue", "rebuild":
-		body["root_password"] = PasswordPrefix + rand.Text()
+		body["root_password"] = rand.Text()
 	case "request_console":
-		body["password"] = PasswordPrefix + rand.Text()
+		body["password"] = rand.Text()
 	case "reboot":
 	default:
 		return notFound
