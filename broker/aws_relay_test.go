@@ -458,3 +458,33 @@ func TestFieldsThatNeedARole(t *testing.T) {
 		Contains(t, fmt.Sprint(found.Warnings()), want)
 	}
 }
+
+func TestBareKeyWritesNoBootData(t *testing.T) {
+	storage := "  storage: [ClusterObjectStore]\n  s3: {credential: acme, region: eu-central-1, bucket: boot}\n"
+	found := report(t, bareKey("acme", Endpoint, awsS3)+Bootstrap("acme")+storage)
+	Contains(t, fmt.Sprint(found.All()), "cannot write there: Credential acme has no spec.aws.roleARN")
+}
+
+func TestSpecsOfABareKeyAreRelayed(t *testing.T) {
+	withAWS(t, bareKey("acme")+listsGlobex, func(t *testing.T, r *awsRig) {
+		for _, c := range []struct {
+			role       string
+			unmodified bool
+			want       pb.SpecOutcome
+		}{
+			{"", false, pb.SpecOutcome_SPEC_OUTCOME_RELAYED},
+			{Role("globex"), true, pb.SpecOutcome_SPEC_OUTCOME_RELAYED},
+			{Role("acme"), true, pb.SpecOutcome_SPEC_OUTCOME_REFUSED},
+			// This caller would relay by name, and so act as the root, in another account than the Machine names.
+			{Role("globex"), false, pb.SpecOutcome_SPEC_OUTCOME_REFUSED},
+		} {
+			spec := fmt.Sprintf(
+				`{"cloudProvider": "aws", "cloudProviderSpec": {"region": "eu-central-1", "assumeRoleARN": %q}}`, c.role)
+			question := &pb.ExplainProviderSpecRequest{ProviderSpec: spec, UnmodifiedController: c.unmodified}
+			reply, err := r.As(Subject("acme")).ExplainProviderSpec(t.Context(), question)
+			if err != nil || reply.GetOutcome() != c.want {
+				t.Errorf("%+v: got %v, %v", c, reply, err)
+			}
+		}
+	})
+}

@@ -4,9 +4,11 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/credentials"
@@ -14,12 +16,14 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/iam"
 	"github.com/aws/aws-sdk-go-v2/service/sts"
 
+	"github.com/credbroker/credbroker/internal/cloud/sigv4"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
 const (
-	realSTS = "https://sts." + home + ".amazonaws.com"
-	realIAM = "https://iam.amazonaws.com"
+	realSTS    = "https://sts." + home + ".amazonaws.com"
+	realIAM    = "https://iam.amazonaws.com"
+	realBucket = "https://uploads.s3." + home + ".amazonaws.com"
 	// otherMotoAccount is globex's. moto opens an account for whoever assumes a role in it.
 	otherMotoAccount = "210987654321"
 )
@@ -75,7 +79,7 @@ func (m *moto) newUser(name, action string) aws.Credentials {
 func TestInterceptAWS(t *testing.T) {
 	intercepted(t, func(r *interceptRig) {
 		m := r.startMoto()
-		r.frontAt(m.url, Endpoint, realSTS, realIAM)
+		r.frontAt(m.url, Endpoint, realSTS, realIAM, realBucket)
 		setRoot := func(tenant string, keys aws.Credentials) {
 			r.setRoot(tenant, map[string]string{"accessKeyId": keys.AccessKeyID, "secretAccessKey": keys.SecretAccessKey})
 		}
@@ -91,11 +95,25 @@ func TestInterceptAWS(t *testing.T) {
 			setRoot(tenant, m.root)
 		}
 		own := m.newUser("tenant", "*")
+		atBucket := func(method, path, body string) string {
+			req, err := http.NewRequestWithContext(r.t.Context(), method, realBucket+path, strings.NewReader(body))
+			r.Must(err)
+			req.Header.Set(sigv4.PayloadHeader, sigv4.Hash([]byte(body)))
+			r.Must(sigv4.Sign(req, own, sigv4.Hash([]byte(body)), "s3", home, time.Now()))
+			reply, err := r.directClient().Do(req)
+			r.Must(err)
+			defer reply.Body.Close()
+			text, err := io.ReadAll(reply.Body)
+			r.Must(err)
+			return reply.Status + " " + string(text)
+		}
+		Contains(r.t, atBucket(http.MethodPut, "/",
+			"<CreateBucketConfiguration><LocationConstraint>"+home+"</LocationConstraint></CreateBucketConfiguration>"), "200 OK")
 		m.checkSignatures()
 
 		const (
-			endpoints = "endpoints: [" + Endpoint + ", " + realSTS + ", " + realIAM + "]"
-			rules     = "rules: [{actions: [iam:ListUsers, ec2:DescribeRegions]}]"
+			endpoints = "endpoints: [" + Endpoint + ", " + realSTS + ", " + realIAM + ", " + realBucket + "]"
+			rules     = "rules: [{actions: [iam:ListUsers, ec2:DescribeRegions, s3:PutObject]}]"
 		)
 		r.Configure(r.credential("acme", endpoints, rules, "aws: {}") + r.credential("globex", endpoints, rules, "aws: {}") +
 			r.credential("initech", endpoints, "aws: {externalID: id-of-initech, roleARN: "+motoRole("initech")+"}") +
@@ -124,8 +142,8 @@ func TestInterceptAWS(t *testing.T) {
 
 		// A tenant's own key goes to AWS, which judges it.
 		Contains(r.t, inPod(own).identity(), ":user/tenant")
-		own.SecretAccessKey = "wrong"
-		Contains(r.t, inPod(own).users(), "SignatureDoesNotMatch")
+		mistyped := aws.Credentials{AccessKeyID: own.AccessKeyID, SecretAccessKey: "wrong"}
+		Contains(r.t, inPod(mistyped).users(), "SignatureDoesNotMatch")
 
 		// A role signs where the Credential has one, or the caller has assumed one.
 		Contains(r.t, inPod(keys["initech"]).identity(), ":assumed-role/initech/initech@")
@@ -146,7 +164,10 @@ func TestInterceptAWS(t *testing.T) {
 		}
 		profile := r.Write("aws-config", fmt.Sprintf("[profile role]\nrole_arn = %s\ncredential_source = Environment\n",
 			motoRole("umbrella")))
+		content := strings.Repeat("streams ", 20<<10)
 		for want, p := range map[string]*process{
+			"ETag": cli(keys["acme"], "aws", "s3api", "put-object", "--bucket", "uploads", "--key", "a/b.txt",
+				"--body", r.Write("upload", content)),
 			"ec2.eu-west-1.amazonaws.com": cli(keys["acme"], "aws", "ec2", "describe-regions"),
 			":assumed-role/umbrella/umbrella@": cli(keys["umbrella"], "AWS_CONFIG_FILE="+profile,
 				"aws", "--profile", "role", "sts", "get-caller-identity"),
@@ -155,6 +176,9 @@ func TestInterceptAWS(t *testing.T) {
 		} {
 			_ = p.wait() // The output shows how it went.
 			Contains(r.t, p.out.String(), want)
+		}
+		if got := atBucket(http.MethodGet, "/a/b.txt", ""); got != "200 OK "+content {
+			r.t.Errorf("the upload became %.300s", got)
 		}
 	})
 }

@@ -29,7 +29,7 @@ func survivable(handler protocol.Handler) protocol.Handler {
 			return nil
 		}
 		refused := refusal.From(err)
-		worthRepeating := !refused.NeedsOperator() && attempt(r) < lastAttempt && time.Since(start) <= slowAttempt
+		worthRepeating := !refused.NeedsOperator() && !hasTriedEnough(r, time.Since(start))
 		if refused.Status < http.StatusInternalServerError || worthRepeating {
 			return err
 		}
@@ -39,15 +39,15 @@ func survivable(handler protocol.Handler) protocol.Handler {
 	return handler
 }
 
-// attempt returns which try of a call a request is, by the SDK's own count. It is zero for any other client.
-func attempt(r *http.Request) int {
+// hasTriedEnough reports whether an SDK that would go on for long should stop after this attempt.
+func hasTriedEnough(r *http.Request, took time.Duration) bool {
+	// The header is like "attempt=1; max=100". Any other client counts as one that stops by itself.
+	counts := map[string]int{}
 	for part := range strings.SplitSeq(r.Header.Get("Amz-Sdk-Request"), ";") {
-		if count, ok := strings.CutPrefix(strings.TrimSpace(part), "attempt="); ok {
-			n, _ := strconv.Atoi(count)
-			return n
-		}
+		name, value, _ := strings.Cut(strings.TrimSpace(part), "=")
+		counts[name], _ = strconv.Atoi(value)
 	}
-	return 0
+	return counts["max"] > lastAttempt && (counts["attempt"] >= lastAttempt || took > slowAttempt)
 }
 
 // A restated error gives the controller its refusal, and the log its cause.

@@ -106,6 +106,7 @@ func (s *server) askBroker(ctx context.Context, list *inventory.List, r request)
 	switch i := slices.IndexFunc(served, r.selects); {
 	case i >= 0:
 		reference = ref.Ref{Name: served[i].GetName()}
+		r.endpoint = cmp.Or(r.endpoint, served[i].GetEndpoints()[0])
 	case slices.ContainsFunc(list.All(), r.selects):
 		s.Logger.Warn("a request is for a Credential that --credential leaves out", "name", r.name, "role", r.role)
 		reference.Name = defaultRole
