@@ -9,9 +9,12 @@ import (
 	"github.com/credbroker/credbroker/internal/retry"
 )
 
-// hostsPause is how many times as long as a list took to make a stream rests after it.
-// That bounds the processor's share for a caller whose documents change all the time.
-const hostsPause = 10
+// A stream rests after each list, for a multiple of the time that it took to make.
+// That bounds the processor's share of a large caller while the documents change all the time.
+const (
+	hostsPauseFactor  = 10
+	longestHostsPause = 3 * time.Second
+)
 
 // A HostList has the origins that are paired with one caller.
 type HostList = pairing.List
@@ -75,6 +78,6 @@ func (b *Broker) sendHosts(
 	if err := stream.Reserve(ctx, 0); err != nil {
 		return last, err
 	}
-	retry.Sleep(ctx, hostsPause*took)
+	retry.Sleep(ctx, min(hostsPauseFactor*took, longestHostsPause))
 	return digest, nil
 }

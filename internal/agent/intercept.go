@@ -5,6 +5,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
@@ -68,9 +69,14 @@ func (a *Agent) serveOrigin(w http.ResponseWriter, r *http.Request, origin endpo
 		a.refuse(w, err, protocol.WriteError)
 		return
 	}
+	release = sync.OnceFunc(release)
 	defer release()
-	r = r.WithContext(r.Context()) // A protocol may replace the body, and the server must keep its own.
-	a.answer(w, r, a.handlerAt(r, a.interception.Host(origin)))
+	request := r.WithContext(r.Context()) // A protocol may replace the body, and the server must keep its own.
+	handler := a.handlerAt(request, a.interception.Host(origin))
+	if request.Body == r.Body { // No protocol has read any of it.
+		release()
+	}
+	a.answer(w, request, handler)
 }
 
 // handlerAt asks each protocol that serves a host whether a request carries one of its placeholders.
