@@ -106,7 +106,8 @@ func (b *Broker) issue(
 		session.Describe(line)
 		line.Cache = hitOrMiss
 		return Release{
-			Credential: grant.Credential(), Endpoint: grant.Endpoint(), RenewAt: session.RenewAt, LeaseID: session.LeaseID,
+			Credential: grant.Credential(), Endpoint: grant.Endpoint(),
+			RenewAt: session.RenewAt, LeaseID: session.LeaseID,
 			grant: grant, entry: entry, revocations: revocations, rootChanged: rootChanged,
 		}.with(session.Session), nil
 	}

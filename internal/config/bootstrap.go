@@ -231,7 +231,7 @@ func (s *Set) Writer(tenant, name string, url endpoint.URL) (_ *Credential, prob
 	case doc == nil || doc.Tenant != tenant || doc.Spec.AWS == nil:
 		return nil, "tenant " + tenant + " has no AWS Credential named " + name
 	case doc.Spec.AWS.RoleARN == "": // A URL that the root had presigned could not be revoked.
-		return nil, "Credential " + name + " has no spec.aws.roleARN, and boot data is written only with a role's session"
+		return nil, "Credential " + name + " has no spec.aws.roleARN, and only a role's session writes boot data"
 	case !slices.ContainsFunc(doc.Endpoints, func(entry endpoint.URL) bool { return entry.Covers(url) }):
 		return nil, "the endpoints of Credential " + name + " do not list " + url.String()
 	default:

@@ -12,7 +12,8 @@ const sessionPrefix = "credbroker.session."
 // SessionToken stands in for the token of a role's session. It is no secret and proves nothing:
 // the broker derives the session's secret from it, and so knows a token that it wrote by its signature.
 func SessionToken(role string, expires time.Time) string {
-	return sessionPrefix + strconv.FormatInt(expires.Unix(), 10) + "." + base64.RawURLEncoding.EncodeToString([]byte(role))
+	encoded := base64.RawURLEncoding.EncodeToString([]byte(role))
+	return sessionPrefix + strconv.FormatInt(expires.Unix(), 10) + "." + encoded
 }
 
 // IsSessionToken reports whether a text begins as a SessionToken does.

@@ -91,7 +91,8 @@ func (m *minter) checkListed(role string) error {
 		return nil
 	}
 	return fault.New(fault.RequestNotAllowed,
-		"Credential %q does not allow sts:AssumeRole for this role, which spec.aws.assumeRoles does not list", m.doc.Name)
+		"Credential %q does not allow sts:AssumeRole for this role, which spec.aws.assumeRoles does not list",
+		m.doc.Name)
 }
 
 // answerAssumeRole takes only the role and the duration from the request. The real session's
@@ -110,13 +111,14 @@ func (m *minter) answerAssumeRole(call *provider.Call, params url.Values) (provi
 	expires := time.Now().Add(life).UTC().Truncate(time.Second)
 	token := placeholder.SessionToken(roleARN, expires)
 	role, name := awsname.ParseARN(roleARN), sessionName(call.Grant)
+	arn := fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", role.Partition, role.Account, role.Name, name)
 	operation.AnswerType = stsxml.ContentType
 	operation.Answer = stsxml.Result("AssumeRole", "credbroker-"+rand.Text(), stsxml.Session{
 		AccessKeyID:     call.Placeholder.KeyID(),
 		SecretAccessKey: placeholderSecret(call.Placeholder, token).Reveal(),
 		SessionToken:    token,
 		Expiration:      expires,
-		ARN:             fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", role.Partition, role.Account, role.Name, name),
+		ARN:             arn,
 		UserID:          "credbroker:" + name, // Only AWS knows the role's id.
 	})
 	return operation, nil

@@ -167,7 +167,8 @@ func (c checker) reach(role awsname.ARN) reach {
 		host := awsname.ParseHost(url.Host())
 		if role.Partition != "" && !host.In(role.Partition) {
 			c.report.Errorf(c.doc.Origin, "spec.endpoints",
-				"%s is outside the role's partition, %s; use an endpoint or a role of the same partition", url, role.Partition)
+				"%s is outside the role's partition, %s; use an endpoint or a role of the same partition",
+				url, role.Partition)
 		}
 		// The broker answers a relayed AssumeRole itself, so pairing STS for that gives sessions no more rights.
 		onlyForRelay := host.Service == "sts" && (c.doc.OnlyRelayed() || len(c.doc.Spec.AWS.AssumeRoles) > 0)

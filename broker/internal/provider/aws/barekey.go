@@ -46,7 +46,7 @@ func (c checker) bareKey() {
 			c.errorf(f.name, "applies only to the sessions of a role; set roleARN, or remove the field")
 		case f.confines:
 			c.report.Warnf(c.doc.Origin, "spec.aws."+f.name,
-				"binds only the sessions of assumeRoles, and not the calls that the root signs; set roleARN to bind all")
+				"binds only the sessions of assumeRoles, not the calls that the root signs; set roleARN to bind all")
 		}
 	}
 	if !hasRole(spec) { // The relay enforces these fields. With a role, writing the session policy has checked them.

@@ -127,7 +127,8 @@ func (m *minter) hint(code string) string {
 			"check that the role exists, that its trust policy and the root's own policy allow %s, and "+
 				"spec.aws.externalID", needs)
 	case "InvalidClientTokenId", "SignatureDoesNotMatch":
-		return "check that the root's key is active, its secret is whole, and the region " + m.stsRegion + " is enabled and is STS's own"
+		return "check that the root's key is active, its secret is whole, and the region " + m.stsRegion +
+			" is enabled and is STS's own"
 	case "ExpiredToken", "ExpiredTokenException":
 		return "the root is a session that has expired; renew it"
 	case "RegionDisabledException":

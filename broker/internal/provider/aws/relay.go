@@ -26,7 +26,9 @@ var _ interface {
 var globalRegions = map[string]string{"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
 
 // rejectedKey has the error types with which JSON APIs refuse a key. Most of them come with status 400.
-var rejectedKey = []string{"ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "UnrecognizedClientException"}
+var rejectedKey = []string{
+	"ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "UnrecognizedClientException",
+}
 
 // A scope is what a call is signed for.
 type scope struct{ service, region string }
@@ -88,7 +90,7 @@ func checkSignable(call *provider.Call) error {
 		matters := name == "Range" || strings.HasPrefix(name, "X-Amz-")
 		if matters && call.Header[name] == nil {
 			return fault.New(fault.InvalidRequest,
-				"the broker relays no range, and no X-Amz- header with a dot or an underscore in its name; leave it out")
+				"the broker relays no range, and no X-Amz- header whose name has a dot or an underscore; leave it out")
 		}
 	}
 	return nil
