@@ -78,14 +78,23 @@ func TestAzureRelayNamesOperations(t *testing.T) {
 			{"GET " + azureProvider + "Compute/virtualMachines/", "Microsoft.Compute/virtualMachines/read"},
 			{"PUT " + azureProvider + "Compute/virtualMachines/secrets", "Microsoft.Compute/virtualMachines/write"},
 			{"GET " + azureProvider + "Compute/sshPublicKeys/a", "Microsoft.Compute/sshPublicKeys/read"},
-			{"PUT " + azureProvider + "Network/virtualNetworks/providers/subnets/b", "Microsoft.Network/virtualNetworks/subnets/write"},
+			{
+				"PUT " + azureProvider + "Network/virtualNetworks/providers/subnets/b",
+				"Microsoft.Network/virtualNetworks/subnets/write",
+			},
 			{"DELETE " + azureProvider + "KeyVault/vaults/a/secrets/b", "Microsoft.KeyVault/vaults/secrets/delete"},
 			{"PUT " + azureGroup, "Microsoft.Resources/subscriptions/resourceGroups/write"},
 			{"PATCH " + azureVM + "/providers/Microsoft.Resources/tags/default", "Microsoft.Resources/tags/write"},
-			{"PUT " + azureVM + "/providers/Microsoft.Authorization/roleAssignments/b", "Microsoft.Authorization/roleAssignments/write"},
+			{
+				"PUT " + azureVM + "/providers/Microsoft.Authorization/roleAssignments/b",
+				"Microsoft.Authorization/roleAssignments/write",
+			},
 			{"GET " + subscription + "/providers/Microsoft.Compute", "Microsoft.Resources/providers/read"},
 			{"POST " + subscription + "/providers/Microsoft.Compute/register", "Microsoft.Compute/register/action"},
-			{"GET " + subscription + "/providers/Microsoft.Compute/locations/a/operations/b?c=d", "Microsoft.Compute/locations/operations/read"},
+			{
+				"GET " + subscription + "/providers/Microsoft.Compute/locations/a/operations/b?c=d",
+				"Microsoft.Compute/locations/operations/read",
+			},
 			{"GET " + subscription + "/operationresults/a", "Microsoft.Resources/subscriptions/operationresults/read"},
 			{"GET " + graph + "/v1.0/servicePrincipals", ""},
 		} {
@@ -102,7 +111,8 @@ func TestAzureRelayRefusesCallsForCredentials(t *testing.T) {
 	withAzure(t, "", func(t *testing.T, r azureRig) {
 		for want, requests := range map[string][]string{
 			"could create or reveal a credential": {
-				"POST " + account + "/listKeys", "POST " + strings.ToUpper(account) + "/LISTKEYS/", "POST " + account + "/list%4beys",
+				"POST " + account + "/listKeys", "POST " + strings.ToUpper(account) + "/LISTKEYS/",
+				"POST " + account + "/list%4beys",
 				"POST " + account + "/regenerateKey", "POST " + account + "/ListAccountSas", "PUT " + account + "/localUsers/b",
 				"POST " + azureProvider + "ContainerRegistry/registries/a/listCredentials",
 				"POST " + azureProvider + "ContainerService/managedClusters/a/listClusterAdminCredential",
@@ -113,7 +123,8 @@ func TestAzureRelayRefusesCallsForCredentials(t *testing.T) {
 				"GET " + azureProvider + "Network/connections/a/sharedkey",
 				"PUT " + azureProvider + "ManagedIdentity/userAssignedIdentities/a/federatedIdentityCredentials/b",
 				"POST " + azureProvider + "Search/searchServices/a/createQueryKey/register",
-				"POST " + graph + "/v1.0/applications/a/addPassword", "POST " + graph + "/beta/servicePrincipals/a/microsoft.graph.addKey",
+				"POST " + graph + "/v1.0/applications/a/addPassword",
+				"POST " + graph + "/beta/servicePrincipals/a/microsoft.graph.addKey",
 				"GET " + graph + "/v1.0/directory/deviceLocalCredent%C4%B1als/a", "GET " + vault + "/Secrets/a",
 			},
 			"only if spec.azure.allowOperations lists it": {
@@ -140,7 +151,8 @@ func TestAzureRelayRefusesCallsForCredentials(t *testing.T) {
 				}
 			}
 		}
-		Contains(t, r.relay("GET "+azureVM, http.Header{"x-ms-authorization-auxiliary": {"Bearer other"}}), "one Entra tenant")
+		twoTenants := http.Header{"x-ms-authorization-auxiliary": {"Bearer other"}}
+		Contains(t, r.relay("GET "+azureVM, twoTenants), "one Entra tenant")
 		if calls := r.calls.Load(); calls > 0 {
 			t.Errorf("%d calls reached the cloud", calls)
 		}
@@ -171,7 +183,8 @@ func TestAzureRelayKeepsItsTokens(t *testing.T) {
 }
 
 func TestAzureResolvesARelayedSpec(t *testing.T) {
-	withBearer(t, fromSecret, "relayOnly: true, "+onAzure, []string{"clientSecret", fakeoauth.ClientSecret}, func(t *testing.T, r bearerRig) {
+	keys := []string{"clientSecret", fakeoauth.ClientSecret}
+	withBearer(t, fromSecret, "relayOnly: true, "+onAzure, keys, func(t *testing.T, r bearerRig) {
 		for subscription, want := range map[string]bool{"4444": true, "5555": false} {
 			spec := specOf("azure", `"subscriptionID": "`+subscription+`"`)
 			if _, err := r.acme.ResolveProviderSpec(t.Context(), []byte(spec), nil); (err == nil) != want {

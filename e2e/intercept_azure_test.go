@@ -38,7 +38,8 @@ const (
 
 func azureRoot(clientID, clientSecret, subscription string) map[string]string {
 	return map[string]string{
-		"TENANT_ID": fakeoauth.TenantID, "CLIENT_ID": clientID, "CLIENT_SECRET": clientSecret, "SUBSCRIPTION_ID": subscription,
+		"TENANT_ID": fakeoauth.TenantID, "CLIENT_ID": clientID, "CLIENT_SECRET": clientSecret,
+		"SUBSCRIPTION_ID": subscription,
 	}
 }
 
@@ -52,7 +53,8 @@ type azureClient struct {
 func (r *interceptRig) azureClient(web *http.Client, fields map[string]string) azureClient {
 	r.t.Helper()
 	options := azcore.ClientOptions{Transport: web, Retry: policy.RetryOptions{MaxRetries: -1}}
-	credential, err := azidentity.NewClientSecretCredential(fields["TENANT_ID"], fields["CLIENT_ID"], fields["CLIENT_SECRET"],
+	credential, err := azidentity.NewClientSecretCredential(
+		fields["TENANT_ID"], fields["CLIENT_ID"], fields["CLIENT_SECRET"],
 		&azidentity.ClientSecretCredentialOptions{ClientOptions: options})
 	r.Must(err)
 	client, err := arm.NewClient("e2e", "v1.0.0", credential, &arm.ClientOptions{ClientOptions: options})
@@ -174,7 +176,8 @@ func azureMachineLife(r *interceptRig, cloud *fakeazure.Cloud, fields map[string
 		r.t.Errorf("%d machines were created, and %d are left", created, left)
 	}
 	client.refused(http.MethodGet, azureURL(client.subscription, vmPath), http.StatusNotFound, "ResourceNotFound")
-	client.refused(http.MethodPost, azureURL(client.subscription, azureListKeys), http.StatusForbidden, "REQUEST_NOT_ALLOWED")
+	client.refused(http.MethodPost, azureURL(client.subscription, azureListKeys),
+		http.StatusForbidden, "REQUEST_NOT_ALLOWED")
 
 	for _, name := range []string{"a", "b", "c"} {
 		client.call(http.MethodPut, path.Join(azureAddresses, name), object{"location": fakeazure.Location})
@@ -198,7 +201,8 @@ func azureTenantsStayApart(r *interceptRig, acme, globex map[string]string) {
 		own, other := pair[0], pair[1]
 		client := r.azureClient(web, own)
 		client.call(http.MethodGet, azureSubnet, nil)
-		client.refused(http.MethodGet, azureURL(other["SUBSCRIPTION_ID"], azureSubnet), http.StatusForbidden, "AuthorizationFailed")
+		client.refused(http.MethodGet, azureURL(other["SUBSCRIPTION_ID"], azureSubnet),
+			http.StatusForbidden, "AuthorizationFailed")
 	}
 	for want, mixed := range map[string]map[string]string{
 		"NOT_ALLOWED":       azureRoot(globex["CLIENT_ID"], acme["CLIENT_SECRET"], ""),
@@ -211,7 +215,8 @@ func azureTenantsStayApart(r *interceptRig, acme, globex map[string]string) {
 	Contains(r.t, r.azureGet(web, acme["CLIENT_SECRET"][:63]+"0", fakeazure.Subscription), "403 Forbidden", "NOT_ALLOWED")
 
 	thief := r.directClient()
-	if _, err := r.adalLogin(thief, acme, fakeazure.Manager); err == nil || !strings.Contains(err.Error(), "invalid_client") {
+	_, err := r.adalLogin(thief, acme, fakeazure.Manager)
+	if err == nil || !strings.Contains(err.Error(), "invalid_client") {
 		r.t.Errorf("a stolen placeholder's login gave %v", err)
 	}
 	Contains(r.t, r.azureGet(thief, acme["CLIENT_SECRET"], fakeazure.Subscription), "InvalidAuthenticationToken")
@@ -260,7 +265,8 @@ func azureFailures(r *interceptRig, acme, globex map[string]string) {
 	rootless.call(http.MethodGet, azureSubnet, nil)
 
 	r.removeRoot("globex")
-	rootless.refused(http.MethodGet, azureURL(rootless.subscription, azureSubnet), http.StatusFailedDependency, "SOURCE_UNAVAILABLE")
+	rootless.refused(http.MethodGet, azureURL(rootless.subscription, azureSubnet),
+		http.StatusFailedDependency, "SOURCE_UNAVAILABLE")
 
 	r.stopBroker()
 	outage := suspended.refused(http.MethodGet, url, http.StatusServiceUnavailable, "BROKER_UNAVAILABLE")

@@ -50,7 +50,9 @@ func instanceDiscovery(w http.ResponseWriter, r *http.Request) {
 	}
 	reply(w, http.StatusOK, object{
 		"tenant_discovery_endpoint": base + "/v2.0/.well-known/openid-configuration",
-		"metadata":                  []object{{"preferred_network": r.Host, "preferred_cache": r.Host, "aliases": []string{r.Host}}},
+		"metadata": []object{
+			{"preferred_network": r.Host, "preferred_cache": r.Host, "aliases": []string{r.Host}},
+		},
 	})
 }
 

@@ -36,13 +36,15 @@ func TestPlaceholderKeepsOnlyTheTenantAndTheSubscription(t *testing.T) {
 		"TENANT_ID": "t", "SUBSCRIPTION_ID": "s", "CLIENT_SECRET": acme.Secret().Reveal(),
 		"CLIENT_ID": "c0edb0c0-6eb1-4011-9018-20288fb6272c", // Platforms have stored it, so it may never change.
 	}
+	withSecret := map[string]string{"TENANT_ID": "t", "SUBSCRIPTION_ID": "s", "CLIENT_ID": "a", "CLIENT_SECRET": "b"}
+	withCertificate := map[string]string{"SUBSCRIPTION_ID": "s", "CLIENT_CERTIFICATE": "c"}
 	missing := func() (root.Root, error) { return root.Root{}, errors.New("the root is missing") }
 	for name, c := range map[string]struct {
 		spec config.Azure
 		root func() (root.Root, error)
 	}{
-		"a secret":      {root: rootOf(map[string]string{"TENANT_ID": "t", "SUBSCRIPTION_ID": "s", "CLIENT_ID": "a", "CLIENT_SECRET": "b"})},
-		"a certificate": {config.Azure{TenantID: "t"}, rootOf(map[string]string{"SUBSCRIPTION_ID": "s", "CLIENT_CERTIFICATE": "c"})},
+		"a secret":      {root: rootOf(withSecret)},
+		"a certificate": {config.Azure{TenantID: "t"}, rootOf(withCertificate)},
 		"no root":       {config.Azure{TenantID: "t", SubscriptionID: "s", ClientID: "a"}, missing},
 	} {
 		if got, err := minterFor(c.spec).Placeholder(acme, c.root); err != nil || !maps.Equal(got, want) {

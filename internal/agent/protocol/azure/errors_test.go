@@ -68,7 +68,8 @@ func TestAutorestReportsARefusalWithinSeconds(t *testing.T) {
 }
 
 func names(err error, reason fault.Reason) bool {
-	return err != nil && strings.Contains(err.Error(), `Code="`+string(reason)+`"`) && strings.Contains(err.Error(), "the cause")
+	return err != nil && strings.Contains(err.Error(), `Code="`+string(reason)+`"`) &&
+		strings.Contains(err.Error(), "the cause")
 }
 
 func TestASuspensionEndsAutorestsWaitForAnOperation(t *testing.T) {
