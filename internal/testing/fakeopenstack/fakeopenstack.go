@@ -36,8 +36,7 @@ type object = map[string]any
 
 // A Cloud is safe for concurrent use.
 type Cloud struct {
-	keystone     string
-	serviceToken string
+	tokens validator
 
 	mu          sync.Mutex
 	projects    map[string]*project // by name
@@ -55,7 +54,7 @@ type project struct {
 // New returns a Cloud that validates tokens at a Keystone's /v3 URL, with a token that may do so.
 func New(keystoneURL, serviceToken string) *Cloud {
 	return &Cloud{
-		keystone: keystoneURL, serviceToken: serviceToken,
+		tokens:   validator{keystone: keystoneURL, serviceToken: serviceToken},
 		projects: map[string]*project{}, lastAddress: netip.MustParseAddr("10.0.0.1"),
 	}
 }
@@ -82,7 +81,7 @@ type operation func(p *project, r *http.Request) (status int, body object)
 // authenticated does what Keystone's middleware does in front of each service.
 func (c *Cloud) authenticated(answer operation) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		id, name, status := c.validate(r)
+		owner, status := c.tokens.validate(r)
 		if status != http.StatusOK {
 			_, body := failure(status, "The request you have made requires authentication.")
 			reply(w, status, body)
@@ -90,43 +89,12 @@ func (c *Cloud) authenticated(answer operation) http.HandlerFunc {
 		}
 		c.mu.Lock()
 		defer c.mu.Unlock()
-		if c.projects[name] == nil {
-			c.projects[name] = &project{id: id, newAddress: c.newAddress}
+		if c.projects[owner.Name] == nil {
+			c.projects[owner.Name] = &project{id: owner.ID, newAddress: c.newAddress}
 		}
-		status, body := answer(c.projects[name], r)
+		status, body := answer(c.projects[owner.Name], r)
 		reply(w, status, body)
 	}
-}
-
-// validate asks Keystone which project a request's token is for.
-func (c *Cloud) validate(r *http.Request) (id, name string, status int) {
-	tokens := r.Header.Values("X-Auth-Token")
-	if len(tokens) != 1 || tokens[0] == "" {
-		return "", "", http.StatusUnauthorized
-	}
-	question, err := http.NewRequestWithContext(r.Context(), http.MethodGet, c.keystone+"/auth/tokens?nocatalog", nil)
-	if err != nil {
-		return "", "", http.StatusInternalServerError
-	}
-	question.Close = true // An idle connection would block a Keystone that has one thread.
-	question.Header.Set("X-Auth-Token", c.serviceToken)
-	question.Header.Set("X-Subject-Token", tokens[0])
-	verdict, err := http.DefaultClient.Do(question)
-	if err != nil {
-		return "", "", http.StatusServiceUnavailable
-	}
-	defer verdict.Body.Close()
-	var body struct {
-		Token struct{ Project struct{ ID, Name string } }
-	}
-	err = json.NewDecoder(verdict.Body).Decode(&body)
-	switch {
-	case err != nil, verdict.StatusCode != http.StatusOK && verdict.StatusCode != http.StatusNotFound:
-		return "", "", http.StatusServiceUnavailable
-	case body.Token.Project.ID == "":
-		return "", "", http.StatusUnauthorized
-	}
-	return body.Token.Project.ID, body.Token.Project.Name, http.StatusOK
 }
 
 func reply(w http.ResponseWriter, status int, body object) {
