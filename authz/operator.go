@@ -194,10 +194,8 @@ func explainEndpoint(d Decision) Explanation {
 		e.Rule, e.Fix = e.Rule+", but is suspended", "remove spec.suspended"
 	case e.Reason == fault.RelayOnly:
 		e.Rule, e.Fix = e.Rule+", but is only relayed", "to ask about a relayed call, give its method"
-	case e.Reason == fault.RequestNotAllowed && doc.Relayed():
-		e.Rule, e.Fix = e.Rule+", but "+d.Denial.Message, "add the method and the path to spec.rules"
 	case e.Reason == fault.RequestNotAllowed:
-		e.Rule, e.Fix = e.Rule+", but is not relayed", "leave the method out"
+		e.Rule, e.Fix = e.Rule+", but "+d.Denial.Message, "add the method and the path to spec.rules"
 	default:
 		e.Rule += fmt.Sprintf(", but pairs only %v", doc.Endpoints)
 		e.Fix = fmt.Sprintf("if you trust %s with this credential, add it to spec.endpoints", d.Endpoint)

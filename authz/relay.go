@@ -28,9 +28,6 @@ func (p *Policy) DecideRelay(c Caller, r ref.Ref, method, rawURL string) Decisio
 		return d
 	}
 	switch doc := d.Credential; {
-	case !doc.Relayed():
-		return d.deny(fault.New(fault.RequestNotAllowed,
-			"Credential %q is for %s, whose calls the broker does not relay", doc.Name, doc.Provider()))
 	case doc.JudgedByAction(): // The action may be in the body, so the provider applies the rules.
 	case doc.Spec.Rules != nil && !slices.ContainsFunc(doc.Spec.Rules,
 		func(rule config.Rule) bool { return rule.Allows(method, target.Segments) }):

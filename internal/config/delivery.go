@@ -50,7 +50,7 @@ func (c *Credential) setProvider() {
 	}
 	c.provider = chosen
 	// Rules would not bind a caller that held the token.
-	c.mayHandOut = chosen.HandedOut() && c.Spec.Rules == nil && !c.Spec.RelayOnly
+	c.mayHandOut = chosen.HandedOut && c.Spec.Rules == nil && !c.Spec.RelayOnly
 	if option, ok := chosenSpec.(relayOption); ok && option.relayOnly() {
 		c.mayHandOut = false
 	}
@@ -63,9 +63,6 @@ func (c *Credential) Provider() string {
 	}
 	return c.provider.SpecField
 }
-
-// Relayed reports whether the broker can make calls with the Credential.
-func (c *Credential) Relayed() bool { return c.provider != nil && c.provider.Relayed() }
 
 // OnlyRelayed reports whether nothing of the Credential is ever handed out.
 func (c *Credential) OnlyRelayed() bool { return !c.mayHandOut }

@@ -11,7 +11,7 @@ import (
 )
 
 func TestOnlyTheTableLetsACredentialBeHandedOut(t *testing.T) {
-	if (providers.Provider{}).HandedOut() || !(&Credential{}).OnlyRelayed() {
+	if (providers.Provider{}).HandedOut || !(&Credential{}).OnlyRelayed() {
 		t.Error("a zero value may be handed out")
 	}
 	for _, p := range providers.Served() {
@@ -20,8 +20,8 @@ func TestOnlyTheTableLetsACredentialBeHandedOut(t *testing.T) {
 			spec["roleARN"] = "arn:aws:iam::111122223333:role/machines"
 		}
 		doc := ParseResource("ns", "Credential", "a", map[string]any{p.SpecField: spec}, &Report{}).Credentials[0]
-		if doc.Provider() != p.SpecField || doc.Relayed() != p.Relayed() || doc.OnlyRelayed() == p.HandedOut() {
-			t.Errorf("%s: the provider is %q, Relayed %v, OnlyRelayed %v", p.Name, doc.Provider(), doc.Relayed(), doc.OnlyRelayed())
+		if doc.Provider() != p.SpecField || doc.OnlyRelayed() == p.HandedOut {
+			t.Errorf("%s: the provider is %q, OnlyRelayed %v", p.Name, doc.Provider(), doc.OnlyRelayed())
 		}
 	}
 }

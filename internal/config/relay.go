@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/providers"
 )
 
 // Methods returns those that can be relayed.
@@ -43,9 +42,6 @@ func (c *Credential) checkRules(r *Report) {
 	switch {
 	case c.Spec.Rules == nil:
 		return
-	case !c.Relayed():
-		r.Errorf(c.Origin, "spec.rules",
-			"bind only relayed calls, which are those of %s; remove them", providers.RelayedSpecFields())
 	case len(c.Spec.Rules) == 0 && c.JudgedByAction():
 		r.Errorf(c.Origin, "spec.rules", "is empty; list rules, or remove the field to allow the default actions")
 	case len(c.Spec.Rules) == 0:

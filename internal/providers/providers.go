@@ -9,18 +9,6 @@ import (
 	"strings"
 )
 
-// A Delivery says how a provider's sessions reach a caller.
-type Delivery int
-
-const (
-	// OnlyRelayed sessions never leave the broker. It is the zero value, so a row that says nothing hands nothing out.
-	OnlyRelayed Delivery = iota
-	// HandedOut sessions are given to the caller, and the broker relays no call with them.
-	HandedOut
-	// HandedOutOrRelayed sessions are used in either way, unless the Credential allows only relaying.
-	HandedOutOrRelayed
-)
-
 // A Provider is a cloud, or a way to log in to an API.
 type Provider struct {
 	// Name identifies the row.
@@ -28,8 +16,9 @@ type Provider struct {
 	// SpecField is the provider's field in a Credential's spec. It is empty if the broker has no code for the provider.
 	SpecField string
 	// Title is the provider's name in messages.
-	Title    string
-	Delivery Delivery
+	Title string
+	// HandedOut says that a caller can be given the sessions. The broker can relay with those of every provider.
+	HandedOut bool
 	// Describable says that a caller may learn what its relayed session is, without the secret.
 	Describable bool
 
@@ -40,16 +29,6 @@ type Provider struct {
 
 	// Fields are the parts of the root.
 	Fields []Field
-}
-
-// Relayed reports whether the broker can make calls with the provider's sessions.
-func (p Provider) Relayed() bool {
-	return p.Delivery == OnlyRelayed || p.Delivery == HandedOutOrRelayed
-}
-
-// HandedOut reports whether a caller can be given the provider's sessions.
-func (p Provider) HandedOut() bool {
-	return p.Delivery == HandedOut || p.Delivery == HandedOutOrRelayed
 }
 
 // Served returns the providers that have a field in a Credential's spec.
@@ -76,11 +55,6 @@ func ForMachines(cloudProvider string) string {
 // SpecFields lists every SpecField for a message, as in "a, b and c".
 func SpecFields() string {
 	return list("and", func(p Provider) (string, bool) { return p.SpecField, true })
-}
-
-// RelayedSpecFields is like SpecFields, for the providers whose calls can be relayed.
-func RelayedSpecFields() string {
-	return list("and", func(p Provider) (string, bool) { return p.SpecField, p.Relayed() })
 }
 
 // DescribableTitles lists the Describable providers for a message, as in "A or B".

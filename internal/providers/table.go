@@ -3,7 +3,7 @@ package providers
 // table has a row for every provider. Messages list the providers in this order.
 var table = []Provider{
 	{
-		Name: "aws", SpecField: "aws", Title: "AWS", Delivery: HandedOutOrRelayed,
+		Name: "aws", SpecField: "aws", Title: "AWS", HandedOut: true,
 		Fields: []Field{
 			public("ACCESS_KEY_ID", "AWS_ACCESS_KEY_ID"),
 			secret("SECRET_ACCESS_KEY", "AWS_SECRET_ACCESS_KEY", "AWS_SECRET_KEY"),
@@ -11,7 +11,7 @@ var table = []Provider{
 		},
 	},
 	{
-		Name: "openstack", SpecField: "openstack", Title: "OpenStack", Delivery: HandedOutOrRelayed, Describable: true,
+		Name: "openstack", SpecField: "openstack", Title: "OpenStack", HandedOut: true, Describable: true,
 		Fields: []Field{
 			public("USERNAME", "OS_USERNAME"),
 			secret("PASSWORD", "OS_PASSWORD"),
@@ -23,7 +23,7 @@ var table = []Provider{
 		},
 	},
 	{
-		Name: "azure", SpecField: "azure", Title: "Azure", Delivery: HandedOutOrRelayed, Describable: true,
+		Name: "azure", SpecField: "azure", Title: "Azure", HandedOut: true, Describable: true,
 		Fields: []Field{
 			public("TENANT_ID", "AZURE_TENANT_ID"),
 			public("CLIENT_ID", "AZURE_CLIENT_ID"),
@@ -36,7 +36,7 @@ var table = []Provider{
 		},
 	},
 	{
-		Name: "gcp", SpecField: "gcp", Title: "Google Cloud", Delivery: HandedOutOrRelayed, MachineName: "gce",
+		Name: "gcp", SpecField: "gcp", Title: "Google Cloud", HandedOut: true, MachineName: "gce",
 		Fields: []Field{
 			secret("SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_CREDENTIALS"),
 		},

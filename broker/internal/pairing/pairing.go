@@ -47,9 +47,7 @@ func Memory(docs []*config.Credential) (bytes int64) {
 func NewList(docs []*config.Credential, entries map[string]*snapshot.Entry) *List {
 	hosts := map[string]*Host{}
 	for _, doc := range docs {
-		if doc.Relayed() {
-			addCredential(hosts, entries[doc.Name])
-		}
+		addCredential(hosts, entries[doc.Name])
 	}
 	agreed := agreedCAs(docs, entries)
 	list := &List{Hosts: make([]Host, 0, len(hosts))}

@@ -1,5 +1,5 @@
 // Package provider is what the broker asks of a cloud. Every Credential has a
-// Minter, which may also have any of the other interfaces here.
+// Minter, which is also a Relayer, and may have any of the other interfaces here.
 //
 // No error that any of them returns may hold any part of a root.
 package provider

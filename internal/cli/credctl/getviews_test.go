@@ -17,8 +17,8 @@ func TestGetShowsEveryProviderThatIsHandedOutAndNoOther(t *testing.T) {
 			message.Set(field, message.NewField(field))
 		}
 		view, known := viewOf(credential)
-		if known != p.HandedOut() || known != (len(view.variables) > 0) {
-			t.Errorf("%s: handed out is %v, but known is %v with the variables %v", p.Name, p.HandedOut(), known, view.variables)
+		if known != p.HandedOut || known != (len(view.variables) > 0) {
+			t.Errorf("%s: handed out is %v, but known is %v with the variables %v", p.Name, p.HandedOut, known, view.variables)
 		}
 	}
 }

@@ -21,8 +21,8 @@ import (
 func TestTheTableAndTheCodeAgree(t *testing.T) {
 	eachProvider(t, func(t *testing.T, r *rig) {
 		c := r.credential()
-		if _, ok := c.minter.(provider.Relayer); ok != r.row.Relayed() {
-			t.Errorf("the table says relayed is %v, but being a Relayer is %v", r.row.Relayed(), ok)
+		if _, ok := c.minter.(provider.Relayer); !ok {
+			t.Error("the Minter is not a Relayer")
 		}
 		session, err := c.login(t.Context())
 		if err != nil {
