@@ -62,8 +62,16 @@ spec:
                 description: Issues sessions of an AWS role.
                 nullable: true
                 properties:
+                  assumeRoles:
+                    description: |-
+                      The ARNs of more roles that a holder of the placeholder may assume. The root credential assumes them, and
+                      their sessions are only relayed. An STS endpoint must be paired.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   externalID:
-                    description: The value that the role's trust policy demands as
+                    description: The value that the roles' trust policies demand as
                       sts:ExternalId.
                     nullable: true
                     type: string
@@ -117,8 +125,9 @@ spec:
                     nullable: true
                     type: string
                   roleARN:
-                    description: The ARN of the role that sessions are for. The endpoints
-                      and regions must be in its partition.
+                    description: |-
+                      The ARN of the role that sessions are for. The endpoints and regions must be in its partition. Without a role,
+                      nothing is handed out, and relayed calls are signed with the root credential itself.
                     nullable: true
                     pattern: ^arn:[a-z-]+:iam::[0-9]{12}:role/
                     type: string
@@ -156,13 +165,17 @@ spec:
                     description: Up to 50 session tags. The root needs sts:TagSession.
                     nullable: true
                     type: object
-                required:
-                - roleARN
                 type: object
               azure:
                 description: Issues Azure access tokens.
                 nullable: true
                 properties:
+                  allowOperations:
+                    description: Further operations that are relayed, such as Microsoft.Authorization/roleAssignments/write.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   authorityHost:
                     description: The URL to log in at, for a cloud that the field
                       cloud cannot name.
@@ -320,6 +333,14 @@ spec:
                       type: string
                     nullable: true
                     type: array
+                  vmServiceAccounts:
+                    description: |-
+                      The addresses of the service accounts that a relayed call may give to a VM. The default is none. A VM that is
+                      to have the placeholder's account gets the first.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                 required:
                 - scopes
                 type: object
@@ -328,8 +349,15 @@ spec:
                   that the caller never sees.
                 nullable: true
                 properties:
+                  api:
+                    description: |-
+                      The name of a known API, such as hetzner or digitalocean. It sets auth, gives env and probe their defaults,
+                      and has the API's calls that make or show a credential refused.
+                    nullable: true
+                    type: string
                   auth:
-                    description: 'How the token is sent: bearer, basic or header.'
+                    description: 'How the token is sent: bearer, basic or header.
+                      It is required unless api is set.'
                     nullable: true
                     type: string
                   endpointEnv:
@@ -357,8 +385,6 @@ spec:
                       auth is header.
                     nullable: true
                     type: string
-                required:
-                - auth
                 type: object
               openstack:
                 description: Issues Keystone tokens, or relays requests to OpenStack.
@@ -439,14 +465,37 @@ spec:
                 required:
                 - authURL
                 type: object
+              placeholderVersions:
+                description: |-
+                  The versions of the placeholder that are accepted, the current one first. The default is [1]. To replace the
+                  placeholder, write [2, 1], give the platform the new one, and then write [2].
+                items:
+                  type: integer
+                maxItems: 4
+                minItems: 1
+                nullable: true
+                type: array
+              relayOnly:
+                description: If true, nothing is handed out, and callers send their
+                  requests through the broker.
+                nullable: true
+                type: boolean
               rules:
                 description: |-
                   The requests that may be relayed. With rules, no token is handed out. Without the field, every request to the
                   endpoints may be relayed.
                 items:
                   description: A Rule allows relayed requests that have one of its
-                    methods and one of its paths.
+                    methods and one of its paths, or on AWS one of its actions.
                   properties:
+                    actions:
+                      description: |-
+                        The AWS actions that the rule allows, such as ec2:RunInstances or ec2:Describe*. Rules for AWS have only this
+                        field, and other rules do not have it.
+                      items:
+                        type: string
+                      nullable: true
+                      type: array
                     methods:
                       description: The HTTP methods that the rule allows, such as
                         GET.
@@ -462,9 +511,6 @@ spec:
                         type: string
                       nullable: true
                       type: array
-                  required:
-                  - methods
-                  - paths
                   type: object
                 nullable: true
                 type: array

@@ -101,11 +101,12 @@ spec:
               verbs:
                 description: |-
                   What the callers may do. "read" allows status, leases, explain and probe. "revoke" allows revoke, suspend and
-                  resume.
+                  resume. "placeholder" allows reading a Credential's placeholder.
                 items:
                   enum:
                   - read
                   - revoke
+                  - placeholder
                   type: string
                 minItems: 1
                 nullable: true
