@@ -142,11 +142,16 @@ func TestALongListOfHostsComesInParts(t *testing.T) {
 			for j := range 20 {
 				endpoints = append(endpoints, fmt.Sprintf("https://%s.h%d-%d.test", strings.Repeat("a", 60), i, j))
 			}
-			documents.WriteString(pairing(fmt.Sprint("c", i), "acme", strings.Join(endpoints, ", ")))
+			document := pairing(fmt.Sprint("c", i), "acme", strings.Join(endpoints, ", ")+", https://shared.test")
+			documents.WriteString(strings.Replace(document, "auth: bearer", fmt.Sprint("auth: header, header: X-Key-", i), 1))
 		}
 		r.Configure(documents.String())
-		if list := nextList(r, watchHosts(r, r.Start().As("platform"))); len(list.GetHosts()) != 600 {
-			t.Errorf("got %d hosts, want 600", len(list.GetHosts()))
+		headers := map[string][]string{}
+		for _, host := range nextList(r, watchHosts(r, r.Start().As("platform"))).GetHosts() {
+			headers[host.GetOrigin()] = append(headers[host.GetOrigin()], host.GetTokenHeaders()...)
+		}
+		if shared := headers["https://shared.test"]; len(headers) != 601 || len(shared) != 30 {
+			t.Errorf("got %d origins, and the headers %q; want 601 and 30", len(headers), shared)
 		}
 	})
 }

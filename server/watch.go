@@ -44,7 +44,8 @@ func (s credentialService) openWatch(ctx context.Context) (leave func(), err err
 	if s.watches.limited && open > maxWatches {
 		leave()
 		return nil, s.broker.Refuse(callOf(ctx), fault.New(fault.RateLimited,
-			"the caller is over the limit of %d open streams; share one for each credential", maxWatches).Retry(time.Second))
+			"the caller is over the limit of %d open streams; share one for each credential", maxWatches,
+		).Retry(time.Second))
 	}
 	return leave, nil
 }

@@ -49,11 +49,11 @@ func (a *Agent) registerMetrics(metrics promauto.Factory) {
 		metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(count()) })
 	}
 	gauge("credentials", "Valid credentials in memory.", a.feeds.CountValid)
-	gauge("failing_watches", "Credentials and lists of hosts that the broker is not renewing at present.", a.countFailing)
+	gauge("failing_watches", "Credentials and lists of hosts that the broker is not renewing.", a.countFailing)
 	gauge("relayed_credentials", "Credentials whose calls go through the broker.",
 		func() int { return a.plan.Load().Relayed })
 	if a.interception != nil {
-		gauge("intercepted_origins", "Origins that the broker has paired with this caller.", a.interception.CountOrigins)
+		gauge("intercepted_origins", "Origins that are paired with this caller.", a.interception.CountOrigins)
 		gauge("unbound_ports", "Ports of those origins that the agent cannot listen on.", a.interception.CountUnbound)
 	}
 }

@@ -142,3 +142,18 @@ func TestBadListsAreRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestPartsAboutOneOriginAreJoined(t *testing.T) {
+	builder := newTableBuilder(1000)
+	for i := range uint32(2) {
+		login := fmt.Sprint("https://a.test/", i)
+		host := &pb.PairedHost{Origin: "https://a.test", LoginUrls: []string{login}, CaIndexes: []uint32{i}}
+		if err := builder.add(&pb.WatchHostsResponse{Certificates: [][]byte{[]byte(login)}, Hosts: []*pb.PairedHost{host}}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	list := builder.table()
+	if logins, cas := list.origins["https://a.test"].LoginURLs, list.names["a.test"].list(); len(logins) != 2 || len(cas) != 2 || cas[0] == cas[1] {
+		t.Errorf("got the logins %q, and %d CAs", logins, len(cas))
+	}
+}

@@ -134,7 +134,7 @@ func (s *Service) loadState(opts Options) (address netip.Addr, err error) {
 		return address, err
 	}
 	if isWithin(opts.StateDir, opts.Dir) {
-		return address, errors.New("it lies in the directory of --intercept, where the controller could read the CA's key")
+		return address, errors.New("it lies under --intercept, where the controller could read the CA's key")
 	}
 	s.authority, err = loadAuthority(s.state)
 	if err != nil || opts.Address.IsValid() {

@@ -23,7 +23,8 @@ func (s *Service) addProxy(at *url.URL, transport *http.Transport) {
 	parsed, err := endpoint.Parse(at.Host)
 	if err != nil || isAddress(parsed.Host()) || endpoint.IsLoopback(parsed.Host()) {
 		s.logger.Warn("the proxy has no host name that a hosts file can lead to the agent, so a controller that uses "+
-			"it goes round the agent; set the controller's HTTPS_PROXY to the agent's --listen address", "proxy", at.Host)
+			"it goes round the agent; set the controller's HTTPS_PROXY to the agent's --listen address",
+			"proxy", at.Host)
 		return
 	}
 	port := portOf(parsed)

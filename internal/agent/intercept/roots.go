@@ -68,7 +68,7 @@ func ownRoots(extraFiles []string) ([][]byte, error) {
 			return nil, err
 		}
 		if len(pemfile.DER(text)) == 0 {
-			return nil, fmt.Errorf("%s holds no certificate; give PEM text that begins with -----BEGIN CERTIFICATE-----", path)
+			return nil, fmt.Errorf("%s holds no certificate; give a file of CAs in PEM", path)
 		}
 		add(text)
 	}

@@ -46,7 +46,8 @@ func openState(path string) (stateDir, error) {
 }
 
 func isForeign(entry fs.DirEntry) bool {
-	return !slices.Contains([]string{authorityFile, addressFile, listFile}, strings.TrimSuffix(entry.Name(), draftSuffix))
+	name := strings.TrimSuffix(entry.Name(), draftSuffix)
+	return name != authorityFile && name != addressFile && name != listFile
 }
 
 func (s stateDir) path(name string) string { return filepath.Join(string(s), name) }

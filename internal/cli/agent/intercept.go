@@ -18,6 +18,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/agent"
 	"github.com/credbroker/credbroker/internal/agent/intercept"
+	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/cli/child"
 )
 
@@ -57,7 +58,7 @@ func (s *settings) checkInterception(hasCommand bool) (err error) {
 	case i.StateDir == "":
 		return errors.New("--intercept needs --state-dir DIR, where its CA survives a restart")
 	case s.bundleFile != "":
-		return errors.New("--intercept writes the controller's CAs to DIR/ca.crt; use that, and remove --ca-bundle-file")
+		return errors.New("--intercept writes the CAs to DIR/ca.crt; use that, and remove --ca-bundle-file")
 	case s.onlyIntercepts() && (len(s.References) > 0 || s.wantsSidecarFiles()):
 		return errors.New("with --intercept, each request's placeholder selects its Credential; " +
 			"remove --credential and the flags for a preset's files, or give --placeholder-file to serve a preset too")
@@ -145,7 +146,8 @@ func isFile(path string) bool {
 // isWithheldWhenIntercepting is isWithheld for a command whose cloud variables hold its placeholders, or its own
 // keys. It keeps back only the agent's settings, and the roots of a broker that has the same environment.
 func isWithheldWhenIntercepting(variable string) bool {
-	return isWithheld(variable) && (strings.HasPrefix(variable, "CREDBROKER_") || strings.HasPrefix(variable, "MACHINE_"))
+	isOurs := strings.HasPrefix(variable, "CREDBROKER_") || strings.HasPrefix(variable, cli.DefaultEnvPrefix)
+	return isOurs && isWithheld(variable)
 }
 
 // runIntercepted runs a command that sees the agent's files as its /etc/hosts and its CAs.
@@ -185,19 +187,23 @@ func (s *settings) awaitInterception(a *agent.Agent, signals <-chan os.Signal) e
 	checks := time.NewTicker(time.Second)
 	defer checks.Stop()
 	for {
+		timedOut := false
 		select {
 		case <-a.Intercepting():
 			return nil
 		case received := <-signals:
 			return stoppedEarly(received)
 		case <-timeout:
+			timedOut = true
+		case <-checks.C:
+		}
+		if err := s.Interception.Problem(); err != nil && !errors.Is(err, intercept.ErrNoList) {
+			return fmt.Errorf("--intercept: %w", err)
+		}
+		if timedOut {
 			s.Logger.Warn("starting the command before the broker has said which hosts are paired; " +
 				"until then, its placeholders may go to the cloud")
 			return nil
-		case <-checks.C:
-			if err := s.Interception.Problem(); err != nil && !errors.Is(err, intercept.ErrNoList) {
-				return fmt.Errorf("--intercept: %w", err)
-			}
 		}
 	}
 }
