@@ -251,12 +251,23 @@ func (c *machineCluster) join(name string) {
 	c.awaitStatus(name, "nodeRef")
 }
 
-// remove scales a deployment to zero, at which the controller deletes its Machine.
+// remove has the controller delete a deployment's Machine. It scales the MachineSet and not the deployment, since on
+// OpenStack the webhook logs in for each change to a deployment, and so admits none while the broker refuses.
 func (c *machineCluster) remove(name string) {
 	c.t.Helper()
-	patch := []byte(`{"spec": {"replicas": 0}}`)
-	_, err := c.machineAPI("machinedeployments").Patch(c.t.Context(), name, types.MergePatchType, patch, metav1.PatchOptions{})
-	c.Must(err)
+	ctx, sets := c.t.Context(), c.machineAPI("machinesets")
+	c.Must(c.machineAPI("machinedeployments").Delete(ctx, name, metav1.DeleteOptions{}))
+	c.until("the deletion of the Machine "+name+" to begin", func() bool {
+		// The controller scales the set up again until it has seen that the deployment is deleted.
+		list, err := sets.List(ctx, metav1.ListOptions{LabelSelector: deploymentLabel + "=" + name})
+		c.Must(err)
+		for _, set := range list.Items {
+			_, err := sets.Patch(ctx, set.GetName(), types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`), metav1.PatchOptions{})
+			c.Must(err)
+		}
+		machine := c.machine(name)
+		return machine == nil || machine.GetDeletionTimestamp() != nil
+	})
 }
 
 func (c *machineCluster) awaitGone(name string) {
