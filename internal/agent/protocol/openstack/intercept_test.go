@@ -350,7 +350,7 @@ func TestPlaceholderHasTheRootsFormAndScope(t *testing.T) {
 		domains := map[string]string{"username": "u", "password": "p", "project": "acme", "userDomainName": "people", "projectDomainName": "things"}
 		for _, test := range []struct {
 			spec             string
-			root, form, real map[string]string
+			root, form, scope map[string]string
 		}{
 			{"", passwordRoot, user, map[string]string{"PROJECT_NAME": "acme", "DOMAIN_NAME": "Default"}},
 			{"", credentialRoot(nil), credential, nil},
@@ -366,7 +366,7 @@ func TestPlaceholderHasTheRootsFormAndScope(t *testing.T) {
 			c.configure(test.spec)
 			c.setRoot(test.root)
 			want := maps.Clone(test.form)
-			maps.Copy(want, test.real)
+			maps.Copy(want, test.scope)
 			if got := c.placeholder("acme"); !maps.Equal(got, want) {
 				t.Errorf("%s: got %v, want %v", cmp.Or(test.spec, fmt.Sprint(test.root)), got, want)
 			}
