@@ -52,6 +52,8 @@ type Decision struct {
 	Credential *config.Credential
 	// Endpoint is the requested endpoint in a form that is safe to record.
 	Endpoint string
+	// Profiles are the caller's in that Credential.
+	Profiles []string
 
 	requested endpoint.URL
 	pattern   *pattern
@@ -65,7 +67,15 @@ func (d Decision) deny(denial *fault.Error) Decision {
 // Decide says whether a caller may be handed a credential for an endpoint.
 func (p *Policy) Decide(c Caller, r ref.Ref, rawEndpoint string) Decision {
 	d := p.parseAndPair(c, r, rawEndpoint, providers.ForHandingOut)
-	if d.Denial == nil && d.Credential.OnlyRelayed() {
+	if d.Denial != nil {
+		return d
+	}
+	if len(d.Profiles) > 0 {
+		return d.deny(fault.New(fault.RelayOnly,
+			"Credential %q holds the caller to %s, and so is never handed out to it; "+
+				"make the call through credbroker-agent or Relay", d.Credential.Name, profilesInWords(d.Profiles)))
+	}
+	if d.Credential.OnlyRelayed() {
 		return d.deny(fault.New(fault.RelayOnly,
 			"Credential %q is never handed out; make the call through credbroker-agent or Relay", d.Credential.Name))
 	}
@@ -112,6 +122,7 @@ func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL, purpose providers.P
 	if d.Denial != nil {
 		return d
 	}
+	d.Profiles = c.profilesIn(d.Credential)
 
 	entry, ok := pairedEntry(d.Credential, url)
 	if !ok {

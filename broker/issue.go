@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
@@ -67,7 +68,7 @@ func (b *Broker) issue(
 		// The documents must pair the caller, the Credential and the endpoint.
 		decision := decide(call.state.Policy, call.caller, r, rawEndpoint)
 		describe(line, r, decision.Credential)
-		line.Endpoint = decision.Endpoint
+		line.Endpoint, line.Profile = decision.Endpoint, strings.Join(decision.Profiles, ",")
 		if decision.Denial != nil {
 			return Release{}, decision.Denial
 		}

@@ -67,11 +67,15 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		return b.recorder.Outcome(&line, err)
 	}
 	e := release.entry
-	guarded := &whileAllowed{x, b, call, release.grant}
+	guarded := &whileAllowed{Exchange: x, broker: b, call: call, grant: release.grant}
 	request := relay.Request{
 		Header: x.Header, Length: x.Length, Body: guarded, Placeholder: verified, BodySHA256: x.BodySHA256,
 	}
 	exchange, err := relay.Prepare(ctx, e.Minter.(provider.Relayer), release.grant, release.forRelaying, request)
+	if err == nil { // A profile may have changed while the caller held its body back.
+		guarded.operation = &exchange.Operation
+		err = guarded.check()
+	}
 	line.Operation = printable.Clip(exchange.Operation.Name, maxOperationName)
 	if err := b.recorder.Outcome(&line, err); err != nil {
 		return err
@@ -121,12 +125,18 @@ type whileAllowed struct {
 	broker *Broker
 	call   *Call
 	grant  authz.Grant
+	// operation is nil until the provider has inspected the request.
+	operation *provider.Operation
 }
 
 func (w *whileAllowed) check() error {
 	if now := w.broker.documents.Current(); now != w.call.state {
-		if denial := now.Policy.DecideRelay(w.call.caller, w.Ref, w.Method, w.URL).Denial; denial != nil {
-			return denial
+		decision := now.Policy.DecideRelay(w.call.caller, w.Ref, w.Method, w.URL)
+		if decision.Denial == nil && w.operation != nil {
+			decision.Denial = decision.Grant.CheckOperation(w.operation.Name)
+		}
+		if decision.Denial != nil {
+			return decision.Denial
 		}
 	}
 	if denial := w.broker.revocations.Latest().Check(w.grant); denial != nil {

@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -64,15 +65,15 @@ func (s credentialService) ListCredentials(
 	}
 	reply := &pb.ListCredentialsResponse{NextPageToken: next}
 	for _, doc := range docs {
-		reply.Credentials = append(reply.Credentials, credentialInfo(doc))
+		reply.Credentials = append(reply.Credentials, credentialInfo(doc, callOf(ctx).Caller()))
 	}
 	return reply, nil
 }
 
-func credentialInfo(doc *config.Credential) *pb.CredentialInfo {
+func credentialInfo(doc *config.Credential, caller authz.Caller) *pb.CredentialInfo {
 	info := &pb.CredentialInfo{
 		Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(),
-		Endpoints: endpoints(doc), RelayOnly: doc.OnlyRelayed(),
+		Endpoints: endpoints(doc), RelayOnly: caller.OnlyRelayed(doc),
 	}
 	if set := messages[doc.Provider()].setInfo; set != nil {
 		set(info, &doc.Spec)
@@ -86,5 +87,5 @@ func (s credentialService) CheckLogin(ctx context.Context, req *pb.CheckLoginReq
 	if err != nil {
 		return nil, err
 	}
-	return &pb.CheckLoginResponse{Credential: credentialInfo(doc)}, nil
+	return &pb.CheckLoginResponse{Credential: credentialInfo(doc, callOf(ctx).Caller())}, nil
 }

@@ -40,6 +40,7 @@ func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 		{"cache", e.Cache},
 		{"detail", placeholder.Redact(e.Detail)},
 		{"operation", placeholder.Redact(e.Operation)},
+		{"profile", e.Profile},
 		{"cloud_request_id", placeholder.Redact(e.CloudRequestID)},
 		{"machine", e.Machine},
 		{"staged_id", e.StagedID},

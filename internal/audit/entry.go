@@ -38,6 +38,7 @@ type Entry struct {
 	Detail      string    `json:"detail,omitempty"`
 	// These are about a relayed call. Status and CloudRequestID are the cloud's, and so only in the reply's line.
 	Operation      string `json:"operation,omitempty"`
+	Profile        string `json:"profile,omitempty"` // A caller with several has commas between them.
 	Status         int    `json:"status,omitempty"`
 	CloudRequestID string `json:"cloud_request_id,omitempty"`
 	// These are about boot data. Secrets has only the names of the keys that went into it.

@@ -132,6 +132,7 @@ func (b *Bootstrap) check(r *Report) {
 		checkName(b.Origin, "spec.tenant", b.Tenant, r)
 	}
 	checkCallers(b.Origin, b.Spec.Callers, r)
+	refuseProfiles(b.Origin, b.Spec.Callers, r)
 	for i, s := range b.Spec.Secrets {
 		if err := (ref.Ref{Kind: ref.Secret, Namespace: s.Namespace, Name: s.Name}).Check(); err != nil {
 			r.Errorf(b.Origin, index("spec.secrets", i), "%v", err)

@@ -68,6 +68,7 @@ func (c *Credential) check(r *Report) {
 		c.checkRules(r)
 		c.applyKnownAPI(r)
 		c.checkProbe(r)
+		c.checkProfiles(r)
 	}
 }
 
@@ -94,6 +95,7 @@ func (c *Credential) checkSource(r *Report) {
 
 func (o *Operator) check(r *Report) {
 	checkCallers(o.Origin, o.Spec.Callers, r)
+	refuseProfiles(o.Origin, o.Spec.Callers, r)
 	if len(o.Spec.Verbs) == 0 {
 		r.Errorf(o.Origin, "spec.verbs", "is required: list one or more of read, revoke and placeholder")
 	}

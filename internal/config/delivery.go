@@ -49,8 +49,10 @@ func (c *Credential) setProvider() {
 		return
 	}
 	c.provider = chosen
-	// Rules would not bind a caller that held the token.
-	c.mayHandOut = chosen.HandedOut && c.Spec.Rules == nil && !c.Spec.RelayOnly
+	// Neither rules nor a profile would bind a caller that held the token.
+	hasNoProfile := func(caller Caller) bool { return caller.Profile == "" }
+	c.mayHandOut = chosen.HandedOut && c.Spec.Rules == nil && !c.Spec.RelayOnly &&
+		slices.ContainsFunc(c.Spec.Callers, hasNoProfile)
 	if option, ok := chosenSpec.(relayOption); ok && option.relayOnly() {
 		c.mayHandOut = false
 	}

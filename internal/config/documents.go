@@ -143,6 +143,10 @@ type CredentialSpec struct {
 	// endpoints may be relayed.
 	// +nullable
 	Rules []Rule `json:"rules,omitzero"`
+	// Further operations for the callers that have a profile, by the profile's name. They are written as 'credctl
+	// profiles' prints them. A call that makes or shows a credential stays refused.
+	// +nullable
+	AddToProfiles map[string][]string `json:"addToProfiles,omitempty"`
 	// If true, nothing is handed out, and callers send their requests through the broker.
 	// +nullable
 	RelayOnly bool `json:"relayOnly,omitempty"`
@@ -237,6 +241,10 @@ type Caller struct {
 	// +kubebuilder:validation:MaxLength=1024
 	// +nullable
 	Subject string `json:"subject"`
+	// The kind of component that the caller is: machine-controller, cloud-controller, csi or platform. The caller is
+	// then only relayed, and only for the calls that such a component makes. Only a Credential's callers can have one.
+	// +nullable
+	Profile string `json:"profile,omitempty"`
 	// If true, the caller's token must be bound to a pod. It needs a kubernetes Issuer.
 	// +nullable
 	PodBound bool `json:"podBound,omitempty"`

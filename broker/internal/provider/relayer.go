@@ -57,7 +57,8 @@ type Call struct {
 
 // An Operation is what a relayed request asks of the cloud.
 type Operation struct {
-	// Name goes into the audit line. It is empty if the method and the path say it all.
+	// Name goes into the audit line, and is what a caller's profile must list. Package profiles has its forms.
+	// A call with no name is refused under a profile.
 	Name string
 	// Answer, unless nil, is what the broker replies with, with status 200. The cloud is then not called.
 	Answer []byte

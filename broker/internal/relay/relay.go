@@ -121,6 +121,9 @@ func Prepare(
 	if err != nil {
 		return &Exchange{Operation: operation}, err
 	}
+	if denial := grant.CheckOperation(operation.Name); denial != nil {
+		return &Exchange{Operation: operation}, denial
+	}
 	x.Operation = operation
 	if body := x.call.Body; body != nil {
 		x.request.Body, x.request.Length = bytes.NewReader(body), int64(len(body))
@@ -164,7 +167,8 @@ func (x *Exchange) outgoing(ctx context.Context) (*http.Request, *fault.Error) {
 	var body io.Reader
 	switch {
 	case x.request.Length == 0:
-	case x.call.Grant.Credential().Spec.Rules == nil: // Every method is allowed, so _method gets round nothing.
+	case x.call.Grant.Credential().Spec.Rules == nil && len(x.call.Grant.Profiles()) == 0:
+		// Every method is allowed, so _method gets round nothing.
 		body = &limited{ctx, x.request.Body, maxRequest, errLargeRequest}
 	default:
 		x.guard.body = &limited{ctx, x.request.Body, maxRequest, errLargeRequest}

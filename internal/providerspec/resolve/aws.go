@@ -31,7 +31,7 @@ func (a aws) choose(r *resolver, listed []*config.Credential) (*config.Credentia
 // hasRole reports whether a Machine may name a role. A role of assumeRoles takes a call of AssumeRole with the
 // placeholder, which only an unmodified controller makes, and only if no preset hands it a session instead.
 func (r *resolver) hasRole(doc *config.Credential, role string) bool {
-	assumes := r.Unmodified && doc.OnlyRelayed() && slices.Contains(doc.Spec.AWS.AssumeRoles, role)
+	assumes := r.Unmodified && r.Caller.OnlyRelayed(doc) && slices.Contains(doc.Spec.AWS.AssumeRoles, role)
 	return assumes || role == doc.Spec.AWS.RoleARN
 }
 

@@ -86,7 +86,7 @@ func (r *resolver) decide() *fault.Error {
 		return decision.Denial
 	}
 	r.Endpoint = decision.Grant.Endpoint()
-	r.Relayed = r.Credential.OnlyRelayed() || r.Unmodified && r.cloud.relayedByPresets()
+	r.Relayed = r.Caller.OnlyRelayed(r.Credential) || r.Unmodified && r.cloud.relayedByPresets()
 	for _, f := range r.spec.Fields {
 		if f.Role.IsCredential() || f.EnvRef != "" || f.Text.Empty() {
 			r.spec.Set(f, "")

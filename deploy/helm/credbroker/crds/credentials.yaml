@@ -58,6 +58,16 @@ spec:
               CredentialSpec says which callers may use a root credential, and at which endpoints. It has exactly one
               provider field, such as aws.
             properties:
+              addToProfiles:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: |-
+                  Further operations for the callers that have a profile, by the profile's name. They are written as 'credctl
+                  profiles' prints them. A call that makes or shows a credential stays refused.
+                nullable: true
+                type: object
               aws:
                 description: Issues sessions of an AWS role.
                 nullable: true
@@ -232,6 +242,12 @@ spec:
                         pod. It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
+                    profile:
+                      description: |-
+                        The kind of component that the caller is: machine-controller, cloud-controller, csi or platform. The caller is
+                        then only relayed, and only for the calls that such a component makes. Only a Credential's callers can have one.
+                      nullable: true
+                      type: string
                     subject:
                       description: |-
                         A token's sub claim, or a certificate's URI or DNS name. A * matches within one segment, and segments end at :

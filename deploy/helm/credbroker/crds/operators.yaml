@@ -75,6 +75,12 @@ spec:
                         pod. It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
+                    profile:
+                      description: |-
+                        The kind of component that the caller is: machine-controller, cloud-controller, csi or platform. The caller is
+                        then only relayed, and only for the calls that such a component makes. Only a Credential's callers can have one.
+                      nullable: true
+                      type: string
                     subject:
                       description: |-
                         A token's sub claim, or a certificate's URI or DNS name. A * matches within one segment, and segments end at :
