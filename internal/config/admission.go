@@ -76,6 +76,7 @@ func (a *Admission) Set() *Set {
 		merged.Credentials = append(merged.Credentials, s.Credentials...)
 		merged.Operators = append(merged.Operators, s.Operators...)
 		merged.Bootstraps = append(merged.Bootstraps, s.Bootstraps...)
+		merged.Templates = append(merged.Templates, s.Templates...)
 	}
 	merged.sort(&Report{})
 	return &merged
@@ -83,7 +84,7 @@ func (a *Admission) Set() *Set {
 
 // Admit checks one resource against the documents of s. Other modules reach it through broker.Check.
 func (s *Set) Admit(resource *Set, report *Report) {
-	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap"} {
+	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap", TemplateKind} {
 		if len(resource.origins(kind)) > 0 {
 			NewAdmission(s).Check(kind, resource, report)
 		}
@@ -103,6 +104,10 @@ func (s *Set) origins(kind string) (all []*Origin) {
 		}
 	case "Operator":
 		for _, d := range s.Operators {
+			all = append(all, &d.Origin)
+		}
+	case TemplateKind:
+		for _, d := range s.Templates {
 			all = append(all, &d.Origin)
 		}
 	case "Bootstrap":

@@ -159,12 +159,15 @@ func limitOf(kind string) int {
 	if kind == "Issuer" {
 		return maxIssuers
 	}
+	if kind == TemplateKind {
+		return maxTemplates
+	}
 	return maxCredentials
 }
 
 // check sorts the set, and checks what concerns several documents.
 func (s *Set) check(dir string, r *Report) {
-	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap"} {
+	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap", TemplateKind} {
 		if len(s.origins(kind)) > limitOf(kind) {
 			r.Errorf(Origin{File: dir}, "", "holds more %ss than the limit of %d", kind, limitOf(kind))
 			*s = Set{}
@@ -186,12 +189,16 @@ func (s *Set) checkReferences(documents *Set, r *Report) {
 		s.checkIssuers(b.Origin, b.Spec.Callers, r)
 		s.checkUses(b, r)
 	}
+	for _, t := range documents.Templates {
+		s.checkTemplateIssuers(t, r)
+	}
 }
 
 func (s *Set) sort(r *Report) {
 	sortUnique(s.Issuers, func(d *Issuer) *Origin { return &d.Origin }, r)
 	sortUnique(s.Credentials, func(d *Credential) *Origin { return &d.Origin }, r)
 	sortUnique(s.Bootstraps, func(d *Bootstrap) *Origin { return &d.Origin }, r)
+	sortUnique(s.Templates, func(d *Template) *Origin { return &d.Origin }, r)
 	sortUnique(s.Operators, func(d *Operator) *Origin { return &d.Origin }, r)
 }
 

@@ -21,6 +21,7 @@ type Set struct {
 	Credentials []*Credential
 	Operators   []*Operator
 	Bootstraps  []*Bootstrap
+	Templates   []*Template
 }
 
 // An Issuer vouches for callers.
@@ -100,6 +101,8 @@ type Trust struct {
 type Credential struct {
 	Origin
 	Spec CredentialSpec
+	// Template names the CredentialTemplate that yielded it. It is empty for a written Credential.
+	Template string
 
 	// The spec, parsed and with its defaults.
 	Tenant    string

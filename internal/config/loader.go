@@ -60,6 +60,9 @@ func (l *Loader) Load(reread bool, report *Report) (set *Set, changed bool) {
 	for i, issuer := range s.set.Issuers {
 		s.set.Issuers[i] = s.withKeys(*issuer)
 	}
+	for i, template := range s.set.Templates {
+		s.set.Templates[i] = s.templateWithKeys(template)
+	}
 	digest := sha256.Sum256(s.seen)
 	changed = l.files == nil || digest != l.digest
 	l.files, l.digest, l.dirs = s.files, digest, s.dirs
@@ -141,6 +144,7 @@ func (s *scan) file(path string, info fs.FileInfo) {
 	s.set.Credentials = append(s.set.Credentials, f.set.Credentials...)
 	s.set.Operators = append(s.set.Operators, f.set.Operators...)
 	s.set.Bootstraps = append(s.set.Bootstraps, f.set.Bootstraps...)
+	s.set.Templates = append(s.set.Templates, f.set.Templates...)
 }
 
 func (f *file) unchanged(info fs.FileInfo) bool {

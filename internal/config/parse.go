@@ -75,11 +75,13 @@ func (p *parser) document(n *yaml.Node) {
 }
 
 func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*yaml.Node) {
-	if !slices.Contains([]string{"Issuer", "Credential", "Operator", "Bootstrap"}, kind) {
+	if !slices.Contains([]string{"Issuer", "Credential", "Operator", "Bootstrap", TemplateKind}, kind) {
 		d.report.Errorf(d.at, "kind",
-			"must be Issuer, Credential, Operator or Bootstrap; keep other files out of this directory")
+			"must be Issuer, Credential, CredentialTemplate, Operator or Bootstrap; "+
+				"keep other files out of this directory")
 		return
 	}
+	errorsBefore := d.report.errors
 	d.at.Kind = kind
 	d.metadata(top["metadata"])
 	if text(top["apiVersion"]) != APIVersion {
@@ -109,6 +111,11 @@ func (p *parser) typed(d *decoder, kind string, fields []field, top map[string]*
 		spec(&doc.Spec)
 		doc.check(d.report)
 		p.set.Credentials = append(p.set.Credentials, doc)
+	case TemplateKind:
+		doc := &Template{Origin: d.at}
+		spec(&doc.Spec)
+		doc.check(d.report, d.report.errors == errorsBefore)
+		p.set.Templates = append(p.set.Templates, doc)
 	case "Bootstrap":
 		doc := &Bootstrap{Origin: d.at}
 		spec(&doc.Spec)

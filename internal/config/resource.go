@@ -24,6 +24,9 @@ func ParseResource(namespace, kind, name string, spec any, report *Report) Set {
 	for _, c := range set.Credentials {
 		c.Line = 0
 	}
+	for _, t := range set.Templates {
+		t.Line = 0
+	}
 	for _, p := range own.All() {
 		p.Line = 0
 		report.Add(p)

@@ -48,6 +48,21 @@ type Credential struct {
 	Status Status                `json:"status,omitzero"`
 }
 
+// A CredentialTemplate yields one Credential for each Secret that it selects.
+// +kubebuilder:resource:categories=credbroker
+// +kubebuilder:subresource:status
+// +kubebuilder:printcolumn:name=Accepted,type=string,JSONPath=`.status.conditions[?(@.type=="Accepted")].status`
+// +kubebuilder:printcolumn:name=Secrets,type=string,JSONPath=`.spec.forEachSecret.namespace`
+// +kubebuilder:printcolumn:name=Prefix,type=string,JSONPath=`.spec.forEachSecret.namePrefix`
+// +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
+type CredentialTemplate struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitzero"`
+
+	Spec   config.TemplateSpec `json:"spec"`
+	Status Status              `json:"status,omitzero"`
+}
+
 // An Operator lets callers use the broker's admin API. It gives them no credential.
 // +kubebuilder:resource:categories=credbroker
 // +kubebuilder:subresource:status

@@ -22,7 +22,7 @@ type schema struct {
 
 // A forgotten marker would go unnoticed, since the definition is valid without it.
 func TestEveryFieldHasItsMarkers(t *testing.T) {
-	for _, plural := range []string{"issuers", "credentials", "operators", "bootstraps"} {
+	for _, plural := range []string{"issuers", "credentials", "credentialtemplates", "operators", "bootstraps"} {
 		text, err := os.ReadFile(filepath.Join("../../../deploy/helm/credbroker/crds", plural+".yaml"))
 		if err != nil {
 			t.Fatal(err)

@@ -13,10 +13,10 @@ metadata:
   {{- include "credbroker.metadata" . | nindent 2 }}
 rules:
   - apiGroups: [credbroker.io]
-    resources: [issuers, credentials, operators, bootstraps]
+    resources: [issuers, credentials, credentialtemplates, operators, bootstraps]
     verbs: [list, watch]
   - apiGroups: [credbroker.io]
-    resources: [issuers/status, credentials/status, operators/status, bootstraps/status]
+    resources: [issuers/status, credentials/status, credentialtemplates/status, operators/status, bootstraps/status]
     verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,0 +1,113 @@
+package config
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/credbroker/credbroker/internal/ref"
+	"github.com/credbroker/credbroker/internal/text/printable"
+)
+
+const (
+	// Each Secret is tried against each template.
+	maxTemplates = 1000
+	maxBlanks    = 256
+	// ownIssuer is how a caller lists the Issuer that is yielded with its Credential.
+	ownIssuer = "$(name)"
+)
+
+// check compiles the template. It can yield only if it was decoded without an error, and check finds none.
+func (t *Template) check(r *Report, isDecoded bool) {
+	var own Report
+	t.fill = compiler{t, &own}.compile(reflect.ValueOf(t.Spec), "spec", "")
+	t.checkSelector(&own)
+	if t.Spec.Credential.From != (From{}) {
+		own.Errorf(t.Origin, "spec.credential.from", "cannot be set, since the root is each selected Secret; remove it")
+	}
+	t.checkOwnIssuer(&own)
+	if own.errors == 0 {
+		example := t.findExample(nil, &own)
+		if own.errors == 0 && isDecoded {
+			t.example = example
+		}
+	}
+	t.warnOfWildcards(&own)
+	r.Add(own.All()...)
+}
+
+func (t *Template) checkSelector(r *Report) {
+	selector := t.Spec.ForEachSecret
+	checkName(t.Origin, "spec.forEachSecret.namespace", selector.Namespace, r)
+	if !ref.IsName(selector.NamePrefix + "a") {
+		r.Errorf(t.Origin, "spec.forEachSecret.namePrefix", "must be the start of a name of %s", ref.NameRule)
+	}
+	for _, key := range slices.Sorted(maps.Keys(selector.MatchLabels)) {
+		value := selector.MatchLabels[key]
+		if !metadataKey.MatchString(key) || value != "" && !literalForm.MatchString(value) {
+			r.Errorf(t.Origin, join("spec.forEachSecret.matchLabels", key),
+				"is not a label that a Secret can have; give one key and its exact value")
+		}
+	}
+}
+
+func (t *Template) checkOwnIssuer(r *Report) {
+	if t.Spec.Issuer == nil {
+		return
+	}
+	if !slices.ContainsFunc(t.Spec.Credential.Callers, func(c Caller) bool { return c.Issuer == ownIssuer }) {
+		r.Errorf(t.Origin, "spec.credential.callers",
+			"has no caller of spec.issuer; add one with issuer: %s, or remove spec.issuer", ownIssuer)
+	}
+}
+
+// warnOfWildcards finds callers whose wildcard is not held to one tenant by a variable.
+func (t *Template) warnOfWildcards(r *Report) {
+	for i, caller := range t.Spec.Credential.Callers {
+		// Whoever has a namespace chooses the names of its accounts, so only the namespace tells tenants apart.
+		scope := caller.Subject
+		if account, ok := strings.CutPrefix(scope, "system:serviceaccount:"); ok {
+			scope, _, _ = strings.Cut(account, ":")
+		}
+		if strings.Contains(scope, "*") && !strings.Contains(caller.Issuer+scope, "$(") {
+			r.Warnf(t.Origin, index("spec.credential.callers", i)+".subject",
+				"has a wildcard that no variable holds to one tenant, so it would give each root to many tenants; "+
+					"write $(name) or $(labels.KEY) where their subjects differ")
+		}
+	}
+}
+
+// checkTemplateIssuers checks the Issuers that a template names whatever the Secret is.
+func (s *Set) checkTemplateIssuers(t *Template, r *Report) {
+	for i, caller := range t.Spec.Credential.Callers {
+		if !strings.Contains(caller.Issuer, "$(") && s.issuer(caller.Issuer) == nil {
+			r.Errorf(t.Origin, index("spec.credential.callers", i)+".issuer",
+				"no Issuer is named %q; add one, or use an Issuer's metadata.name", printable.Clip(caller.Issuer, 253))
+		}
+	}
+}
+
+// templateWithKeys returns the template, or a copy with the files that its issuer names read in.
+func (s *scan) templateWithKeys(t *Template) *Template {
+	if t.Spec.Issuer == nil || t.example == nil {
+		return t
+	}
+	var own Report
+	outer := s.report
+	s.report = &own
+	issuer := &Issuer{Origin: t.Origin, Spec: *t.Spec.Issuer}
+	read := s.withKeys(*issuer)
+	s.report = outer
+	for _, p := range own.All() {
+		p.Field = strings.Replace(p.Field, "spec", "spec.issuer", 1)
+		outer.Add(p)
+	}
+	issuer.inline()
+	if len(read.JWKS) == len(issuer.JWKS) && len(read.CA) == len(issuer.CA) { // It names no file.
+		return t
+	}
+	withKeys := *t
+	withKeys.jwks, withKeys.ca = read.JWKS, read.CA
+	return &withKeys
+}
