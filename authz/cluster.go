@@ -35,9 +35,10 @@ type Cluster interface {
 // A Review is whose a token is. Pod and Node are empty unless it is bound to them.
 type Review struct{ Subject, Pod, PodUID, Node string }
 
-// A Placement is where a pod runs. It can fail a condition, and never grants. The zero Placement fails all.
+// A Placement is where a pod runs, and how it is labeled. It can fail a condition, and never grants. The zero Placement fails all.
 type Placement struct {
 	OwnNetwork bool
+	PodLabels  map[string]string
 	NodeLabels map[string]string
 	// Unknown says why the rest could not be read.
 	Unknown string
@@ -122,7 +123,7 @@ func (p *Policy) review(ctx context.Context, i *jwtIssuer, token string, c Calle
 	c.pod = &pod{Review: r}
 	withPod, withNode := false, false
 	for pat := range p.patterns.matching(c.issuer, c.subject) {
-		withPod, withNode = withPod || pat.NoHostNetwork, withNode || pat.NodeLabel != ""
+		withPod, withNode = withPod || pat.NoHostNetwork || pat.PodLabels != nil, withNode || pat.NodeLabel != ""
 	}
 	if namespace, _, _ := strings.Cut(strings.TrimPrefix(c.subject, accountPrefix), ":"); r.Pod != "" &&
 		(withPod || withNode) {
@@ -147,6 +148,11 @@ func (c Caller) unmet(entry config.Caller) string {
 	}
 	if got, ok := c.pod.NodeLabels[key]; key != "" && (!ok || got != value) {
 		return cmp.Or(c.pod.Unknown, "the pod's node does not have the label "+entry.NodeLabel)
+	}
+	for key, want := range entry.WantedPodLabels() {
+		if got, ok := c.pod.PodLabels[key]; !ok || got != want {
+			return cmp.Or(c.pod.Unknown, "the pod does not have the label "+key+"="+want)
+		}
 	}
 	return ""
 }

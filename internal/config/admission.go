@@ -24,7 +24,11 @@ func NewAdmission(files *Set) *Admission {
 	return a
 }
 
+// specText is the same for two Issuers that cannot both be in force.
 func specText(i *Issuer) string {
+	if claims := i.tenantClaims(); claims != "" {
+		return claims
+	}
 	text, _ := json.Marshal(i.Spec) // It holds only strings.
 	return string(text)
 }
@@ -50,8 +54,7 @@ func (a *Admission) Check(kind string, resource *Set, report *Report) {
 	for _, d := range resource.Issuers {
 		// A caller that two Issuers vouch for is refused, so the newer would lock out the older one's.
 		if older, ok := a.issuers[specText(d)]; ok {
-			report.Errorf(d.Origin, "spec",
-				"accepts the same callers as Issuer %q, which stays in force; remove one", older)
+			d.reportTwin(older, report)
 		}
 	}
 	a.set.checkReferences(resource, report)

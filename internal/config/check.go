@@ -130,6 +130,7 @@ func checkCallers(at Origin, callers []Caller, r *Report) {
 			r.Errorf(at, field, "has **, but a * never crosses : or /; write one * for each segment")
 		}
 		checkNodeLabel(at, index("spec.callers", i)+".nodeLabel", c.NodeLabel, r)
+		checkPodLabels(at, index("spec.callers", i)+".podLabels", c, r)
 	}
 }
 
@@ -175,18 +176,19 @@ func (s *Set) check(dir string, r *Report) {
 	}
 	s.sort(r)
 	s.checkReferences(s, r)
+	s.checkTenantIssuers(r)
 }
 
 // checkReferences checks that s has the Issuers and Credentials that some documents name.
 func (s *Set) checkReferences(documents *Set, r *Report) {
 	for _, c := range documents.Credentials {
-		s.checkIssuers(c.Origin, c.Spec.Callers, r)
+		s.checkIssuers(c.Origin, c.Tenant, c.Spec.Callers, r)
 	}
 	for _, o := range documents.Operators {
-		s.checkIssuers(o.Origin, o.Spec.Callers, r)
+		s.checkIssuers(o.Origin, "", o.Spec.Callers, r)
 	}
 	for _, b := range documents.Bootstraps {
-		s.checkIssuers(b.Origin, b.Spec.Callers, r)
+		s.checkIssuers(b.Origin, "", b.Spec.Callers, r)
 		s.checkUses(b, r)
 	}
 	for _, t := range documents.Templates {
@@ -218,14 +220,14 @@ func (s *Set) credential(name string) *Credential {
 	return nil
 }
 
-func (s *Set) checkIssuers(at Origin, callers []Caller, r *Report) {
+// checkIssuers checks a document's callers against their Issuers. tenant is empty unless it is a Credential.
+func (s *Set) checkIssuers(at Origin, tenant string, callers []Caller, r *Report) {
 	for i, c := range callers {
 		if issuer := s.issuer(c.Issuer); issuer == nil {
 			r.Errorf(at, index("spec.callers", i)+".issuer",
 				"no Issuer is named %q; add one, or use an Issuer's metadata.name", printable.Clip(c.Issuer, 253))
-		} else if c.HasConditions() && issuer.Spec.Kubernetes == nil {
-			r.Errorf(at, index("spec.callers", i),
-				"has podBound, noHostNetwork or nodeLabel, which need a kubernetes Issuer")
+		} else {
+			issuer.checkEntry(at, tenant, i, c, r)
 		}
 	}
 }

@@ -34,9 +34,14 @@ type Issuer struct {
 	CA   []byte
 }
 
-// IssuerSpec says how callers prove who they are. Exactly one of its fields is set.
+// IssuerSpec says how callers prove who they are. Exactly one of jwt, kubernetes and x509 is set.
 // +kubebuilder:validation:XValidation:rule="[has(self.jwt), has(self.kubernetes), has(self.x509)].exists_one(set, set)",message="needs exactly one of jwt, kubernetes, x509"
 type IssuerSpec struct {
+	// The tenant whose own cluster this is. Only that tenant's Credentials can then list the Issuer, and only with the
+	// profile csi. It needs jwt, with an issuer and audience that no other tenant's Issuer has.
+	// +kubebuilder:validation:MinLength=1
+	// +nullable
+	Tenant string `json:"tenant,omitempty"`
 	// Accepts signed tokens, such as those of an OIDC provider.
 	// +nullable
 	JWT *JWTIssuer `json:"jwt,omitempty"`
@@ -251,6 +256,12 @@ type Caller struct {
 	// If true, the caller's token must be bound to a pod. It needs a kubernetes Issuer.
 	// +nullable
 	PodBound bool `json:"podBound,omitempty"`
+	// Labels that the caller's pod must all have. They tell apart components that share a service account, and never
+	// tenants. It needs a kubernetes Issuer.
+	// +kubebuilder:validation:MinProperties=1
+	// +kubebuilder:validation:MaxProperties=16
+	// +nullable
+	PodLabels *Labels `json:"podLabels,omitempty"` // A pointer keeps a Caller comparable.
 	// If true, the caller must be a pod without hostNetwork. It needs a kubernetes Issuer.
 	// +nullable
 	NoHostNetwork bool `json:"noHostNetwork,omitempty"`
@@ -260,7 +271,9 @@ type Caller struct {
 }
 
 // HasConditions reports whether the subject alone is not enough.
-func (c Caller) HasConditions() bool { return c.PodBound || c.NoHostNetwork || c.NodeLabel != "" }
+func (c Caller) HasConditions() bool {
+	return c.PodBound || c.PodLabels != nil || c.NoHostNetwork || c.NodeLabel != ""
+}
 
 // An Operator may use the admin API. The document gives no credential.
 type Operator struct {

@@ -9,6 +9,7 @@ import (
 )
 
 func (i *Issuer) check(r *Report) {
+	i.checkTenant(r)
 	switch jwt, x509, cluster := i.Spec.JWT, i.Spec.X509, i.Spec.Kubernetes; {
 	case jwt != nil && x509 == nil && cluster == nil:
 		i.checkJWT(jwt, r)

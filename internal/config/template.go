@@ -134,6 +134,7 @@ func (t *Template) yield(at Origin, secret SecretMeta, report *Report) Set {
 func (t *Template) yieldIssuer(spec IssuerSpec, c *Credential, report *Report) *Issuer {
 	i := &Issuer{Origin: Origin{File: c.File, Index: 2, Kind: "Issuer", Name: c.Name}, Spec: spec}
 	detach(&i.Spec)
+	i.Spec.Tenant = c.Tenant
 	i.check(report)
 	i.inline()
 	if len(i.JWKS) == 0 {
@@ -146,6 +147,8 @@ func (t *Template) yieldIssuer(spec IssuerSpec, c *Credential, report *Report) *
 		if caller.Issuer != ownIssuer && c.Spec.Callers[n].Issuer == i.Name {
 			report.Errorf(c.Origin, index("spec.callers", n)+".issuer",
 				"is also the Secret's name, so the tenant's own Issuer would take its place; rename the Secret")
+		} else if caller.Issuer == ownIssuer {
+			i.checkEntry(c.Origin, c.Tenant, n, c.Spec.Callers[n], report)
 		}
 	}
 	return i

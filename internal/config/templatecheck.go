@@ -60,6 +60,13 @@ func (t *Template) checkOwnIssuer(r *Report) {
 		r.Errorf(t.Origin, "spec.credential.callers",
 			"has no caller of spec.issuer; add one with issuer: %s, or remove spec.issuer", ownIssuer)
 	}
+	if t.Spec.Issuer.Tenant != "" {
+		r.Errorf(t.Origin, "spec.issuer.tenant", "cannot be set, since it is the Credential's tenant; remove it")
+	}
+	if jwt := t.Spec.Issuer.JWT; jwt != nil && !strings.Contains(jwt.Issuer+jwt.Audience, "$(") {
+		r.Errorf(t.Origin, "spec.issuer.jwt.audience",
+			"would be the same for every tenant, with the same iss; write one such as credbroker-$(name)")
+	}
 }
 
 // warnOfWildcards finds callers whose wildcard is not held to one tenant by a variable.

@@ -62,7 +62,7 @@ func (c *Client) Inspect(
 	if err != nil {
 		return p, errors.New("the pod cannot be read")
 	}
-	p.OwnNetwork = !hostNetwork
+	p.OwnNetwork, p.PodLabels = !hostNetwork, pod.GetLabels()
 	if name := Text(pod, "spec", "nodeName"); withNode && name != "" {
 		node, err := c.core("nodes").Get(ctx, name, metav1.GetOptions{})
 		if err != nil {

@@ -245,6 +245,16 @@ spec:
                             a pod. It needs a kubernetes Issuer.
                           nullable: true
                           type: boolean
+                        podLabels:
+                          additionalProperties:
+                            type: string
+                          description: |-
+                            Labels that the caller's pod must all have. They tell apart components that share a service account, and never
+                            tenants. It needs a kubernetes Issuer.
+                          maxProperties: 16
+                          minProperties: 1
+                          nullable: true
+                          type: object
                         profile:
                           description: |-
                             The kind of component that the caller is: machine-controller, cloud-controller, csi or platform. The caller is
@@ -662,6 +672,13 @@ spec:
                         - message: a resource cannot name a file on the broker's disk
                           rule: "false"
                     type: object
+                  tenant:
+                    description: |-
+                      The tenant whose own cluster this is. Only that tenant's Credentials can then list the Issuer, and only with the
+                      profile csi. It needs jwt, with an issuer and audience that no other tenant's Issuer has.
+                    minLength: 1
+                    nullable: true
+                    type: string
                   x509:
                     description: Accepts client certificates that these CAs have signed.
                     nullable: true

@@ -45,7 +45,7 @@ spec:
             type: object
           spec:
             description: IssuerSpec says how callers prove who they are. Exactly one
-              of its fields is set.
+              of jwt, kubernetes and x509 is set.
             properties:
               jwt:
                 description: Accepts signed tokens, such as those of an OIDC provider.
@@ -122,6 +122,13 @@ spec:
                     - message: a resource cannot name a file on the broker's disk
                       rule: "false"
                 type: object
+              tenant:
+                description: |-
+                  The tenant whose own cluster this is. Only that tenant's Credentials can then list the Issuer, and only with the
+                  profile csi. It needs jwt, with an issuer and audience that no other tenant's Issuer has.
+                minLength: 1
+                nullable: true
+                type: string
               x509:
                 description: Accepts client certificates that these CAs have signed.
                 nullable: true

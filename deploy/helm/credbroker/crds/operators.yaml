@@ -75,6 +75,16 @@ spec:
                         pod. It needs a kubernetes Issuer.
                       nullable: true
                       type: boolean
+                    podLabels:
+                      additionalProperties:
+                        type: string
+                      description: |-
+                        Labels that the caller's pod must all have. They tell apart components that share a service account, and never
+                        tenants. It needs a kubernetes Issuer.
+                      maxProperties: 16
+                      minProperties: 1
+                      nullable: true
+                      type: object
                     profile:
                       description: |-
                         The kind of component that the caller is: machine-controller, cloud-controller, csi or platform. The caller is
