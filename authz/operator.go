@@ -97,6 +97,8 @@ type Question struct {
 	Endpoint        string
 	// Method, if set, asks about a relayed request to the endpoint.
 	Method string
+	// Operation is that request's name, for a caller with a profile. It needs a Method.
+	Operation string
 }
 
 // An Explanation is a decision in words.
@@ -105,6 +107,10 @@ type Explanation struct {
 	Reason     fault.Reason
 	Credential string
 	Rule, Fix  string
+	// Profiles are the caller's in the Credential.
+	Profiles []string
+	// DependsOnOperation says that all else allows the request, and that the question did not show its operation.
+	DependsOnOperation bool
 }
 
 // Explain runs Decide for a question, and says why it came out as it did. To an
@@ -116,6 +122,9 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 	}
 	if q.Issuer == "" || !validSubject(q.Subject) {
 		return Explanation{}, errNoCaller
+	}
+	if q.Operation != "" && q.Method == "" {
+		return Explanation{}, fault.New(fault.InvalidRequest, "an operation is a relayed call's; give its method too")
 	}
 	caller := Caller{issuer: q.Issuer, subject: q.Subject, supposed: true}
 	d := p.Decide(caller, q.Ref, q.Endpoint)
@@ -140,7 +149,7 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 			Fix:    "correct the reference, or add a Credential with that name or source",
 		}, nil
 	case d.Credential != nil && scope.Has(d.Credential.Tenant):
-		return explainEndpoint(d), nil
+		return explainEndpoint(d).withProfiles(d, q), nil
 	}
 	return explainSelection(d, q, visible), nil
 }

@@ -58,7 +58,7 @@ func checkOperation(doc *config.Credential, profiles []string, operation string)
 	}
 	return fault.New(fault.RequestNotAllowed,
 		"%s is not in %s of Credential %q; to allow it, add it to spec.addToProfiles.%s",
-		printable.Clip(placeholder.Redact(operation), 200), profilesInWords(profiles), doc.Name, profiles[0])
+		quoteOperation(operation), profilesInWords(profiles), doc.Name, profiles[0])
 }
 
 func profilesInWords(profiles []string) string {
@@ -67,3 +67,6 @@ func profilesInWords(profiles []string) string {
 	}
 	return "the profiles " + strings.Join(profiles, " and ")
 }
+
+// quoteOperation makes a name fit for a message, since it is taken from a caller's request.
+func quoteOperation(name string) string { return printable.Clip(placeholder.Redact(name), 200) }

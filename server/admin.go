@@ -36,21 +36,24 @@ func (s adminService) WhoAmI(ctx context.Context, _ *pb.WhoAmIRequest) (*pb.WhoA
 
 func (s adminService) Explain(ctx context.Context, req *pb.ExplainRequest) (*pb.ExplainResponse, error) {
 	e, err := s.broker.Explain(callOf(ctx), authz.Question{
-		Issuer:   req.GetIssuer(),
-		Subject:  req.GetSubject(),
-		Ref:      wire.Ref(req.GetRef()),
-		Endpoint: req.GetEndpoint(),
-		Method:   req.GetMethod(),
+		Issuer:    req.GetIssuer(),
+		Subject:   req.GetSubject(),
+		Ref:       wire.Ref(req.GetRef()),
+		Endpoint:  req.GetEndpoint(),
+		Method:    req.GetMethod(),
+		Operation: req.GetOperation(),
 	})
 	if err != nil {
 		return nil, err
 	}
 	return &pb.ExplainResponse{
-		Allowed:    e.Reason == "",
-		Reason:     string(e.Reason),
-		Credential: e.Credential,
-		Rule:       text(e.Rule),
-		Fix:        text(e.Fix),
+		Allowed:            e.Reason == "",
+		Reason:             string(e.Reason),
+		Credential:         e.Credential,
+		Rule:               text(e.Rule),
+		Fix:                text(e.Fix),
+		Profiles:           e.Profiles,
+		DependsOnOperation: e.DependsOnOperation,
 	}, nil
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/cloud/knownapi"
+	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/providers/profiles"
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
@@ -24,6 +25,14 @@ func (c *Credential) ProfileCloud() string {
 // ProfileAllows reports whether a profile, with what the Credential adds to it, covers an operation.
 func (c *Credential) ProfileAllows(profile, operation string) bool {
 	return profiles.Allows(c.ProfileCloud(), profile, operation, c.Spec.AddToProfiles[profile]...)
+}
+
+// OperationOf returns the name of a relayed call, or "" if only the provider can tell it.
+func (c *Credential) OperationOf(method string, target endpoint.Target) string {
+	if c.Spec.HTTP == nil {
+		return ""
+	}
+	return profiles.RequestName("", method, target.Path())
 }
 
 // UsesProfile reports whether any caller's entry has a profile.

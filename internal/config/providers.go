@@ -49,6 +49,14 @@ type AWS struct {
 	// passed. Without the field, there is no limit.
 	// +nullable
 	PassRoles []string `json:"passRoles,omitzero"`
+	// What the names of the IAM roles and instance profiles begin with that a caller with a profile may change, such as
+	// kubernetes-. The default is none.
+	// +nullable
+	IAMPrefixes []string `json:"iamPrefixes,omitempty"`
+	// Whom such a caller may have a role trust, besides AWS's services and the role's own account: the ids of accounts,
+	// or the ARNs of roles, users and identity providers.
+	// +nullable
+	TrustedPrincipals []string `json:"trustedPrincipals,omitempty"`
 	// The addresses that sessions may be used from. With sourceVPCEndpoints too, either will do.
 	// +nullable
 	SourceIPs []string `json:"sourceIPs,omitzero"`

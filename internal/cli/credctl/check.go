@@ -104,6 +104,8 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 	_ = cmd.MarkFlagRequired("subject")
 	method := cmd.Flags().String("method", "",
 		"ask about a relayed call with this HTTP `METHOD`, to the whole URL in --endpoint")
+	operation := cmd.Flags().String("operation", "",
+		"with --method, the `NAME` of the call's operation, such as ec2:RunInstances, for a caller with a profile")
 	dir := cmd.Flags().String("config", "", "a `DIR` of documents to decide by, with no broker")
 	prefix := envPrefixFlag(cmd)
 	out := outputFlag(cmd)
@@ -111,7 +113,7 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		question := &pb.ExplainRequest{
 			Ref: refOf(args), Endpoint: utf8(*endpoint), Method: strings.ToUpper(utf8(*method)),
-			Issuer: utf8(*issuer), Subject: utf8(*subject),
+			Issuer: utf8(*issuer), Subject: utf8(*subject), Operation: utf8(*operation),
 		}
 		var reply *pb.ExplainResponse
 		if *dir != "" {
@@ -132,7 +134,11 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 		if !reply.GetAllowed() {
 			t = table{{"Verdict", "denied"}}
 		}
+		if reply.GetDependsOnOperation() {
+			t = table{{"Verdict", "allowed only if a profile lists the operation"}}
+		}
 		t.field("Reason", reply.GetReason())
+		t.field("Profile", strings.Join(reply.GetProfiles(), ", "))
 		t.field("Rule", reply.GetRule())
 		t.field("Fix", reply.GetFix())
 		if err := out.print(cmd, reply, t); err != nil {
@@ -162,7 +168,7 @@ func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainRespon
 	}
 	e, err := policy.Explain(nil, authz.Question{
 		Issuer: q.GetIssuer(), Subject: q.GetSubject(),
-		Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint(), Method: q.GetMethod(),
+		Ref: wire.Ref(q.GetRef()), Endpoint: q.GetEndpoint(), Method: q.GetMethod(), Operation: q.GetOperation(),
 	})
 	if err != nil {
 		return nil, cli.Exit{Status: cli.Invalid, Err: err}
@@ -170,5 +176,6 @@ func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainRespon
 	return &pb.ExplainResponse{
 		Allowed: e.Reason == "", Reason: string(e.Reason),
 		Credential: e.Credential, Rule: utf8(e.Rule), Fix: utf8(e.Fix),
+		Profiles: e.Profiles, DependsOnOperation: e.DependsOnOperation,
 	}, nil
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -191,9 +192,10 @@ func (s *STS) act(action string, req request) (any, *refusal) {
 		return struct{}{}, s.editPolicy(req)
 	case "GetCallerIdentity":
 		return struct {
-			ARN    string `xml:"Arn"`
-			UserID string `xml:"UserId"`
-		}{req.signer.arn, req.signer.userID}, nil
+			ARN     string `xml:"Arn"`
+			UserID  string `xml:"UserId"`
+			Account string `xml:"Account"`
+		}{req.signer.arn, req.signer.userID, strings.Split(req.signer.arn, ":")[4]}, nil
 	default:
 		return nil, refuse(http.StatusBadRequest, "InvalidAction", "The stand-in does not have this action.")
 	}

@@ -137,7 +137,9 @@ type ExplainRequest struct {
 	Issuer  string `protobuf:"bytes,3,opt,name=issuer,proto3" json:"issuer,omitempty"`
 	Subject string `protobuf:"bytes,4,opt,name=subject,proto3" json:"subject,omitempty"`
 	// If set, the question is about a Relay of this method to the endpoint.
-	Method        string `protobuf:"bytes,5,opt,name=method,proto3" json:"method,omitempty"`
+	Method string `protobuf:"bytes,5,opt,name=method,proto3" json:"method,omitempty"`
+	// The name of that call's operation, such as ec2:RunInstances, for a caller with a profile. It needs a method.
+	Operation     string `protobuf:"bytes,6,opt,name=operation,proto3" json:"operation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +209,13 @@ func (x *ExplainRequest) GetMethod() string {
 	return ""
 }
 
+func (x *ExplainRequest) GetOperation() string {
+	if x != nil {
+		return x.Operation
+	}
+	return ""
+}
+
 type ExplainResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Allowed bool                   `protobuf:"varint,1,opt,name=allowed,proto3" json:"allowed,omitempty"`
@@ -217,9 +226,13 @@ type ExplainResponse struct {
 	// The rule that decided, in words.
 	Rule string `protobuf:"bytes,4,opt,name=rule,proto3" json:"rule,omitempty"`
 	// The change that would allow the request. Empty if allowed.
-	Fix           string `protobuf:"bytes,5,opt,name=fix,proto3" json:"fix,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Fix string `protobuf:"bytes,5,opt,name=fix,proto3" json:"fix,omitempty"`
+	// The caller's profiles in the Credential.
+	Profiles []string `protobuf:"bytes,6,rep,name=profiles,proto3" json:"profiles,omitempty"`
+	// If true, the call is allowed only if a profile lists its operation, which the question did not show.
+	DependsOnOperation bool `protobuf:"varint,7,opt,name=depends_on_operation,json=dependsOnOperation,proto3" json:"depends_on_operation,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ExplainResponse) Reset() {
@@ -285,6 +298,20 @@ func (x *ExplainResponse) GetFix() string {
 		return x.Fix
 	}
 	return ""
+}
+
+func (x *ExplainResponse) GetProfiles() []string {
+	if x != nil {
+		return x.Profiles
+	}
+	return nil
+}
+
+func (x *ExplainResponse) GetDependsOnOperation() bool {
+	if x != nil {
+		return x.DependsOnOperation
+	}
+	return false
 }
 
 type ExplainProviderSpecRequest struct {
@@ -1458,13 +1485,14 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\asubject\x18\x02 \x01(\tR\asubject\x129\n" +
 	"\n" +
 	"expires_at\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x14\n" +
-	"\x05verbs\x18\x04 \x03(\tR\x05verbs\"\x9c\x01\n" +
+	"\x05verbs\x18\x04 \x03(\tR\x05verbs\"\xba\x01\n" +
 	"\x0eExplainRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x1a\n" +
 	"\bendpoint\x18\x02 \x01(\tR\bendpoint\x12\x16\n" +
 	"\x06issuer\x18\x03 \x01(\tR\x06issuer\x12\x18\n" +
 	"\asubject\x18\x04 \x01(\tR\asubject\x12\x16\n" +
-	"\x06method\x18\x05 \x01(\tR\x06method\"\x89\x01\n" +
+	"\x06method\x18\x05 \x01(\tR\x06method\x12\x1c\n" +
+	"\toperation\x18\x06 \x01(\tR\toperation\"\xd7\x01\n" +
 	"\x0fExplainResponse\x12\x18\n" +
 	"\aallowed\x18\x01 \x01(\bR\aallowed\x12\x16\n" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\x12\x1e\n" +
@@ -1472,7 +1500,9 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"credential\x18\x03 \x01(\tR\n" +
 	"credential\x12\x12\n" +
 	"\x04rule\x18\x04 \x01(\tR\x04rule\x12\x10\n" +
-	"\x03fix\x18\x05 \x01(\tR\x03fix\"\xad\x01\n" +
+	"\x03fix\x18\x05 \x01(\tR\x03fix\x12\x1a\n" +
+	"\bprofiles\x18\x06 \x03(\tR\bprofiles\x120\n" +
+	"\x14depends_on_operation\x18\a \x01(\bR\x12dependsOnOperation\"\xad\x01\n" +
 	"\x1aExplainProviderSpecRequest\x12(\n" +
 	"\rprovider_spec\x18\x01 \x01(\tB\x03\x80\x01\x01R\fproviderSpec\x12\x16\n" +
 	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x12\x18\n" +

@@ -57,6 +57,7 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 		return provider.Operation{}, err
 	}
 	request := requestOf(call)
+	request.Profile = m.profileOf(call)
 	judged, err := m.guard.Check(request)
 	operation := provider.Operation{Name: judged.Name}
 	switch {

@@ -91,6 +91,14 @@ spec:
                       host.
                     nullable: true
                     type: string
+                  iamPrefixes:
+                    description: |-
+                      What the names of the IAM roles and instance profiles begin with that a caller with a profile may change, such as
+                      kubernetes-. The default is none.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                   maxHopLimit:
                     description: The highest metadata hop limit that a session may
                       launch an instance with.
@@ -175,6 +183,14 @@ spec:
                     description: Up to 50 session tags. The root needs sts:TagSession.
                     nullable: true
                     type: object
+                  trustedPrincipals:
+                    description: |-
+                      Whom such a caller may have a role trust, besides AWS's services and the role's own account: the ids of accounts,
+                      or the ARNs of roles, users and identity providers.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
                 type: object
               azure:
                 description: Issues Azure access tokens.

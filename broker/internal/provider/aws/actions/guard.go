@@ -31,6 +31,8 @@ type Request struct {
 	// that is no AWS name, such as a proxy or an emulator. A lie gains nothing, provided that the request is signed
 	// for Call.Service: AWS refuses a signature that is for another service.
 	SignedService string
+	// Profile is nil if the caller has none.
+	Profile *Profile
 }
 
 // A Call is what a request asks of AWS.
@@ -55,6 +57,7 @@ type Guard struct {
 // New returns the Guard of an AWS Credential, and reports the rules that could never allow a call.
 func New(doc *config.Credential, report *config.Report) *Guard {
 	checkRules(doc, report)
+	checkProfileFields(doc, report)
 	return &Guard{doc: doc}
 }
 
@@ -82,6 +85,7 @@ func (g *Guard) Check(r Request) (Call, error) {
 	}
 	c, err := read(r, at)
 	if err == nil {
+		c.profile = r.Profile
 		err = g.judge(&c)
 	}
 	return c.Call, err
@@ -98,6 +102,9 @@ func (g *Guard) judge(c *call) error {
 		return err
 	}
 	if err := g.checkListed(c); err != nil {
+		return err
+	}
+	if err := g.checkProfile(c); err != nil {
 		return err
 	}
 	return g.checkLimits(c)

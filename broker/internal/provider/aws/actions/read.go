@@ -31,7 +31,8 @@ type call struct {
 	Call
 	protocol protocol
 	// inURL says that the parameters are in the URL, which is sent as it is.
-	inURL bool
+	inURL   bool
+	profile *Profile
 }
 
 // read names a request's action. A request may bear the marks of only one protocol, which its service must speak.

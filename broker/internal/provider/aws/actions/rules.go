@@ -7,6 +7,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providers/profiles"
 )
 
 // A list holds patterns of actions, in which * stands for any text.
@@ -38,25 +39,6 @@ func glob(pattern, text string) bool {
 	}
 }
 
-// machineController has the calls of Kubermatic's machine-controller and its webhook, and
-// of Gardener's machine-controller-manager-provider-aws. A bare key with no rules gets these.
-var machineController = list{
-	"ec2:AssignIpv6Addresses",
-	"ec2:CancelSpotInstanceRequests",
-	"ec2:CreateTags",
-	"ec2:DescribeAvailabilityZones",
-	"ec2:DescribeImages",
-	"ec2:DescribeInstanceTypes",
-	"ec2:DescribeInstances",
-	"ec2:DescribeRegions",
-	"ec2:DescribeSecurityGroups",
-	"ec2:DescribeVpcAttribute",
-	"ec2:DescribeVpcs",
-	"ec2:ModifyNetworkInterfaceAttribute",
-	"ec2:RunInstances",
-	"ec2:TerminateInstances",
-}
-
 func (g *Guard) isBareKey() bool { return g.doc.Spec.AWS.RoleARN == "" }
 
 func (g *Guard) checkListed(c *call) error {
@@ -66,9 +48,9 @@ func (g *Guard) checkListed(c *call) error {
 		if !slices.ContainsFunc(rules, func(rule config.Rule) bool { return list(rule.Actions).has(c.Name) }) {
 			return g.refuse(c, "no rule lists it; add it to the actions in spec.rules")
 		}
-	case g.isBareKey() && !machineController.has(c.Name):
+	case g.isBareKey() && c.profile == nil && !profiles.Allows("aws", profiles.MachineController, c.Name):
 		return g.refuse(c, "with no roleARN and no rules, only a machine controller's actions pass; "+
-			"list all that the callers need as actions in spec.rules")
+			"give the caller a profile, or list all that the callers need as actions in spec.rules")
 	}
 	return nil
 }
@@ -80,6 +62,8 @@ func (g *Guard) checkUnnamed(c *call) error {
 	case hasCredentialCalls(c.Service):
 		return fault.New(fault.RequestNotAllowed,
 			cannot+"so it might make or show a credential; no setting allows it", c.Service)
+	case c.profile != nil:
+		return fault.New(fault.RequestNotAllowed, cannot+"and a profile allows only listed actions", c.Service)
 	case g.doc.Spec.Rules != nil, g.isBareKey():
 		return fault.New(fault.RequestNotAllowed, cannot+"and Credential %q allows only listed actions; "+
 			"such a call needs a Credential with spec.aws.roleARN and no spec.rules", c.Service, g.doc.Name)
@@ -91,27 +75,30 @@ func (g *Guard) checkUnnamed(c *call) error {
 func checkRules(doc *config.Credential, report *config.Report) {
 	for i, rule := range doc.Spec.Rules {
 		for j, pattern := range rule.Actions {
-			field := fmt.Sprintf("spec.rules[%d].actions[%d]", i, j)
-			name, _, ok := strings.Cut(pattern, ":")
-			if !ok {
-				continue
-			}
-			s := services().byName[name]
-			fits := func(r route) bool { return list{pattern}.has(r.action) }
-			switch {
-			case s == nil:
-				report.Errorf(doc.Origin, field, "names no service that the broker knows; "+
-					"use the name that calls are signed for, such as ec2, or monitoring for CloudWatch")
-			case pattern != AssumeRole && !strings.Contains(pattern, "*") && credentialCalls().has(pattern):
-				report.Warnf(doc.Origin, field, "makes or shows a credential, and is refused whatever the rules say; remove it")
-			case len(s.protocols) > 1 || !s.speaks(restProtocol):
-			case s.routes == nil:
-				report.Errorf(doc.Origin, field,
-					"can allow nothing, since the broker cannot name the calls of %s; remove it", name)
-			case !slices.ContainsFunc(s.routes, fits):
-				report.Errorf(doc.Origin, field, "matches no action of %s; use the name of the API's operation, "+
-					"such as s3:ListObjectsV2, where that differs from IAM's", name)
-			}
+			checkPattern(doc, fmt.Sprintf("spec.rules[%d].actions[%d]", i, j), pattern, report)
 		}
+	}
+}
+
+func checkPattern(doc *config.Credential, field, pattern string, report *config.Report) {
+	name, _, ok := strings.Cut(pattern, ":")
+	if !ok {
+		return
+	}
+	s := services().byName[name]
+	fits := func(r route) bool { return list{pattern}.has(r.action) }
+	switch {
+	case s == nil:
+		report.Errorf(doc.Origin, field, "names no service that the broker knows; "+
+			"use the name that calls are signed for, such as ec2, or monitoring for CloudWatch")
+	case pattern != AssumeRole && !strings.Contains(pattern, "*") && credentialCalls().has(pattern):
+		report.Warnf(doc.Origin, field, "makes or shows a credential, and is refused whatever the rules say; remove it")
+	case len(s.protocols) > 1 || !s.speaks(restProtocol):
+	case s.routes == nil:
+		report.Errorf(doc.Origin, field,
+			"can allow nothing, since the broker cannot name the calls of %s; remove it", name)
+	case !slices.ContainsFunc(s.routes, fits):
+		report.Errorf(doc.Origin, field, "matches no action of %s; use the name of the API's operation, "+
+			"such as s3:ListObjectsV2, where that differs from IAM's", name)
 	}
 }
