@@ -7,7 +7,7 @@ BUF_VERSION := 1.66.0
 GOLANGCI_LINT_VERSION := 2.12.2
 CONTROLLER_GEN_VERSION := 0.23.0
 # The real programs that the e2e tests run against.
-PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3 \
+PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3 jq=1.8.2 \
 	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0
 # Those that come from Debian, as PACKAGE:PROGRAM,...
 DEBIAN_PEERS := prometheus:promtool python3-openstackclient:openstack \

@@ -86,6 +86,7 @@ type Status struct {
 type CredentialStatus struct {
 	Credential               *config.Credential
 	RootVersion, SourceError string
+	RootChangedAt            time.Time // zero if the source does not tell
 	Suspended                bool
 	MintedAt                 time.Time
 	MintedWith, MintError    string
@@ -93,7 +94,13 @@ type CredentialStatus struct {
 }
 
 // Status reports on the configuration, and on a page of the operator's Credentials.
-func (b *Broker) Status(call *Call, page Page) (Status, error) {
+func (b *Broker) Status(call *Call, page Page) (Status, error) { return b.status(call, page, false) }
+
+// Failures is Status without the suspensions, and with only the Credentials whose source or latest mint has failed.
+// It looks at no more Credentials than a page of Status can, so a page may be empty and still have a next one.
+func (b *Broker) Failures(call *Call, page Page) (Status, error) { return b.status(call, page, true) }
+
+func (b *Broker) status(call *Call, page Page, failingOnly bool) (Status, error) {
 	return operated(b, call, config.VerbRead, func(scope authz.Scope, _ *audit.Entry) (Status, error) {
 		size, err := page.size()
 		if err != nil {
@@ -113,21 +120,25 @@ func (b *Broker) Status(call *Call, page Page) (Status, error) {
 		} else if err != nil {
 			status.StoreError = storestatus.Unavailable(err).Message
 		}
-		if page.Token == "" {
+		if page.Token == "" && !failingOnly {
 			status.Suspensions = b.revocations.Latest().SuspensionsFor(call.state, scope)
 		}
 		docs := call.state.Set.Credentials
 		first := sort.Search(len(docs), func(i int) bool { return docs[i].Name > page.Token })
+		seen, last := 0, ""
 		for _, doc := range docs[first:] {
 			if !scope.Has(doc.Tenant) {
 				continue
 			}
-			if len(status.Credentials) == size {
-				status.NextPage = status.Credentials[size-1].Credential.Name
+			if len(status.Credentials) == size || seen == maxPageSize {
+				status.NextPage = last
 				break
 			}
-			entry := call.state.Entries[doc.Name]
-			status.Credentials = append(status.Credentials, b.credentialStatus(call.state, entry, scope))
+			seen, last = seen+1, doc.Name
+			found := b.credentialStatus(call.state, call.state.Entries[doc.Name], scope)
+			if !failingOnly || found.SourceError != "" || found.MintError != "" {
+				status.Credentials = append(status.Credentials, found)
+			}
 		}
 		return status, nil
 	})
@@ -139,7 +150,8 @@ func (b *Broker) credentialStatus(state *snapshot.State, e *snapshot.Entry, scop
 	mints := e.Health.Mints()
 	status := CredentialStatus{
 		Credential: e.Doc, RootVersion: keys.Version.String(), MintedAt: mints.At, MintedWith: mints.RootVersion,
-		Suspended: e.Doc.Spec.Suspended || b.revocations.Latest().Suspension(e.Doc, "", "") != nil,
+		Suspended:     e.Doc.Spec.Suspended || b.revocations.Latest().Suspension(e.Doc, "", "") != nil,
+		RootChangedAt: keys.ChangedAt,
 	}
 	if sourceErr != nil {
 		status.SourceError = fault.From(sourceErr).Cause()
@@ -150,6 +162,8 @@ func (b *Broker) credentialStatus(state *snapshot.State, e *snapshot.Entry, scop
 	for _, p := range state.Warnings[e.Doc.Name] {
 		if p.Field == "spec.callers" && !scope.All() { // This warning names another tenant's Credential.
 			p.Message = "a caller also serves another tenant; give each tenant its own caller"
+		} else if p.Field == "spec.from" && !scope.All() { // So does this one.
+			p.Message = "the root is also another tenant's; give each tenant its own cloud account"
 		}
 		status.Warnings = append(status.Warnings, p.Field+": "+p.Message)
 	}

@@ -83,7 +83,11 @@ func (s adminService) GetPlaceholder(
 }
 
 func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.StatusResponse, error) {
-	status, err := s.broker.Status(callOf(ctx), broker.Page{Size: int(req.GetPageSize()), Token: req.GetPageToken()})
+	report := s.broker.Status
+	if req.GetFailingOnly() {
+		report = s.broker.Failures
+	}
+	status, err := report(callOf(ctx), broker.Page{Size: int(req.GetPageSize()), Token: req.GetPageToken()})
 	if err != nil {
 		return nil, err
 	}
@@ -102,6 +106,7 @@ func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.St
 			Name: doc.Name, Tenant: doc.Tenant, Provider: doc.Provider(), Source: doc.SourceName(),
 			RootVersion: c.RootVersion, SourceError: text(c.SourceError), Warnings: c.Warnings, Suspended: c.Suspended,
 			LastMintAt: timestamp(c.MintedAt), LastMintRootVersion: c.MintedWith, LastError: text(c.MintError),
+			RootChangedAt: timestamp(c.RootChangedAt),
 		})
 	}
 	return reply, nil

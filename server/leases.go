@@ -3,6 +3,9 @@ package server
 import (
 	"context"
 	"math"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/store"
@@ -14,6 +17,7 @@ const leasesShown = 100
 
 func (s adminService) ListLeases(ctx context.Context, req *pb.ListLeasesRequest) (*pb.ListLeasesResponse, error) {
 	page, err := s.broker.Leases(ctx, callOf(ctx), broker.LeaseQuery{
+		Since: windowEnd(req.GetSince()), Until: windowEnd(req.GetUntil()),
 		Selector: selector(req.GetSelector()), KeyID: req.GetAccessKeyId(), LiveOnly: req.GetLiveOnly(),
 		Page: broker.Page{Size: int(req.GetPageSize()), Token: req.GetPageToken()},
 	})
@@ -21,6 +25,16 @@ func (s adminService) ListLeases(ctx context.Context, req *pb.ListLeasesRequest)
 		return nil, err
 	}
 	return &pb.ListLeasesResponse{Leases: leases(page.Leases), NextPageToken: page.Next}, nil
+}
+
+// windowEnd returns the zero time only if there is no timestamp. No lease lies outside the years 1970 to 9999,
+// so a time that does is moved to the nearer end of them.
+func windowEnd(t *timestamppb.Timestamp) time.Time {
+	const lastSecond = 253402300799
+	if t == nil {
+		return time.Time{}
+	}
+	return time.Unix(min(max(t.GetSeconds(), 0), lastSecond), int64(t.GetNanos()))
 }
 
 func (s adminService) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.RevokeResponse, error) {

@@ -75,7 +75,7 @@ func NewLeaseID(created time.Time) string {
 // IsLeaseID reports whether s has the form of a lease's id.
 func IsLeaseID(s string) bool { return len(s) == 28 && strings.Trim(s, "0123456789abcdef") == "" }
 
-func idPrefix(t time.Time) string { return fmt.Sprintf("%012x", t.UnixMilli()) }
+func idPrefix(t time.Time) string { return fmt.Sprintf("%012x", max(t.UnixMilli(), 0)) }
 
 // A Selector matches a lease or a request if each of its fields does. An empty field matches anything.
 type Selector struct{ Tenant, Credential, Source, Issuer, Subject string }
@@ -88,6 +88,8 @@ type Filter struct {
 	Tenants []string
 	// Live leaves out what has expired.
 	Live bool
+	// Since leaves out what had expired by then, and Until what was created later. Each may be zero.
+	Since, Until time.Time
 }
 
 func (f Filter) where(w *where) *where {
@@ -116,10 +118,16 @@ func (f Filter) where(w *where) *where {
 	} else if f.Tenants != nil {
 		w.in("tenant", f.Tenants)
 	}
-	if f.Live {
-		now := time.Now()
-		w.add("id >", idPrefix(now.Add(-LongestLife)))
-		w.add("expires_at >", now.UnixMilli())
+	since := f.Since
+	if now := time.Now(); f.Live && since.Before(now) {
+		since = now
+	}
+	if !since.IsZero() {
+		w.add("id >", idPrefix(since.Add(-LongestLife)))
+		w.add("expires_at >", since.UnixMilli())
+	}
+	if !f.Until.IsZero() {
+		w.add("created_at <=", f.Until.UnixMilli())
 	}
 	return w
 }
@@ -127,6 +135,10 @@ func (f Filter) where(w *where) *where {
 // Leases returns up to limit leases, newest first, from after the given id.
 func (s *Store) Leases(ctx context.Context, f Filter, after string, limit int) ([]Lease, error) {
 	w := f.where(&where{})
+	// An index is searched from one upper bound, so the query has only the lower of the two.
+	if end := idPrefix(f.Until.Add(time.Millisecond)); !f.Until.IsZero() && (after == "" || end < after) {
+		after = end
+	}
 	if after != "" {
 		w.add("id <", after)
 	}

@@ -103,6 +103,12 @@ func testFilters(t *testing.T, db database) {
 		{store.Filter{Selector: store.Selector{Subject: all[1].Subject}, Tenants: []string{"t0", "t9"}}, "6"},
 		{store.Filter{Tenants: []string{"t0"}, Live: true}, "0 2 4"},
 		{store.Filter{Tenants: []string{}}, ""},
+		{store.Filter{Since: all[9].Expires, Until: all[2].Created}, "2 3 4 5 6 7 8"},
+		{store.Filter{Since: all[9].Expires.Add(-time.Millisecond), Until: all[2].Created.Add(-time.Millisecond)}, "3 4 5 6 7 8 9"},
+		{store.Filter{Tenants: []string{"t0"}, Until: all[7].Created}, "8 10"},
+		{store.Filter{Since: all[9].Expires, Until: all[4].Created, Live: true}, "4 5"},
+		{store.Filter{Since: all[2].Expires, Live: true}, "0 1"},
+		{store.Filter{Since: time.Unix(0, 0), Until: all[10].Created}, "10 11"},
 		{store.Filter{KeyID: "KEY7"}, "7"},
 		{store.Filter{ID: all[8].ID}, "8"},
 	} {

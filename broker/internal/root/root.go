@@ -11,6 +11,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -75,6 +76,8 @@ func fold(key string) string { return strings.ToLower(separators.Replace(key)) }
 // A Root is the fields that one source held at one moment.
 type Root struct {
 	Version Version
+	// ChangedAt is when the values were last written, as far as the source tells. It is zero if it does not.
+	ChangedAt time.Time
 	// Warning is an ErrWrongType that the operator has chosen to let pass, or nil.
 	Warning error
 	fields  []Field

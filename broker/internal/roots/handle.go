@@ -49,7 +49,8 @@ type Handle struct {
 
 // Info is what a read found out about a root. It holds no part of the root.
 type Info struct {
-	Version root.Version
+	Version   root.Version
+	ChangedAt time.Time
 	// Err is a *fault.Error if the root could not be read.
 	Err error
 	// WrongType is set if the Secret has the wrong type, whether or not it is served.
@@ -250,7 +251,7 @@ func (h *Handle) goodFor(err error) time.Duration {
 }
 
 func (h *Handle) describe(keys root.Root, err error) Info {
-	info := Info{Version: keys.Version, WrongType: keys.Warning}
+	info := Info{Version: keys.Version, ChangedAt: keys.ChangedAt, WrongType: keys.Warning}
 	info.Guessable = slices.ContainsFunc(h.minter.Fields(), func(f root.Field) bool {
 		return !keys.Get(f).Empty() && len(keys.Get(f).Reveal()) < f.GuessableBelow
 	})

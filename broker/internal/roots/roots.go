@@ -86,6 +86,7 @@ func New(opts Options) *Cache {
 	opts.Metrics.NewGaugeFunc(prometheus.GaugeOpts{
 		Name: "secrets_of_wrong_type", Help: "Credentials whose Secret has the wrong type.",
 	}, c.countWrongTypes)
+	c.registerAges(opts.Metrics)
 	return c
 }
 

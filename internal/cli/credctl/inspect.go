@@ -70,21 +70,27 @@ func statusCommand(r *remote) *cobra.Command {
 		Long: `Show one replica's configuration, sources and last mints. It needs the verb read.
 
 ROOT identifies the key that a source holds now, and MINTED WITH the key that made
-the last session.`,
-		Example: "  credctl status\n  credctl status -o json",
+the last session. ROOT AGE is the time since the source was last written; a variable
+does not tell that.`,
+		Example: "  credctl status\n  credctl status --failing\n  credctl status -o json",
 	}
+	failing := cmd.Flags().Bool("failing", false,
+		"show only errors, and the Credentials whose source or latest mint has failed")
 	return r.query(cmd, func(ctx context.Context, c connection, out output, _ []string) error {
-		reply, err := c.Status(ctx, &pb.StatusRequest{})
+		reply, err := c.Status(ctx, &pb.StatusRequest{FailingOnly: *failing})
 		if err != nil {
 			return err
 		}
 		for reply.GetNextPageToken() != "" {
-			page, err := c.Status(ctx, &pb.StatusRequest{PageToken: reply.GetNextPageToken()})
+			page, err := c.Status(ctx, &pb.StatusRequest{FailingOnly: *failing, PageToken: reply.GetNextPageToken()})
 			if err != nil {
 				return err
 			}
 			reply.Credentials = append(reply.Credentials, page.GetCredentials()...)
 			reply.NextPageToken = page.GetNextPageToken()
+		}
+		if *failing && len(reply.GetCredentials()) == 0 {
+			defer note(cmd, "No Credential's source or latest mint has failed.")
 		}
 		return out.print(cmd, reply, statusTable(reply))
 	})
@@ -105,7 +111,7 @@ func statusTable(reply *pb.StatusResponse) table {
 	for _, s := range reply.GetSuspensions() {
 		t.row("suspended: " + describeSuspension(s))
 	}
-	t.row("NAME", "TENANT", "SOURCE", "ROOT", "LAST MINT", "MINTED WITH", "STATE")
+	t.row("NAME", "TENANT", "SOURCE", "ROOT", "ROOT AGE", "LAST MINT", "MINTED WITH", "STATE")
 	var below table
 	for _, c := range reply.GetCredentials() {
 		state := "ok"
@@ -122,7 +128,7 @@ func statusTable(reply *pb.StatusResponse) table {
 		for _, warning := range c.GetWarnings() {
 			below.row("warning: " + c.GetName() + ": " + warning)
 		}
-		t.row(c.GetName(), c.GetTenant(), c.GetSource(), c.GetRootVersion(),
+		t.row(c.GetName(), c.GetTenant(), c.GetSource(), c.GetRootVersion(), age(c.GetRootChangedAt()),
 			when(c.GetLastMintAt()), c.GetLastMintRootVersion(), state)
 	}
 	return append(t, below...)

@@ -88,14 +88,22 @@ func leasesCommand(r *remote) *cobra.Command {
 		Long: `List who was given which session, newest first. It needs the verb read.
 
 A session that is "revoked" is no longer served, but a copy of it still works.
-One that is "denied" is refused by the cloud too.`,
+One that is "denied" is refused by the cloud too.
+
+--since and --until choose the sessions that were valid at any moment between the
+two, even if they were minted earlier. Each takes a time (2026-03-01T09:00:00Z),
+a date (2026-03-01, meaning 00:00 UTC) or how long ago (90m, 7d).`,
 		Example: `  credctl leases --tenant acme --live
+  credctl leases --tenant acme --since 7d --until 24h
   credctl leases --access-key-id ASIAEXAMPLE -o json    # from a CloudTrail event to its caller`,
 	}
 	selector := selectorFlags(cmd, true)
 	request := &pb.ListLeasesRequest{}
 	cmd.Flags().StringVar(&request.AccessKeyId, "access-key-id", "", "select the session with this `ID`")
 	cmd.Flags().BoolVar(&request.LiveOnly, "live", false, "leave out what has expired")
+	var since, until moment
+	cmd.Flags().Var(&since, "since", "leave out what had expired by this `TIME`")
+	cmd.Flags().Var(&until, "until", "leave out what was minted after this `TIME`")
 	cmd.Flags().StringVar(&request.PageToken, "page-token", "", "go on from where a list that was cut short ended")
 	limit := cmd.Flags().Int("limit", 1000, "show at most `N` leases (0: all)")
 
@@ -104,6 +112,7 @@ One that is "denied" is refused by the cloud too.`,
 		if err != nil {
 			return err
 		}
+		request.Since, request.Until = since.at, until.at
 		request.AccessKeyId = strings.TrimSpace(utf8(request.GetAccessKeyId()))
 		request.PageToken = utf8(request.GetPageToken())
 		if cmd.Flags().Changed("access-key-id") && request.GetAccessKeyId() == "" {

@@ -730,7 +730,11 @@ type StatusRequest struct {
 	// Credentials to a page. At most 1,000, which is also the default.
 	PageSize int32 `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Leaves out the suspensions, and the Credentials that have neither a
+	// source_error nor a last_error. A page may then be short or empty, and still
+	// have a next one.
+	FailingOnly   bool `protobuf:"varint,3,opt,name=failing_only,json=failingOnly,proto3" json:"failing_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -777,6 +781,13 @@ func (x *StatusRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *StatusRequest) GetFailingOnly() bool {
+	if x != nil {
+		return x.FailingOnly
+	}
+	return false
 }
 
 type StatusResponse struct {
@@ -907,7 +918,10 @@ type CredentialStatus struct {
 	LastError string   `protobuf:"bytes,9,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
 	Warnings  []string `protobuf:"bytes,10,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// Whether all its callers are refused, by spec.suspended or a Suspend.
-	Suspended     bool `protobuf:"varint,11,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	Suspended bool `protobuf:"varint,11,opt,name=suspended,proto3" json:"suspended,omitempty"`
+	// When the root was last written, as far as its source tells. The key may be
+	// older than that. Unset for a variable or an ambient identity.
+	RootChangedAt *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=root_changed_at,json=rootChangedAt,proto3" json:"root_changed_at,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1019,6 +1033,13 @@ func (x *CredentialStatus) GetSuspended() bool {
 	return false
 }
 
+func (x *CredentialStatus) GetRootChangedAt() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RootChangedAt
+	}
+	return nil
+}
+
 type ListLeasesRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If empty, all leases match.
@@ -1029,7 +1050,12 @@ type ListLeasesRequest struct {
 	// At most 1,000, which is also the default.
 	PageSize int32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// The next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// With since and until, a lease matches if it was valid at any moment between
+	// them, even if it was minted earlier. Leaves out what had expired by this time.
+	Since *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=since,proto3" json:"since,omitempty"`
+	// Leaves out what was minted after this time.
+	Until         *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=until,proto3" json:"until,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1097,6 +1123,20 @@ func (x *ListLeasesRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListLeasesRequest) GetSince() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Since
+	}
+	return nil
+}
+
+func (x *ListLeasesRequest) GetUntil() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Until
+	}
+	return nil
 }
 
 type ListLeasesResponse struct {
@@ -1539,11 +1579,12 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x06fields\x18\x01 \x03(\v21.credbroker.v1.GetPlaceholderResponse.FieldsEntryB\x03\x80\x01\x01R\x06fields\x1a9\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"K\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
 	"\rStatusRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x02 \x01(\tR\tpageToken\"\x8b\x03\n" +
+	"page_token\x18\x02 \x01(\tR\tpageToken\x12!\n" +
+	"\ffailing_only\x18\x03 \x01(\bR\vfailingOnly\"\x8b\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12D\n" +
 	"\x10config_loaded_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x0econfigLoadedAt\x12#\n" +
@@ -1553,7 +1594,7 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\vstore_error\x18\x06 \x01(\tR\n" +
 	"storeError\x12;\n" +
 	"\vsuspensions\x18\a \x03(\v2\x19.credbroker.v1.SuspensionR\vsuspensions\x12+\n" +
-	"\x11invalid_resources\x18\b \x03(\tR\x10invalidResources\"\x84\x03\n" +
+	"\x11invalid_resources\x18\b \x03(\tR\x10invalidResources\"\xc8\x03\n" +
 	"\x10CredentialStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +
@@ -1568,14 +1609,17 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"last_error\x18\t \x01(\tR\tlastError\x12\x1a\n" +
 	"\bwarnings\x18\n" +
 	" \x03(\tR\bwarnings\x12\x1c\n" +
-	"\tsuspended\x18\v \x01(\bR\tsuspended\"\xc5\x01\n" +
+	"\tsuspended\x18\v \x01(\bR\tsuspended\x12B\n" +
+	"\x0froot_changed_at\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\rrootChangedAt\"\xa9\x02\n" +
 	"\x11ListLeasesRequest\x123\n" +
 	"\bselector\x18\x01 \x01(\v2\x17.credbroker.v1.SelectorR\bselector\x12\"\n" +
 	"\raccess_key_id\x18\x02 \x01(\tR\vaccessKeyId\x12\x1b\n" +
 	"\tlive_only\x18\x03 \x01(\bR\bliveOnly\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\"j\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x120\n" +
+	"\x05since\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\x05since\x120\n" +
+	"\x05until\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\x05until\"j\n" +
 	"\x12ListLeasesResponse\x12,\n" +
 	"\x06leases\x18\x01 \x03(\v2\x14.credbroker.v1.LeaseR\x06leases\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"u\n" +
@@ -1670,40 +1714,43 @@ var file_credbroker_v1_admin_proto_depIdxs = []int32{
 	12, // 8: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
 	25, // 9: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
 	22, // 10: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
-	26, // 11: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
-	27, // 12: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
-	26, // 13: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
-	28, // 14: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
-	26, // 15: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
-	28, // 16: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
-	26, // 17: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
-	25, // 18: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
-	25, // 19: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
-	0,  // 20: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
-	2,  // 21: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
-	4,  // 22: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
-	6,  // 23: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
-	8,  // 24: credbroker.v1.AdminService.GetPlaceholder:input_type -> credbroker.v1.GetPlaceholderRequest
-	10, // 25: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
-	13, // 26: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
-	15, // 27: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
-	17, // 28: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
-	19, // 29: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
-	1,  // 30: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
-	3,  // 31: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
-	5,  // 32: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
-	7,  // 33: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
-	9,  // 34: credbroker.v1.AdminService.GetPlaceholder:output_type -> credbroker.v1.GetPlaceholderResponse
-	11, // 35: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
-	14, // 36: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
-	16, // 37: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
-	18, // 38: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
-	20, // 39: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
-	30, // [30:40] is the sub-list for method output_type
-	20, // [20:30] is the sub-list for method input_type
-	20, // [20:20] is the sub-list for extension type_name
-	20, // [20:20] is the sub-list for extension extendee
-	0,  // [0:20] is the sub-list for field type_name
+	22, // 11: credbroker.v1.CredentialStatus.root_changed_at:type_name -> google.protobuf.Timestamp
+	26, // 12: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
+	22, // 13: credbroker.v1.ListLeasesRequest.since:type_name -> google.protobuf.Timestamp
+	22, // 14: credbroker.v1.ListLeasesRequest.until:type_name -> google.protobuf.Timestamp
+	27, // 15: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
+	26, // 16: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
+	28, // 17: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
+	26, // 18: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
+	28, // 19: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
+	26, // 20: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
+	25, // 21: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
+	25, // 22: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
+	0,  // 23: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
+	2,  // 24: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
+	4,  // 25: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
+	6,  // 26: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
+	8,  // 27: credbroker.v1.AdminService.GetPlaceholder:input_type -> credbroker.v1.GetPlaceholderRequest
+	10, // 28: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
+	13, // 29: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
+	15, // 30: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
+	17, // 31: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
+	19, // 32: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
+	1,  // 33: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
+	3,  // 34: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
+	5,  // 35: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
+	7,  // 36: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
+	9,  // 37: credbroker.v1.AdminService.GetPlaceholder:output_type -> credbroker.v1.GetPlaceholderResponse
+	11, // 38: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
+	14, // 39: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
+	16, // 40: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
+	18, // 41: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
+	20, // 42: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
+	33, // [33:43] is the sub-list for method output_type
+	23, // [23:33] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_admin_proto_init() }

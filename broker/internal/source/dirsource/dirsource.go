@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/config"
@@ -81,7 +82,14 @@ func read(dir string, fields []root.Field) (root.Root, error) {
 	for _, entry := range entries {
 		keys = append(keys, entry.Name())
 	}
-	return root.FromSecret(dir, keys, fields, func(key string) ([]byte, error) {
-		return readFile(filepath.Join(dir, key))
+	var changedAt time.Time
+	found, err := root.FromSecret(dir, keys, fields, func(key string) ([]byte, error) {
+		path := filepath.Join(dir, key)
+		if info, err := os.Stat(path); err == nil && info.ModTime().After(changedAt) {
+			changedAt = info.ModTime()
+		}
+		return readFile(path)
 	})
+	found.ChangedAt = changedAt
+	return found, err
 }

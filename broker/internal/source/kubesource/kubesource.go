@@ -62,6 +62,8 @@ type watched struct {
 type value struct {
 	kind string
 	data map[string]secret.Value // in base64
+
+	changedAt time.Time
 }
 
 // New returns a Source that calls changed when a Secret that was read has changed.
@@ -133,7 +135,7 @@ func (s *Source) Read(ctx context.Context, doc *config.Credential, fields []root
 	keys, err := root.FromSecret(name, slices.Sorted(maps.Keys(v.data)), fields, func(key string) ([]byte, error) {
 		return base64.StdEncoding.DecodeString(v.data[key].Reveal())
 	})
-	keys.Warning = wrongType
+	keys.Warning, keys.ChangedAt = wrongType, v.changedAt
 	return keys, err
 }
 
@@ -207,7 +209,7 @@ func (s *Source) watch(r ref.Ref) *watched {
 }
 
 func valueOf(o *kube.Object) *value {
-	v := &value{kind: kube.Text(o, "type"), data: map[string]secret.Value{}}
+	v := &value{kind: kube.Text(o, "type"), data: map[string]secret.Value{}, changedAt: dataChangedAt(o)}
 	data, _, _ := unstructured.NestedStringMap(o.Object, "data")
 	for key, text := range data {
 		v.data[key] = secret.New(text)
