@@ -9,12 +9,8 @@ import (
 	"github.com/credbroker/credbroker/internal/ref"
 )
 
-func (p *Policy) addBootstraps(docs []*config.Bootstrap, report *config.Report) {
+func (p *Policy) warnOfStagedRoots(docs []*config.Bootstrap, report *config.Report) {
 	for _, doc := range docs {
-		for _, caller := range doc.Spec.Callers {
-			pat := p.patterns.add(caller)
-			pat.bootstraps = append(pat.bootstraps, doc)
-		}
 		for _, s := range doc.Spec.Secrets {
 			if r := (ref.Ref{Kind: ref.Secret, Namespace: s.Namespace, Name: s.Name}); p.IsSource(r) {
 				report.Warnf(doc.Origin, "spec.secrets",
@@ -26,7 +22,7 @@ func (p *Policy) addBootstraps(docs []*config.Bootstrap, report *config.Report) 
 }
 
 // IsSource reports whether a Secret is the root of any Credential.
-func (p *Policy) IsSource(secret ref.Ref) bool { return len(p.selectable.find(secret)) > 0 }
+func (p *Policy) IsSource(secret ref.Ref) bool { return p.selectable.has(secret) }
 
 // Bootstrap returns the one Bootstrap document that lists a caller and, unless name is empty, has that name.
 func (p *Policy) Bootstrap(c Caller, name string) (*config.Bootstrap, error) {

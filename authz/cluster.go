@@ -121,18 +121,25 @@ func (p *Policy) review(ctx context.Context, i *jwtIssuer, token string, c Calle
 		return Caller{}, errReviewed
 	}
 	c.pod = &pod{Review: r}
-	withPod, withNode := false, false
-	for pat := range p.patterns.matching(c.issuer, c.subject) {
-		withPod, withNode = withPod || pat.NoHostNetwork || pat.PodLabels != nil, withNode || pat.NodeLabel != ""
-	}
-	if namespace, _, _ := strings.Cut(strings.TrimPrefix(c.subject, accountPrefix), ":"); r.Pod != "" &&
-		(withPod || withNode) {
-		c.pod.Placement, err = i.cluster.Inspect(ctx, namespace, r, withNode)
+	if wanted := p.inspectionOf(c); r.Pod != "" && wanted != (inspection{}) {
+		namespace, _, _ := strings.Cut(strings.TrimPrefix(c.subject, accountPrefix), ":")
+		c.pod.Placement, err = i.cluster.Inspect(ctx, namespace, r, wanted.node)
 		if err != nil {
 			return Caller{}, fmt.Errorf("%w: %w", errIssuerUnavailable, err)
 		}
 	}
 	return c, nil
+}
+
+// An inspection is what the documents want to know of a caller beyond its token.
+type inspection struct{ pod, node bool }
+
+func (p *Policy) inspectionOf(c Caller) (wanted inspection) {
+	for pat := range p.patterns.matching(c.issuer, c.subject) {
+		wanted.pod = wanted.pod || pat.NoHostNetwork || pat.PodLabels != nil
+		wanted.node = wanted.node || pat.NodeLabel != ""
+	}
+	return wanted
 }
 
 // unmet says which condition of an entry the caller fails, or returns "".

@@ -177,7 +177,7 @@ func (p *Policy) only(selected []*config.Credential, r ref.Ref) (*config.Credent
 	case len(selected) > 1:
 		return nil, fault.New(fault.AmbiguousReference,
 			"%s matches the Credentials %s; ask for one by name", r, names(selected))
-	case len(p.selectable.find(r)) == 0:
+	case !p.selectable.has(r):
 		return nil, notAllowed.Because("no Credential has this reference")
 	default:
 		return nil, notAllowed.Because("the Credential exists, and is not this caller's")

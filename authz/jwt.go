@@ -54,11 +54,10 @@ func newJWTIssuer(doc *config.Issuer, previous *Policy, dial outbound.DialFunc, 
 		return i
 	}
 	if previous != nil {
-		for _, old := range previous.jwtIssuers[spec.Issuer] {
-			if *old.doc.Spec.JWT == *spec && bytes.Equal(old.doc.CA, doc.CA) {
-				i.remote = old.remote
-				return i
-			}
+		old := previous.issuerNamed(doc.Name)
+		if old != nil && old.jwt != nil && *old.doc.Spec.JWT == *spec && bytes.Equal(old.doc.CA, doc.CA) {
+			i.remote = old.jwt.remote
+			return i
 		}
 	}
 	roots := issuerCA(doc, "spec.jwt", spec.Trust, report)
@@ -74,7 +73,7 @@ func (p *Policy) verifyToken(ctx context.Context, token string) (Caller, error) 
 		return Caller{}, loginFailed.Because("the token is not a JWT with a known algorithm")
 	}
 	keyID, _ := parsed.Header["kid"].(string)
-	issuers := slices.Concat(p.jwtIssuers[unverified.Issuer], p.clustersFor(unverified.Subject, keyID))
+	issuers := slices.Concat(p.jwtIssuersOf(unverified.Issuer), p.clustersFor(unverified.Subject, keyID))
 	if len(issuers) == 0 {
 		return Caller{}, loginFailed.Because("no Issuer has the token's iss, %q",
 			printable.Clip(unverified.Issuer, 200))

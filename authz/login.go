@@ -55,11 +55,37 @@ type Proof struct {
 	Certificates []*x509.Certificate
 }
 
+// A login is remembered across changes of the documents, so it holds nothing that it learned from Credentials.
 type login struct {
 	caller Caller
 	until  time.Time
+	issuer *issuer
+	// inspected is what was asked about the caller's pod.
+	inspected inspection
 	// err is a cluster's refusal, which is remembered so that it is not asked over and over.
 	err error
+}
+
+// stands reports whether a remembered login is as good as a new one.
+func (p *Policy) stands(l login, now time.Time) bool {
+	switch {
+	case !now.Before(l.until):
+		return false
+	case l.err != nil:
+		return true
+	case !now.Before(l.caller.expires), l.issuer != p.issuerNamed(l.caller.issuer):
+		return false
+	}
+	return l.caller.pod == nil || l.inspected == p.inspectionOf(l.caller)
+}
+
+// withListed returns the caller with what p's documents say of it.
+func (p *Policy) withListed(c Caller) Caller {
+	for range p.admitting(c) {
+		c.listed = true
+		break
+	}
+	return c
 }
 
 // Authenticate returns the caller that a proof stands for.
@@ -82,27 +108,25 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 	}
 
 	now := time.Now()
-	if known, ok := p.logins.GetIfPresent(key); ok && now.Before(known.until) &&
-		(known.err != nil || now.Before(known.caller.expires)) {
-		return known.caller, known.err
+	if known, ok := p.logins.GetIfPresent(key); ok && p.stands(known, now) {
+		return p.withListed(known.caller), known.err
 	}
-	var caller Caller
-	var err error
+	var l login
 	if token != "" {
-		caller, err = p.verifyToken(ctx, token)
+		l.caller, l.err = p.verifyToken(ctx, token)
 	} else {
-		caller, err = p.verifyCertificates(proof.Certificates)
+		l.caller, l.err = p.verifyCertificates(proof.Certificates)
 	}
-	for range p.admitting(caller) {
-		caller.listed = true
-	}
+	l.issuer = p.issuerNamed(l.caller.issuer)
 	switch {
-	case errors.Is(err, errReviewed), caller.pod != nil:
-		p.logins.Set(key, login{caller, now.Add(reviewLife), err})
-	case err == nil:
-		p.logins.Set(key, login{caller, now.Add(loginLife), nil})
+	case errors.Is(l.err, errReviewed), l.caller.pod != nil:
+		l.until, l.inspected = now.Add(reviewLife), p.inspectionOf(l.caller)
+		p.logins.Set(key, l)
+	case l.err == nil:
+		l.until = now.Add(loginLife)
+		p.logins.Set(key, l)
 	}
-	return caller, err
+	return p.withListed(l.caller), l.err
 }
 
 // soleIssuer asks each issuer in turn. If two vouch for a caller, the operator

@@ -83,7 +83,7 @@ var errNoCaller = fault.New(fault.InvalidRequest,
 func (p *Policy) Suppose(issuer, subject string) (Caller, error) {
 	if !validSubject(subject) {
 		return Caller{}, errNoCaller
-	} else if !p.issuerNames[issuer] {
+	} else if p.issuerNamed(issuer) == nil {
 		return Caller{}, fault.New(fault.InvalidRequest,
 			"no Issuer is named %q; use the metadata.name of an Issuer document", printable.Clip(issuer, 253))
 	}
@@ -136,7 +136,7 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 	}
 	visible := p.visible(*scope, q.Ref)
 	switch {
-	case !p.issuerNames[q.Issuer]:
+	case p.issuerNamed(q.Issuer) == nil:
 		return Explanation{
 			Reason: fault.Unauthenticated,
 			Rule:   fmt.Sprintf("no Issuer is named %q", printable.Clip(q.Issuer, 253)),

@@ -1,9 +1,14 @@
 package authz
 
 import (
+	"cmp"
+	"hash/maphash"
 	"iter"
+	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/btree"
 
 	"github.com/credbroker/credbroker/internal/config"
 )
@@ -12,10 +17,15 @@ import (
 // documents that do.
 type pattern struct {
 	config.Caller
-	selection                      // the Credentials that list it: this is the allowlist
-	otherTenant *config.Credential // one whose tenant differs from the first's
-	bootstraps  []*config.Bootstrap
-	operators   []*config.Operator
+	selection  // the Credentials that list it: this is the allowlist
+	bootstraps []*config.Bootstrap
+	operators  []*config.Operator
+
+	edition uint64 // of the index that made it, and alone may change it
+}
+
+func (pat *pattern) isUnused() bool {
+	return pat.isEmpty() && len(pat.bootstraps) == 0 && len(pat.operators) == 0
 }
 
 // A patternIndex finds the patterns that match a subject without trying each.
@@ -24,49 +34,109 @@ type pattern struct {
 // the last. Those ends come in few lengths, however many tenants there are, so a
 // lookup cuts the subject at each pair of lengths and tries what is filed there.
 type patternIndex struct {
-	all     map[config.Caller]*pattern
-	exact   map[[2]string][]*pattern // by issuer and subject; they differ in their conditions
-	byEnds  map[ends][]*pattern
-	lengths [][2]int
+	byEnds  *btree.Map[uint64, []*pattern] // the lists never change
+	lengths []endLengths                   // sorted
+	edition uint64
 }
 
-type ends struct{ issuer, prefix, suffix string }
+// ends is what a pattern is filed under. With no wildcard, the prefix is the whole subject.
+type ends struct {
+	issuer, prefix, suffix string
+	wild                   bool
+}
 
-func (x *patternIndex) add(c config.Caller) *pattern {
-	if pat := x.all[c]; pat != nil {
-		return pat
+func endsOf(c config.Caller) ends {
+	prefix, _, wild := strings.Cut(c.Subject, "*")
+	if !wild {
+		return ends{issuer: c.Issuer, prefix: prefix}
 	}
-	if x.all == nil {
-		x.all, x.exact, x.byEnds = map[config.Caller]*pattern{}, map[[2]string][]*pattern{}, map[ends][]*pattern{}
+	return ends{c.Issuer, prefix, c.Subject[strings.LastIndexByte(c.Subject, '*')+1:], true}
+}
+
+type endLengths struct{ prefix, suffix, patterns int }
+
+// clone returns an index that can be changed while x is read.
+func (x *patternIndex) clone() patternIndex {
+	return patternIndex{byEnds: x.byEnds.Copy(), lengths: slices.Clone(x.lengths), edition: x.edition + 1}
+}
+
+// edit changes the pattern of each entry. A pattern exists for as long as a document lists it.
+func (x *patternIndex) edit(entries []config.Caller, change func(*pattern)) {
+	for _, entry := range entries {
+		x.editOne(entry, change)
 	}
-	pat := &pattern{Caller: c}
-	x.all[c] = pat
-	if prefix, _, wild := strings.Cut(c.Subject, "*"); !wild {
-		key := [2]string{c.Issuer, c.Subject}
-		x.exact[key] = append(x.exact[key], pat)
-	} else {
-		key := ends{c.Issuer, prefix, c.Subject[strings.LastIndexByte(c.Subject, '*')+1:]}
-		x.byEnds[key] = append(x.byEnds[key], pat)
-		if n := [2]int{len(key.prefix), len(key.suffix)}; !slices.Contains(x.lengths, n) {
-			x.lengths = append(x.lengths, n)
+}
+
+func (x *patternIndex) editOne(entry config.Caller, change func(*pattern)) {
+	e := endsOf(entry)
+	key := maphash.Comparable(seed, e)
+	list, _ := x.byEnds.Get(key)
+	at := slices.IndexFunc(list, func(pat *pattern) bool {
+		return pat.Subject == entry.Subject && reflect.DeepEqual(&pat.Caller, &entry)
+	})
+	switch {
+	case at < 0:
+		at, list = len(list), append(slices.Clip(list), &pattern{Caller: entry, edition: x.edition})
+		x.byEnds.Set(key, list)
+		x.count(e, +1)
+	case list[at].edition != x.edition:
+		old := list[at]
+		list = slices.Clone(list)
+		list[at] = &pattern{
+			Caller: entry, selection: old.clone(), edition: x.edition,
+			bootstraps: slices.Clone(old.bootstraps), operators: slices.Clone(old.operators),
 		}
+		x.byEnds.Set(key, list)
 	}
-	return pat
+
+	change(list[at])
+	if !list[at].isUnused() {
+		return
+	}
+	x.count(e, -1)
+	if len(list) == 1 {
+		x.byEnds.Delete(key)
+	} else {
+		x.byEnds.Set(key, slices.Concat(list[:at], list[at+1:]))
+	}
+}
+
+// count notes that a pattern with these ends has come or gone.
+func (x *patternIndex) count(e ends, patterns int) {
+	if !e.wild {
+		return
+	}
+	n := endLengths{prefix: len(e.prefix), suffix: len(e.suffix)}
+	at, found := slices.BinarySearchFunc(x.lengths, n, func(a, b endLengths) int {
+		return cmp.Or(cmp.Compare(a.prefix, b.prefix), cmp.Compare(a.suffix, b.suffix))
+	})
+	if !found {
+		x.lengths = slices.Insert(x.lengths, at, n)
+	}
+	x.lengths[at].patterns += patterns
+	if x.lengths[at].patterns == 0 {
+		x.lengths = slices.Delete(x.lengths, at, at+1)
+	}
+}
+
+func (x *patternIndex) filedUnder(e ends) []*pattern {
+	list, _ := x.byEnds.Get(maphash.Comparable(seed, e))
+	return list
 }
 
 func (x *patternIndex) matching(issuer, subject string) iter.Seq[*pattern] {
 	return func(yield func(*pattern) bool) {
-		for _, pat := range x.exact[[2]string{issuer, subject}] {
-			if !yield(pat) {
+		for _, pat := range x.filedUnder(ends{issuer: issuer, prefix: subject}) {
+			if pat.Issuer == issuer && pat.Subject == subject && !yield(pat) {
 				return
 			}
 		}
 		for _, n := range x.lengths {
-			if n[0]+n[1] > len(subject) {
+			if n.prefix+n.suffix > len(subject) {
 				continue
 			}
-			for _, pat := range x.byEnds[ends{issuer, subject[:n[0]], subject[len(subject)-n[1]:]}] {
-				if matchSubject(pat.Subject, subject) && !yield(pat) {
+			for _, pat := range x.filedUnder(ends{issuer, subject[:n.prefix], subject[len(subject)-n.suffix:], true}) {
+				if pat.Issuer == issuer && matchSubject(pat.Subject, subject) && !yield(pat) {
 					return
 				}
 			}

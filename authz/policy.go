@@ -13,24 +13,24 @@ import (
 	"strings"
 
 	"github.com/maypok86/otter/v2"
+	"github.com/tidwall/btree"
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/outbound"
 )
 
 // A Policy is one set of documents, indexed. It is safe for concurrent use, and
-// never changes: a reload makes a new one.
+// never changes: [Policy.With] makes a new one.
 type Policy struct {
-	jwtIssuers     map[string][]*jwtIssuer // by their iss claim
-	clusterIssuers []*jwtIssuer
-	certIssuers    []certIssuer
-	issuerNames    map[string]bool
-	logins         *otter.Cache[[sha256.Size]byte, login]
-	digests        *digests
-
+	issuerIndex
 	patterns patternIndex
 	// selectable is what a reference selects whoever asks. Only operators learn of it.
 	selectable selection
+
+	// These are shared with the Policies that With makes.
+	outside Outside
+	logins  *otter.Cache[[sha256.Size]byte, login]
+	digests *digests
 }
 
 // Outside is how a Policy reaches its issuers.
@@ -45,48 +45,67 @@ type Outside struct {
 // previous has fetched carry over; it may be nil.
 func NewPolicy(set *config.Set, previous *Policy, outside Outside, report *config.Report) *Policy {
 	p := &Policy{
-		jwtIssuers:  map[string][]*jwtIssuer{},
-		issuerNames: map[string]bool{},
+		issuerIndex: newIssuerIndex(),
+		patterns:    patternIndex{byEnds: &btree.Map[uint64, []*pattern]{}},
+		outside:     outside,
 		logins:      otter.Must(&otter.Options[[sha256.Size]byte, login]{MaximumSize: maxLogins}),
 		digests:     newDigests(),
 	}
-	for _, doc := range set.Issuers {
-		p.issuerNames[doc.Name] = true
-		if jwt := doc.Spec.JWT; jwt != nil {
-			p.jwtIssuers[jwt.Issuer] = append(p.jwtIssuers[jwt.Issuer],
-				newJWTIssuer(doc, previous, outside.Dial, report))
-		} else if doc.Spec.Kubernetes != nil {
-			p.clusterIssuers = append(p.clusterIssuers, newClusterIssuer(doc, previous, outside, report))
-		} else if doc.Spec.X509 != nil {
-			p.certIssuers = append(p.certIssuers, newCertIssuer(doc, report))
-		}
-	}
-	for _, doc := range set.Credentials {
-		p.addCredential(doc)
-	}
-	for _, doc := range set.Operators {
-		for _, caller := range doc.Spec.Callers {
-			pat := p.patterns.add(caller)
-			pat.operators = append(pat.operators, doc)
-		}
-	}
-	p.addBootstraps(set.Bootstraps, report)
-	p.warnOfSharedCallers(set, report)
+	p.add(set, previous, report)
+	p.Warn(set, report)
 	return p
 }
 
-func (p *Policy) addCredential(doc *config.Credential) {
-	p.selectable.add(doc)
-	for _, caller := range doc.Spec.Callers {
-		pat := p.patterns.add(caller)
-		if n := len(pat.docs); n > 0 && pat.docs[n-1] == doc {
-			continue // The document lists this caller twice.
-		}
-		pat.add(doc)
-		if pat.otherTenant == nil && doc.Tenant != pat.docs[0].Tenant {
-			pat.otherTenant = doc
-		}
+// With returns p without some of its documents and with others, at a cost that follows their number and not
+// the size of p. It reports the errors in the added Issuers. A login that p remembers stays good for as long as its
+// Issuer does. Others may use p meanwhile, but only one goroutine at a time may call With.
+func (p *Policy) With(removed, added *config.Set, report *config.Report) *Policy {
+	next := &Policy{
+		issuerIndex: p.issuerIndex, patterns: p.patterns.clone(), selectable: p.selectable.clone(),
+		outside: p.outside, logins: p.logins, digests: p.digests,
 	}
+	if len(removed.Issuers)+len(added.Issuers) > 0 {
+		next.issuerIndex = p.issuersWithout(removed.Issuers)
+	}
+	next.remove(removed)
+	next.add(added, p, report)
+	return next
+}
+
+func (p *Policy) add(set *config.Set, previous *Policy, report *config.Report) {
+	for _, doc := range set.Issuers {
+		p.addIssuer(doc, previous, report)
+	}
+	for _, doc := range set.Credentials {
+		p.selectable.add(doc)
+		p.patterns.edit(doc.Spec.Callers, func(pat *pattern) { pat.add(doc) })
+	}
+	for _, doc := range set.Operators {
+		p.patterns.edit(doc.Spec.Callers, func(pat *pattern) { pat.operators = append(pat.operators, doc) })
+	}
+	for _, doc := range set.Bootstraps {
+		p.patterns.edit(doc.Spec.Callers, func(pat *pattern) { pat.bootstraps = append(pat.bootstraps, doc) })
+	}
+}
+
+func (p *Policy) remove(set *config.Set) {
+	for _, doc := range set.Credentials {
+		p.selectable.remove(doc)
+		p.patterns.edit(doc.Spec.Callers, func(pat *pattern) { pat.remove(doc) })
+	}
+	for _, doc := range set.Operators {
+		p.patterns.edit(doc.Spec.Callers, func(pat *pattern) { pat.operators = without(pat.operators, doc) })
+	}
+	for _, doc := range set.Bootstraps {
+		p.patterns.edit(doc.Spec.Callers, func(pat *pattern) { pat.bootstraps = without(pat.bootstraps, doc) })
+	}
+}
+
+// Warn reports what is doubtful about some of p's documents in the light of the others.
+// Any change can alter that, so it is worked out when someone asks.
+func (p *Policy) Warn(set *config.Set, report *config.Report) {
+	p.warnOfStagedRoots(set.Bootstraps, report)
+	p.warnOfSharedCallers(set, report)
 }
 
 // warnOfSharedCallers finds callers that serve two tenants. Either tenant's
@@ -108,11 +127,8 @@ func (p *Policy) warnOfSharedCallers(set *config.Set, report *config.Report) {
 
 func (p *Policy) foreignCredential(caller config.Caller, tenant string) *config.Credential {
 	for pat := range p.patterns.matching(caller.Issuer, caller.Subject) {
-		if len(pat.docs) > 0 && pat.docs[0].Tenant != tenant {
-			return pat.docs[0]
-		}
-		if pat.otherTenant != nil {
-			return pat.otherTenant
+		if other := pat.ofAnotherTenant(tenant); other != nil {
+			return other
 		}
 	}
 	return nil
@@ -123,11 +139,7 @@ func (p *Policy) foreignCredential(caller config.Caller, tenant string) *config.
 func (p *Policy) Credentials(c Caller, after string, limit int) []*config.Credential {
 	var out []*config.Credential
 	for pat := range p.admitting(c) {
-		start, found := pat.place(after)
-		if found {
-			start++
-		}
-		out = append(out, pat.docs[start:min(start+limit, len(pat.docs))]...)
+		out = pat.appendPage(out, after, limit)
 	}
 	out = distinct(out)
 	return out[:min(limit, len(out))]

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"sort"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
@@ -62,7 +61,7 @@ func (b *Broker) Explain(call *Call, q authz.Question) (authz.Explanation, error
 		if err != nil || explanation.Reason != "" {
 			return explanation, err
 		}
-		doc := call.state.Entries[explanation.Credential].Doc
+		doc := call.state.Entry(explanation.Credential).Doc
 		if s := b.revocations.Latest().Suspension(doc, q.Issuer, q.Subject); s != nil {
 			explanation.Reason, explanation.Fix = fault.Suspended, "run 'credctl resume' with that selector"
 			explanation.Rule += ", but " + revocation.Describe(s)
@@ -113,7 +112,7 @@ func (b *Broker) status(call *Call, page Page, failingOnly bool) (Status, error)
 			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
 		}
 		if scope.All() {
-			status.InvalidResources = snapshot.FirstProblems(call.state.Invalid)
+			status.InvalidResources = snapshot.FirstProblems(call.state.Invalid())
 		}
 		if err := b.storeStatus.Err(); err != nil && scope.All() {
 			status.StoreError = err.Error()
@@ -123,19 +122,17 @@ func (b *Broker) status(call *Call, page Page, failingOnly bool) (Status, error)
 		if page.Token == "" && !failingOnly {
 			status.Suspensions = b.revocations.Latest().SuspensionsFor(call.state, scope)
 		}
-		docs := call.state.Set.Credentials
-		first := sort.Search(len(docs), func(i int) bool { return docs[i].Name > page.Token })
 		seen, last := 0, ""
-		for _, doc := range docs[first:] {
-			if !scope.Has(doc.Tenant) {
+		for entry := range call.state.Entries(page.Token) {
+			if !scope.Has(entry.Doc.Tenant) {
 				continue
 			}
 			if len(status.Credentials) == size || seen == maxPageSize {
 				status.NextPage = last
 				break
 			}
-			seen, last = seen+1, doc.Name
-			found := b.credentialStatus(call.state, call.state.Entries[doc.Name], scope)
+			seen, last = seen+1, entry.Doc.Name
+			found := b.credentialStatus(call.state, entry, scope)
 			if !failingOnly || found.SourceError != "" || found.MintError != "" {
 				status.Credentials = append(status.Credentials, found)
 			}
@@ -159,7 +156,7 @@ func (b *Broker) credentialStatus(state *snapshot.State, e *snapshot.Entry, scop
 	if mints.Failure != nil {
 		status.MintError = mints.Failure.Cause()
 	}
-	for _, p := range state.Warnings[e.Doc.Name] {
+	for _, p := range state.Warnings(e) {
 		if p.Field == "spec.callers" && !scope.All() { // This warning names another tenant's Credential.
 			p.Message = "a caller also serves another tenant; give each tenant its own caller"
 		} else if p.Field == "spec.from" && !scope.All() { // So does this one.

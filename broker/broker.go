@@ -119,7 +119,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	b.tasks.Go(b.staging.Run)
 	if mirror != nil {
 		reporter := resources.NewReporter(mirror, b.documents, b.sessions, b.recorder, b.tasks)
-		b.tasks.Go(func(ctx context.Context) { mirror.Run(ctx, b.documents.ReloadResources) })
+		b.tasks.Go(func(ctx context.Context) { mirror.Run(ctx, b.documents) })
 		b.tasks.Go(reporter.Run)
 	}
 	return b, nil
@@ -140,7 +140,7 @@ func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.M
 		Cluster: opts.Cluster, Dial: opts.Dial, Logger: opts.Logger, Metrics: factory,
 	}
 	if mirror != nil {
-		documents.Resources = mirror.Resources
+		documents.Resources = mirror.TakeChange().Put
 	}
 	b.documents, err = snapshot.Load(documents)
 	if err != nil {

@@ -2,10 +2,13 @@ package broker
 
 import (
 	"context"
+	"reflect"
 	"time"
 
+	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/pairing"
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/retry"
 )
 
@@ -29,55 +32,90 @@ type HostsStream interface {
 // WatchHosts sends the origins that are paired with the caller's relayed Credentials, and sends them
 // again whenever they change. A change of the documents that leaves them as they were has no audit line.
 func (b *Broker) WatchHosts(ctx context.Context, call *Call, stream HostsStream) error {
-	var listed *snapshot.State
-	var sent pairing.Digest
+	changes := b.documents.Subscribe(call.caller, ref.Ref{})
+	defer changes.Close()
+	var listed hostListing
 	for {
-		if call.state != listed {
+		state, changed, complete := changes.Take()
+		if !complete || !listed.absorb(state, call.caller, changed) {
 			var err error
-			sent, err = b.sendHosts(ctx, call, stream, sent)
+			listed, err = b.sendHosts(ctx, call, state, stream, listed.digest)
 			if err != nil {
 				return err
 			}
-			listed = call.state
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-call.state.Replaced():
+		case <-changes.Woken():
 		case <-time.After(min(watchRecheck, time.Until(call.caller.Expires()))):
 		}
 		if err := b.login(ctx, call); err != nil {
 			return b.Refuse(call, err)
 		}
+		changes.Follow(call.caller)
 	}
 }
 
-// sendHosts sends the current list unless it is the one that was sent last, and returns its digest.
+// A hostListing is what a stream keeps of its last list.
+type hostListing struct {
+	state  *snapshot.State
+	caller authz.Caller
+	digest pairing.Digest
+	tally  pairing.Tally
+}
+
+// absorb reports whether the list is sure to be the same after some Credentials have changed.
+// If it is not, the hostListing is good only for its digest.
+func (l *hostListing) absorb(state *snapshot.State, caller authz.Caller, changed []string) bool {
+	if l.state == nil || !reflect.DeepEqual(caller, l.caller) { // Its pod may have come to meet other conditions.
+		return false
+	}
+	ownIn := func(s *snapshot.State, name string) *snapshot.Entry {
+		if s.Policy.Selected(caller, ref.Ref{Name: name}) == nil {
+			return nil
+		}
+		return s.Entry(name)
+	}
+	for _, name := range changed {
+		if !l.tally.Replace(ownIn(l.state, name), ownIn(state, name)) {
+			return false
+		}
+	}
+	l.state = state
+	return true
+}
+
+// sendHosts makes the list anew, and sends it unless it is the one that was sent last.
 func (b *Broker) sendHosts(
-	ctx context.Context, call *Call, stream HostsStream, last pairing.Digest,
-) (pairing.Digest, error) {
-	docs := call.state.Policy.Credentials(call.caller, "", len(call.state.Entries))
+	ctx context.Context, call *Call, state *snapshot.State, stream HostsStream, last pairing.Digest,
+) (hostListing, error) {
+	docs := state.Policy.Credentials(call.caller, "", state.Len())
 	if err := stream.Reserve(ctx, pairing.Memory(docs)); err != nil {
-		return last, b.Refuse(call, err)
+		return hostListing{}, b.Refuse(call, err)
 	}
 	began := time.Now()
-	list := pairing.NewList(docs, call.state.Entries)
-	digest := list.Digest()
+	entries := make([]*snapshot.Entry, len(docs))
+	for i, doc := range docs {
+		entries[i] = state.Entry(doc.Name)
+	}
+	list := pairing.NewList(entries)
+	listed := hostListing{state, call.caller, list.Digest(), pairing.NewTally(entries)}
 	took := time.Since(began)
 
-	if digest != last {
+	if listed.digest != last {
 		line := call.line()
 		line.Count = len(list.Hosts)
 		if err := b.recorder.Outcome(&line, nil); err != nil {
-			return last, err
+			return hostListing{}, err
 		}
 		if err := stream.Send(list); err != nil {
-			return last, err
+			return hostListing{}, err
 		}
 	}
 	if err := stream.Reserve(ctx, 0); err != nil {
-		return last, err
+		return hostListing{}, err
 	}
 	retry.Sleep(ctx, min(hostsPauseFactor*took, longestHostsPause))
-	return digest, nil
+	return listed, nil
 }

@@ -84,7 +84,7 @@ func (b *Broker) issue(
 		}
 
 		// The session comes from the cache, or from a new mint.
-		entry, err := call.state.Entries[grant.Credential().Name].InRoleOf(call.verified)
+		entry, err := call.state.Entry(grant.Credential().Name).InRoleOf(call.verified)
 		if err != nil {
 			return Release{}, err
 		}

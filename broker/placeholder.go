@@ -29,7 +29,7 @@ func (b *Broker) Placeholder(ctx context.Context, call *Call, r ref.Ref) (map[st
 		if decision.Denial != nil {
 			return nil, decision.Denial
 		}
-		entry := call.state.Entries[decision.Credential.Name]
+		entry := call.state.Entry(decision.Credential.Name)
 		owner, ok := entry.Minter.(provider.PlaceholderOwner)
 		if !ok {
 			return nil, fault.New(fault.RequestNotAllowed, "a Credential for %s has no placeholder", entry.Doc.Provider())

@@ -32,7 +32,7 @@ func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error
 		if decision.Denial != nil {
 			return Probe{}, decision.Denial
 		}
-		e := call.state.Entries[decision.Credential.Name]
+		e := call.state.Entry(decision.Credential.Name)
 		e.DescribeProbe(line)
 		minted, failure := b.sessions.Mint(context.WithoutCancel(ctx), e, decision.Grant, sessions.ForProbing)
 		status := b.credentialStatus(call.state, e, scope)

@@ -29,6 +29,8 @@ const (
 func (b *Broker) Watch(
 	ctx context.Context, call *Call, r ref.Ref, rawEndpoint, heldLease string, send func(Release) error,
 ) error {
+	changes := b.documents.Subscribe(call.caller, r)
+	defer changes.Close()
 	last := Release{LeaseID: heldLease}
 	for {
 		line := call.line()
@@ -45,11 +47,12 @@ func (b *Broker) Watch(
 			}
 		}
 		last = release
+		changes.Follow(call.caller)
 
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
-		case <-call.state.Replaced():
+		case <-changes.Woken():
 		case <-release.rootChanged:
 		case <-release.revocations.Replaced():
 		case <-time.After(min(nextRound(release), time.Until(call.caller.Expires()))):

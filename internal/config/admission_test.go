@@ -27,12 +27,9 @@ func setOf(kind string, first, end int) *Set {
 
 func TestEveryKindHasALimit(t *testing.T) {
 	for kind, limit := range map[string]int{"Issuer": 10_000, "Credential": 200_000, "Operator": 200_000, "Bootstrap": 200_000} {
-		admission := NewAdmission(setOf(kind, 0, limit-1))
 		var last, past, files Report
-		resource := setOf(kind, limit-1, limit)
-		admission.Check(kind, resource, &last)
-		admission.Add(resource)
-		admission.Check(kind, setOf(kind, limit, limit+1), &past)
+		setOf(kind, 0, limit-1).Admit(setOf(kind, limit-1, limit), &last)
+		setOf(kind, 0, limit).Admit(setOf(kind, limit, limit+1), &past)
 		if last.Err() != nil || !strings.Contains(fmt.Sprint(past.Err()), fmt.Sprintf("limit of %d %ss", limit, kind)) {
 			t.Errorf("the last %s that fits gets %v, and the next gets %v", kind, last.Err(), past.Err())
 		}

@@ -169,7 +169,7 @@ func limitOf(kind string) int {
 // check sorts the set, and checks what concerns several documents.
 func (s *Set) check(dir string, r *Report) {
 	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap", TemplateKind} {
-		if len(s.origins(kind)) > limitOf(kind) {
+		if len(s.Origins(kind)) > limitOf(kind) {
 			r.Errorf(Origin{File: dir}, "", "holds more %ss than the limit of %d", kind, limitOf(kind))
 			*s = Set{}
 		}

@@ -44,12 +44,12 @@ func Memory(docs []*config.Credential) (bytes int64) {
 
 // NewList returns the List for a caller's Credentials. It reads no root, and ignores suspensions:
 // a placeholder must reach the agent to be told why it does not work.
-func NewList(docs []*config.Credential, entries map[string]*snapshot.Entry) *List {
+func NewList(entries []*snapshot.Entry) *List {
 	hosts := map[string]*Host{}
-	for _, doc := range docs {
-		addCredential(hosts, entries[doc.Name])
+	for _, entry := range entries {
+		addCredential(hosts, entry)
 	}
-	agreed := agreedCAs(docs, entries)
+	agreed := agreedCAs(entries)
 	list := &List{Hosts: make([]Host, 0, len(hosts))}
 	places := map[string]uint32{}
 	for _, origin := range slices.Sorted(maps.Keys(hosts)) {

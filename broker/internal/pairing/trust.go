@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
-	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
@@ -12,10 +11,10 @@ import (
 //
 // A request with no placeholder does not say whose it is. If one tenant's CA counted alone,
 // that tenant could pose as the host to another tenant's own key.
-func agreedCAs(docs []*config.Credential, entries map[string]*snapshot.Entry) map[string][]string {
+func agreedCAs(entries []*snapshot.Entry) map[string][]string {
 	tenants := map[string][]*snapshot.Entry{}
-	for _, doc := range docs {
-		tenants[doc.Tenant] = append(tenants[doc.Tenant], entries[doc.Name])
+	for _, entry := range entries {
+		tenants[entry.Doc.Tenant] = append(tenants[entry.Doc.Tenant], entry)
 	}
 	agreed := map[string][]string{}
 	parsed := bundles{}

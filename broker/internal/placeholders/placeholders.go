@@ -5,7 +5,9 @@
 package placeholders
 
 import (
+	"iter"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -35,8 +37,6 @@ type Index struct {
 	fileBroken bool
 	// owners is by id. It is nil until a placeholder is looked up, so a broker that sees none pays nothing.
 	owners map[string]owner
-	// outdated is closed once owners is for older documents than those in force.
-	outdated <-chan struct{}
 }
 
 // An owner says how to derive a placeholder again. That takes less memory than keeping it.
@@ -56,6 +56,7 @@ func New(keyFile string, documents *snapshot.Loader, logger *slog.Logger) (*Inde
 	if keyFile == "" {
 		return x, nil
 	}
+	documents.OnChange(x.follow)
 	var err error
 	x.keys, err = readKeys(keyFile)
 	return x, err
@@ -78,41 +79,58 @@ func (x *Index) Find(id string) (*snapshot.Entry, placeholder.Placeholder, error
 	if x.keyFile == "" {
 		return nil, placeholder.Placeholder{}, errNoKey
 	}
-	found, ok := x.currentOwners()[id]
+	found, ok := x.ownerOf(id)
 	if !ok {
 		return nil, placeholder.Placeholder{}, nil
 	}
 	return found.entry, found.placeholder(), nil
 }
 
-// currentOwners returns a map that nobody changes.
-func (x *Index) currentOwners() map[string]owner {
+func (x *Index) ownerOf(id string) (_ owner, ok bool) {
+	x.documents.Current().AwaitListeners() // So owners is no older than the documents that the request goes by.
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.refreshKeys()
-	select {
-	case <-x.outdated:
-		x.owners = nil
-	default:
-	}
 	if x.owners == nil {
 		state := x.documents.Current()
-		x.owners, x.outdated = ownersIn(state, x.keys), state.Replaced()
+		x.owners = make(map[string]owner, state.Len())
+		for entry := range state.Entries("") {
+			maps.Insert(x.owners, x.ownersOf(entry))
+		}
 	}
-	return x.owners
+	found, ok := x.owners[id]
+	return found, ok
 }
 
-func ownersIn(state *snapshot.State, keys []secret.Value) map[string]owner {
-	owners := make(map[string]owner, len(state.Entries))
-	for _, entry := range state.Entries {
+// follow keeps owners up to date. It does no harm if owners was made from the new State already.
+func (x *Index) follow(_ *snapshot.State, delta snapshot.Delta) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.owners == nil {
+		return
+	}
+	for _, entry := range delta.Removed {
+		for id := range x.ownersOf(entry) {
+			delete(x.owners, id)
+		}
+	}
+	for _, entry := range delta.Added {
+		maps.Insert(x.owners, x.ownersOf(entry))
+	}
+}
+
+// ownersOf returns each placeholder of a Credential, by id. It needs x.mu.
+func (x *Index) ownersOf(entry *snapshot.Entry) iter.Seq2[string, owner] {
+	return func(yield func(string, owner) bool) {
 		for _, version := range entry.Doc.PlaceholderVersions() {
-			for _, key := range keys {
+			for _, key := range x.keys {
 				o := owner{entry, key, version}
-				owners[o.placeholder().ID()] = o
+				if !yield(o.placeholder().ID(), o) {
+					return
+				}
 			}
 		}
 	}
-	return owners
 }
 
 // refreshKeys reads the file again if that is due. A file that has gone bad leaves the last good keys in use.

@@ -54,7 +54,7 @@ func (a *assessment) set(conditionType string, c metav1.Condition) {
 // update corrects the status. It reports whether that has settled, so that time alone will not change it.
 func (a *assessment) update(ctx context.Context) (settled bool) {
 	r := a.resource
-	found := a.state.Resources[r.parsed]
+	found := &a.state.Found(r.parsed).Report
 	if errs := found.Errors(); len(errs) > 0 {
 		a.set("Accepted", condition(metav1.ConditionFalse, "Invalid", inWords(errs)))
 		if r.kind == "Credential" {
@@ -67,7 +67,7 @@ func (a *assessment) update(ctx context.Context) (settled bool) {
 		return true
 	}
 
-	e, due, k := a.state.Entries[r.name], &a.reporter.mirror.due, r.key
+	e, due, k := a.state.Entry(r.name), &a.reporter.mirror.due, r.key
 	markDue := func() { due.add(k) }
 	e.Root.OnChange(markDue)
 	e.Health.OnVerdict(markDue)

@@ -36,13 +36,14 @@ const (
 
 type key struct{ kind, name string }
 
+func (k key) id() snapshot.ID { return snapshot.ID{Kind: k.kind, Name: k.name} }
+
 // A resource is one generation of a custom resource.
 type resource struct {
 	key
 	parsed     *snapshot.Resource
 	uid        string
 	generation int64
-	created    time.Time
 
 	verification verification
 	recheck      recheck
@@ -60,6 +61,7 @@ type Mirror struct {
 	mu       sync.Mutex
 	current  map[key]*resource
 	statuses map[key]status // as the API server has them
+	pending  map[key]bool   // changed since the last TakeChange
 }
 
 // NewMirror lists the resources once, so that a broker that cannot do so does not start.
@@ -69,7 +71,7 @@ func NewMirror(ctx context.Context, client *kube.Client, namespace string, logge
 	m := &Mirror{
 		client: client, namespace: namespace, logger: logger, changed: make(chan struct{}, 1),
 		due:     dueSet{keys: map[key]bool{}, added: make(chan struct{}, 1)},
-		current: map[key]*resource{}, statuses: map[key]status{},
+		current: map[key]*resource{}, statuses: map[key]status{}, pending: map[key]bool{},
 	}
 	for _, kind := range snapshot.ResourceKinds() {
 		list, err := m.api(kind).List(ctx, metav1.ListOptions{})
@@ -85,9 +87,10 @@ func NewMirror(ctx context.Context, client *kube.Client, namespace string, logge
 	return m, nil
 }
 
-// isAbsent says that the Bootstrap CRD, or the right to it, is not installed. A broker can do without both.
+// isAbsent says that a CRD that a broker can do without, or the right to it, is not installed.
 func isAbsent(kind string, err error) bool {
-	return kind == "Bootstrap" && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err))
+	isOptional := kind == "Bootstrap" || kind == config.TemplateKind
+	return isOptional && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err))
 }
 
 func (m *Mirror) api(kind string) dynamic.ResourceInterface {
@@ -96,8 +99,8 @@ func (m *Mirror) api(kind string) dynamic.ResourceInterface {
 		Namespace(m.namespace)
 }
 
-// Run follows the resources until ctx ends, and calls reload after they have changed.
-func (m *Mirror) Run(ctx context.Context, reload func()) {
+// Run follows the resources until ctx ends, and hands their changes to the Loader.
+func (m *Mirror) Run(ctx context.Context, documents *snapshot.Loader) {
 	var followers sync.WaitGroup
 	defer followers.Wait()
 	for _, kind := range snapshot.ResourceKinds() {
@@ -107,7 +110,7 @@ func (m *Mirror) Run(ctx context.Context, reload func()) {
 		select {
 		case <-ctx.Done():
 		case <-m.changed:
-			reload()
+			documents.Apply(m.TakeChange())
 		}
 	}
 }
@@ -160,6 +163,7 @@ func (m *Mirror) update(k key, o *kube.Object, deleted bool) {
 	if deleted || o.GetDeletionTimestamp() != nil {
 		delete(m.current, k)
 		delete(m.statuses, k)
+		m.pending[k] = true
 		notify(m.changed)
 		return
 	}
@@ -171,18 +175,26 @@ func (m *Mirror) update(k key, o *kube.Object, deleted bool) {
 	var report config.Report
 	set := config.ParseResource(m.namespace, k.kind, k.name, o.Object["spec"], &report)
 	m.current[k] = &resource{
-		key: k, uid: string(o.GetUID()), generation: o.GetGeneration(), created: o.GetCreationTimestamp().Time,
-		parsed: &snapshot.Resource{Kind: k.kind, Name: k.name, Set: set, Problems: report.All()},
+		key: k, uid: string(o.GetUID()), generation: o.GetGeneration(),
+		parsed: &snapshot.Resource{ID: k.id(), Created: o.GetCreationTimestamp().Time, Set: set, Problems: report.All()},
 	}
+	m.pending[k] = true
 	notify(m.changed)
 }
 
-// Resources returns the oldest first.
-func (m *Mirror) Resources() (parsed []*snapshot.Resource) {
-	for _, r := range slices.SortedFunc(slices.Values(m.all()), oldestFirst) {
-		parsed = append(parsed, r.parsed)
+// TakeChange returns what has changed since the last call. The first call returns all resources.
+func (m *Mirror) TakeChange() (change snapshot.Change) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for k := range m.pending {
+		if r := m.current[k]; r != nil {
+			change.Put = append(change.Put, r.parsed)
+		} else {
+			change.Remove = append(change.Remove, k.id())
+		}
 	}
-	return parsed
+	m.pending = map[key]bool{}
+	return change
 }
 
 func (m *Mirror) all() []*resource {
@@ -215,5 +227,5 @@ func (m *Mirror) status(k key) status {
 }
 
 func oldestFirst(a, b *resource) int {
-	return cmp.Or(a.created.Compare(b.created), strings.Compare(a.name, b.name))
+	return cmp.Or(a.parsed.Created.Compare(b.parsed.Created), strings.Compare(a.name, b.name))
 }

@@ -27,7 +27,7 @@ const (
 
 // A Reporter keeps the conditions of a Mirror's resources up to date.
 //
-// It looks at a resource only when that is due: when the resource, the documents, its root or the
+// It looks at a resource only when that is due: when the resource, what is found in it, its root or the
 // cloud's verdict on that root has changed, and in every round until its conditions have settled.
 type Reporter struct {
 	mirror    *Mirror
@@ -42,6 +42,13 @@ type Reporter struct {
 func NewReporter(
 	mirror *Mirror, documents *snapshot.Loader, cache *sessions.Cache, recorder *record.Recorder, tasks *background.Group,
 ) *Reporter {
+	documents.OnChange(func(_ *snapshot.State, delta snapshot.Delta) {
+		for _, f := range delta.Judged {
+			if f.Template == "" {
+				mirror.due.add(key{f.Kind, f.Name})
+			}
+		}
+	})
 	return &Reporter{
 		mirror: mirror, documents: documents, sessions: cache, recorder: recorder, tasks: tasks,
 		trials: make(chan struct{}, trialsAtOnce),
@@ -50,21 +57,13 @@ func NewReporter(
 
 // Run writes conditions until ctx ends.
 func (p *Reporter) Run(ctx context.Context) {
-	state := p.documents.Current()
 	for retry.Sleep(ctx, roundEvery) {
 		select {
 		case <-ctx.Done():
 			return
 		case <-p.mirror.due.added:
-		case <-state.Replaced():
 		}
-		if current := p.documents.Current(); current != state { // Any resource may have become valid or invalid.
-			state = current
-			for _, r := range p.mirror.all() {
-				p.mirror.due.add(r.key)
-			}
-		}
-		if err := p.round(ctx, state); err != nil && ctx.Err() == nil {
+		if err := p.round(ctx); err != nil && ctx.Err() == nil {
 			p.mirror.logger.Warn("a resource's status could not be written", "error", err)
 			retry.Sleep(ctx, pauseAfterFailure)
 		}
@@ -72,12 +71,14 @@ func (p *Reporter) Run(ctx context.Context) {
 }
 
 // round brings some resources' conditions up to date, the newest first. It waits for no mint.
-func (p *Reporter) round(ctx context.Context, state *snapshot.State) error {
+func (p *Reporter) round(ctx context.Context) error {
 	var writes errgroup.Group
 	writes.SetLimit(writesAtOnce)
 	started := 0
-	for _, r := range p.mirror.takeDue() {
-		if started == writesPerRound || ctx.Err() != nil || state.Resources[r.parsed] == nil {
+	due := p.mirror.takeDue()
+	state := p.documents.Current() // It is read last, so it has every change that made one of them due.
+	for _, r := range due {
+		if started == writesPerRound || ctx.Err() != nil || state.Found(r.parsed) == nil {
 			p.mirror.due.add(r.key)
 			continue
 		}

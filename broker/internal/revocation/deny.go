@@ -103,7 +103,7 @@ func (s *Service) callDenier(
 	ctx, cancel := context.WithTimeout(ctx, cloudTimeout)
 	defer cancel()
 	err = errNoRevoker
-	for _, e := range s.opts.Documents.Current().Revokers[role] {
+	for _, e := range s.opts.Documents.Current().Revokers(role) {
 		keys, sourceErr := e.Root.Read(ctx)
 		if sourceErr != nil {
 			err = fmt.Errorf("the root of Credential %q: %s", e.Doc.Name, fault.From(sourceErr).Cause())

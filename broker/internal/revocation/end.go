@@ -23,7 +23,7 @@ const endTimeout = cloudTimeout + storestatus.WriteTimeout
 
 // enderOf returns the Credential that can end a lease's session, or nil.
 func enderOf(state *snapshot.State, l store.Lease) *snapshot.Entry {
-	if e := state.Entries[l.Credential]; e != nil && e.Doc.Provider() == l.Provider {
+	if e := state.Entry(l.Credential); e != nil && e.Doc.Provider() == l.Provider {
 		if _, ok := e.Minter.(provider.Ender); ok {
 			return e
 		}

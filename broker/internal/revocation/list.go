@@ -168,9 +168,12 @@ func (l *List) SuspensionsFor(state *snapshot.State, scope authz.Scope) []store.
 	if scope.All() {
 		return all
 	}
-	own := slices.DeleteFunc(slices.Clone(state.Set.Credentials), func(doc *config.Credential) bool {
-		return !scope.Has(doc.Tenant)
-	})
+	var own []*config.Credential
+	for e := range state.Entries("") {
+		if scope.Has(e.Doc.Tenant) {
+			own = append(own, e.Doc)
+		}
+	}
 	return slices.DeleteFunc(all, func(s store.Suspension) bool {
 		if s.OnlyFor != "" {
 			return !scope.Has(s.OnlyFor)

@@ -61,7 +61,7 @@ func (s *Service) revoke(ctx context.Context, call snapshot.Call, o Order, suspe
 		result.Credentials = selector.countMatches(call.State, scope)
 		change := store.Revocation{
 			Filter:  store.Filter{Selector: selector.Selector, Tenants: scope.Tenants(), Live: true},
-			CanDeny: func(role string) bool { return call.State.Revokers[role] != nil },
+			CanDeny: func(role string) bool { return call.State.Revokers(role) != nil },
 		}
 		if suspend {
 			change.Suspensions = suspensionsOf(o, scope, call.Caller)
@@ -86,7 +86,7 @@ func (s *Service) revoke(ctx context.Context, call snapshot.Call, o Order, suspe
 	result.Roles = s.outcomes(ctx, call.State, result.Leases, o.DryRun)
 	ofAnotherTenant := func(e *snapshot.Entry) bool { return !scope.Has(e.Doc.Tenant) }
 	for i, outcome := range result.Roles {
-		if outcome.Detail != "" && slices.ContainsFunc(call.State.Revokers[outcome.Role], ofAnotherTenant) {
+		if outcome.Detail != "" && slices.ContainsFunc(call.State.Revokers(outcome.Role), ofAnotherTenant) {
 			result.Roles[i].Detail = "the deny policy is not written yet; an operator of all tenants can see why"
 		}
 	}

@@ -48,7 +48,7 @@ func (s *Service) outcomes(
 		own := byRole[role]
 		ender := enderOf(state, *own[0])
 		o := RoleOutcome{Role: role, Provider: own[0].Provider, Leases: len(own)}
-		o.CanDeny = state.Revokers[role] != nil || ender != nil
+		o.CanDeny = state.Revokers(role) != nil || ender != nil
 		switch {
 		case !o.CanDeny, dryRun:
 		case ender != nil:

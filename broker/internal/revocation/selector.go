@@ -79,8 +79,8 @@ func (s Selector) matches(doc *config.Credential) bool {
 
 // countMatches returns how many of a scope's Credentials the selector fits.
 func (s Selector) countMatches(state *snapshot.State, scope authz.Scope) (n int) {
-	for _, doc := range state.Set.Credentials {
-		if scope.Has(doc.Tenant) && s.matches(doc) {
+	for e := range state.Entries("") {
+		if scope.Has(e.Doc.Tenant) && s.matches(e.Doc) {
 			n++
 		}
 	}

@@ -26,7 +26,7 @@ const (
 func (s *Service) sweepDue(ctx context.Context) {
 	var due []*snapshot.Entry
 	now := time.Now()
-	for _, e := range s.opts.Documents.Current().Sweepers {
+	for e := range s.opts.Documents.Current().Sweepers() {
 		next := now.Add(sweepEvery/2 + rand.N(sweepEvery)) //nolint:gosec // Jitter.
 		claimed := e.Health.ClaimSweep(now.Add(-sweepMargin), next)
 		if claimed {

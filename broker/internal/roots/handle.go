@@ -228,6 +228,7 @@ func (h *Handle) readSource(ctx context.Context, fields []root.Field) (root.Root
 	case h.doc.Source.Kind == ref.Env:
 		return h.cache.env.Read(ctx, h.doc, fields)
 	default:
+		defer h.cache.unwatchUnlessHeld(h)
 		return h.cache.secrets.Read(ctx, h.doc, fields)
 	}
 }

@@ -46,6 +46,9 @@ type secretSource interface {
 // SecretType is the type of a Secret that holds a root.
 const SecretType = kubesource.Type
 
+// mostRead and mostFailed bound the work of one ReadNew.
+const mostRead, mostFailed = 1000, 20
+
 // Options configure a Cache.
 type Options struct {
 	Getenv func(string) string
@@ -69,7 +72,9 @@ type Cache struct {
 	logger  *slog.Logger
 
 	mu       sync.Mutex
-	inForce  []*Handle
+	inForce  map[*Handle]bool
+	unread   []*Handle                    // those that have come into force since the last ReadNew
+	users    map[ref.Ref]int              // how many handles in force name each Secret of the API
 	watchers map[ref.Ref]map[*Handle]bool // the handles that have read each Secret of the API
 }
 
@@ -78,6 +83,7 @@ func New(opts Options) *Cache {
 	c := &Cache{
 		env: envsource.Source(opts.Getenv), secrets: dirsource.Source(opts.SecretsDir),
 		tasks: opts.Tasks, logger: opts.Logger, watchers: map[ref.Ref]map[*Handle]bool{},
+		inForce: map[*Handle]bool{}, users: map[ref.Ref]int{},
 	}
 	if opts.Cluster != nil && opts.SecretsDir == "" {
 		c.cluster = kubesource.New(opts.Cluster, !opts.AnySecretType, c.secretChanged)
@@ -97,32 +103,49 @@ func (c *Cache) Close() {
 	}
 }
 
-// Retain names the handles that are in force. Secrets that none of them uses are no longer watched.
-func (c *Cache) Retain(handles []*Handle) {
-	c.mu.Lock()
-	c.inForce = handles
-	c.mu.Unlock()
-	if c.cluster == nil {
-		return
-	}
-	docs, kept := make([]*config.Credential, len(handles)), make(map[*Handle]bool, len(handles))
-	for i, h := range handles {
-		docs[i], kept[h] = h.doc, true
-	}
-	c.cluster.Retain(docs)
-
+// Hold notes that a handle is in force.
+func (c *Cache) Hold(h *Handle) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for name, watchers := range c.watchers {
-		for h := range watchers {
-			if !kept[h] {
-				h.invalidations.Add(1) // It will hear of no more changes.
-				delete(watchers, h)
-			}
-		}
-		if len(watchers) == 0 {
-			delete(c.watchers, name)
-		}
+	c.inForce[h] = true
+	if len(c.unread) < mostRead {
+		c.unread = append(c.unread, h)
+	}
+	if h.Watched() {
+		c.users[h.doc.Source]++
+	}
+}
+
+// Release undoes Hold. A Secret that no handle in force names is no longer watched.
+func (c *Cache) Release(h *Handle) {
+	c.mu.Lock()
+	delete(c.inForce, h)
+	if h.Watched() {
+		c.users[h.doc.Source]--
+	}
+	c.mu.Unlock()
+	c.unwatchUnlessHeld(h)
+}
+
+// unwatchUnlessHeld also follows each read, since a request may still read through a handle that was released.
+func (c *Cache) unwatchUnlessHeld(h *Handle) {
+	if !h.Watched() {
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.inForce[h] {
+		return
+	}
+	name := h.doc.Source
+	h.invalidations.Add(1) // It will hear of no more changes.
+	delete(c.watchers[name], h)
+	if len(c.watchers[name]) == 0 {
+		delete(c.watchers, name)
+	}
+	if c.users[name] == 0 {
+		delete(c.users, name)
+		c.cluster.Forget(name)
 	}
 }
 
@@ -149,23 +172,27 @@ func (c *Cache) secretChanged(name ref.Ref) {
 func (c *Cache) handles() []*Handle {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.inForce
+	return slices.Collect(maps.Keys(c.inForce))
+}
+
+// takeUnread returns new handles that are in force and have never read their source, each once.
+func (c *Cache) takeUnread() []*Handle {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	unread := c.unread
+	c.unread = nil
+	return slices.DeleteFunc(unread, func(h *Handle) bool { return !c.inForce[h] || h.latest.Load() != nil })
 }
 
 // ReadNew reads some sources that were never read, so that a missing one is in the log
 // before a controller needs it.
 func (c *Cache) ReadNew(ctx context.Context) {
-	const mostRead, mostFailed = 1000, 20
-	read, failed := 0, 0
-	for _, h := range c.handles() {
-		if h.latest.Load() != nil {
-			continue
-		}
-		read++
+	failed := 0
+	for _, h := range c.takeUnread() {
 		if _, err := h.Read(ctx); err != nil {
 			failed++
 		}
-		if read == mostRead || failed == mostFailed {
+		if failed == mostFailed {
 			return
 		}
 	}

@@ -1,12 +1,9 @@
 package snapshot
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/json"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
@@ -23,11 +20,24 @@ type builder struct {
 	roots     *roots.Cache
 	envPrefix string
 	outside   authz.Outside
+	noPolicy  *authz.Policy // has no documents
+
+	// The rest is as of the last State.
+	written    *written
+	resources  map[string]int // how many there are of each kind, in force or not
+	claims     claims
+	issuers    table[config.Issuer]
+	templates  table[config.Template]
+	operators  table[config.Operator]
+	bootstraps table[config.Bootstrap]
 }
 
 func newBuilder(opts Options) *builder {
 	b := &builder{
 		providers: opts.Providers, roots: opts.Roots, envPrefix: opts.EnvPrefix, outside: authz.Outside{Dial: opts.Dial},
+		written: newWritten(&config.Set{}), resources: map[string]int{}, claims: newClaims(),
+		issuers: newTable[config.Issuer](), templates: newTable[config.Template](),
+		operators: newTable[config.Operator](), bootstraps: newTable[config.Bootstrap](),
 	}
 	if opts.Dir != "" {
 		b.files = config.NewLoader(opts.Dir)
@@ -47,59 +57,60 @@ func newBuilder(opts Options) *builder {
 func Check(opts Options, report *config.Report) (*config.Set, *authz.Policy) {
 	b := newBuilder(opts)
 	b.outside.Cluster = nil
-	s := b.load(&State{}, nil, true, report)
-	return s.Set, s.Policy
+	files := &config.Set{}
+	if b.files != nil {
+		files, _ = b.files.Load(true, report)
+	}
+	for _, doc := range files.Credentials {
+		report.Add(b.prepare(doc, nil).problems...)
+	}
+	return files, authz.NewPolicy(files, nil, b.outside, report)
 }
 
-// load returns nil if no file has changed since the last call. Only files cause errors in the report.
-func (b *builder) load(previous *State, resources []*Resource, reread bool, report *config.Report) *State {
-	files, changed := &config.Set{}, previous.Set == nil
-	if b.files != nil {
-		files, changed = b.files.Load(reread, report)
+// firstState returns a State with no documents, from which the builder makes all others.
+func (b *builder) firstState() *State {
+	s := emptyState(b.outside)
+	b.noPolicy = s.Policy
+	return s
+}
+
+// checkedFiles are ready to be put in force, unless they have errors.
+type checkedFiles struct {
+	set      *config.Set
+	entries  []*Entry
+	warnings map[string][]config.Problem // by the Credential's name
+}
+
+// readFiles returns nil if there are no files, or none has changed since the last call.
+func (b *builder) readFiles(current *State, reread bool, report *config.Report) *checkedFiles {
+	if b.files == nil {
+		return nil
 	}
+	set, changed := b.files.Load(reread, report)
 	if !changed {
 		return nil
 	}
-	return b.build(files, resources, previous, report)
-}
-
-// build needs a report that holds what was found in the files.
-func (b *builder) build(files *config.Set, resources []*Resource, previous *State, report *config.Report) *State {
-	s := &State{
-		Entries: map[string]*Entry{}, Warnings: map[string][]config.Problem{}, Revokers: map[string][]*Entry{},
-		Loaded: time.Now(), files: files, fileProblems: slices.Clone(report.All()), replaced: make(chan struct{}),
-	}
-	s.Set, s.Resources = b.admit(files, resources, previous, report)
-	for r, found := range s.Resources {
-		if found.Err() != nil {
-			s.Invalid = append(s.Invalid, found.Errors()[0])
-		} else if r.entry != nil {
-			s.Entries[r.Name] = r.entry
-		}
-	}
-	for _, doc := range s.Set.Credentials {
-		e := cmp.Or(s.Entries[doc.Name], previous.Entries[doc.Name])
+	files := &checkedFiles{set: set, warnings: map[string][]config.Problem{}}
+	for _, doc := range set.Credentials {
+		e := current.Entry(doc.Name)
 		if e == nil || e.Doc != doc {
 			e = b.prepare(doc, e)
 		}
-		s.Entries[doc.Name] = e
+		files.entries = append(files.entries, e)
 		report.Add(e.problems...)
-		if denier, ok := e.Minter.(provider.Denier); ok {
-			if role, canDeny := denier.Role(); canDeny {
-				s.Revokers[role] = append(s.Revokers[role], e)
-			}
-		}
-		if _, ok := e.Minter.(provider.Sweeper); ok {
-			s.Sweepers = append(s.Sweepers, e)
-		}
 	}
-	s.Policy = authz.NewPolicy(s.Set, previous.Policy, b.outside, report)
+	b.checkIssuers(set.Issuers, report)
 	for _, p := range report.All() {
-		if p.Warning && p.Kind == "Credential" {
-			s.Warnings[p.Name] = append(s.Warnings[p.Name], p)
+		if p.Warning && p.Kind == credentialKind {
+			files.warnings[p.Name] = append(files.warnings[p.Name], p)
 		}
 	}
-	return s
+	return files
+}
+
+// checkIssuers reports keys and clusters that cannot be used.
+func (b *builder) checkIssuers(docs []*config.Issuer, report *config.Report) {
+	b.noPolicy.With(&config.Set{}, &config.Set{Issuers: docs}, report)
 }
 
 // prepare makes a Credential's entry. old is the previous entry of that name, or nil.
@@ -127,36 +138,4 @@ func (b *builder) prepare(doc *config.Credential, old *Entry) *Entry {
 		e.Root, e.Health, e.Ending = b.roots.Handle(doc, e.Minter), &Health{}, make(chan struct{}, 1)
 	}
 	return e
-}
-
-// admit adds to the files' documents each resource that is valid, the oldest first. It
-// returns what was found in each: one that is invalid is left out, and harms no other.
-func (b *builder) admit(
-	files *config.Set, all []*Resource, previous *State, report *config.Report,
-) (*config.Set, map[*Resource]*config.Report) {
-	admission, found := config.NewAdmission(files), make(map[*Resource]*config.Report, len(all))
-	for _, kind := range ResourceKinds() {
-		for _, r := range all {
-			if r.Kind != kind {
-				continue
-			}
-			own := &config.Report{}
-			found[r] = own
-			own.Add(r.Problems...)
-			admission.Check(kind, &r.Set, own)
-			if own.Err() == nil && kind == "Issuer" {
-				authz.NewPolicy(&r.Set, nil, b.outside, own)
-			} else if own.Err() == nil && kind == "Credential" {
-				if r.entry == nil {
-					r.entry = b.prepare(r.Set.Credentials[0], previous.Entries[r.Name])
-				}
-				own.Add(r.entry.problems...)
-			}
-			if own.Err() == nil {
-				admission.Add(&r.Set)
-				report.Add(r.Problems...) // They are only warnings.
-			}
-		}
-	}
-	return admission.Set(), found
 }

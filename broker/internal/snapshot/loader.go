@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -25,8 +24,8 @@ const maxLogged = 20
 type Options struct {
 	// Dir has the documents that are files. It may be empty.
 	Dir string
-	// Resources returns the custom resources, the oldest first. It may be nil.
-	Resources func() []*Resource
+	// Resources are those of the first State.
+	Resources []*Resource
 	// EnvPrefix is what every envRef must begin with.
 	EnvPrefix string
 	Providers map[string]provider.Provider
@@ -41,30 +40,29 @@ type Options struct {
 
 // A Loader holds the State that is in force, and replaces it. It is safe for concurrent use.
 type Loader struct {
-	resources func() []*Resource
-	roots     *roots.Cache
-	logger    *slog.Logger
-	reloads   *prometheus.CounterVec
+	roots         *roots.Cache
+	logger        *slog.Logger
+	reloads       *prometheus.CounterVec
+	subscriptions *subscriptions
 
 	current atomic.Pointer[State]
 	refused atomic.Pointer[config.Invalid] // the errors of the last reload
 
-	loading sync.Mutex // guards builder
-	builder *builder
+	loading   sync.Mutex // guards the fields below
+	builder   *builder
+	listeners []func(*State, Delta)
 }
 
 // Load makes the first State. If a file is invalid, the error is a config.Invalid.
 func Load(opts Options) (*Loader, error) {
-	l := &Loader{resources: opts.Resources, roots: opts.Roots, logger: opts.Logger, builder: newBuilder(opts)}
-	if l.resources == nil {
-		l.resources = func() []*Resource { return nil }
-	}
+	l := &Loader{roots: opts.Roots, logger: opts.Logger, builder: newBuilder(opts), subscriptions: newSubscriptions()}
+	l.current.Store(l.builder.firstState())
 	var report config.Report
-	first := l.builder.load(&State{}, l.resources(), true, &report)
+	files := l.builder.readFiles(l.Current(), true, &report)
 	if err := report.Err(); err != nil {
 		return nil, err
 	}
-	l.adopt(first, &report)
+	l.advance(files, Change{Put: opts.Resources}, &report)
 	l.register(opts.Metrics)
 	return l, nil
 }
@@ -73,9 +71,9 @@ func (l *Loader) register(metrics promauto.Factory) {
 	gauge := func(name, help string, value func() int) {
 		metrics.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help}, func() float64 { return float64(value()) })
 	}
-	gauge("credentials", "Credentials in force.", func() int { return len(l.Current().Entries) })
+	gauge("credentials", "Credentials in force.", func() int { return l.Current().Len() })
 	gauge("invalid_resources", "Custom resources that are invalid, and grant nothing.",
-		func() int { return len(l.Current().Invalid) })
+		func() int { return l.Current().Yields("").Failed })
 	gauge("config_last_reload_successful", "0 if the documents on disk are invalid, and older ones are in force.",
 		func() int {
 			if len(l.Refused()) > 0 {
@@ -121,10 +119,10 @@ func (l *Loader) reloadFiles(reread bool) (dirs []string) {
 	l.loading.Lock()
 	defer l.loading.Unlock()
 	var report config.Report
-	next := l.builder.load(l.Current(), l.resources(), reread, &report)
+	files := l.builder.readFiles(l.Current(), reread, &report)
 	errs := config.Invalid(report.Errors())
 	switch {
-	case next == nil: // Nothing has changed.
+	case files == nil: // Nothing has changed.
 	case len(errs) > 0:
 		l.refused.Store(&errs)
 		l.reloads.WithLabelValues("refused").Inc()
@@ -132,7 +130,7 @@ func (l *Loader) reloadFiles(reread bool) (dirs []string) {
 	default:
 		l.reloads.WithLabelValues("loaded").Inc()
 		l.refused.Store(nil)
-		l.adopt(next, &report)
+		l.advance(files, Change{}, &report)
 	}
 	if l.builder.files == nil {
 		return nil
@@ -140,50 +138,87 @@ func (l *Loader) reloadFiles(reread bool) (dirs []string) {
 	return l.builder.files.Directories()
 }
 
-// ReloadResources goes by the last good files, so that broken ones hold no resource's change back.
-func (l *Loader) ReloadResources() {
+// Apply puts a change of Resources in force, and returns the new State.
+// It goes by the last good files, so that broken ones hold no change back.
+func (l *Loader) Apply(change Change) *State {
 	l.loading.Lock()
 	defer l.loading.Unlock()
-	var report config.Report
-	old := l.Current()
-	report.Add(old.fileProblems...)
-	next := l.builder.build(old.files, l.resources(), old, &report)
-	l.adopt(next, &report)
+	if len(change.Put)+len(change.Remove) > 0 {
+		l.advance(nil, change, nil)
+	}
+	return l.Current()
 }
 
-// adopt puts a State in force, and logs what is new in it.
-func (l *Loader) adopt(s *State, report *config.Report) {
-	old := l.current.Swap(s)
-	if old == nil {
-		old = &State{}
-	} else {
-		close(old.replaced)
-	}
-	handles := make([]*roots.Handle, 0, len(s.Entries))
-	for _, e := range s.Entries {
-		handles = append(handles, e.Root)
-	}
-	l.roots.Retain(handles)
+// OnChange has a function called with each State from now on, in order, just after that is put in force.
+// The function must not block, and of the Loader's methods it may call only Current.
+func (l *Loader) OnChange(listener func(*State, Delta)) {
+	l.loading.Lock()
+	defer l.loading.Unlock()
+	l.listeners = append(l.listeners, listener)
+}
 
-	logged := make(map[config.Problem]bool, len(old.Invalid))
-	for _, p := range old.Invalid {
-		logged[p] = true
+// advance puts the next State in force. files is nil if they have not changed. If not, report has their warnings.
+func (l *Loader) advance(files *checkedFiles, change Change, report *config.Report) {
+	old := l.Current()
+	u := l.builder.update(old)
+	if files != nil {
+		u.replaceFiles(files)
 	}
-	newlyInvalid := slices.DeleteFunc(slices.Clone(s.Invalid), func(p config.Problem) bool { return logged[p] })
+	u.apply(change)
+	next, delta := u.finish()
+
+	for _, e := range delta.Added {
+		if !old.hasRootOf(e) {
+			l.roots.Hold(e.Root)
+		}
+	}
+	l.current.Store(next)
+	close(old.replaced)
+	l.subscriptions.wake(next, delta)
+	for _, listener := range l.listeners {
+		listener(next, delta)
+	}
+	close(next.announced)
+	for _, e := range delta.Removed {
+		if !next.hasRootOf(e) {
+			l.roots.Release(e.Root)
+		}
+	}
+
+	l.logChange(old, next, delta)
+	if files != nil { // The warnings of resources are in their conditions.
+		next.Policy.Warn(files.set, report)
+		for _, warning := range FirstProblems(report.Warnings()) {
+			l.logger.Warn("configuration warning", "warning", warning)
+		}
+	}
+}
+
+// hasRootOf reports whether s has the handle of an Entry from another State.
+func (s *State) hasRootOf(e *Entry) bool {
+	own := s.Entry(e.Doc.Name)
+	return own != nil && own.Root == e.Root
+}
+
+func (l *Loader) logChange(old, next *State, delta Delta) {
+	var newlyInvalid []config.Problem
+	for _, f := range delta.Judged {
+		if f.inForce || f.Overridden {
+			continue
+		}
+		first := f.Report.Errors()[0]
+		if last := old.finding(f.ID); last == nil || last.inForce || last.Report.Errors()[0] != first {
+			newlyInvalid = append(newlyInvalid, first)
+		}
+	}
 	for _, problem := range FirstProblems(newlyInvalid) {
 		l.logger.Error("a resource is invalid, and grants nothing", "error", problem)
 	}
-	l.logger.Info("configuration loaded",
-		"issuers", len(s.Set.Issuers), "credentials", len(s.Set.Credentials), "operators", len(s.Set.Operators))
-	if len(s.Set.Credentials) == 0 {
+	l.logger.Info("configuration loaded", "issuers", len(l.builder.issuers.inForce),
+		"credentials", next.Len(), "operators", len(l.builder.operators.inForce))
+	if next.Len() == 0 && len(next.Templates) == 0 {
 		l.logger.Warn("there is no Credential, so every request is refused; " +
 			"documents go in .yaml, .yml or .json files, or in --crd-namespace")
-	}
-	if old.files == s.files { // Only resources have changed, and their warnings are in their conditions.
-		return
-	}
-	for _, warning := range FirstProblems(report.Warnings()) {
-		l.logger.Warn("configuration warning", "warning", warning)
 	}
 }
 

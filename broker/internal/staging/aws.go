@@ -107,11 +107,11 @@ func (s *Service) awsClient(
 	ctx context.Context, state *snapshot.State, tenant string, place awsboot.Place, deleting bool,
 ) (awsboot.Client, error) {
 	url, _ := endpoint.Parse(place.Endpoint) // A zero URL is paired with nothing.
-	doc, problem := state.Set.Writer(tenant, place.Credential, url)
+	doc, problem := state.Writer(tenant, place.Credential, url)
 	if doc == nil {
 		return awsboot.Client{}, fault.New(fault.SourceUnavailable, "the storage cannot be reached: %s", problem)
 	}
-	entry, grant := state.Entries[doc.Name], state.Policy.ForBootData(doc, url)
+	entry, grant := state.Entry(doc.Name), state.Policy.ForBootData(doc, url)
 	revocations, err := s.opts.Revocations.Current()
 	if err != nil {
 		return awsboot.Client{}, err

@@ -109,12 +109,13 @@ func refuseRoots(ctx context.Context, j *job, wanted []SecretFile, files []boots
 	for _, f := range files {
 		contents = append(contents, f.Content.Reveal())
 	}
-	for _, doc := range j.state.Set.Credentials {
+	for e := range j.state.Entries("") {
+		doc := e.Doc
 		sameNamespace := func(w SecretFile) bool { return w.Secret.Namespace == doc.Source.Namespace }
 		if doc.Tenant != j.doc.Tenant && !slices.ContainsFunc(wanted, sameNamespace) {
 			continue
 		}
-		keys, err := j.state.Entries[doc.Name].Root.ReadParts(ctx)
+		keys, err := e.Root.ReadParts(ctx)
 		if errors.Is(err, root.ErrTransient) {
 			return fault.New(fault.SourceUnavailable, "the files cannot be compared with the roots at present; try again").
 				Because("%v", err).Retry(time.Second)

@@ -43,7 +43,7 @@ var (
 	ErrNotFound  = apierrors.NewNotFound(schema.GroupResource{}, "")
 )
 
-var customKinds = []string{"Issuer", "Credential", "Operator", "Bootstrap"}
+var customKinds = []string{"Issuer", "Credential", "Operator", "Bootstrap", "CredentialTemplate"}
 
 // A Cluster is safe for concurrent use.
 type Cluster struct {

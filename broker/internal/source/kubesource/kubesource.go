@@ -72,20 +72,14 @@ func New(client *kube.Client, enforce bool, changed func(ref.Ref)) *Source {
 	return &Source{client: client, enforce: enforce, changed: changed, secrets: map[ref.Ref]*watched{}}
 }
 
-// Retain forgets the Secrets that none of docs names.
-func (s *Source) Retain(docs []*config.Credential) {
-	named := make(map[ref.Ref]bool, len(docs))
-	for _, doc := range docs {
-		named[doc.Source] = true
-	}
+// Forget stops watching a Secret, until it is read again.
+func (s *Source) Forget(r ref.Ref) {
 	s.mu.Lock()
-	for r, w := range s.secrets {
-		if !named[r] {
-			w.stop()
-			delete(s.secrets, r)
-		}
+	defer s.mu.Unlock()
+	if w := s.secrets[r]; w != nil {
+		w.stop()
+		delete(s.secrets, r)
 	}
-	s.mu.Unlock()
 }
 
 // Stale counts the Secrets that are served as they were last seen, and cannot be watched.
@@ -102,7 +96,12 @@ func (s *Source) Stale() (n int) {
 
 // Close ends the watches.
 func (s *Source) Close() {
-	s.Retain(nil)
+	s.mu.Lock()
+	for _, w := range s.secrets {
+		w.stop()
+	}
+	clear(s.secrets)
+	s.mu.Unlock()
 	s.running.Wait()
 }
 
