@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/base64"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/credbroker/credbroker/internal/testing/fakegce"
@@ -19,7 +20,7 @@ func TestAcceptanceGoogle(t *testing.T) {
 		r.serveAt(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			compute.ServeHTTP(w, req)
 			for name, account := range compute.Accounts() {
-				if account != "" && name != "old" && name != "own-keys" {
+				if account != "" && !strings.HasPrefix(name, "old-") && !strings.HasPrefix(name, "own-keys-") {
 					r.t.Errorf("on placeholders, the VM %s got the account %s", name, account)
 				}
 			}

@@ -11,7 +11,7 @@ import (
 // writeLoginError answers as Google does to a key that it does not know.
 func writeLoginError(w http.ResponseWriter, refused refusal.Error) {
 	protocol.WriteJSON(w, http.StatusBadRequest, map[string]any{
-		"error": "invalid_grant", "error_description": refused.Message,
+		"error": "invalid_grant", "error_description": steadyMessage(w, refused),
 	})
 }
 
@@ -27,7 +27,7 @@ func writeAPIError(w http.ResponseWriter, r *http.Request, refused refusal.Error
 	case refused.Status < http.StatusInternalServerError:
 		code, status, reason = http.StatusBadRequest, "INVALID_ARGUMENT", "badRequest"
 	}
-	message := refused.Message
+	message := steadyMessage(w, refused)
 	if r.Method == http.MethodDelete || strings.Contains(r.URL.Path, "/operations/") {
 		message += "; a resource that is being deleted may still exist, so keep any finalizer, and let the " +
 			"controller try again"
@@ -36,4 +36,11 @@ func writeAPIError(w http.ResponseWriter, r *http.Request, refused refusal.Error
 		"code": code, "status": status, "message": message,
 		"errors": []map[string]string{{"domain": "global", "reason": reason, "message": message}},
 	}})
+}
+
+// steadyMessage moves the request id from the message to a header. machine-controller writes a terminal error into the
+// Machine's status, so a text that differed each time would wake it at once, in a loop that holds up other Machines.
+func steadyMessage(w http.ResponseWriter, refused refusal.Error) string {
+	w.Header().Set("X-Request-Id", refused.RequestID)
+	return strings.TrimSuffix(refused.Message, " (request id "+refused.RequestID+")")
 }

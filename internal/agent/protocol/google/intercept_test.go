@@ -84,3 +84,16 @@ func TestOnlyAPassingCauseInvitesARetry(t *testing.T) {
 		}
 	}
 }
+
+func TestARepeatedRefusalHasTheSameText(t *testing.T) {
+	write := func() *httptest.ResponseRecorder {
+		reply := httptest.NewRecorder()
+		writeAPIError(reply, request{target: "/"}.build(), errPartOfPlaceholder.ForController())
+		writeLoginError(reply, errPartOfPlaceholder.ForController())
+		return reply
+	}
+	first, second := write(), write()
+	if first.Body.String() != second.Body.String() || first.Header().Get("X-Request-Id") == "" {
+		t.Errorf("got %v %s, and then %s", first.Header(), first.Body, second.Body)
+	}
+}
