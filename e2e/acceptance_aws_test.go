@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/aws/aws-sdk-go-v2/aws"
-
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
@@ -18,7 +16,7 @@ func TestAcceptanceAWS(t *testing.T) {
 	acceptance(t, func(r *interceptRig) acceptanceCloud {
 		m := r.startMoto()
 		r.frontAt(m.url, Endpoint)
-		root, own := m.newEC2User("platform"), m.newEC2User("tenant")
+		root, own := m.newUser("platform", "ec2:*"), m.newUser("tenant", "ec2:*")
 		ec2 := func(action string, parameters ...string) string {
 			form := url.Values{"Action": {action}, "Version": {"2016-11-15"}}
 			for pair := range slices.Chunk(parameters, 2) {
@@ -32,8 +30,8 @@ func TestAcceptanceAWS(t *testing.T) {
 		const zone = home + "a"
 		vpc := element(ec2("CreateVpc", "CidrBlock", "10.0.0.0/16"), "vpcId")
 		ec2("ModifyVpcAttribute", "VpcId", vpc, "EnableDnsHostnames.Value", "true")
-		subnet := element(ec2("CreateSubnet", "VpcId", vpc, "CidrBlock", "10.0.1.0/24", "AvailabilityZone", zone), "subnetId")
-		group := element(ec2("CreateSecurityGroup", "VpcId", vpc, "GroupName", "nodes", "GroupDescription", "nodes"), "groupId")
+		subnet := ec2("CreateSubnet", "VpcId", vpc, "CidrBlock", "10.0.1.0/24", "AvailabilityZone", zone)
+		group := ec2("CreateSecurityGroup", "VpcId", vpc, "GroupName", "nodes", "GroupDescription", "nodes")
 		// moto lacks a filter that the controller uses to find an image by itself.
 		image := element(ec2("RegisterImage", "Name", "ubuntu"), "imageId")
 		m.iam("CreateInstanceProfile", "InstanceProfileName", "nodes")
@@ -43,26 +41,23 @@ func TestAcceptanceAWS(t *testing.T) {
 			credential: "endpoints: [" + Endpoint + "]\naws: {}",
 			root:       map[string]string{"ACCESS_KEY_ID": root.AccessKeyID, "SECRET_ACCESS_KEY": root.SecretAccessKey},
 			variables: func(fields map[string]string) []string {
-				return []string{"AWS_ACCESS_KEY_ID=" + fields["ACCESS_KEY_ID"], "AWS_SECRET_ACCESS_KEY=" + fields["SECRET_ACCESS_KEY"]}
+				return []string{
+					"AWS_ACCESS_KEY_ID=" + fields["ACCESS_KEY_ID"],
+					"AWS_SECRET_ACCESS_KEY=" + fields["SECRET_ACCESS_KEY"],
+				}
 			},
 			provider: "aws",
 			spec: object{
-				"region": home, "availabilityZone": zone, "vpcId": vpc, "subnetId": subnet, "securityGroupIDs": []string{group},
-				"instanceProfile": "nodes", "instanceType": "t3.small", "ami": image, "diskSize": 25, "diskType": "gp3",
+				"region": home, "availabilityZone": zone, "vpcId": vpc,
+				"subnetId": element(subnet, "subnetId"), "securityGroupIDs": []string{element(group, "groupId")},
+				"instanceProfile": "nodes", "instanceType": "t3.small",
+				"ami": image, "diskSize": 25, "diskType": "gp3",
 			},
 			ownKeys: object{"accessKeyId": own.AccessKeyID, "secretAccessKey": own.SecretAccessKey},
 			instances: func() int {
-				running := ec2("DescribeInstances", "Filter.1.Name", "instance-state-name", "Filter.1.Value.1", "running")
-				return strings.Count(running, "<instanceId>")
+				running := []string{"Filter.1.Name", "instance-state-name", "Filter.1.Value.1", "running"}
+				return strings.Count(ec2("DescribeInstances", running...), "<instanceId>")
 			},
 		}
 	})
-}
-
-// newEC2User returns the key of a new user, who may use all of EC2.
-func (m *moto) newEC2User(name string) aws.Credentials {
-	m.iam("CreateUser", "UserName", name)
-	m.iam("PutUserPolicy", "UserName", name, "PolicyName", "ec2", "PolicyDocument", allow("ec2:*"))
-	key := m.iam("CreateAccessKey", "UserName", name)
-	return aws.Credentials{AccessKeyID: element(key, "AccessKeyId"), SecretAccessKey: element(key, "SecretAccessKey")}
 }

@@ -99,8 +99,8 @@ func newMachineCluster(w *world, provider string) *machineCluster {
 }
 
 func (c *machineCluster) machineAPI(resource string) dynamic.ResourceInterface {
-	return c.api.Resource(schema.GroupVersionResource{Group: "cluster.k8s.io", Version: "v1alpha1", Resource: resource}).
-		Namespace(machineNamespace)
+	version := schema.GroupVersion{Group: "cluster.k8s.io", Version: "v1alpha1"}
+	return c.api.Resource(version.WithResource(resource)).Namespace(machineNamespace)
 }
 
 func (c *machineCluster) coreAPI(resource string) dynamic.NamespaceableResourceInterface {
@@ -144,8 +144,8 @@ func (c *machineCluster) startPrograms(caBundle string, wrap func(command ...str
 	c.t.Helper()
 	crash(c.controller)
 	crash(c.webhook)
-	c.controller = c.start(wrap(os.Getenv("E2E_MACHINE_CONTROLLER"), "-kubeconfig", c.kubeconfig, "-ca-bundle", caBundle,
-		"-enable-leader-election=false")...)
+	c.controller = c.start(wrap(os.Getenv("E2E_MACHINE_CONTROLLER"), "-kubeconfig", c.kubeconfig,
+		"-ca-bundle", caBundle, "-enable-leader-election=false")...)
 	c.webhook = c.start(wrap(os.Getenv("E2E_WEBHOOK"), "-kubeconfig", c.kubeconfig, "-ca-bundle", caBundle,
 		"-listen-address", webhookAddr, "-tls-cert-path", c.Path("tls.crt"), "-tls-key-path", c.Path("tls.key"))...)
 	c.until("the webhook to listen", func() bool {
@@ -205,10 +205,14 @@ func (c *machineCluster) tryToCreate(name string, cloudProviderSpec object) erro
 	return err
 }
 
+func ofDeployment(name string) metav1.ListOptions {
+	return metav1.ListOptions{LabelSelector: deploymentLabel + "=" + name}
+}
+
 // machine returns nil if there is none.
 func (c *machineCluster) machine(name string) *kube.Object {
 	c.t.Helper()
-	list, err := c.machineAPI("machines").List(c.t.Context(), metav1.ListOptions{LabelSelector: deploymentLabel + "=" + name})
+	list, err := c.machineAPI("machines").List(c.t.Context(), ofDeployment(name))
 	c.Must(err)
 	if len(list.Items) == 0 {
 		return nil
@@ -256,13 +260,14 @@ func (c *machineCluster) join(name string) {
 func (c *machineCluster) remove(name string) {
 	c.t.Helper()
 	ctx, sets := c.t.Context(), c.machineAPI("machinesets")
+	toZero := []byte(`{"spec": {"replicas": 0}}`)
 	c.Must(c.machineAPI("machinedeployments").Delete(ctx, name, metav1.DeleteOptions{}))
 	c.until("the deletion of the Machine "+name+" to begin", func() bool {
 		// The controller scales the set up again until it has seen that the deployment is deleted.
-		list, err := sets.List(ctx, metav1.ListOptions{LabelSelector: deploymentLabel + "=" + name})
+		list, err := sets.List(ctx, ofDeployment(name))
 		c.Must(err)
 		for _, set := range list.Items {
-			_, err := sets.Patch(ctx, set.GetName(), types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`), metav1.PatchOptions{})
+			_, err := sets.Patch(ctx, set.GetName(), types.MergePatchType, toZero, metav1.PatchOptions{})
 			c.Must(err)
 		}
 		machine := c.machine(name)
@@ -283,7 +288,8 @@ func (c *machineCluster) events(name string) string {
 	c.Must(err)
 	var messages strings.Builder
 	for _, event := range list.Items {
-		if strings.HasPrefix(event.GetName(), name) { // An event is named after its Machine, and that after its deployment.
+		// An event is named after its Machine, and that after its deployment.
+		if strings.HasPrefix(event.GetName(), name) {
 			fmt.Fprintln(&messages, event.Object["message"])
 		}
 	}

@@ -41,7 +41,7 @@ type acceptanceCloud struct {
 	// The operating system is Ubuntu.
 	provider string
 	spec     object
-	// ownKeys is added to spec for a Machine with a credential of its own, which works at the cloud and is not the root.
+	// ownKeys is added to spec for a Machine with a credential of its own, which is not the root.
 	ownKeys object
 	// serverField, unless empty, is the field of spec that has the URL at which the controller logs in.
 	// A tenant will put the URL of its own server there.
@@ -87,7 +87,10 @@ func acceptance(t *testing.T, serveCloud func(r *interceptRig) acceptanceCloud) 
 		if advice := s.cluster.adviceOnFinalizers(s.cloud.finalizerWarning); advice != "" {
 			t.Errorf("a Machine was told to remove its finalizer: %s", advice)
 		}
-		if shown := s.cluster.events(""); containsAny(shown, r.rootSecrets) || containsAny(shown, r.placeholderSecrets) {
+		if s.cloud.finalizerWarning != "" {
+			t.Logf("on this cloud, a Machine is told: %s", s.cluster.adviceOnFinalizers(""))
+		}
+		if containsAny(s.cluster.events(""), slices.Concat(r.rootSecrets, r.placeholderSecrets)) {
 			t.Error("an event shows a root or a placeholder")
 		}
 	})
@@ -124,7 +127,7 @@ func (s *scenario) createWithTheRoot() {
 
 	if s.cloud.serverField != "" {
 		if !s.tenantsServerGetsALogin() {
-			s.t.Fatal("even the real root is of no use to a tenant's server, so the test of the placeholder would prove nothing")
+			s.t.Fatal("even the real root is of no use to the tenant's server, so that server tests nothing")
 		}
 		s.passed("with the real root, a tenant's server got a login that works")
 	}
@@ -162,7 +165,7 @@ func (s *scenario) moveToPlaceholders() {
 	s.cluster.awaitInstance("new")
 	s.cluster.awaitGone("old")
 	s.expectInstances(4)
-	s.passed("on placeholders, that Machine was deleted, and three were created, and one with its own keys")
+	s.passed("on placeholders, that Machine was deleted and four were created, one with its own keys")
 }
 
 // liveThroughRestarts takes the Machine "new" on from an instance with no Node. Both steps call the cloud.

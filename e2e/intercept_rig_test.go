@@ -127,8 +127,8 @@ func (r *interceptRig) startAgent(subject string, flags ...string) {
 	r.stopAgent()
 	r.Must(os.MkdirAll(r.Path("intercept"), 0o700))
 	r.Must(os.MkdirAll(r.Path("agent-state"), 0o700))
-	command := []string{r.as(subject), "credbroker-agent", "--intercept", r.Path("intercept"), "--state-dir", r.Path("agent-state")}
-	r.agent = r.start(append(command, flags...)...)
+	directories := []string{"--intercept", r.Path("intercept"), "--state-dir", r.Path("agent-state")}
+	r.agent = r.start(slices.Concat([]string{r.as(subject), "credbroker-agent"}, directories, flags)...)
 	r.awaitServing(r.agent)
 }
 
