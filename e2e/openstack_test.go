@@ -152,7 +152,13 @@ func clientsBehindTheAgent(t *testing.T, c *cloud) {
 	out := c.run(behindAgent(os.Args[0], "openstack-controller", "")...)
 	Contains(t, out, keystoneRegion)
 	c.hasAllServers(out)
-	if pages := strings.Count(c.auditLog(), "/v2.1/servers/detail"); pages != 3 {
+	pages := 0
+	for _, line := range ParseAudit(t, c.auditLog()) {
+		if line.Action == "Relay" && strings.HasSuffix(line.Endpoint, "/v2.1/servers/detail") {
+			pages++
+		}
+	}
+	if pages != 3 {
 		t.Errorf("%d pages were relayed, want 3", pages)
 	}
 

@@ -349,7 +349,7 @@ func TestPlaceholderHasTheRootsFormAndScope(t *testing.T) {
 		credential := map[string]string{"APPLICATION_CREDENTIAL_ID": c.id, "APPLICATION_CREDENTIAL_SECRET": c.secret}
 		domains := map[string]string{"username": "u", "password": "p", "project": "acme", "userDomainName": "people", "projectDomainName": "things"}
 		for _, test := range []struct {
-			spec             string
+			spec              string
 			root, form, scope map[string]string
 		}{
 			{"", passwordRoot, user, map[string]string{"PROJECT_NAME": "acme", "DOMAIN_NAME": "Default"}},
