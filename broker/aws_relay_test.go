@@ -253,8 +253,7 @@ func TestAWSSignatureIsVerifiedInFull(t *testing.T) {
 		for name, req := range map[string]*http.Request{
 			"wrong secret":    sign(wrongSecret, "sts", time.Now()),
 			"made-up token":   sign(madeUpToken, "sts", time.Now()),
-			"old":             sign(r.keys, "sts", time.Now().Add(-16*time.Minute)),
-			"early":           sign(r.keys, "sts", time.Now().Add(16*time.Minute)),
+			"old and wrong":   sign(wrongSecret, "sts", time.Now().Add(-16*time.Minute)),
 			"other host":      changed(func(req *http.Request) { req.Host, req.URL.Host = "", Endpoint[len("https://"):] }),
 			"other body":      changed(func(req *http.Request) { req.Body = otherBody }),
 			"unsigned target": changed(func(req *http.Request) { req.Header.Set("X-Amz-Target", "Service.Action") }),
@@ -263,6 +262,9 @@ func TestAWSSignatureIsVerifiedInFull(t *testing.T) {
 			if got := r.signed(req); !strings.HasPrefix(got, "NOT_ALLOWED: the placeholder is not") {
 				t.Errorf("%s: %s", name, got)
 			}
+		}
+		for _, skew := range []time.Duration{-16 * time.Minute, 16 * time.Minute} {
+			Contains(t, r.signed(sign(r.keys, "sts", time.Now().Add(skew))), "CLOCK_SKEW", "check the clocks")
 		}
 		Contains(t, r.signed(sign(r.keys, "s3", time.Now())), "signed for another service")
 
@@ -275,6 +277,26 @@ func TestAWSSignatureIsVerifiedInFull(t *testing.T) {
 
 		wantCalls(t, r.Rig, 0)
 		Contains(t, r.signed(sign(r.keys, "sts", time.Now().Add(-14*time.Minute))), asRoot)
+	})
+}
+
+func TestAnEmulatorGetsTheRegionThatTheCallerSignedFor(t *testing.T) {
+	const emulator = "https://emulator.test"
+	withAWS(t, bareKey("acme"), func(t *testing.T, r *awsRig) {
+		r.Serve("emulator.test:443", http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+			signature, _ := sigv4.Parse(req)
+			_, _ = io.WriteString(w, "signed for "+signature.Region)
+		}))
+		call := func(endpoints, region string) string {
+			r.Configure(bareKey("acme", Endpoint, endpoints) + fmt.Sprintf("  caBundle: %q\n", r.CA.PEM))
+			req := r.request(t.Context(), "POST", emulator, whoAmI)
+			r.Must(sigv4.Sign(req, r.keys, sigv4.Hash([]byte(whoAmI)), "sts", region, time.Now()))
+			return r.signed(req)
+		}
+		Contains(t, call(emulator, "ap-south-1"), "signed for ap-south-1")
+		Contains(t, call(emulator+", "+Endpoint, "eu-central-1"), "signed for eu-central-1")
+		Contains(t, call(emulator+", "+Endpoint, "us-east-1"), "signed for us-east-1") // STS has a global endpoint.
+		Contains(t, call(emulator+", "+Endpoint, "ap-south-1"), "add it to spec.aws.regions")
 	})
 }
 

@@ -117,6 +117,7 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	b.tasks.Go(b.revocations.Run)
 	b.tasks.Go(b.sessions.Run)
 	b.tasks.Go(b.staging.Run)
+	b.tasks.Go(func(ctx context.Context) { b.placeholders.Run(ctx, 40*opts.StorePoll) })
 	if mirror != nil {
 		reporter := resources.NewReporter(mirror, b.documents, b.sessions, b.recorder, b.tasks)
 		b.tasks.Go(func(ctx context.Context) { mirror.Run(ctx, b.documents.ReloadResources) })

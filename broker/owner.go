@@ -1,6 +1,9 @@
 package broker
 
-import "github.com/credbroker/credbroker/internal/ref"
+import (
+	"github.com/credbroker/credbroker/internal/audit"
+	"github.com/credbroker/credbroker/internal/ref"
+)
 
 // CredentialOf says whose share of the limits a request for a reference uses. It decides
 // nothing. Both names are empty unless the reference selects one of the caller's Credentials.
@@ -12,13 +15,23 @@ func (c *Call) CredentialOf(r ref.Ref) (tenant, name string) {
 	return doc.Tenant, doc.Name
 }
 
-// ReferenceOf returns what to give CredentialOf for a request that has a placeholder's id. It verifies nothing.
-func (b *Broker) ReferenceOf(placeholderID string) ref.Ref {
-	entry, _, _ := b.placeholders.Find(placeholderID) // Serving the request reports the error.
-	if entry == nil {
+// ReferenceOfRequest returns what to give CredentialOf for a relayed request. A placeholder counts only if the
+// request proves it, or else whoever knew its id could use up its tenant's share. Serving the request reports any error.
+func (b *Broker) ReferenceOfRequest(call *Call, x Exchange) ref.Ref {
+	if x.PlaceholderID == "" {
+		return x.Ref
+	}
+	proved, _, _ := b.verifyRequest(call, x, &audit.Entry{})
+	return proved
+}
+
+// ReferenceOfLogin is ReferenceOfRequest for a login.
+func (b *Broker) ReferenceOfLogin(call *Call, login Login) ref.Ref {
+	doc, err := b.verifyLogin(call, login, &audit.Entry{})
+	if err != nil {
 		return ref.Ref{}
 	}
-	return ref.Ref{Name: entry.Doc.Name}
+	return ref.Ref{Name: doc.Name}
 }
 
 // BootstrapOf is CredentialOf for a Bootstrap, whose name a request may leave out.

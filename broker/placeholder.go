@@ -43,25 +43,53 @@ func (b *Broker) Placeholder(ctx context.Context, call *Call, r ref.Ref) (map[st
 	return operated(b, call, config.VerbPlaceholder, serve)
 }
 
-// CheckLogin returns the Credential whose placeholder a client has logged in with at a URL. It mints nothing and
+// A Login is a client's attempt to log in with a placeholder.
+type Login struct {
+	PlaceholderID, URL string
+	// Name is that of the user or the client, if the login has one.
+	Name string
+	// Proof is the password, the secret or the signed assertion.
+	Proof secret.Value
+}
+
+// CheckLogin returns the Credential whose placeholder a client has logged in with. It mints nothing and
 // allows nothing, so it does not look at suspensions: each call with the placeholder is decided on by itself.
-func (b *Broker) CheckLogin(call *Call, id, rawURL, name string, proof secret.Value) (*config.Credential, error) {
+func (b *Broker) CheckLogin(call *Call, login Login) (*config.Credential, error) {
 	return recorded(b, call, func(line *audit.Entry) (*config.Credential, error) {
-		line.Endpoint = endpoint.Redact(rawURL)
-		entry, claimed, err := b.findPlaceholder(call, id, line)
-		if err != nil {
-			return nil, err
-		}
-		owner, ok := entry.Minter.(provider.LoginOwner)
-		if !ok || !owner.VerifyLogin(claimed, name, proof) {
-			return nil, errWrongPlaceholder.Because("the login does not have every part of the placeholder")
-		}
-		origin := owner.LoginURL().Origin()
-		if !strings.HasPrefix(rawURL+"/", origin+"/") {
-			return nil, fault.New(fault.EndpointNotPaired, "the clients of Credential %q log in at %s", entry.Doc.Name, origin)
-		}
-		return entry.Doc, nil
+		line.Endpoint = endpoint.Redact(login.URL)
+		return b.verifyLogin(call, login, line)
 	})
+}
+
+func (b *Broker) verifyLogin(call *Call, login Login, line *audit.Entry) (*config.Credential, error) {
+	entry, claimed, err := b.findPlaceholder(call, login.PlaceholderID, line)
+	if err != nil {
+		return nil, err
+	}
+	owner, ok := entry.Minter.(provider.LoginOwner)
+	if !ok || !owner.VerifyLogin(claimed, login.Name, login.Proof) {
+		return nil, errWrongPlaceholder.Because("the login does not have every part of the placeholder")
+	}
+	origin := owner.LoginURL().Origin()
+	if !strings.HasPrefix(login.URL+"/", origin+"/") {
+		return nil, fault.New(fault.EndpointNotPaired, "the clients of Credential %q log in at %s", entry.Doc.Name, origin)
+	}
+	return entry.Doc, nil
+}
+
+// decideRelay also demands that a request's placeholder is still accepted. Since it was verified, it may have
+// been replaced, or its Credential's name may have passed to another tenant.
+func (b *Broker) decideRelay(p *authz.Policy, c authz.Caller, x Exchange) authz.Decision {
+	decision := p.DecideRelay(c, x.Ref, x.Method, x.URL)
+	if x.PlaceholderID == "" || decision.Denial != nil {
+		return decision
+	}
+	owner, _, _ := b.placeholders.Find(x.PlaceholderID) // With an error, there is no owner.
+	if owner == nil || owner.Doc.Tenant != decision.Credential.Tenant {
+		denial := errWrongPlaceholder.Because("the placeholder was replaced during the call")
+		return authz.Decision{Denial: denial, Endpoint: decision.Endpoint}
+	}
+	return decision
 }
 
 // verifyRequest returns the reference that a request's placeholder stands for, and that placeholder.

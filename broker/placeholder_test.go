@@ -139,6 +139,36 @@ func TestPlaceholderIsBoundByRulesAndSuspensions(t *testing.T) {
 	})
 }
 
+func TestPlaceholdersIDAloneSpendsNothingOfItsTenantsShare(t *testing.T) {
+	withPlaceholders(t, func(t *testing.T, r placeholderRig) {
+		r.ServerOptions.CallerRate = 1
+		r.Start()
+		acme := r.tokenOf("acme")
+		for range 3 {
+			r.call("platform", idOf(acme), "Bearer wrong", "/servers")
+		}
+		Contains(t, r.call("platform", idOf(acme), "Bearer wrong", "/servers"), string(fault.RateLimited))
+		r.opens(acme, "acme")
+	})
+}
+
+func TestReplacedPlaceholderEndsARunningCall(t *testing.T) {
+	for _, change := range [][]string{
+		{"  rules:", "  placeholderVersions: [2]\n  rules:"},
+		{"tenant: acme", "tenant: initech"},
+	} {
+		withPlaceholders(t, func(t *testing.T, r placeholderRig) {
+			r.Serve("api.cloud.test:443", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+				r.configure(change...)
+				_, _ = io.WriteString(w, "acme")
+			}))
+			r.Start()
+			acme := r.tokenOf("acme")
+			Contains(t, r.call("platform", idOf(acme), "Bearer "+acme, "/servers"), "the placeholder is not")
+		})
+	}
+}
+
 func TestOnlyTheTenantsOperatorWithTheVerbGetsAPlaceholder(t *testing.T) {
 	withPlaceholders(t, func(t *testing.T, r placeholderRig) {
 		r.Start()
@@ -209,8 +239,9 @@ func TestReplacingThePlaceholderKey(t *testing.T) {
 		r.opens(replacement, "acme")
 
 		setKeys("half")
+		time.Sleep(40 * r.BrokerOptions.StorePoll)
+		Contains(t, r.Log.String(), "the last good ones stay in use") // Even with no request.
 		r.opens(old, "acme")
-		Contains(t, r.Log.String(), "the last good ones stay in use")
 
 		setKeys(newKey)
 		r.opens(old, refused)

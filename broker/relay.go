@@ -59,8 +59,8 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		}
 		call.verified = x.Header
 	}
-	decide := func(p *authz.Policy, c authz.Caller, r ref.Ref, url string) authz.Decision {
-		return p.DecideRelay(c, r, x.Method, url)
+	decide := func(p *authz.Policy, c authz.Caller, _ ref.Ref, _ string) authz.Decision {
+		return b.decideRelay(p, c, x)
 	}
 	release, err := b.issue(ctx, call, x.Ref, x.URL, decide, &line)
 	if err != nil {
@@ -125,7 +125,7 @@ type whileAllowed struct {
 
 func (w *whileAllowed) check() error {
 	if now := w.broker.documents.Current(); now != w.call.state {
-		if denial := now.Policy.DecideRelay(w.call.caller, w.Ref, w.Method, w.URL).Denial; denial != nil {
+		if denial := w.broker.decideRelay(now.Policy, w.call.caller, w.Exchange).Denial; denial != nil {
 			return denial
 		}
 	}

@@ -28,9 +28,9 @@ func TestAcceptanceGoogle(t *testing.T) {
 		encoded := func(key string) string { return base64.StdEncoding.EncodeToString([]byte(key)) }
 		return acceptanceCloud{
 			credential: googleSpec(""),
-			root:       map[string]string{"SERVICE_ACCOUNT": fakeoauth.ProjectKey("broker", "acme-prod")},
+			root:       map[string]string{"SERVICE_ACCOUNT": encoded(fakeoauth.ProjectKey("broker", "acme-prod"))}, // As Kubermatic has it.
 			variables: func(fields map[string]string) []string {
-				return []string{"GOOGLE_SERVICE_ACCOUNT=" + encoded(fields["SERVICE_ACCOUNT"])}
+				return []string{"GOOGLE_SERVICE_ACCOUNT=" + fields["SERVICE_ACCOUNT"]}
 			},
 			provider: "gce",
 			spec: object{

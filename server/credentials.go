@@ -80,9 +80,15 @@ func credentialInfo(doc *config.Credential) *pb.CredentialInfo {
 	return info
 }
 
+func loginOf(req *pb.CheckLoginRequest) broker.Login {
+	return broker.Login{
+		PlaceholderID: req.GetPlaceholderId(), URL: req.GetUrl(),
+		Name: string(req.GetName()), Proof: secret.New(string(req.GetSecret())),
+	}
+}
+
 func (s credentialService) CheckLogin(ctx context.Context, req *pb.CheckLoginRequest) (*pb.CheckLoginResponse, error) {
-	name, proof := string(req.GetName()), secret.New(string(req.GetSecret()))
-	doc, err := s.broker.CheckLogin(callOf(ctx), req.GetPlaceholderId(), req.GetUrl(), name, proof)
+	doc, err := s.broker.CheckLogin(callOf(ctx), loginOf(req))
 	if err != nil {
 		return nil, err
 	}

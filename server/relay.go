@@ -31,11 +31,19 @@ func (s credentialService) Relay(stream relayStream) error {
 	if first.GetRef() != nil && first.GetPlaceholderId() != "" {
 		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "give ref or placeholder_id, and not both"))
 	}
-	return s.broker.Relay(stream.Context(), call, broker.Exchange{
-		PlaceholderID: first.GetPlaceholderId(), BodySHA256: first.GetBodySha256(),
-		Ref: wire.Ref(first.GetRef()), Method: head.GetMethod(), URL: head.GetUrl(), Header: wire.Header(head.GetHeaders()),
-		Length: head.GetContentLength(), Body: &relayBody{stream, first.GetBody()}, Reply: relayReply{stream, call.ID()},
-	})
+	exchange := exchangeOf(first)
+	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, relayReply{stream, call.ID()}
+	return s.broker.Relay(stream.Context(), call, exchange)
+}
+
+// exchangeOf converts a stream's first message, but for the body.
+func exchangeOf(first *pb.RelayRequest) broker.Exchange {
+	head := first.GetHead()
+	return broker.Exchange{
+		Ref: wire.Ref(first.GetRef()), PlaceholderID: first.GetPlaceholderId(), BodySHA256: first.GetBodySha256(),
+		Method: head.GetMethod(), URL: head.GetUrl(), Header: wire.Header(head.GetHeaders()),
+		Length: head.GetContentLength(),
+	}
 }
 
 type relayBody struct {

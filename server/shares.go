@@ -76,11 +76,11 @@ func (t rates) take(r *rpc) error {
 // documentOf returns which of the caller's documents a request names, and that document's tenant.
 func (c *chain) documentOf(call *broker.Call, request any) (tenant string, document budget.Holder) {
 	document.Kind = "the Credential"
-	if named, ok := request.(interface{ GetPlaceholderId() string }); ok && named.GetPlaceholderId() != "" {
-		tenant, document.Name = call.CredentialOf(c.broker.ReferenceOf(named.GetPlaceholderId()))
-		return tenant, document
-	}
 	switch named := request.(type) {
+	case *pb.RelayRequest:
+		tenant, document.Name = call.CredentialOf(c.broker.ReferenceOfRequest(call, exchangeOf(named)))
+	case *pb.CheckLoginRequest:
+		tenant, document.Name = call.CredentialOf(c.broker.ReferenceOfLogin(call, loginOf(named)))
 	case interface{ GetRef() *pb.Ref }:
 		tenant, document.Name = call.CredentialOf(wire.Ref(named.GetRef()))
 	case interface{ GetBootstrap() string }:

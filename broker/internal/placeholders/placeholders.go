@@ -5,6 +5,7 @@
 package placeholders
 
 import (
+	"context"
 	"log/slog"
 	"slices"
 	"sync"
@@ -14,6 +15,7 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/placeholder"
+	"github.com/credbroker/credbroker/internal/retry"
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
@@ -59,6 +61,18 @@ func New(keyFile string, documents *snapshot.Loader, logger *slog.Logger) (*Inde
 	var err error
 	x.keys, err = readKeys(keyFile)
 	return x, err
+}
+
+// Run reads the keys again at each interval until ctx ends, so that an idle replica also logs a change or a fault.
+func (x *Index) Run(ctx context.Context, interval time.Duration) {
+	if x.keyFile == "" {
+		return
+	}
+	retry.Every(ctx, interval, func() {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.refreshKeys()
+	})
 }
 
 // Current returns the placeholder that a platform should be given for a Credential.

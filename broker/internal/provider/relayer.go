@@ -1,7 +1,9 @@
 package provider
 
 import (
+	"mime"
 	"net/http"
+	"strings"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/mask"
@@ -53,6 +55,16 @@ type Call struct {
 	// Mask finds the secrets that the reply must not show. The request is not sent without
 	// one. If the reply brings a new secret, such as a cookie, Observe must replace it.
 	Mask *mask.Matcher
+}
+
+// IsPlainJSON reports whether a server will read a body as the broker does: as JSON in UTF-8, and not as a form.
+func IsPlainJSON(header http.Header) bool {
+	mediaType, parameters, err := mime.ParseMediaType(strings.Join(header.Values("Content-Type"), ","))
+	if strings.EqualFold(parameters["charset"], "utf-8") {
+		delete(parameters, "charset")
+	}
+	return err == nil && mediaType == "application/json" && len(parameters) == 0 &&
+		len(header.Values("Content-Encoding")) == 0
 }
 
 // An Operation is what a relayed request asks of the cloud.

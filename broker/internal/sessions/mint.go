@@ -51,7 +51,10 @@ func (c *Cache) Mint(ctx context.Context, e *snapshot.Entry, grant authz.Grant, 
 	if err != nil {
 		failure = fault.From(err)
 	}
-	if m.callsCloud && e.Role == "" { // A further role says nothing of the Credential's own session.
+	if e.Role != "" { // A further role says nothing of the Credential's own session.
+		return minted, failure
+	}
+	if m.callsCloud {
 		e.Health.NoteAnswer(m.keys.Version, failure)
 	}
 

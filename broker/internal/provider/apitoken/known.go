@@ -81,7 +81,7 @@ func (m knownMinter) refusedActionsAt(call *provider.Call) (names []string) {
 func mentions(call *provider.Call, word string) (bool, error) {
 	_, target := call.Grant.Request()
 	query, err := url.QueryUnescape(target.Query())
-	if err != nil || len(call.Body) > 0 && !isPlainJSON(call.Header) {
+	if err != nil || len(call.Body) > 0 && !provider.IsPlainJSON(call.Header) {
 		return false, errUnreadableAction
 	}
 	texts := []string{query}
@@ -100,14 +100,4 @@ func mentions(call *provider.Call, word string) (bool, error) {
 	}
 	hasWord := func(text string) bool { return strings.Contains(strings.ToLower(text), word) }
 	return slices.ContainsFunc(texts, hasWord), nil
-}
-
-// isPlainJSON reports whether a server will read a body as JSON, and not as a form.
-func isPlainJSON(header http.Header) bool {
-	types := header.Values("Content-Type")
-	if len(types) != 1 || len(header.Values("Content-Encoding")) > 0 {
-		return false
-	}
-	contentType := strings.ToLower(strings.ReplaceAll(types[0], " ", ""))
-	return contentType == "application/json" || contentType == "application/json;charset=utf-8"
 }

@@ -84,15 +84,19 @@ func (c checker) stsIsPaired(r reach) {
 	}
 }
 
-// checkListed refuses a role that callers may not assume. It does not quote the role, which is a caller's text.
+// checkListed refuses a role that callers may not assume. Only the audit line has the role, a caller's text.
 func (m *minter) checkListed(role string) error {
 	spec := m.doc.Spec.AWS
 	if role != "" && (role == spec.RoleARN || slices.Contains(spec.AssumeRoles, role)) {
 		return nil
 	}
-	return fault.New(fault.RequestNotAllowed,
+	refusal := fault.New(fault.RequestNotAllowed,
 		"Credential %q does not allow sts:AssumeRole for this role, which spec.aws.assumeRoles does not list",
 		m.doc.Name)
+	if awsname.IsRole(role) {
+		return refusal.Because("spec.aws.assumeRoles does not list %s", role)
+	}
+	return refusal
 }
 
 // answerAssumeRole takes only the role and the duration from the request. The real session's

@@ -32,6 +32,7 @@ func placeholderSecret(p placeholder.Placeholder, token string) secret.Value {
 
 // VerifyRequest checks a signature by the placeholder, or by one of its sessions. A session's token
 // needs no check of its own: nobody has the secret for a token that the broker did not write.
+// Inspect checks the signature's time, so that the holder of a right placeholder is told of its clock.
 func (*minter) VerifyRequest(p placeholder.Placeholder, proof provider.Proof) bool {
 	target, err := url.Parse(proof.URL)
 	if err != nil || p.IsZero() {
@@ -41,7 +42,7 @@ func (*minter) VerifyRequest(p placeholder.Placeholder, proof provider.Proof) bo
 		Method: proof.Method, URL: target, Host: target.Host, Header: proof.Header, ContentLength: proof.Length,
 	}
 	signature, err := sigv4.Parse(r)
-	if err != nil || signature.KeyID != p.KeyID() || !signature.IsCurrent() || !signature.Covers(r.Header) {
+	if err != nil || signature.KeyID != p.KeyID() || !signature.Covers(r.Header) {
 		return false
 	}
 	payloadHash := cmp.Or(sigv4.StatedHash(signature.Service, r.Header), proof.BodySHA256)

@@ -1,7 +1,6 @@
 package aws
 
 import (
-	"cmp"
 	"net/http"
 	"net/url"
 	"slices"
@@ -56,6 +55,10 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	if err := checkSignable(call); err != nil {
 		return provider.Operation{}, err
 	}
+	if !call.Placeholder.IsZero() && !signatureIn(call.Received).IsCurrent() {
+		return provider.Operation{}, fault.New(fault.ClockSkew,
+			"the request was signed over 15 minutes away from the broker's time; check the clocks of both")
+	}
 	request := requestOf(call)
 	judged, err := m.guard.Check(request)
 	operation := provider.Operation{Name: judged.Name}
@@ -68,9 +71,13 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	case judged.Name == actions.AssumeRole:
 		return m.answerAssumeRole(call, judged.Params)
 	}
+	region := judged.Region
+	if region == "" {
+		region, err = m.regionWithoutName(call)
+	}
 	call.Body = judged.Body
-	call.State = scope{judged.Service, cmp.Or(judged.Region, m.regionWithoutName(call))}
-	return operation, nil
+	call.State = scope{judged.Service, region}
+	return operation, err
 }
 
 // checkSignable refuses a request that would not mean the same once the broker has signed it.
@@ -97,14 +104,27 @@ func checkSignable(call *provider.Call) error {
 }
 
 // regionWithoutName returns the region to sign for at a host whose name has none.
-func (m *minter) regionWithoutName(call *provider.Call) string {
+// A proxy or an emulator goes by the signature's region, so the caller's is kept or refused, but never changed.
+func (m *minter) regionWithoutName(call *provider.Call) (string, error) {
 	if region := globalRegion(call.Grant.Endpoint().Host()); region != "" {
-		return region
+		return region, nil
 	}
-	if signed := signatureIn(call.Received).Region; slices.Contains(m.reach.regions, signed) {
-		return signed
+	signed := signatureIn(call.Received).Region
+	switch {
+	case signed == "":
+		return m.homeRegion, nil
+	case slices.Contains(m.reach.regions, signed), len(m.reach.regions) == 0 && awsname.IsRegion(signed):
+		return signed, nil
+	case signed == globalRegions[awsname.Partition(m.homeRegion)] && isGlobal(signatureIn(call.Received).Service):
+		return signed, nil
 	}
-	return m.homeRegion
+	return "", fault.New(fault.RequestNotAllowed,
+		"the request is signed for a region that Credential %q does not have; add it to spec.aws.regions", m.doc.Name)
+}
+
+// isGlobal reports whether SDKs sign a service's calls for the partition's global region, whatever their own is.
+func isGlobal(service string) bool {
+	return service == "iam" || service == "route53" || service == "sts"
 }
 
 // globalRegion returns the region of one of AWS's global endpoints. It is empty for a host that is not AWS's.

@@ -3,12 +3,14 @@ package gcp
 import (
 	"crypto/subtle"
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/hex"
 	"encoding/json"
 	"encoding/pem"
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/golang-jwt/jwt/v5"
@@ -51,6 +53,7 @@ func keyIDOf(p placeholder.Placeholder) string {
 
 // Placeholder returns a service account key that Google has never seen. Only its project is real.
 func (m *minter) Placeholder(p placeholder.Placeholder, readRoot func() (root.Root, error)) (map[string]string, error) {
+	readRoot = sync.OnceValues(readRoot)
 	project, err := m.placeholderProject(readRoot)
 	if err != nil {
 		return nil, err
@@ -71,10 +74,19 @@ func (m *minter) Placeholder(p placeholder.Placeholder, readRoot func() (root.Ro
 		"private_key_id": keyIDOf(p),
 		"private_key":    string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: der})),
 	})
+	if isInBase64(readRoot) {
+		text = base64.StdEncoding.AppendEncode(nil, text)
+	}
 	return map[string]string{serviceAccount.Name: string(text)}, err
 }
 
-// placeholderProject reads the root only if the document does not name the project.
+// isInBase64 reports whether the root is written as Kubermatic demands. One that cannot be read counts as plain JSON.
+func isInBase64(readRoot func() (root.Root, error)) bool {
+	r, err := readRoot()
+	return err == nil && string(r.Decoded(serviceAccount)) != r.Get(serviceAccount).Reveal()
+}
+
+// placeholderProject needs the root only if the document does not name the project.
 func (m *minter) placeholderProject(readRoot func() (root.Root, error)) (string, error) {
 	if project := m.statedProject(); project != "" {
 		return project, nil

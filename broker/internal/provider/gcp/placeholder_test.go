@@ -3,6 +3,7 @@ package gcp
 import (
 	"crypto/rsa"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -58,7 +59,8 @@ var acmesKey = sync.OnceValues(func() (map[string]string, error) {
 		return nil, err
 	}
 	var file map[string]string
-	return file, json.Unmarshal([]byte(values["SERVICE_ACCOUNT"]), &file)
+	err = json.Unmarshal([]byte(values["SERVICE_ACCOUNT"]), &file)
+	return file, err
 })
 
 // Platforms store the key, so a new version of keygen or of Go must not change it.
@@ -87,6 +89,22 @@ func TestThePlaceholderKeyNeverChanges(t *testing.T) {
 	const want = "26d45bf3e6718aea065a5003d4af99081e520015a9a8b29d3351cf1b74888e5e"
 	if got := fmt.Sprintf("%x", sha256.Sum256([]byte(file["private_key"]))); got != want {
 		t.Errorf("the private key has the digest %s", got)
+	}
+}
+
+func TestThePlaceholderIsInBase64IfTheRootIs(t *testing.T) {
+	const plain = `{"type": "service_account", "private_key": "marker", "client_email": "` + admin + `", "project_id": "acme-prod"}`
+	m, _ := prepared(nil, nil)
+	// Every slot for callers is taken, which must not hold up an operator.
+	for range cap(m.keys.searches) {
+		m.keys.searches <- struct{}{}
+	}
+	for text, start := range map[string]string{plain: `{"`, base64.StdEncoding.EncodeToString([]byte(plain)): "eyJ"} {
+		lookUp := func(root.Field) (secret.Value, error) { return secret.New(text), nil }
+		values, err := m.Placeholder(acme, func() (root.Root, error) { return root.Assemble(fields, lookUp, nil) })
+		if got := values["SERVICE_ACCOUNT"]; err != nil || !strings.HasPrefix(got, start) {
+			t.Errorf("for the root %.3s..., the placeholder is %.3s..., %v", text, got, err)
+		}
 	}
 }
 

@@ -13,11 +13,11 @@ import (
 
 var _ provider.BodyReader = (*minter)(nil)
 
-// These match an origin.
+// These match an origin. With Private Service Connect, a host is SERVICE-ENDPOINT.p.googleapis.com.
 var (
-	credentialHost = regexp.MustCompile(`^https?://(content-)?(iamcredentials|sts|oauth2|accounts|apikeys|oslogin)\.`)
-	sharedHost     = regexp.MustCompile(`^https?://(www|content|private|restricted)\.(mtls\.)?googleapis\.com`)
-	computeHost    = regexp.MustCompile(`^https?://(content-)?compute\.`)
+	credentialHost = regexp.MustCompile(`^https?://(content-)?(iamcredentials|sts|oauth2|accounts|apikeys|oslogin)[.-]`)
+	sharedHost     = regexp.MustCompile(`^https?://(www|content|private|restricted)(\.mtls|-[^.]+\.p)?\.googleapis\.com`)
+	computeHost    = regexp.MustCompile(`^https?://(content-)?compute[.-]`)
 )
 
 // These match what pathOf returns. They hold on every host, since a private endpoint can have any name.
@@ -26,6 +26,8 @@ var (
 	credentialPath = regexp.MustCompile(`(?i)/serviceAccounts/[^/]+/keys[/:]|/projects/[^/]+/hmacKeys/` +
 		`|:(generate(Access|Id)Token|sign(Jwt|Blob))/|[/:]setIamPolicy/$` +
 		`|^/(v\d\w*/|(o/)?oauth2/(v\d/)?)?(oauth)?token/$`)
+	// bucketPolicyPath is where Cloud Storage has setIamPolicy.
+	bucketPolicyPath = regexp.MustCompile(`(?i)/storage/[^/]+/b/[^/]+/(managedFolders/[^/]+/)?iam/$`)
 	// wrappedPath is a batch, or a call in gRPC or another form that does not have the operation in its path.
 	wrappedPath = regexp.MustCompile(`(?i)^/(batch/|rpc/|\$|google\.)|/batch/compute/`)
 	// sharedPath leaves out APIs such as Deployment Manager, which launches VMs in a way of its own.
@@ -97,9 +99,11 @@ func checkPath(r request) error {
 	origin, path := r.target.Endpoint.Origin(), pathOf(r.target)
 	contentType := strings.ToLower(strings.Join(r.header.Values("Content-Type"), ","))
 	// Cloud Storage's XML API also takes the action that makes an HMAC key from a form.
-	postsToRoot := path == "/" && r.method != http.MethodGet && r.method != http.MethodHead
+	writes := r.method != http.MethodGet && r.method != http.MethodHead
+	postsToRoot := writes && path == "/"
+	setsBucketPolicy := writes && bucketPolicyPath.MatchString(path)
 	switch {
-	case credentialHost.MatchString(origin), credentialPath.MatchString(path), postsToRoot:
+	case credentialHost.MatchString(origin), credentialPath.MatchString(path), postsToRoot, setsBucketPolicy:
 		return fault.New(fault.RequestNotAllowed,
 			"the call could create or reveal a credential, or grant lasting access, so it is never relayed")
 	case wrappedPath.MatchString(path), strings.Contains(contentType, "multipart/mixed"):

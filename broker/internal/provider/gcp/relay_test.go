@@ -182,10 +182,13 @@ func TestNoCallMakesOrShowsACredential(t *testing.T) {
 		"GET https://storage.googleapis.com/?Action=CreateAccessKey",
 		"POST https://storage.googleapis.com/",
 		"GET https://apikeys.googleapis.com/v2/projects/acme/locations/global/keys/a/keyString",
+		"GET https://apikeys-vpc1.p.googleapis.com/v2/projects/acme/locations/global/keys/a/keyString",
 		"POST " + instances + "/a/setIamPolicy",
+		"PUT https://storage.googleapis.com/storage/v1/b/backups/iam",
 	} {
 		expectRefusal(t, "credential", call, "")
 	}
+	expectRefusal(t, "only Compute Engine", "POST https://www-vpc1.p.googleapis.com/deploymentmanager/v2/projects/acme", "")
 }
 
 func TestOrdinaryCallsPassUnchanged(t *testing.T) {

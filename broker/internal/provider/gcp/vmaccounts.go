@@ -1,13 +1,13 @@
 package gcp
 
 import (
-	"mime"
 	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/placeholder"
 )
@@ -69,17 +69,10 @@ func (a vmAccounts) enforce(r request, query url.Values) ([]byte, error) {
 	if len(r.body) == 0 {
 		return r.body, nil
 	}
-	if !isPlainJSON(r.header) {
+	if !provider.IsPlainJSON(r.header) {
 		return nil, unreadable("is compressed, or does not have the type application/json in UTF-8")
 	}
 	return a.enforceInBody(r.body, accountPath.MatchString(path))
-}
-
-func isPlainJSON(header http.Header) bool {
-	mediaType, parameters, err := mime.ParseMediaType(strings.Join(header.Values("Content-Type"), ","))
-	charset := strings.ToLower(parameters["charset"])
-	return err == nil && mediaType == "application/json" && (charset == "" || charset == "utf-8") &&
-		len(header.Values("Content-Encoding")) == 0
 }
 
 // choose returns the account that a VM gets in place of the one that was asked for. It is empty for none.

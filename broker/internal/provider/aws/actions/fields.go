@@ -10,8 +10,13 @@ import (
 	"unicode/utf8"
 )
 
-// maxDepth is the deepest that a JSON body may nest, where its fields are judged.
-const maxDepth = 64
+// These bound the work of judging a call. They hold for a JSON body only where its fields are judged.
+const (
+	maxDepth = 64
+	// maxFields leaves room for the 1,000 ids that one call of EC2 may name.
+	maxFields     = 1200
+	maxNameLength = 256
+)
 
 // A field is one value of a call, whatever its protocol.
 type field struct {
@@ -74,7 +79,7 @@ func checkJSON(body []byte) error {
 // walk adds the fields of the decoder's next value, which stands at the given field.
 func walk(decoder *json.Decoder, at field, depth int, fields *[]field) bool {
 	token, err := decoder.Token()
-	if err != nil || depth > maxDepth {
+	if err != nil || depth > maxDepth || len(at.name) > maxNameLength || len(*fields) == maxFields {
 		return false
 	}
 	opening, nests := token.(json.Delim)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,6 +76,9 @@ func form(tb testing.TB, url, body string, header ...string) Request {
 func query(tb testing.TB, action string, params ...string) Request {
 	tb.Helper()
 	service, operation, _ := strings.Cut(action, ":")
+	if service == "ec2" && !slices.ContainsFunc(params, func(p string) bool { return strings.HasPrefix(p, "Version=") }) {
+		operation += "&Version=" + ec2Version
+	}
 	return form(tb, "https://"+service+".eu-west-1.amazonaws.com/",
 		strings.Join(append([]string{"Action=" + operation}, params...), "&"))
 }

@@ -67,7 +67,7 @@ func (g *Guard) checkLimits(c *call) error {
 	}
 	fields, ok := c.fields()
 	if !ok && c.Service != "s3" && c.Service != "route53" { // Their XML is judged by its action alone.
-		return unseen("the fields of its body", "send it as JSON of ordinary depth")
+		return unseen("the fields of its body", "send it as JSON of ordinary depth and size")
 	}
 	l, isLaunch := launches[strings.ToLower(c.Name)]
 	namesOne := slices.ContainsFunc(fields, namesTemplate) && !isLaunch && !templateCalls.has(c.Name)
@@ -101,8 +101,9 @@ func namesTemplate(f field) bool {
 
 // checkLaunch lets a launch inherit only if it states all that is limited, since a request overrides its template.
 func (g *Guard) checkLaunch(c *call, l launch, fields []field) error {
-	if c.Service == "ec2" && c.Params.Has("Version") && c.Params.Get("Version") != ec2Version {
-		return unclear("%s has an API version that may ignore what the broker checks; use %s", c.Name, ec2Version)
+	if c.Service == "ec2" && c.Params.Get("Version") != ec2Version {
+		return unclear(
+			"%s has no API version, or one that may ignore what the broker checks; use %s", c.Name, ec2Version)
 	}
 	profile := l.prefix + "IamInstanceProfile"
 	statesProfile := c.Params.Get(profile+".Name") != "" || c.Params.Get(profile+".Arn") != ""

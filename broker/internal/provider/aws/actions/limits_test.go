@@ -2,6 +2,7 @@ package actions
 
 import (
 	"net/url"
+	"strconv"
 	"strings"
 	"testing"
 )
@@ -97,6 +98,21 @@ func TestWhatCannotBeSeenIsRefused(t *testing.T) {
 	}
 }
 
+func manyIDs(n int) string {
+	var ids []string
+	for i := range n {
+		ids = append(ids, "InstanceId."+strconv.Itoa(i+1)+"=i-1")
+	}
+	return strings.Join(ids, "&")
+}
+
+func TestUnnamedCallCannotLaunchPastTheMetadataLimits(t *testing.T) {
+	const batch = "https://batch.eu-west-1.amazonaws.com/v1/createcomputeenvironment"
+	g := guard(t, `{"aws": {"roleARN": "arn:aws:iam::111122223333:role/machines", "requireIMDSv2": true}}`)
+	expect(t, g, request(t, "POST", batch, "{}"), "cannot apply spec.aws.requireIMDSv2")
+	expect(t, g, request(t, "GET", batch, ""), "")
+}
+
 func TestLimits(t *testing.T) {
 	const modify = "ec2:ModifyInstanceMetadataOptions"
 	all := passRoles + "," + imdsV2 + "," + threeHops
@@ -128,14 +144,20 @@ func TestLimits(t *testing.T) {
 		{`"maxHopLimit": 1`, query(t, run), "state " + hops},
 		{imdsV2, query(t, run, "Version=2016-11-15"), ""},
 		{imdsV2, query(t, run, "Version=2014-10-01"), "API version"},
+		{imdsV2, form(t, "https://ec2.eu-west-1.amazonaws.com/", "Action=RunInstances&version=2014-10-01"), "API version"},
+		{passRoles, query(t, "ec2:TerminateInstances", manyIDs(1000)), ""},
+		{passRoles, query(t, "ec2:TerminateInstances", manyIDs(maxFields)), "over the limit of 1200 parameters"},
+		{passRoles, jsonCall(t, "kms:Encrypt", `{"a":[`+strings.Repeat("0,", maxFields)+"0]}"), "ordinary depth and size"},
+		{passRoles, jsonCall(t, "kms:Encrypt", `{"`+strings.Repeat("role", 65)+`x":0}`), "ordinary depth and size"},
+		{passRoles, jsonCall(t, "kms:CreateGrant", `{"Principal":{"AWS":"arn:aws:iam::111122223333:role/other"}}`), ""},
 		{imdsV2, query(t, modify, "HttpTokens=optional"), "spec.aws.requireIMDSv2"},
 		{imdsV2, query(t, "ec2:ModifyInstanceMetadataDefaults", "HttpTokens=no-preference"), "spec.aws.requireIMDSv2"},
 		{imdsV2, query(t, "ec2:RequestSpotInstances"), "spec.aws.requireIMDSv2"},
 		{imdsV2, request(t, "POST", eksURL+"clusters/c/node-groups", "{}"), "spec.aws.requireIMDSv2"},
 		{imdsV2, query(t, run, strings.ToLower(tokens)+"=required"), "write " + tokens},
 		{imdsV2, query(t, run, tokens+"=required", "MetadataOptions.1.HttpTokens=optional"), "write " + tokens},
-		{imdsV2, request(t, "GET", ec2URL+"?Action=RunInstances", ""), "in a URL"},
-		{imdsV2, request(t, "GET", ec2URL+"?Action=RunInstances&"+tokens+"=required", ""), ""},
+		{imdsV2, request(t, "GET", ec2URL+"?Action=RunInstances&Version="+ec2Version, ""), "in a URL"},
+		{imdsV2, request(t, "GET", ec2URL+"?Action=RunInstances&Version="+ec2Version+"&"+tokens+"=required", ""), ""},
 		{all, query(t, modify, "HttpTokens=required", "HttpPutResponseHopLimit=1"), ""},
 		{all, query(t, "ec2:DescribeLaunchTemplateVersions", "LaunchTemplateId=lt-1"), ""},
 		{all, query(t, "ec2:DeleteLaunchTemplate", "LaunchTemplateId=lt-1"), ""},

@@ -66,7 +66,7 @@ func TestNoSpellingOfALaunchEscapesTheLimits(t *testing.T) {
 	const tries = 3000
 	for range tries {
 		var parts [2]string // the body and the query
-		parts[0] = "Action=RunInstances"
+		parts[0] = "Action=RunInstances&Version=" + ec2Version
 		for range random.IntN(5) {
 			name, value, _ := strings.Cut(pick(
 				tokens+"="+pick("optional", "required", ""), hops+"="+pick("1", "3", "4", "64", "+2"),

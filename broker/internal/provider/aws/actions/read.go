@@ -32,6 +32,8 @@ type call struct {
 	protocol protocol
 	// inURL says that the parameters are in the URL, which is sent as it is.
 	inURL bool
+	// onlyReads is for a REST call that has no name.
+	onlyReads bool
 }
 
 // read names a request's action. A request may bear the marks of only one protocol, which its service must speak.
@@ -63,6 +65,7 @@ func read(r Request, at place) (call, error) {
 	case cborProtocol:
 		err = c.readCBOR(r)
 	case restProtocol:
+		c.onlyReads = r.Method == http.MethodGet || r.Method == http.MethodHead
 		err = c.readREST(r, at)
 	}
 	return c, err
@@ -105,9 +108,12 @@ func (c *call) readQuery(r Request) error {
 		text = string(r.Body)
 	}
 
+	if strings.Count(text, "&") >= maxFields {
+		return unclear("the request is over the limit of %d parameters; split it into several calls", maxFields)
+	}
 	params, err := url.ParseQuery(text)
 	if err != nil {
-		return unclear("the parameters are too many, or have a semicolon or a broken escape; escape them as a form")
+		return unclear("the parameters have a semicolon or a broken escape; escape them as a form")
 	}
 	seen := make(map[string]bool, len(params))
 	for name, values := range params {
@@ -115,7 +121,7 @@ func (c *call) readQuery(r Request) error {
 		if len(values) > 1 || seen[folded] {
 			return unclear("the request has a parameter twice, perhaps in another case; send each once")
 		}
-		if !parameterForm.MatchString(name) || reserved.MatchString(folded) {
+		if len(name) > maxNameLength || !parameterForm.MatchString(name) || reserved.MatchString(folded) {
 			return unclear("the request has a parameter whose name is malformed, or that could name a second action " +
 				"or credential; send only Action, Version and the action's own parameters")
 		}

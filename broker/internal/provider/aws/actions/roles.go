@@ -43,7 +43,8 @@ func (g *Guard) checkRoles(c *call, fields []field) error {
 			continue
 		}
 		isProfile := profileMember.MatchString(f.name) || profileMember.MatchString(f.parent)
-		isRole := roleMember.MatchString(f.name) || iamARN.MatchString(f.value) && !strings.Contains(f.name, "principal")
+		isPrincipal := strings.Contains(f.name, "principal") || strings.Contains(f.parent, "principal")
+		isRole := roleMember.MatchString(f.name) || iamARN.MatchString(f.value) && !isPrincipal
 		switch {
 		case isProfile && c.Service == "iam": // Any profile may hold a listed role.
 		case isProfile && !mayPass(allowed, strings.Replace(f.value, ":instance-profile/", ":role/", 1)):

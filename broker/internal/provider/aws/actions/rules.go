@@ -83,6 +83,9 @@ func (g *Guard) checkUnnamed(c *call) error {
 	case g.doc.Spec.Rules != nil, g.isBareKey():
 		return fault.New(fault.RequestNotAllowed, cannot+"and Credential %q allows only listed actions; "+
 			"such a call needs a Credential with spec.aws.roleARN and no spec.rules", c.Service, g.doc.Name)
+	case len(g.metadataSettings()) > 0 && !c.onlyReads: // It could have AWS launch machines, as Batch does.
+		return fault.New(fault.RequestNotAllowed, cannot+"so it cannot apply %s; only a Credential without that allows it",
+			c.Service, strings.Join(g.metadataSettings(), " or "))
 	}
 	return nil
 }
