@@ -189,12 +189,12 @@ func explainEndpoint(d Decision) Explanation {
 		return e
 	}
 	e.Reason = d.Denial.Reason
-	switch {
-	case e.Reason == fault.Suspended:
+	switch e.Reason {
+	case fault.Suspended:
 		e.Rule, e.Fix = e.Rule+", but is suspended", "remove spec.suspended"
-	case e.Reason == fault.RelayOnly:
+	case fault.RelayOnly:
 		e.Rule, e.Fix = e.Rule+", but is only relayed", "to ask about a relayed call, give its method"
-	case e.Reason == fault.RequestNotAllowed:
+	case fault.RequestNotAllowed:
 		e.Rule, e.Fix = e.Rule+", but "+d.Denial.Message, "add the method and the path to spec.rules"
 	default:
 		e.Rule += fmt.Sprintf(", but pairs only %v", doc.Endpoints)

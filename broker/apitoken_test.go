@@ -27,7 +27,8 @@ func TestAPITokenPlaceholderCountsOnlyInItsOwnPlace(t *testing.T) {
 	const key = "root-marker-0123456789-0123456789"
 	wrongBasic := [][]string{
 		basicHeader(name + ":"), basicHeader(name + ":" + key), basicHeader("user:" + token),
-		basicHeader(":" + token), basicHeader(token + ":" + name), {"Authorization", "Bearer " + token},
+		basicHeader(":" + token), basicHeader(token + ":" + name),
+		{"Authorization", "Bearer " + token},
 	}
 	for title, test := range map[string]struct {
 		auth         string
@@ -37,37 +38,58 @@ func TestAPITokenPlaceholderCountsOnlyInItsOwnPlace(t *testing.T) {
 		wrong          [][]string
 	}{
 		"bearer": {
-			"bearer", map[string]string{"TOKEN": key}, map[string]string{"TOKEN": token},
-			[]string{"Authorization", "bearer " + token}, []string{"Authorization", "Bearer " + key},
+			"bearer",
+			map[string]string{"TOKEN": key},
+			map[string]string{"TOKEN": token},
+			[]string{"Authorization", "bearer " + token},
+			[]string{"Authorization", "Bearer " + key},
 			[][]string{
-				{"Authorization", token}, {"Authorization", "Token " + token}, {"Authorization", "Bearer " + token + "x"},
-				{"X-Key", "Bearer " + token}, {"Authorization", "Bearer " + token, "Bearer own"}, basicHeader(name + ":" + token),
+				{"Authorization", token},
+				{"Authorization", "Token " + token},
+				{"Authorization", "Bearer " + token + "x"},
+				{"X-Key", "Bearer " + token},
+				{"Authorization", "Bearer " + token, "Bearer own"},
+				basicHeader(name + ":" + token),
 			},
 		},
 		"a header": {
-			"header, header: x-key", map[string]string{"TOKEN": key}, map[string]string{"TOKEN": token},
-			[]string{"X-Key", token}, []string{"X-Key", key},
+			"header, header: x-key",
+			map[string]string{"TOKEN": key},
+			map[string]string{"TOKEN": token},
+			[]string{"X-Key", token},
+			[]string{"X-Key", key},
 			[][]string{{"X-Key", "Bearer " + token}, {"X-Key", token, "own"}, {"Authorization", "Bearer " + token}},
 		},
 		"a scheme": {
-			"header, header: Authorization, scheme: Token", map[string]string{"TOKEN": key}, map[string]string{"TOKEN": token},
-			[]string{"Authorization", "Token " + token}, []string{"Authorization", "Token " + key},
+			"header, header: Authorization, scheme: Token",
+			map[string]string{"TOKEN": key},
+			map[string]string{"TOKEN": token},
+			[]string{"Authorization", "Token " + token},
+			[]string{"Authorization", "Token " + key},
 			[][]string{{"Authorization", token}, {"Authorization", "Bearer " + token}},
 		},
 		"a user and a password": {
-			"basic", map[string]string{"USERNAME": "user", "PASSWORD": key}, map[string]string{"USERNAME": name, "PASSWORD": token},
+			"basic",
+			map[string]string{"USERNAME": "user", "PASSWORD": key},
+			map[string]string{"USERNAME": name, "PASSWORD": token},
 			basicHeader(name + ":" + token), basicHeader("user:" + key), wrongBasic,
 		},
 		"a user and a token": {
-			"basic", map[string]string{"USERNAME": "user", "TOKEN": key}, map[string]string{"USERNAME": name, "TOKEN": token},
+			"basic",
+			map[string]string{"USERNAME": "user", "TOKEN": key},
+			map[string]string{"USERNAME": name, "TOKEN": token},
 			basicHeader(name + ":" + token), basicHeader("user:" + key), nil,
 		},
 		"a pair": {
-			"basic", map[string]string{"TOKEN": "user:" + key}, map[string]string{"TOKEN": name + ":" + token},
+			"basic",
+			map[string]string{"TOKEN": "user:" + key},
+			map[string]string{"TOKEN": name + ":" + token},
 			basicHeader(name + ":" + token), basicHeader("user:" + key), nil,
 		},
 		"a key alone": {
-			"basic", map[string]string{"TOKEN": key}, map[string]string{"TOKEN": token},
+			"basic",
+			map[string]string{"TOKEN": key},
+			map[string]string{"TOKEN": token},
 			basicHeader(token + ":"), basicHeader(key + ":"), nil,
 		},
 	} {

@@ -42,8 +42,8 @@ type awsRig struct {
 }
 
 // bareKey is a Credential with no role.
-func bareKey(tenant string, oldNew ...string) string {
-	return Credential(tenant, append(oldNew, "    roleARN: "+Role(tenant)+"\n", "")...)
+func bareKey(oldNew ...string) string {
+	return Credential("acme", append(oldNew, "    roleARN: "+Role("acme")+"\n", "")...)
 }
 
 func withAWS(t *testing.T, document string, test func(*testing.T, *awsRig)) {
@@ -151,12 +151,12 @@ func (r *awsRig) text(reply *http.Response, err error) string {
 
 // byName relays an unsigned request.
 func (r *awsRig) byName(req *http.Request) string {
-	return r.text(r.relay.RoundTrip(req)) //nolint:bodyclose // text closes it.
+	return r.text(r.relay.RoundTrip(req))
 }
 
 // signed relays a request as an agent does.
 func (r *awsRig) signed(req *http.Request) string {
-	return r.text(r.Do(req)) //nolint:bodyclose // text closes it.
+	return r.text(r.Do(req))
 }
 
 func (r *awsRig) mints() (mints []fakests.Call) {
@@ -171,7 +171,7 @@ func (r *awsRig) mints() (mints []fakests.Call) {
 const whoAmI = "Action=GetCallerIdentity&Version=2011-06-15"
 
 func TestBareKeySignsCallsAndIsNeverHandedOut(t *testing.T) {
-	withAWS(t, bareKey("acme"), func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey(), func(t *testing.T, r *awsRig) {
 		if len(r.keys.AccessKeyID) != 20 || len(r.keys.SecretAccessKey) != 40 {
 			t.Errorf("the placeholder is %+v", r.keys)
 		}
@@ -199,7 +199,7 @@ func TestBareKeySignsCallsAndIsNeverHandedOut(t *testing.T) {
 }
 
 func TestProbeOfABareKeyCallsSTS(t *testing.T) {
-	withAWS(t, bareKey("acme"), func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey(), func(t *testing.T, r *awsRig) {
 		probe := func() string {
 			reply, err := r.As(Operator).Probe(t.Context(), &pb.ProbeRequest{Ref: Ref("acme")})
 			r.Must(err)
@@ -235,7 +235,7 @@ func TestRelayedRoleIsConfinedAndMintedAgainWhenRejected(t *testing.T) {
 }
 
 func TestAWSSignatureIsVerifiedInFull(t *testing.T) {
-	withAWS(t, bareKey("acme"), func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey(), func(t *testing.T, r *awsRig) {
 		sign := func(keys aws.Credentials, service string, at time.Time) *http.Request {
 			req := r.request(t.Context(), "POST", awsSTS, whoAmI)
 			r.Must(sigv4.Sign(req, keys, sigv4.Hash([]byte(whoAmI)), service, "eu-central-1", at))
@@ -282,13 +282,13 @@ func TestAWSSignatureIsVerifiedInFull(t *testing.T) {
 
 func TestAnEmulatorGetsTheRegionThatTheCallerSignedFor(t *testing.T) {
 	const emulator = "https://emulator.test"
-	withAWS(t, bareKey("acme"), func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey(), func(t *testing.T, r *awsRig) {
 		r.Serve("emulator.test:443", http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			signature, _ := sigv4.Parse(req)
 			_, _ = io.WriteString(w, "signed for "+signature.Region)
 		}))
 		call := func(endpoints, region string) string {
-			r.Configure(bareKey("acme", Endpoint, endpoints) + fmt.Sprintf("  caBundle: %q\n", r.CA.PEM))
+			r.Configure(bareKey(Endpoint, endpoints) + fmt.Sprintf("  caBundle: %q\n", r.CA.PEM))
 			req := r.request(t.Context(), "POST", emulator, whoAmI)
 			r.Must(sigv4.Sign(req, r.keys, sigv4.Hash([]byte(whoAmI)), "sts", region, time.Now()))
 			return r.signed(req)
@@ -320,7 +320,7 @@ func (r *awsRig) serveS3(key fakests.Key) {
 const s3Rules = "  rules: [{actions: [s3:PutObject, s3:GetObject]}]\n"
 
 func TestS3UploadStreamsAndKeepsItsPath(t *testing.T) {
-	withAWS(t, bareKey("acme")+s3Rules, func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey()+s3Rules, func(t *testing.T, r *awsRig) {
 		r.serveS3(Root("acme"))
 		const path = "/bucket/a%20b%2Bc%3Dd%24"
 		content := strings.Repeat("x", 100<<10)
@@ -348,7 +348,7 @@ func TestS3UploadStreamsAndKeepsItsPath(t *testing.T) {
 }
 
 func TestAWSRefusalOfASignatureIsMasked(t *testing.T) {
-	withAWS(t, bareKey("acme")+s3Rules, func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey()+s3Rules, func(t *testing.T, r *awsRig) {
 		const token = "root/marker+token=="
 		r.SetRoot("acme", fakests.Key{ID: "ASIAROOT", Secret: "root/marker/mistyped", Token: token})
 		r.serveS3(Root("acme"))
@@ -362,7 +362,7 @@ func TestAWSRefusalOfASignatureIsMasked(t *testing.T) {
 var listsGlobex = "    assumeRoles: [" + Role("globex") + "]\n    externalID: the-operators\n"
 
 func TestAssumeRoleGivesAPlaceholderSession(t *testing.T) {
-	for name, document := range map[string]string{"bare key": bareKey("acme"), "role": Credential("acme")} {
+	for name, document := range map[string]string{"bare key": bareKey(), "role": Credential("acme")} {
 		t.Run(name, func(t *testing.T) {
 			withAWS(t, document+listsGlobex, func(t *testing.T, r *awsRig) {
 				r.STS.AddRole(Role("globex"), fakests.Role{ExternalID: "the-operators"})
@@ -419,7 +419,7 @@ func TestAssumeRoleIsNeverSentOn(t *testing.T) {
 }
 
 func TestOrdersReachAnAssumedRole(t *testing.T) {
-	withAWS(t, bareKey("acme")+listsGlobex, func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey()+listsGlobex, func(t *testing.T, r *awsRig) {
 		session := r.assume(Role("globex"))
 		r.actsAs(session, "assumed-role/globex/")
 		first := lastCall(r.Rig).KeyID
@@ -441,7 +441,7 @@ func TestOrdersReachAnAssumedRole(t *testing.T) {
 }
 
 func TestRefusalOfAListedRoleNamesTheFix(t *testing.T) {
-	withAWS(t, bareKey("acme")+listsGlobex, func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey()+listsGlobex, func(_ *testing.T, r *awsRig) {
 		r.STS.AddRole(Role("globex"), fakests.Role{ExternalID: "the-callers"})
 		session, err := r.tryAssume(r.keys, sts.AssumeRoleInput{RoleArn: new(Role("globex")), ExternalId: new("the-callers")})
 		r.Must(err)
@@ -454,13 +454,13 @@ func TestFieldsThatNeedARole(t *testing.T) {
 	paired := []string{Endpoint, Endpoint + ", " + awsSTS}
 	lists := func(role string) string { return "    assumeRoles: [" + role + "]\n" }
 	for document, want := range map[string]string{
-		bareKey("acme") + "    externalID: abc\n":                        "externalID: applies only to the sessions of a role",
-		bareKey("acme") + "    sourceIPs: [203.0.113.1]\n":               "sourceIPs: applies only",
-		bareKey("acme") + "    maxHopLimit: 0\n":                         "maxHopLimit: must be from 1 to 64",
-		bareKey("acme", paired...) + listsGlobex + Revoker:               "revokerRoleARN: applies only",
-		bareKey("acme", "envRef: {name: MACHINE_ACME}", "ambient: {}"):   "roleARN: is required with an ambient source",
-		bareKey("acme") + listsGlobex:                                    "add " + awsSTS + " to spec.endpoints",
-		bareKey("acme", paired...) + lists(Role("*")):                    "assumeRoles[0]: must be the ARN of a role",
+		bareKey() + "    externalID: abc\n":                              "externalID: applies only to the sessions of a role",
+		bareKey() + "    sourceIPs: [203.0.113.1]\n":                     "sourceIPs: applies only",
+		bareKey() + "    maxHopLimit: 0\n":                               "maxHopLimit: must be from 1 to 64",
+		bareKey(paired...) + listsGlobex + Revoker:                       "revokerRoleARN: applies only",
+		bareKey("envRef: {name: MACHINE_ACME}", "ambient: {}"):           "roleARN: is required with an ambient source",
+		bareKey() + listsGlobex:                                          "add " + awsSTS + " to spec.endpoints",
+		bareKey(paired...) + lists(Role("*")):                            "assumeRoles[0]: must be the ARN of a role",
 		Credential("acme", paired...) + lists(Role("revoker")) + Revoker: "is the revoker role",
 
 		Credential("acme", paired...) + lists("arn:aws-cn:iam::111122223333:role/a"): "is outside the partition aws",
@@ -468,10 +468,10 @@ func TestFieldsThatNeedARole(t *testing.T) {
 		Contains(t, check(t, document).Error(), want)
 	}
 	for document, want := range map[string]string{
-		bareKey("acme", paired...) + listsGlobex:                                    "[]",
-		bareKey("acme", Endpoint, "https://iam.amazonaws.com"):                      "[]",
-		bareKey("acme", paired...) + listsGlobex + "    sourceIPs: [203.0.113.1]\n": "not the calls that the root signs",
-		bareKey("acme", paired...) + listsGlobex + "    regions: [eu-west-1]\n":     "add https://sts.eu-west-1.amazonaws.com",
+		bareKey(paired...) + listsGlobex:                                    "[]",
+		bareKey(Endpoint, "https://iam.amazonaws.com"):                      "[]",
+		bareKey(paired...) + listsGlobex + "    sourceIPs: [203.0.113.1]\n": "not the calls that the root signs",
+		bareKey(paired...) + listsGlobex + "    regions: [eu-west-1]\n":     "add https://sts.eu-west-1.amazonaws.com",
 	} {
 		found := report(t, document)
 		if found.Err() != nil || (want == "[]") != (len(found.Warnings()) == 0) {
@@ -483,12 +483,12 @@ func TestFieldsThatNeedARole(t *testing.T) {
 
 func TestBareKeyWritesNoBootData(t *testing.T) {
 	storage := "  storage: [ClusterObjectStore]\n  s3: {credential: acme, region: eu-central-1, bucket: boot}\n"
-	found := report(t, bareKey("acme", Endpoint, awsS3)+Bootstrap("acme")+storage)
+	found := report(t, bareKey(Endpoint, awsS3)+Bootstrap("acme")+storage)
 	Contains(t, fmt.Sprint(found.All()), "cannot write there: Credential acme has no spec.aws.roleARN")
 }
 
 func TestSpecsOfABareKeyAreRelayed(t *testing.T) {
-	withAWS(t, bareKey("acme")+listsGlobex, func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey()+listsGlobex, func(t *testing.T, r *awsRig) {
 		for _, c := range []struct {
 			role       string
 			unmodified bool

@@ -100,14 +100,14 @@ func (c azureClient) call(method, resource string, body object) object {
 }
 
 // refused wants an error of ARM's form.
-func (c azureClient) refused(method, url string, status int, code string) *azcore.ResponseError {
+func (c azureClient) refused(method, url string, status int, code string) http.Header {
 	c.r.t.Helper()
 	_, err := c.send(method, url, nil)
 	refusal, ok := errors.AsType[*azcore.ResponseError](err)
 	if !ok || refusal.StatusCode != status || refusal.ErrorCode != code {
 		c.r.t.Fatalf("%s %s: got %v, want %d %s", method, url, err, status, code)
 	}
-	return refusal
+	return refusal.RawResponse.Header
 }
 
 // adalLogin logs in as machine-controller does.
@@ -270,7 +270,7 @@ func azureFailures(r *interceptRig, acme, globex map[string]string) {
 
 	r.stopBroker()
 	outage := suspended.refused(http.MethodGet, url, http.StatusServiceUnavailable, "BROKER_UNAVAILABLE")
-	if pause := outage.RawResponse.Header.Get("Retry-After"); pause != "1" {
+	if pause := outage.Get("Retry-After"); pause != "1" {
 		r.t.Errorf("in an outage, Retry-After is %q", pause)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -157,5 +158,45 @@ func TestPresetsBeforeTheBroker(t *testing.T) {
 		_, err := os.Stat(r.Path("bundle.crt"))
 		r.Must(err)
 		r.Must(sidecar.stop(syscall.SIGTERM))
+	})
+}
+
+// The caller also has AWS, which an early command can use. Its variables for that must be right from the start.
+func TestEarlyJobIsNotRunTwice(t *testing.T) {
+	intercepted(t, func(r *interceptRig) {
+		r.serveTokenAPI()
+		r.Write("config/aws.yaml", r.credential("acme-aws", "endpoints: [https://ec2.eu-central-1.amazonaws.com]",
+			"aws: {roleARN: 'arn:aws:iam::111122223333:role/machines'}"))
+		early := func(preset string) *process {
+			command := r.start(r.as(interceptedPod), "credbroker-agent", "--start-timeout", "1ms", "--preset", preset,
+				"--", "sh", "-c", "echo job started; until [ -e finished ]; do sleep 0.05; done")
+			r.await(command, "job started")
+			return command
+		}
+		job, controller := early("sdk"), early("machine-controller")
+		r.startBroker()
+		r.await(job, "lacks variables; run it again")
+		if names := r.await(controller, `restarting it" names=(.*)`); strings.Contains(names, "AWS_") {
+			t.Errorf("the controller was restarted for %s", names)
+		}
+		r.Write("finished", "")
+		r.Must(job.wait())
+		if runs := strings.Count(job.out.String(), "job started"); runs != 1 {
+			t.Errorf("the job ran %d times", runs)
+		}
+	})
+}
+
+func TestTwoInterceptingSidecarsShareAHost(t *testing.T) {
+	intercepted(t, func(r *interceptRig) {
+		r.serveTokenAPI()
+		r.startBroker()
+		r.startAgent(interceptedPod)
+		second := r.start(r.as(interceptedPod), "sh", "-c", "umask 077; exec credbroker-agent --intercept second --state-dir second-state")
+		probes := r.await(second, `msg=serving .* addr=(\S+)`)
+		r.eventually("a ready agent", func() bool { return r.status("http://"+probes+"/readyz") == http.StatusOK })
+		if info, err := os.Stat(r.Path("second")); err != nil || info.Mode().Perm() != 0o755 {
+			t.Errorf("the controller's directory is %v, %v", info, err)
+		}
 	})
 }

@@ -114,21 +114,21 @@ func (r *interceptRig) removeRoot(tenant string) {
 }
 
 // startBroker starts the broker, in place of any that runs. It keeps its address, its database and its key.
-func (r *interceptRig) startBroker(flags ...string) {
+func (r *interceptRig) startBroker() {
 	r.t.Helper()
 	r.stopBroker()
-	r.broker = r.launch(r.brokerCommand(rigBrokerAddr, slices.Concat([]string{"--data-dir", "data"}, flags)...))
+	r.broker = r.launch(r.brokerCommand(rigBrokerAddr, "--data-dir", "data"))
 	r.awaitServing(r.broker)
 }
 
 // startAgent starts the agent as a caller, in place of any that runs. It keeps its directories.
-func (r *interceptRig) startAgent(subject string, flags ...string) {
+func (r *interceptRig) startAgent(subject string) {
 	r.t.Helper()
 	r.stopAgent()
 	r.Must(os.MkdirAll(r.Path("intercept"), 0o700))
 	r.Must(os.MkdirAll(r.Path("agent-state"), 0o700))
 	directories := []string{"--intercept", r.Path("intercept"), "--state-dir", r.Path("agent-state")}
-	r.agent = r.start(slices.Concat([]string{r.as(subject), "credbroker-agent"}, directories, flags)...)
+	r.agent = r.start(slices.Concat([]string{r.as(subject), "credbroker-agent"}, directories)...)
 	r.awaitServing(r.agent)
 }
 

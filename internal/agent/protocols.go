@@ -65,6 +65,13 @@ func (a *Agent) SetUp(ctx context.Context, command *protocol.Command) error {
 	return nil
 }
 
+// ServesEarlyCommands reports whether a command that started before the broker can use any of the Credentials.
+func (a *Agent) ServesEarlyCommands() bool {
+	return slices.ContainsFunc(definitions, func(definition protocol.Definition) bool {
+		return definition.WorksEarly && len(a.inventory.Current().Served(definition.Provider)) > 0
+	})
+}
+
 // SidecarFiles lists the files that a sidecar can keep for its controller.
 func SidecarFiles() []protocol.SidecarFile {
 	var files []protocol.SidecarFile

@@ -133,6 +133,18 @@ func rewrite(path string, edit func(old []byte) []byte) error {
 	return file.Truncate(int64(len(content)))
 }
 
+// makeSharedDir makes a directory that the controller's user can enter, whatever the umask. It changes none that exists.
+func makeSharedDir(path string) error {
+	const mode = 0o755
+	if _, err := os.Stat(path); err == nil {
+		return nil
+	}
+	if err := os.MkdirAll(path, mode); err != nil {
+		return err
+	}
+	return os.Chmod(path, mode)
+}
+
 // create makes a whole file appear at once. Any user may read it, since a pod's containers have different ones.
 func create(path string, content []byte) error {
 	d := newDraft(path)

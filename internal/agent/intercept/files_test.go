@@ -115,6 +115,7 @@ func TestStateIsKeptAndPrivate(t *testing.T) {
 func TestBadDirectoriesAndFilesAreRefused(t *testing.T) {
 	for want, spoil := range map[string]func(*Options){
 		"could read the CA's key": func(o *Options) { o.StateDir = filepath.Join(o.Dir, "state") },
+		"must be able to enter":   func(o *Options) { o.Dir = filepath.Join(o.StateDir, "shared") },
 		"is damaged; remove it":   func(o *Options) { write(t, filepath.Join(o.StateDir, authorityFile), "text") },
 		"no loopback address":     func(o *Options) { write(t, filepath.Join(o.StateDir, addressFile), "192.0.2.1") },
 		"holds no certificate": func(o *Options) {

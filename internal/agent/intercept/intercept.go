@@ -97,6 +97,9 @@ func New(ctx context.Context, opts Options) (*Service, error) {
 		handshakeLog: rate.NewLimiter(rate.Every(10*time.Second), 3),
 		maxList:      cmp.Or(opts.MemoryLimit, memlimit.Agent) / 8,
 	}
+	if err := makeSharedDir(opts.Dir); err != nil {
+		return nil, fmt.Errorf("--intercept: %w", err)
+	}
 	address, err := s.loadState(opts)
 	if err != nil {
 		return nil, fmt.Errorf("--state-dir: %w", err)
@@ -129,6 +132,9 @@ func New(ctx context.Context, opts Options) (*Service, error) {
 
 // loadState reads or makes the CA, and returns the address to answer on.
 func (s *Service) loadState(opts Options) (address netip.Addr, err error) {
+	if isWithin(opts.Dir, opts.StateDir) && !isWithin(opts.StateDir, opts.Dir) {
+		return address, errors.New("it holds the directory of --intercept, which the controller must be able to enter")
+	}
 	s.state, err = openState(opts.StateDir)
 	if err != nil {
 		return address, err
@@ -178,9 +184,6 @@ func chooseAddress() ([]byte, error) {
 func (s *Service) writeBundle(extraFiles []string) (*x509.CertPool, error) {
 	roots, err := ownRoots(extraFiles)
 	if err != nil {
-		return nil, err
-	}
-	if err := os.MkdirAll(s.dir, 0o755); err != nil { //nolint:gosec // The controller is another user.
 		return nil, err
 	}
 	own := s.authority.certificate.Raw

@@ -29,13 +29,17 @@ import (
 	"github.com/credbroker/credbroker/internal/version"
 )
 
-const sidecarAddr = "127.0.0.1:9911"
+const (
+	sidecarAddr = "127.0.0.1:9911"
+	anyFreePort = "127.0.0.1:0"
+)
 
 type settings struct {
 	agent.Options
 	broker                *client.Config
 	memory                *memlimit.Limit
 	listen, metricsListen string
+	listenGiven           bool
 	placeholderFile, user string
 	bundleFile            string
 	protocolFiles         []protocolFile
@@ -125,8 +129,9 @@ func (s *settings) check(hasCommand bool) (err error) {
 		}
 		return fmt.Errorf("%s are for a sidecar; a command gets files of its own", strings.Join(flags, " and "))
 	}
+	s.listenGiven = s.listen != ""
 	if hasCommand {
-		s.listen = cmp.Or(s.listen, "127.0.0.1:0")
+		s.listen = cmp.Or(s.listen, anyFreePort)
 	} else if s.user != "" {
 		return errors.New("--user needs a command to run, after --")
 	}
@@ -170,7 +175,7 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	defer a.Wait()
 	defer stop()
 
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.listen)
+	listener, err := s.openListener(ctx)
 	if err != nil {
 		return fmt.Errorf("--listen: %w", err)
 	}
@@ -185,6 +190,16 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	defer stopServing()
 	s.Logger.Info("serving", fields...)
 	return s.runCommand(ctx, a, "http://"+listener.Addr().String(), command)
+}
+
+// openListener lets several agents share a host if they only intercept, since a controller seldom needs this address then.
+func (s *settings) openListener(ctx context.Context) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.listen)
+	if errors.Is(err, syscall.EADDRINUSE) && s.onlyIntercepts() && !s.listenGiven {
+		s.Logger.Warn(sidecarAddr + " is taken, so the agent answers its probes on a free port; --listen chooses one")
+		return new(net.ListenConfig).Listen(ctx, "tcp", anyFreePort)
+	}
+	return listener, err
 }
 
 // runSidecar writes the controller's files, and serves until it is told to stop.

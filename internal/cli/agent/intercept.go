@@ -139,7 +139,7 @@ func inheritedCAFiles() (files []string) {
 }
 
 func isFile(path string) bool {
-	info, err := os.Stat(path)
+	info, err := os.Stat(path) //nolint:gosec // The operator's path.
 	return err == nil && info.Mode().IsRegular()
 }
 

@@ -89,7 +89,8 @@ func (s *settings) runEarly(
 		complete, lacking := s.awaitVariables(running, a, early.Env, setUp)
 		switch {
 		case len(lacking) == 0:
-		case s.Preset == protocol.SDK && !isService():
+		case s.Preset == protocol.SDK && (!isService() || a.ServesEarlyCommands()):
+			// It may be a job that is doing its work, and that must not do it twice.
 			s.Logger.Warn("the command started before the broker, and lacks variables; run it again", "names", lacking)
 		default:
 			s.Logger.Warn("the command started before the broker, and lacks variables; restarting it", "names", lacking)

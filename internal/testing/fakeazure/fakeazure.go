@@ -33,12 +33,13 @@ var subscriptions = map[string]string{
 
 // Every subscription has these from the start. Network names a virtual network, its subnet and a security group.
 const (
-	Location = "westeurope"
-	Group    = "cluster"
-	Network  = "nodes"
-	VMSize   = "Standard_F2s_v2"
-	// StorageAccount has the key StorageKey, which the action listKeys shows.
-	StorageAccount, StorageKey = "files", "the-storage-accounts-key"
+	Location       = "westeurope"
+	Group          = "cluster"
+	Network        = "nodes"
+	VMSize         = "Standard_F2s_v2"
+	StorageAccount = "files"
+	// StorageKey is what the action listKeys shows of StorageAccount.
+	StorageKey = "the-storage-accounts-key"
 )
 
 // ID returns the id of a resource in Group, for a path such as Microsoft.Compute/virtualMachines/a.

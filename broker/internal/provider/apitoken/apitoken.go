@@ -60,17 +60,7 @@ type minter struct {
 func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
 	spec := doc.Spec.HTTP
 	errorf := func(field, format string, args ...any) { report.Errorf(doc.Origin, field, format, args...) }
-	switch named := spec.Auth == "header"; {
-	case spec.API != "": // Package config has checked it, and has set the other fields.
-	case !named && spec.Auth != "bearer" && spec.Auth != "basic":
-		errorf("spec.http.auth", "must be bearer, basic or header, unless spec.http.api names a known API")
-	case !named && spec.Header+spec.Scheme != "":
-		errorf("spec.http.auth", "must be header, since spec.http has a header or a scheme")
-	case named && !relay.CanCarry(spec.Header):
-		errorf("spec.http.header", "must name the header that the API reads its token from, such as X-Auth-Token")
-	case spec.Scheme != "" && !httpguts.ValidHeaderFieldName(spec.Scheme):
-		errorf("spec.http.scheme", "must be the one word that comes before the token, such as Token")
-	}
+	checkAuth(spec, errorf)
 	for field, name := range map[string]string{"spec.http.env": spec.Env, "spec.http.endpointEnv": spec.EndpointEnv} {
 		if name != "" && (!variableForm.MatchString(name) || taken.MatchString(name)) {
 			errorf(field, "must be the name of a variable that only the API's client reads, such as HZ_TOKEN")
@@ -95,6 +85,20 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 		return knownMinter{m, api}
 	}
 	return m
+}
+
+func checkAuth(spec *config.HTTP, errorf func(field, format string, args ...any)) {
+	switch named := spec.Auth == "header"; {
+	case spec.API != "": // Package config has checked it, and has set the other fields.
+	case !named && spec.Auth != "bearer" && spec.Auth != "basic":
+		errorf("spec.http.auth", "must be bearer, basic or header, unless spec.http.api names a known API")
+	case !named && spec.Header+spec.Scheme != "":
+		errorf("spec.http.auth", "must be header, since spec.http has a header or a scheme")
+	case named && !relay.CanCarry(spec.Header):
+		errorf("spec.http.header", "must name the header that the API reads its token from, such as X-Auth-Token")
+	case spec.Scheme != "" && !httpguts.ValidHeaderFieldName(spec.Scheme):
+		errorf("spec.http.scheme", "must be the one word that comes before the token, such as Token")
+	}
 }
 
 func (m *minter) Fields() []root.Field {

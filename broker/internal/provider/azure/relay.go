@@ -13,7 +13,7 @@ import (
 var _ provider.Relayer = (*minter)(nil)
 
 // auxiliaryTokens is the header for a client's tokens of further Entra tenants.
-const auxiliaryTokens = "X-Ms-Authorization-Auxiliary"
+const auxiliaryTokens = "X-Ms-Authorization-Auxiliary" //nolint:gosec // It is a header's name.
 
 // maxQuoted bounds what an error quotes of a request.
 const maxQuoted = 200

@@ -33,6 +33,13 @@ var (
 	errNoRoot = errors.New("there is no root")
 )
 
+// rootOf reads a root that has this text.
+func rootOf(text string) func() (root.Root, error) {
+	return func() (root.Root, error) {
+		return root.FromSecret("the Secret", []string{"SERVICE_ACCOUNT"}, fields, func(string) ([]byte, error) { return []byte(text), nil })
+	}
+}
+
 func noRoot() (root.Root, error) { return root.Root{}, errNoRoot }
 
 // prepared returns the minter of a Credential with more fields in spec.gcp and in spec, and the problems found.
@@ -100,8 +107,7 @@ func TestThePlaceholderIsInBase64IfTheRootIs(t *testing.T) {
 		m.keys.searches <- struct{}{}
 	}
 	for text, start := range map[string]string{plain: `{"`, base64.StdEncoding.EncodeToString([]byte(plain)): "eyJ"} {
-		lookUp := func(root.Field) (secret.Value, error) { return secret.New(text), nil }
-		values, err := m.Placeholder(acme, func() (root.Root, error) { return root.Assemble(fields, lookUp, nil) })
+		values, err := m.Placeholder(acme, rootOf(text))
 		if got := values["SERVICE_ACCOUNT"]; err != nil || !strings.HasPrefix(got, start) {
 			t.Errorf("for the root %.3s..., the placeholder is %.3s..., %v", text, got, err)
 		}
@@ -114,11 +120,8 @@ func TestThePlaceholdersProjectIsReal(t *testing.T) {
 		t.Errorf("with no root: %v", err)
 	}
 	for project, wantError := range map[string]bool{"acme-prod": false, "": true} {
-		lookUp := func(root.Field) (secret.Value, error) {
-			return secret.New(`{"type": "service_account", "private_key": "marker", "client_email": "` + admin +
-				`", "project_id": "` + project + `"}`), nil
-		}
-		got, err := m.placeholderProject(func() (root.Root, error) { return root.Assemble(fields, lookUp, nil) })
+		got, err := m.placeholderProject(rootOf(`{"type": "service_account", "private_key": "marker", "client_email": "` +
+			admin + `", "project_id": "` + project + `"}`))
 		if got != project || (err != nil) != wantError {
 			t.Errorf("got %q, %v, want %q", got, err, project)
 		}

@@ -28,8 +28,9 @@ const (
 
 // Definition describes this protocol to the agent.
 var Definition = protocol.Definition{
-	Provider: provider,
-	New:      newServer,
+	Provider:   provider,
+	WorksEarly: true,
+	New:        newServer,
 	Withheld: regexp.MustCompile(`^(\w+_(ACCESS_KEY|ACCESS_KEY_ID|ACCESS_KEY_SECRET)` +
 		`|AWS_(TOKEN|PASSWORD|CLIENT_SECRET|CLIENT_CERTIFICATE(_PASSWORD)?|FEDERATED_TOKEN|SERVICE_ACCOUNT)` +
 		`|AWS_(PROFILE|DEFAULT_PROFILE|CREDENTIAL_\w+|CONTAINER_\w+|ROLE_\w+|ASSUME_ROLE_\w+)` +

@@ -1,7 +1,6 @@
 package aws
 
 import (
-	"crypto/rand"
 	"net/http"
 	"net/url"
 	"strings"
@@ -21,7 +20,7 @@ var foreignKeys = refusal.New(http.StatusForbidden, "FOREIGN_KEYS",
 func (s *server) setUpAssumeRole(command *protocol.Command) error {
 	command.Setenv("AWS_ENDPOINT_URL_STS", command.AgentURL)
 	command.Setenv("AWS_ASSUME_ROLE_ARN", defaultRole)
-	command.Setenv("AWS_ACCESS_KEY_ID", keyIDPrefix+rand.Text()[:10])
+	command.Setenv("AWS_ACCESS_KEY_ID", keyIDPrefix+strings.ToUpper(s.Placeholders.Derive("aws key id")[:10]))
 	command.Setenv("AWS_SECRET_ACCESS_KEY", s.Placeholders.Main.Reveal())
 	return nil
 }

@@ -356,7 +356,8 @@ func TestPlaceholderHasTheRootsFormAndScope(t *testing.T) {
 			{"", credentialRoot(nil), credential, nil},
 			{
 				"", credentialRoot(map[string]string{"domainName": "d", "tenantName": "acme", "tenantID": "1"}),
-				credential, map[string]string{"DOMAIN_NAME": "d", "PROJECT_NAME": "acme", "PROJECT_ID": "1"},
+				credential,
+				map[string]string{"DOMAIN_NAME": "d", "PROJECT_NAME": "acme", "PROJECT_ID": "1"},
 			},
 			{"", domains, user, map[string]string{
 				"PROJECT_NAME": "acme", "DOMAIN_NAME": "things", "USER_DOMAIN_NAME": "people", "PROJECT_DOMAIN_NAME": "things",

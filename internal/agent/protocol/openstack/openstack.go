@@ -32,9 +32,10 @@ const (
 
 // Definition describes this protocol to the agent.
 var Definition = protocol.Definition{
-	Provider: provider,
-	New:      func(services protocol.Services) protocol.Protocol { return &server{services} },
-	Withheld: regexp.MustCompile(`^\w+_APPLICATION_CREDENTIAL_(ID|SECRET)$`),
+	Provider:   provider,
+	WorksEarly: true,
+	New:        func(services protocol.Services) protocol.Protocol { return &server{services} },
+	Withheld:   regexp.MustCompile(`^\w+_APPLICATION_CREDENTIAL_(ID|SECRET)$`),
 }
 
 // bypassesAgent matches a NAME=value that would make a client log in elsewhere, or in another way.

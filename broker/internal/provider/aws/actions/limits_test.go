@@ -61,7 +61,7 @@ func TestEveryWayToPassARoleIsChecked(t *testing.T) {
 func TestProfilesMatchRolesByName(t *testing.T) {
 	for profile, allowed := range map[string]bool{
 		"pool-7": true, "": true, iam + "instance-profile/team/web": true,
-		"nodes2": false, "web": false, "pool-7/admin": false, "pool-*": false, "nodes ": false,
+		"nodes2": false, "web": false, "pool-7/admin": false, "pool-*": false, "nodes\u00a0": false,
 		iam + "instance-profile/pool-7/admin":              false,
 		"arn:aws:iam::999999999999:instance-profile/nodes": false,
 	} {

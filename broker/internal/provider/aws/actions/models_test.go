@@ -198,11 +198,12 @@ func TestModelsAgreeWithTheTables(t *testing.T) {
 	for _, row := range rows(strings.Join(serviceRows(t), "\n")) {
 		for _, host := range row[2:] {
 			at, err := locate(request(t, http.MethodPost, "https://"+host+".eu-west-1.amazonaws.com/", ""))
-			if err != nil {
+			switch {
+			case err != nil:
 				t.Logf("%s is not known", host)
-			} else if at.service.name == row[0] && at.region == "eu-west-1" {
+			case at.service.name == row[0] && at.region == "eu-west-1":
 				agreed++
-			} else if services().byHost[host] != nil {
+			case services().byHost[host] != nil:
 				t.Errorf("%s is taken for %s in %q, but is signed as %s", host, at.service.name, at.region, row[0])
 			}
 		}
