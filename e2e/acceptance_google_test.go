@@ -5,6 +5,7 @@ package e2e
 import (
 	"encoding/base64"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/credbroker/credbroker/internal/testing/fakegce"
@@ -19,7 +20,7 @@ func TestAcceptanceGoogle(t *testing.T) {
 		r.serveAt(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 			compute.ServeHTTP(w, req)
 			for name, account := range compute.Accounts() {
-				if account != "" && name != "old" && name != "own-keys" {
+				if account != "" && !strings.HasPrefix(name, "old-") && !strings.HasPrefix(name, "own-keys-") {
 					r.t.Errorf("on placeholders, the VM %s got the account %s", name, account)
 				}
 			}
@@ -27,9 +28,9 @@ func TestAcceptanceGoogle(t *testing.T) {
 		encoded := func(key string) string { return base64.StdEncoding.EncodeToString([]byte(key)) }
 		return acceptanceCloud{
 			credential: googleSpec(""),
-			root:       map[string]string{"SERVICE_ACCOUNT": fakeoauth.ProjectKey("broker", "acme-prod")},
+			root:       map[string]string{"SERVICE_ACCOUNT": encoded(fakeoauth.ProjectKey("broker", "acme-prod"))}, // As Kubermatic has it.
 			variables: func(fields map[string]string) []string {
-				return []string{"GOOGLE_SERVICE_ACCOUNT=" + encoded(fields["SERVICE_ACCOUNT"])}
+				return []string{"GOOGLE_SERVICE_ACCOUNT=" + fields["SERVICE_ACCOUNT"]}
 			},
 			provider: "gce",
 			spec: object{

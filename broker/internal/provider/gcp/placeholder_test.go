@@ -3,6 +3,7 @@ package gcp
 import (
 	"crypto/rsa"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -32,6 +33,13 @@ var (
 	errNoRoot = errors.New("there is no root")
 )
 
+// rootOf reads a root that has this text.
+func rootOf(text string) func() (root.Root, error) {
+	return func() (root.Root, error) {
+		return root.FromSecret("the Secret", []string{"SERVICE_ACCOUNT"}, fields, func(string) ([]byte, error) { return []byte(text), nil })
+	}
+}
+
 func noRoot() (root.Root, error) { return root.Root{}, errNoRoot }
 
 // prepared returns the minter of a Credential with more fields in spec.gcp and in spec, and the problems found.
@@ -58,7 +66,8 @@ var acmesKey = sync.OnceValues(func() (map[string]string, error) {
 		return nil, err
 	}
 	var file map[string]string
-	return file, json.Unmarshal([]byte(values["SERVICE_ACCOUNT"]), &file)
+	err = json.Unmarshal([]byte(values["SERVICE_ACCOUNT"]), &file)
+	return file, err
 })
 
 // Platforms store the key, so a new version of keygen or of Go must not change it.
@@ -90,17 +99,29 @@ func TestThePlaceholderKeyNeverChanges(t *testing.T) {
 	}
 }
 
+func TestThePlaceholderIsInBase64IfTheRootIs(t *testing.T) {
+	const plain = `{"type": "service_account", "private_key": "marker", "client_email": "` + admin + `", "project_id": "acme-prod"}`
+	m, _ := prepared(nil, nil)
+	// Every slot for callers is taken, which must not hold up an operator.
+	for range cap(m.keys.searches) {
+		m.keys.searches <- struct{}{}
+	}
+	for text, start := range map[string]string{plain: `{"`, base64.StdEncoding.EncodeToString([]byte(plain)): "eyJ"} {
+		values, err := m.Placeholder(acme, rootOf(text))
+		if got := values["SERVICE_ACCOUNT"]; err != nil || !strings.HasPrefix(got, start) {
+			t.Errorf("for the root %.3s..., the placeholder is %.3s..., %v", text, got, err)
+		}
+	}
+}
+
 func TestThePlaceholdersProjectIsReal(t *testing.T) {
 	m, _ := prepared(nil, nil)
 	if _, err := m.placeholderProject(noRoot); !errors.Is(err, errNoRoot) {
 		t.Errorf("with no root: %v", err)
 	}
 	for project, wantError := range map[string]bool{"acme-prod": false, "": true} {
-		lookUp := func(root.Field) (secret.Value, error) {
-			return secret.New(`{"type": "service_account", "private_key": "marker", "client_email": "` + admin +
-				`", "project_id": "` + project + `"}`), nil
-		}
-		got, err := m.placeholderProject(func() (root.Root, error) { return root.Assemble(fields, lookUp, nil) })
+		got, err := m.placeholderProject(rootOf(`{"type": "service_account", "private_key": "marker", "client_email": "` +
+			admin + `", "project_id": "` + project + `"}`))
 		if got != project || (err != nil) != wantError {
 			t.Errorf("got %q, %v, want %q", got, err, project)
 		}

@@ -349,14 +349,15 @@ func TestPlaceholderHasTheRootsFormAndScope(t *testing.T) {
 		credential := map[string]string{"APPLICATION_CREDENTIAL_ID": c.id, "APPLICATION_CREDENTIAL_SECRET": c.secret}
 		domains := map[string]string{"username": "u", "password": "p", "project": "acme", "userDomainName": "people", "projectDomainName": "things"}
 		for _, test := range []struct {
-			spec             string
+			spec              string
 			root, form, scope map[string]string
 		}{
 			{"", passwordRoot, user, map[string]string{"PROJECT_NAME": "acme", "DOMAIN_NAME": "Default"}},
 			{"", credentialRoot(nil), credential, nil},
 			{
 				"", credentialRoot(map[string]string{"domainName": "d", "tenantName": "acme", "tenantID": "1"}),
-				credential, map[string]string{"DOMAIN_NAME": "d", "PROJECT_NAME": "acme", "PROJECT_ID": "1"},
+				credential,
+				map[string]string{"DOMAIN_NAME": "d", "PROJECT_NAME": "acme", "PROJECT_ID": "1"},
 			},
 			{"", domains, user, map[string]string{
 				"PROJECT_NAME": "acme", "DOMAIN_NAME": "things", "USER_DOMAIN_NAME": "people", "PROJECT_DOMAIN_NAME": "things",
