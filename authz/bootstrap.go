@@ -29,7 +29,7 @@ func (p *Policy) Bootstrap(c Caller, name string) (*config.Bootstrap, error) {
 	var found []*config.Bootstrap
 	for pat := range p.admitting(c) {
 		for _, doc := range pat.bootstraps {
-			if (name == "" || name == doc.Name) && !slices.Contains(found, doc) {
+			if c.tenant == "" && (name == "" || name == doc.Name) && !slices.Contains(found, doc) {
 				found = append(found, doc)
 				if len(found) > 1 {
 					return nil, fault.New(fault.AmbiguousReference,

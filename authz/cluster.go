@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"iter"
 	"strings"
 	"time"
@@ -35,7 +36,8 @@ type Cluster interface {
 // A Review is whose a token is. Pod and Node are empty unless it is bound to them.
 type Review struct{ Subject, Pod, PodUID, Node string }
 
-// A Placement is where a pod runs, and how it is labeled. It can fail a condition, and never grants. The zero Placement fails all.
+// A Placement is where a pod runs, and how it is labeled. It can fail a condition, and never grants.
+// The zero Placement fails all.
 type Placement struct {
 	OwnNetwork bool
 	PodLabels  map[string]string
@@ -123,29 +125,74 @@ func (p *Policy) review(ctx context.Context, i *jwtIssuer, token string, c Calle
 	c.pod = &pod{Review: r}
 	if wanted := p.inspectionOf(c); r.Pod != "" && wanted != (inspection{}) {
 		namespace, _, _ := strings.Cut(strings.TrimPrefix(c.subject, accountPrefix), ":")
-		c.pod.Placement, err = i.cluster.Inspect(ctx, namespace, r, wanted.node)
+		found, err := i.cluster.Inspect(ctx, namespace, r, wanted.node)
 		if err != nil {
 			return Caller{}, fmt.Errorf("%w: %w", errIssuerUnavailable, err)
 		}
+		c.pod.Placement = p.withWantedLabels(c, found)
 	}
 	return c, nil
 }
 
 // An inspection is what the documents want to know of a caller beyond its token.
-type inspection struct{ pod, node bool }
+type inspection struct {
+	pod, node bool
+	// labels is the sum of the wanted labels' hashes. If two sets had the same sum, a caller would lack a label
+	// until its next review.
+	labels uint64
+}
 
 func (p *Policy) inspectionOf(c Caller) (wanted inspection) {
 	for pat := range p.patterns.matching(c.issuer, c.subject) {
 		wanted.pod = wanted.pod || pat.NoHostNetwork || pat.PodLabels != nil
-		wanted.node = wanted.node || pat.NodeLabel != ""
+		if pat.NodeLabel != "" {
+			wanted.node = true
+			wanted.labels += maphash.String(seed, pat.NodeLabel)
+		}
+		for key, value := range pat.WantedPodLabels() {
+			wanted.labels += maphash.Comparable(seed, [2]string{key, value})
+		}
 	}
 	return wanted
+}
+
+// withWantedLabels drops the labels that no entry of the caller's asks for. A login is remembered, and whoever
+// makes a pod chooses how many labels it has.
+func (p *Policy) withWantedLabels(c Caller, found Placement) Placement {
+	kept := Placement{OwnNetwork: found.OwnNetwork, Unknown: found.Unknown}
+	for pat := range p.patterns.matching(c.issuer, c.subject) {
+		for key, value := range pat.WantedPodLabels() {
+			kept.PodLabels = keepLabel(kept.PodLabels, found.PodLabels, key, value)
+		}
+		key, value, _ := strings.Cut(pat.NodeLabel, "=")
+		kept.NodeLabels = keepLabel(kept.NodeLabels, found.NodeLabels, key, value)
+	}
+	return kept
+}
+
+// keepLabel returns kept, which may be nil, with a label if found has it.
+func keepLabel(kept, found map[string]string, key, value string) map[string]string {
+	if !hasLabel(found, key, value) {
+		return kept
+	}
+	if kept == nil {
+		kept = map[string]string{}
+	}
+	kept[key] = value
+	return kept
+}
+
+func hasLabel(labels map[string]string, key, value string) bool {
+	got, ok := labels[key]
+	return ok && got == value
 }
 
 // unmet says which condition of an entry the caller fails, or returns "".
 func (c Caller) unmet(entry config.Caller) string {
 	key, value, _ := strings.Cut(entry.NodeLabel, "=")
 	switch {
+	case c.tenant != "" && !entry.SuitsTenantIssuer():
+		return "a caller of a tenant's Issuer must be listed in full, with the profile csi"
 	case !entry.HasConditions() || c.supposed:
 		return ""
 	case c.pod == nil || c.pod.Pod == "":
@@ -153,11 +200,11 @@ func (c Caller) unmet(entry config.Caller) string {
 	case entry.NoHostNetwork && !c.pod.OwnNetwork:
 		return cmp.Or(c.pod.Unknown, "the pod uses hostNetwork")
 	}
-	if got, ok := c.pod.NodeLabels[key]; key != "" && (!ok || got != value) {
+	if key != "" && !hasLabel(c.pod.NodeLabels, key, value) {
 		return cmp.Or(c.pod.Unknown, "the pod's node does not have the label "+entry.NodeLabel)
 	}
 	for key, want := range entry.WantedPodLabels() {
-		if got, ok := c.pod.PodLabels[key]; !ok || got != want {
+		if !hasLabel(c.pod.PodLabels, key, want) {
 			return cmp.Or(c.pod.Unknown, "the pod does not have the label "+key+"="+want)
 		}
 	}

@@ -104,7 +104,7 @@ func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL, purpose providers.P
 	var selected []*config.Credential
 	unmet := ""
 	for pat := range p.patterns.matching(c.issuer, c.subject) {
-		docs := pat.find(r)
+		docs := c.withinTenant(pat.find(r))
 		if len(docs) == 0 {
 			continue
 		}
@@ -151,7 +151,7 @@ func (p *Policy) Pairs(c Caller, r ref.Ref, url endpoint.URL) Decision {
 // Selected returns one of the caller's Credentials that a reference selects, or nil. That allows nothing.
 func (p *Policy) Selected(c Caller, r ref.Ref) *config.Credential {
 	for pat := range p.admitting(c) {
-		if docs := pat.find(r); len(docs) > 0 {
+		if docs := c.withinTenant(pat.find(r)); len(docs) > 0 {
 			return docs[0]
 		}
 	}

@@ -17,6 +17,7 @@ import (
 type discovery struct {
 	spec   config.JWTIssuer
 	client *http.Client
+	parse  func([]byte) ([]publicKey, error)
 }
 
 func (r discovery) fetch(ctx context.Context) ([]publicKey, error) {
@@ -29,7 +30,7 @@ func (r discovery) fetch(ctx context.Context) ([]publicKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	keys, err := parseKeySet(body)
+	keys, err := r.parse(body)
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", url, err)
 	}

@@ -1,6 +1,7 @@
 package authz
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/tidwall/btree"
@@ -22,14 +23,25 @@ type issuerIndex struct {
 	certIssuers    []certIssuer
 }
 
-// claimed is a jwt Issuer under the iss claim of its tokens.
+// claimed is a jwt Issuer under the claims of its tokens. Many tenants' clusters have the same iss, so a tenant's
+// Issuer is also filed under its audience. For the platform's Issuers that is empty.
 type claimed struct {
-	iss, name string
-	issuer    *jwtIssuer
+	iss, audience, name string
+	issuer              *jwtIssuer
+}
+
+func claimedBy(i *jwtIssuer) claimed {
+	c := claimed{iss: i.doc.Spec.JWT.Issuer, name: i.doc.Name, issuer: i}
+	if i.doc.Spec.Tenant != "" {
+		c.audience = i.audience()
+	}
+	return c
 }
 
 func newIssuerIndex() issuerIndex {
-	less := func(a, b claimed) bool { return a.iss < b.iss || a.iss == b.iss && a.name < b.name }
+	less := func(a, b claimed) bool {
+		return cmp.Or(cmp.Compare(a.iss, b.iss), cmp.Compare(a.audience, b.audience), cmp.Compare(a.name, b.name)) < 0
+	}
 	return issuerIndex{
 		issuers: &btree.Map[string, *issuer]{}, jwtIssuers: btree.NewBTreeGOptions(less, btree.Options{NoLocks: true}),
 	}
@@ -40,12 +52,13 @@ func (x *issuerIndex) issuerNamed(name string) *issuer {
 	return found
 }
 
-func (x *issuerIndex) jwtIssuersOf(iss string) (found []*jwtIssuer) {
-	x.jwtIssuers.Ascend(claimed{iss: iss}, func(c claimed) bool {
-		if c.iss == iss {
+func (x *issuerIndex) jwtIssuersOf(iss, audience string) (found []*jwtIssuer) {
+	x.jwtIssuers.Ascend(claimed{iss: iss, audience: audience}, func(c claimed) bool {
+		matches := c.iss == iss && c.audience == audience
+		if matches {
 			found = append(found, c.issuer)
 		}
-		return c.iss == iss
+		return matches
 	})
 	return found
 }
@@ -55,7 +68,7 @@ func (x *issuerIndex) issuersWithout(docs []*config.Issuer) issuerIndex {
 	next := issuerIndex{issuers: x.issuers.Copy(), jwtIssuers: x.jwtIssuers.Copy()}
 	for _, doc := range docs {
 		if old, _ := next.issuers.Delete(doc.Name); old != nil && old.jwt != nil {
-			next.jwtIssuers.Delete(claimed{iss: old.doc.Spec.JWT.Issuer, name: doc.Name})
+			next.jwtIssuers.Delete(claimedBy(old.jwt))
 		}
 	}
 	next.clusterIssuers = slices.DeleteFunc(slices.Clone(x.clusterIssuers),
@@ -70,7 +83,8 @@ func (p *Policy) addIssuer(doc *config.Issuer, previous *Policy, report *config.
 	switch {
 	case doc.Spec.JWT != nil:
 		added.jwt = newJWTIssuer(doc, previous, p.outside.Dial, report)
-		p.jwtIssuers.Set(claimed{doc.Spec.JWT.Issuer, doc.Name, added.jwt})
+		p.jwtIssuers.Set(claimedBy(added.jwt))
+	case doc.Spec.Tenant != "": // It is invalid, and vouches for nobody.
 	case doc.Spec.Kubernetes != nil:
 		p.clusterIssuers = append(p.clusterIssuers, newClusterIssuer(doc, previous, p.outside, report))
 	case doc.Spec.X509 != nil:

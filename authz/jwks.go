@@ -71,9 +71,11 @@ func canSign(key any) bool {
 	}
 }
 
+type fetchFunc func(context.Context) ([]publicKey, error)
+
 // remoteKeys fetches an issuer's keys when a login needs them.
 type remoteKeys struct {
-	fetch func(context.Context) ([]publicKey, error)
+	fetch fetchFunc
 
 	mu       sync.Mutex
 	keys     []publicKey

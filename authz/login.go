@@ -28,6 +28,7 @@ var loginFailed = fault.New(fault.Unauthenticated,
 // A Caller is an authenticated identity. The zero Caller matches no document.
 type Caller struct {
 	issuer, subject string
+	tenant          string // only from a tenant's Issuer
 	expires         time.Time
 	pod             *pod // only from a kubernetes Issuer
 	listed          bool
@@ -122,7 +123,7 @@ func (p *Policy) Authenticate(ctx context.Context, proof Proof) (Caller, error) 
 	case errors.Is(l.err, errReviewed), l.caller.pod != nil:
 		l.until, l.inspected = now.Add(reviewLife), p.inspectionOf(l.caller)
 		p.logins.Set(key, l)
-	case l.err == nil:
+	case l.err == nil && l.issuer.mayRemember():
 		l.until = now.Add(loginLife)
 		p.logins.Set(key, l)
 	}

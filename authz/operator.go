@@ -36,7 +36,7 @@ func (p *Policy) Scope(c Caller, verb string) (Scope, error) {
 	s := Scope{caller: c}
 	for pat := range p.admitting(c) {
 		for _, doc := range pat.operators {
-			if slices.Contains(doc.Spec.Verbs, verb) {
+			if c.tenant == "" && slices.Contains(doc.Spec.Verbs, verb) {
 				s.all = s.all || doc.Spec.Tenants == nil
 				s.tenants = append(s.tenants, doc.Spec.Tenants...)
 			}
@@ -87,7 +87,7 @@ func (p *Policy) Suppose(issuer, subject string) (Caller, error) {
 		return Caller{}, fault.New(fault.InvalidRequest,
 			"no Issuer is named %q; use the metadata.name of an Issuer document", printable.Clip(issuer, 253))
 	}
-	return Caller{issuer: issuer, subject: subject, supposed: true}, nil
+	return p.supposed(issuer, subject), nil
 }
 
 // A Question is a request that some caller might make.
@@ -126,7 +126,7 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 	if q.Operation != "" && q.Method == "" {
 		return Explanation{}, fault.New(fault.InvalidRequest, "an operation is a relayed call's; give its method too")
 	}
-	caller := Caller{issuer: q.Issuer, subject: q.Subject, supposed: true}
+	caller := p.supposed(q.Issuer, q.Subject)
 	d := p.Decide(caller, q.Ref, q.Endpoint)
 	if q.Method != "" {
 		d = p.DecideRelay(caller, q.Ref, q.Method, q.Endpoint)

@@ -141,7 +141,7 @@ func (p *Policy) Credentials(c Caller, after string, limit int) []*config.Creden
 	for pat := range p.admitting(c) {
 		out = pat.appendPage(out, after, limit)
 	}
-	out = distinct(out)
+	out = distinct(c.withinTenant(out))
 	return out[:min(limit, len(out))]
 }
 

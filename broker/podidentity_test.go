@@ -86,3 +86,37 @@ func TestTokenReviews(t *testing.T) {
 		acme.Refused("acme", fault.Unauthenticated)
 	})
 }
+
+func TestPodLabels(t *testing.T) {
+	withPods(t, `podLabels: {app: ccm, marked: ""}`, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
+		label := func(labels string) {
+			c.Apply("{apiVersion: v1, kind: Pod, metadata: {name: ccm, namespace: cluster-acme, labels: " + labels + "}, " +
+				"spec: {nodeName: chosen, hostNetwork: true}}")
+		}
+		const right = `{app: ccm, marked: "", more: x}`
+		label(right)
+		pod := r.WithToken(c.Token(Subject("acme"), c.Get("Pod", "cluster-acme", "ccm")))
+		pod.Get("acme")
+		r.WithToken(c.Token(Subject("acme"), nil)).Refused("acme", fault.NotAllowed)
+		Contains(t, r.LastAudit().Detail, "not bound to a pod")
+
+		wantRefusal := func(detail string) {
+			t.Helper()
+			time.Sleep(5 * time.Second)
+			pod.Refused("acme", fault.NotAllowed)
+			Contains(t, r.LastAudit().Detail, detail)
+		}
+		label(`{app: other, marked: ""}`)
+		wantRefusal("the pod does not have the label app=ccm")
+		label("{app: ccm}")
+		wantRefusal("the pod does not have the label marked=")
+		c.Delete("Pod", "cluster-acme", "ccm")
+		label(right)
+		wantRefusal("has been replaced")
+		c.Fail(fakekube.ErrForbidden, "pods")
+		wantRefusal("forbidden")
+		if n := c.Calls("get", "nodes"); n != 0 {
+			t.Errorf("the broker read a node %d times", n)
+		}
+	})
+}

@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -184,10 +185,15 @@ func secretsFromTheAPI(p *platform, token string) {
 		p.t.Logf("the stream got %q after %v", want, time.Since(start).Round(time.Millisecond))
 	}
 	next("")
+	rotated := time.Now()
 	p.secret("acme", ours, Root("rotated"))
 	next("")
 	if calls := p.STS.Calls(); calls[len(calls)-1].KeyID != Root("rotated").ID {
 		p.t.Error("the old root was used")
+	}
+	age := regexp.MustCompile(`oldest_root_age_seconds\{provider="aws"\} (\S+)`).FindStringSubmatch(p.metrics())
+	if seconds, err := strconv.ParseFloat(age[1], 64); err != nil || seconds <= 0 || seconds > time.Since(rotated).Seconds()+1 {
+		p.t.Errorf("a root that was rotated %v ago has the age %s", time.Since(rotated), age[1])
 	}
 	p.Kubectl("", "-n", "cluster-acme", "delete", "secret", "acme")
 	next(fault.SourceUnavailable)
@@ -218,6 +224,14 @@ func podBoundIdentity(p *platform, token string) {
 	p.gets(unbound, "bound", fault.NotAllowed, "not bound to a pod")
 	p.gets(accountToken(p.Cluster), "acme", fault.Unauthenticated, "invalid audience")
 
+	p.resource(p.credential("labeled", "name: labeled}}", "name: acme}}", `controller"}`, `controller", podLabels: {app: ccm}}`))
+	labeled := podToken(p.Cluster, "labeled", "other", false)
+	p.Kubectl("", "-n", "cluster-acme", "label", "pod", "labeled", "app=ccm")
+	p.gets(labeled, "labeled", "", `"pod":"labeled"`)
+	p.gets(token, "labeled", fault.NotAllowed, "the pod does not have the label app=ccm")
+	p.gets(unbound, "labeled", fault.NotAllowed, "not bound to a pod")
+	p.Kubectl("", "-n", "cluster-acme", "label", "pod", "labeled", "app-")
+
 	doomed := podToken(p.Cluster, "doomed", "chosen", false)
 	p.gets(doomed, "bound", "")
 	p.Kubectl("", "-n", "cluster-acme", "delete", "pod", "doomed", "--force", "--grace-period=0")
@@ -234,8 +248,18 @@ func podBoundIdentity(p *platform, token string) {
 	p.gets(token, "acme", "")
 	_ = p.broker.stop(os.Kill)
 	*p = first
+
+	// The same cluster as a tenant's. It has the platform's iss, and the same audience.
+	p.resource(fmt.Sprintf("{apiVersion: credbroker.io/v1, kind: Issuer, metadata: {name: own}, spec: {tenant: acme, "+
+		"jwt: {issuer: https://kubernetes.default.svc, audience: credbroker, jwks: %q}}}\n",
+		second.Kubectl("", "get", "--raw", "/openid/v1/jwks")) +
+		p.credential("volumes", "name: volumes}}", "name: acme}}", "issuer: platform", "issuer: own, profile: csi"))
+	p.gets(foreign, "volumes", fault.RelayOnly, `"issuer":"own"`)
+	p.gets(foreign, "acme", fault.NotAllowed)
+	p.gets(token, "volumes", fault.NotAllowed, `"issuer":"platform"`)
 	second.Stop()
 
+	p.gets(labeled, "labeled", fault.NotAllowed, "the pod does not have the label app=ccm")
 	p.gets(doomed, "bound", fault.Unauthenticated, "TokenReview refuses")
 }
 
