@@ -112,6 +112,8 @@ func Allows(cloud, profile, operation string, added ...string) bool {
 }
 
 // RequestName returns the name of a call to a REST API. The path is escaped. The service is empty if the API is one.
+// A colon is escaped too, so that a * covers a name that has one, such as a key's fingerprint. A provider adds a verb.
 func RequestName(service, method, path string) string {
+	path = strings.ReplaceAll(path, ":", "%3A")
 	return strings.TrimPrefix(service+" "+method+" /"+strings.Trim(path, "/"), " ")
 }

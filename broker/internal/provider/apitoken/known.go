@@ -13,6 +13,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/cloud/knownapi"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/providers/profiles"
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
@@ -43,22 +44,24 @@ func (m knownMinter) BodyLimit(call *provider.Call) int {
 	return maxActionBody
 }
 
-// Inspect refuses the calls that make or show a credential, whatever the operator's rules say.
+// Inspect names a call by its method and path. It refuses those that make or show a credential,
+// whatever the operator's rules say.
 func (m knownMinter) Inspect(call *provider.Call) (provider.Operation, error) {
 	method, target := call.Grant.Request()
+	named := provider.Operation{Name: profiles.RequestName("", method, target.Path())}
 	if m.api.Refused.Match(target.Segments) {
-		return provider.Operation{}, refuse(method + " " + printable.Clip(target.Path(), 200))
+		return named, refuse(method + " " + printable.Clip(target.Path(), 200))
 	}
 	for _, action := range m.refusedActionsAt(call) {
-		named, err := mentions(call, action)
+		mentioned, err := mentions(call, action)
 		if err != nil {
-			return provider.Operation{}, err
+			return named, err
 		}
-		if named {
-			return provider.Operation{}, refuse("the action " + action)
+		if mentioned {
+			return named, refuse("the action " + action)
 		}
 	}
-	return provider.Operation{}, nil
+	return named, nil
 }
 
 func refuse(what string) error {

@@ -56,6 +56,7 @@ var _ interface {
 	provider.Ender
 	provider.Sweeper
 	provider.Relayer
+	provider.BodyReader
 } = (*minter)(nil)
 
 func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {

@@ -28,29 +28,33 @@ func joined(segments []string) string { return strings.Join(append(slices.Clip(s
 
 func (m *minter) Transport() http.RoundTripper { return m.transport() }
 
-// Inspect refuses the calls that could make or show a credential, and answers for the catalog itself.
+// Inspect names a call, refuses one that could make or show a credential, and answers for the catalog itself.
 func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
-	var none provider.Operation
+	name, err := m.operationName(call)
+	named := provider.Operation{Name: name}
+	if err != nil {
+		return named, err
+	}
 	s := call.Session
 	method, target := call.Grant.Request()
 	path, atKeystone := m.identityPath(target, s.OpenStack)
 	reads := method == http.MethodGet || method == http.MethodHead
 	switch {
 	case revealing.MatchString(joined(target.Segments)):
-		return none, fault.New(fault.RequestNotAllowed,
+		return named, fault.New(fault.RequestNotAllowed,
 			"%s %s could create or reveal a credential, so it is never relayed", method, printable.Clip(target.Path(),
 				200))
 	case !atKeystone, reads && harmless.MatchString(path):
-		return none, nil
+		return named, nil
 	case method == http.MethodGet && path == "v3/auth/catalog/":
 		var d struct{ Token description }
 		if err := json.Unmarshal(s.Description, &d); err != nil {
-			return none, err
+			return named, err
 		}
 		answer, err := json.Marshal(map[string][]service{"catalog": d.Token.Catalog})
-		return provider.Operation{Answer: answer}, err
+		return provider.Operation{Name: name, Answer: answer}, err
 	}
-	return none, fault.New(fault.RequestNotAllowed,
+	return named, fault.New(fault.RequestNotAllowed,
 		"%s %s is not relayed: of Keystone, a caller may only read versions, regions, projects, domains, limits, a "+
 			"user and the catalog",
 		method, printable.Clip(target.Path(), 200))
