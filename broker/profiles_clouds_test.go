@@ -206,6 +206,7 @@ func TestOpenStackProfilesJudgeHeadersAndBodies(t *testing.T) {
 	withOpenStackProfiles(t, func(t *testing.T, o *openstack) {
 		o.Must(relayAs(o.Rig, "csi", "acme", action+extend))
 		o.Must(relayAs(o.Rig, "other", "acme", action+"without a profile, any body"))
+		o.Must(relayAs(o.Rig, "cloud-controller", "acme", "GET "+barbicanURL+"/secrets/7"))
 		before := o.calls.String()
 		for _, c := range [][]string{
 			{``},

@@ -144,6 +144,8 @@ func (c *Cloud) answer(r *http.Request) answer {
 		return c.get(r, path)
 	case http.MethodPut:
 		return c.put(r)
+	case http.MethodPatch:
+		return c.patch(r, path)
 	case http.MethodDelete:
 		return c.remove(path)
 	case http.MethodPost:

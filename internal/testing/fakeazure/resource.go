@@ -46,6 +46,9 @@ type properties struct {
 	NetworkProfile struct {
 		NetworkInterfaces []*resource `json:"networkInterfaces"`
 	} `json:"networkProfile,omitzero"`
+	StorageProfile struct {
+		DataDisks []object `json:"dataDisks"`
+	} `json:"storageProfile,omitzero"`
 	OSProfile struct {
 		AdminUsername string `json:"adminUsername"`
 		// CustomData is in base64, which decoding checks.

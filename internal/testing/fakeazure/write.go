@@ -47,6 +47,18 @@ func (c *Cloud) put(request *http.Request) answer {
 	return c.begin(r, http.StatusCreated, creating)
 }
 
+// patch changes the fields of a virtual machine that the body has. Unlike put, it makes nothing.
+func (c *Cloud) patch(request *http.Request, id string) answer {
+	vm := c.find(id, virtualMachines)
+	if vm == nil {
+		return notFound
+	}
+	if err := json.NewDecoder(request.Body).Decode(vm); err != nil {
+		return failure(http.StatusBadRequest, "InvalidRequestContent", err.Error())
+	}
+	return c.begin(vm, http.StatusOK, vm)
+}
+
 func (c *Cloud) newAddress(network string) string {
 	c.addresses++
 	return fmt.Sprintf("%s.%d.%d", network, c.addresses/256, c.addresses%256)

@@ -10,7 +10,10 @@ import (
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
-var _ provider.Relayer = (*minter)(nil)
+var _ interface {
+	provider.Relayer
+	provider.BodyReader
+} = (*minter)(nil)
 
 // auxiliaryTokens is the header for a client's tokens of further Entra tenants.
 const auxiliaryTokens = "X-Ms-Authorization-Auxiliary" //nolint:gosec // It is a header's name.
@@ -36,7 +39,14 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 		return unnamed, fault.New(fault.InvalidRequest,
 			"the path has a resource provider, type or action that is not spelled in plain letters and digits")
 	}
-	return provider.Operation{Name: op.String()}, m.checkOperation(op)
+	if isPartName(op.String()) {
+		return unnamed, fault.New(fault.InvalidRequest, "the path names a field of a resource; write the resource itself")
+	}
+	if err := m.checkOperation(op); err != nil {
+		return provider.Operation{Name: op.String()}, err
+	}
+	name, err := narrow(call, op)
+	return provider.Operation{Name: name}, err
 }
 
 func (m *minter) checkOperation(op operation) error {

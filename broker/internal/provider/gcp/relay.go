@@ -56,7 +56,7 @@ func (*minter) BodyLimit(call *provider.Call) int {
 	return 0
 }
 
-// Inspect names no operation, since the method and the path do that.
+// Inspect names a call by its method and path, and checks it.
 func (m *minter) Inspect(call *provider.Call) (_ provider.Operation, err error) {
 	accounts := vmAccounts{listed: m.doc.Spec.GCP.VMServiceAccounts}
 	if !call.Placeholder.IsZero() {
@@ -64,7 +64,7 @@ func (m *minter) Inspect(call *provider.Call) (_ provider.Operation, err error) 
 	}
 	method, target := call.Grant.Request()
 	call.Body, err = check(request{method, target, call.Header, call.Body}, accounts)
-	return provider.Operation{}, err
+	return provider.Operation{Name: operationName(method, target)}, err
 }
 
 // A request is a call to one of Google's APIs. Only one to Compute Engine has its body here.
