@@ -125,3 +125,25 @@ func TestPlatformMayTrustTheAccountOfItsBareKey(t *testing.T) {
 		Contains(t, create("admin", "111122223333"), "REQUEST_NOT_ALLOWED", "spec.aws.iamPrefixes")
 	})
 }
+
+func TestProfileCannotBeLeftByAMethodInTheBody(t *testing.T) {
+	withRelay(t, func(t *testing.T, a *relayRig) {
+		const create = "POST " + knownHost + "/v1/volumes "
+		a.Must(relayAs(a.Rig, "csi", "acme-api", create+`{"name": "a"}`))
+		Contains(t, fmt.Sprint(relayAs(a.Rig, "csi", "acme-api", create+`{"_method": "DELETE"}`)), "_method")
+	}, "auth: bearer, env: API_TOKEN", "api: hetzner", "["+API+"]", "["+knownHost+"]",
+		"  rules:", "  # rules:", "- {methods:", "# {methods:", "callers: [", "callers: ["+callerForEachProfile())
+}
+
+func TestNewProfileEndsAWatch(t *testing.T) {
+	withAWS(t, Credential("acme"), func(t *testing.T, r *awsRig) {
+		stream, err := r.As(Subject("acme")).Watch(t.Context(), &pb.WatchRequest{Ref: Ref("acme"), Endpoint: Endpoint})
+		r.Must(err)
+		_, err = stream.Recv()
+		r.Must(err)
+		r.configure(Credential("acme", withProfiles("csi")...))
+		if _, err := stream.Recv(); Reason(err) != fault.RelayOnly {
+			t.Errorf("the stream gave %v", err)
+		}
+	})
+}

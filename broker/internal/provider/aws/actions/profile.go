@@ -115,7 +115,8 @@ func (c *call) sole(parameter string) (string, error) {
 }
 
 func hasPrefixIn(prefixes []string, name string) bool {
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return prefix != "" && strings.HasPrefix(name, prefix) })
+	begins := func(prefix string) bool { return prefix != "" && strings.HasPrefix(name, prefix) }
+	return slices.ContainsFunc(prefixes, begins)
 }
 
 // checkProfileFields judges the fields that bind callers with a profile.
