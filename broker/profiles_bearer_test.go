@@ -27,7 +27,8 @@ func withBearerProfiles(t *testing.T, rest string, cloud http.Handler, test func
 			"tenantID": fakeoauth.TenantID, "clientID": fakeoauth.ClientID, "clientSecret": fakeoauth.ClientSecret,
 			"subscriptionID": fakeazure.Subscription, "serviceAccount": fakeoauth.ServiceAccount(googleTokenURL),
 		})
-		r.Configure(strings.Replace(bearerDocument(r, fromSecret, rest), "callers: [", "callers: ["+callerForEachProfile(), 1))
+		document := bearerDocument(r, fromSecret, rest)
+		r.Configure(strings.Replace(document, "callers: [", "callers: ["+callerForEachProfile(), 1))
 		test(t, r.Start())
 	})
 }
@@ -55,7 +56,8 @@ func TestGoogleProfiles(t *testing.T) {
 		{"PATCH " + project + "/global/firewalls/a", "cloud-controller platform"},
 		{"DELETE " + project + "/global/networks/a", "platform"},
 	} {
-		table = append(table, cloudCall{strings.Replace(c[0], " ", " "+compute, 1) + "?alt=json&prettyPrint=false", c[0], c[1]})
+		request := strings.Replace(c[0], " ", " "+compute, 1) + "?alt=json&prettyPrint=false"
+		table = append(table, cloudCall{request, c[0], c[1]})
 	}
 	table = append(table, cloudCall{
 		"GET " + compute + "/compute/v1/projects/example.com:acme/zones/z/instances",
@@ -87,10 +89,16 @@ func TestAzureProfiles(t *testing.T) {
 		{"PUT Compute/virtualMachines/a", "Compute/virtualMachines/write", machines},
 		{"PUT Compute/virtualMachines/a/extensions/b", "Compute/virtualMachines/extensions/write", machines},
 		{"POST Compute/virtualMachines/a/reimage", "Compute/virtualMachines/reimage/action", ""},
-		{"POST Compute/virtualMachines/a/attachDetachDataDisks", "Compute/virtualMachines/attachDetachDataDisks/action", "csi"},
+		{
+			"POST Compute/virtualMachines/a/attachDetachDataDisks",
+			"Compute/virtualMachines/attachDetachDataDisks/action", "csi",
+		},
 		{"PUT Compute/virtualMachineScaleSets/a", "Compute/virtualMachineScaleSets/write", "platform"},
 		{"POST Compute/virtualMachineScaleSets/a/delete", "Compute/virtualMachineScaleSets/delete/action", ""},
-		{"PUT Compute/virtualMachineScaleSets/a/virtualMachines/0", "Compute/virtualMachineScaleSets/virtualMachines/write", ""},
+		{
+			"PUT Compute/virtualMachineScaleSets/a/virtualMachines/0",
+			"Compute/virtualMachineScaleSets/virtualMachines/write", "",
+		},
 		{"PATCH Compute/disks/a", "Compute/disks/write", "machine-controller csi platform"},
 		{"PUT Compute/snapshots/a", "Compute/snapshots/write", "csi"},
 		{"PUT Network/loadBalancers/a", "Network/loadBalancers/write", "cloud-controller platform"},

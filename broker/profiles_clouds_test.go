@@ -10,12 +10,14 @@ import (
 
 	"github.com/credbroker/credbroker/client"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/providers/profiles"
+	"github.com/credbroker/credbroker/internal/secret"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
 )
 
-// A cloudCall is a request as a real client makes it: a method, a URL and perhaps a JSON body, with spaces between them.
+// A cloudCall is a request as a real client makes it: a method, a URL and perhaps a body, with spaces between.
 type cloudCall struct {
 	request string
 	// operation is what the audit line must say, and allowed lists the profiles that may make the call.
@@ -122,6 +124,16 @@ func TestKnownAPIProfiles(t *testing.T) {
 	}
 }
 
+func TestOperationsNameHasNoPlaceholder(t *testing.T) {
+	token := placeholder.New(secret.New(PlaceholderKey), "acme", "acme-api", 1).Secret().Reveal()
+	withKnownAPI(t, "hetzner", func(t *testing.T, a *relayRig) {
+		a.ok("GET", knownHost+"/v1/servers/"+token, nil)
+		if got := a.LastAudit().Operation; got != "GET /v1/servers/[placeholder]" {
+			t.Errorf("the operation is %q", got)
+		}
+	})
+}
+
 const (
 	cinderURL   = "https://cloud.test/volume/v3/" + fakekeystone.ProjectID
 	barbicanURL = "https://cloud.test/key-manager/v1"
@@ -142,8 +154,8 @@ func withOpenStackProfiles(t *testing.T, test func(*testing.T, *openstack)) {
 			"image":         {"https://cloud.test/shared"},
 			"dns":           {"https://cloud.test/shared"},
 		}
-		edits := []string{"endpoints: [", "endpoints: [https://cloud.test, ", "callers: [", "callers: [" + callerForEachProfile()}
-		o.Configure(strings.NewReplacer(edits...).Replace(o.document()))
+		document := strings.Replace(o.document(), "endpoints: [", "endpoints: [https://cloud.test, ", 1)
+		o.Configure(strings.Replace(document, "callers: [", "callers: ["+callerForEachProfile(), 1))
 		o.Start()
 		test(t, o)
 	})

@@ -13,8 +13,8 @@ import (
 )
 
 // A part is a field of a resource that a profile can list by itself. ARM has one operation for every write to a VM,
-// whether it attaches a disk, replaces the VM's identity or makes the VM. So the broker gives the part a name of its own,
-// and sends on nothing but that field.
+// whether it attaches a disk, replaces the VM's identity or makes the VM. So the broker gives the part a name of its
+// own, and sends on nothing but that field.
 type part struct {
 	// resource is a type of Microsoft.Compute, and field is the path to the part in its JSON.
 	resource string
@@ -35,8 +35,9 @@ var parts = []part{
 // placement has the fields that a PUT must repeat, and cannot change.
 var placement = []string{"location", "extendedLocation"}
 
-var errUnreadableWrite = fault.New(fault.InvalidRequest, "the caller's profile allows only part of this write, and "+
-	"the broker cannot tell that part; send an uncompressed JSON object with each key once, spelled as in ARM's reference")
+var errUnreadableWrite = fault.New(fault.InvalidRequest,
+	"the caller's profile allows only part of this write, and the broker cannot tell that part; "+
+		"send an uncompressed JSON object with each key once, spelled as in ARM's reference")
 
 // name returns one such as Microsoft.Compute/virtualMachines/dataDisks/write.
 func (p part) name() string {
