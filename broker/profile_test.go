@@ -34,7 +34,7 @@ func (r *awsRig) ec2Action(action string) string {
 }
 
 func TestProfileLimitsOperations(t *testing.T) {
-	withAWS(t, bareKey("acme", withProfiles("csi")...), func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey(withProfiles("csi")...), func(t *testing.T, r *awsRig) {
 		r.acceptAll("ec2.eu-central-1.amazonaws.com")
 		Contains(t, r.ec2Action("CreateVolume"), "200 OK")
 		Contains(t, r.ec2Action("TerminateInstances"),
@@ -44,16 +44,16 @@ func TestProfileLimitsOperations(t *testing.T) {
 		}
 
 		// An entry with no profile does not free the caller from its others.
-		r.configure(bareKey("acme", withProfiles("csi", "", "machine-controller")...))
+		r.configure(bareKey(withProfiles("csi", "", "machine-controller")...))
 		Contains(t, r.ec2Action("CreateVolume"), "200 OK")
 		Contains(t, r.ec2Action("TerminateInstances"), "200 OK")
 		Contains(t, r.ec2Action("DeleteVpc"), "is not in the profiles csi and machine-controller")
 
-		r.configure(bareKey("acme", withProfiles("csi")...) + `  addToProfiles: {csi: ["ec2:Create*"]}` + "\n")
+		r.configure(bareKey(withProfiles("csi")...) + `  addToProfiles: {csi: ["ec2:Create*"]}` + "\n")
 		Contains(t, r.ec2Action("CreateVpc"), "200 OK")
 		Contains(t, r.ec2Action("CreateKeyPair"), "makes or shows a credential")
 
-		r.configure(bareKey("acme", withProfiles("csi")...) + `  rules: [{actions: ["ec2:Create*"]}]` + "\n")
+		r.configure(bareKey(withProfiles("csi")...) + `  rules: [{actions: ["ec2:Create*"]}]` + "\n")
 		Contains(t, r.ec2Action("CreateVolume"), "200 OK")
 		Contains(t, r.ec2Action("DeleteVolume"), "no rule lists it")
 		Contains(t, r.ec2Action("CreateVpc"), "is not in the profile csi")
@@ -61,7 +61,7 @@ func TestProfileLimitsOperations(t *testing.T) {
 }
 
 func TestProfileBindsACallThatWasHeldBack(t *testing.T) {
-	withAWS(t, bareKey("acme", withProfiles("csi")...), func(t *testing.T, r *awsRig) {
+	withAWS(t, bareKey(withProfiles("csi")...), func(t *testing.T, r *awsRig) {
 		r.acceptAll("ec2.eu-central-1.amazonaws.com")
 		body, writer := io.Pipe()
 		req := r.request(t.Context(), "POST", Endpoint, "")
@@ -72,7 +72,7 @@ func TestProfileBindsACallThatWasHeldBack(t *testing.T) {
 		r.Must(err)
 		synctest.Wait()
 
-		r.configure(bareKey("acme", withProfiles("cloud-controller")...))
+		r.configure(bareKey(withProfiles("cloud-controller")...))
 		r.Must(writer.Close())
 		Contains(t, <-outcome, "ec2:CreateVolume is not in the profile cloud-controller")
 	})
@@ -109,7 +109,7 @@ func TestCallerWithAProfileIsOnlyRelayed(t *testing.T) {
 
 func TestPlatformMayTrustTheAccountOfItsBareKey(t *testing.T) {
 	const iam = "https://iam.amazonaws.com"
-	document := bareKey("acme", append(withProfiles("platform"), Endpoint, Endpoint+", "+iam)...)
+	document := bareKey(append(withProfiles("platform"), Endpoint, Endpoint+", "+iam)...)
 	withAWS(t, document+"    iamPrefixes: [kubernetes-]\n", func(t *testing.T, r *awsRig) {
 		r.acceptAll("iam.amazonaws.com")
 		create := func(name, account string) string {
