@@ -112,7 +112,7 @@ func (b *Broker) status(call *Call, page Page, failingOnly bool) (Status, error)
 			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
 		}
 		if scope.All() {
-			status.InvalidResources = snapshot.FirstProblems(call.state.Invalid())
+			status.InvalidResources = snapshot.FirstProblems(slices.Concat(b.templates.Failures(), call.state.Invalid()))
 		}
 		if err := b.storeStatus.Err(); err != nil && scope.All() {
 			status.StoreError = err.Error()
@@ -137,6 +137,7 @@ func (b *Broker) status(call *Call, page Page, failingOnly bool) (Status, error)
 				status.Credentials = append(status.Credentials, found)
 			}
 		}
+		b.addBadSecrets(&status, scope, page.Token, size)
 		return status, nil
 	})
 }

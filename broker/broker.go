@@ -5,6 +5,7 @@
 //
 //   - snapshot turns documents into an immutable state, and reloads them;
 //   - resources follows custom resources, and writes their conditions;
+//   - templates yields a Credential for each Secret that a template selects;
 //   - roots reads the long-lived keys from their sources;
 //   - placeholders finds the Credential that a placeholder stands for;
 //   - sessions caches, mints and leases;
@@ -37,6 +38,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/broker/internal/staging"
 	"github.com/credbroker/credbroker/broker/internal/storestatus"
+	"github.com/credbroker/credbroker/broker/internal/templates"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/kube"
@@ -82,6 +84,7 @@ type Options struct {
 type Broker struct {
 	documents    *snapshot.Loader
 	roots        *roots.Cache
+	templates    *templates.Runner
 	placeholders *placeholders.Index
 	sessions     *sessions.Cache
 	revocations  *revocation.Service
@@ -114,12 +117,14 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 	}
 
 	b.tasks.Go(b.storeStatus.Run)
+	b.tasks.Go(b.templates.Run)
+	b.templates.AwaitStart(ctx) // What follows would take a Credential that is yet to come for one that has gone.
 	b.tasks.Go(b.revocations.Run)
 	b.tasks.Go(b.sessions.Run)
 	b.tasks.Go(b.staging.Run)
 	b.tasks.Go(func(ctx context.Context) { b.placeholders.Run(ctx, 40*opts.StorePoll) })
 	if mirror != nil {
-		reporter := resources.NewReporter(mirror, b.documents, b.sessions, b.recorder, b.tasks)
+		reporter := resources.NewReporter(mirror, b.documents, b.templates, b.sessions, b.recorder, b.tasks)
 		b.tasks.Go(func(ctx context.Context) { mirror.Run(ctx, b.documents) })
 		b.tasks.Go(reporter.Run)
 	}
@@ -151,6 +156,7 @@ func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.M
 	if err != nil {
 		return err
 	}
+	b.templates = templates.New(b.documents, b.roots, opts.Logger, factory)
 	b.recorder = record.New(opts.Audit, opts.Logger, factory)
 	b.storeStatus = storestatus.New(storestatus.Options{
 		Store: opts.Store, Poll: opts.StorePoll, Grace: opts.StoreGrace,
@@ -195,6 +201,9 @@ func (b *Broker) Reload() { b.documents.Reload() }
 // Ready says why nothing can be issued at present, or returns nil.
 func (b *Broker) Ready() error {
 	if err := b.storeStatus.CheckGrace(); err != nil {
+		return err
+	}
+	if err := b.templates.Ready(); err != nil {
 		return err
 	}
 	return b.recorder.Log.Err()

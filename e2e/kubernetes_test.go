@@ -54,9 +54,11 @@ func newPlatform(t *testing.T) *platform {
 
 	chart, err := filepath.Abs("../deploy/helm/credbroker")
 	p.Must(err)
-	rendered := p.run("helm", "template", "credbroker", chart, "-n", "credbroker", "--include-crds", "--set", "rbac.readNodes=true")
+	rendered := p.run("helm", "template", "credbroker", chart, "-n", "credbroker", "--include-crds",
+		"--set", "rbac.readNodes=true,rootsNamespaces={"+rootsNamespace+"}")
 	p.Kubectl("", "create", "namespace", "credbroker")
-	p.Kubectl(rendered, "apply", "-n", "credbroker", "-f", "-")
+	p.Kubectl("", "create", "namespace", rootsNamespace)
+	p.Kubectl(rendered, "apply", "-f", "-")
 	p.Kubectl("", "wait", "--for=condition=Established", "crd", "--all")
 	p.account = p.Kubeconfig(strings.TrimSpace(p.Kubectl("", "-n", "credbroker", "create", "token", "credbroker")))
 	p.Must(yaml.Unmarshal([]byte(p.Kubectl("", "-n", "credbroker", "get", "deployment", "credbroker", "-o", "jsonpath={.spec.template.spec.containers[0].args}")), &p.arguments))
@@ -80,6 +82,7 @@ func (p *platform) serveAsPod(flags ...string) {
 	p.broker = p.start(slices.Concat([]string{"credbroker"}, p.arguments, []string{
 		"--kubeconfig", p.account, "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0",
 		"--tls-cert", "tls.crt", "--tls-key", "tls.key", "--data-dir", "data", "--audit-log", "audit.log", "--log-format", "text",
+		"--placeholder-key-file", "placeholder.key",
 	}, flags)...)
 	conn, err := grpc.NewClient(p.await(p.broker, `msg=serving .*addr=(\S+)`), grpc.WithTransportCredentials(credentials.NewTLS(p.TLS())))
 	p.Must(err)
@@ -154,7 +157,9 @@ func TestKubernetes(t *testing.T) {
 	p := newPlatform(t)
 	p.serveAsPod()
 	token := podToken(p.Cluster, "controller", "chosen", false)
-	for _, part := range []func(*platform, string){secretsFromTheAPI, podBoundIdentity, customResources, manyCredentials, apiServerAway} {
+	for _, part := range []func(*platform, string){
+		secretsFromTheAPI, podBoundIdentity, customResources, oneTemplateForAFleet, manyCredentials, apiServerAway,
+	} {
 		part(p, token)
 	}
 	if strings.Contains(p.broker.out.String()+p.auditLog()+p.Kubectl("", "-n", "credbroker", "get", "credbroker", "-o", "yaml"), "root/marker") {

@@ -38,6 +38,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A custom resource is invalid, and grants nothing. Run credctl status.
+      - alert: CredbrokerTemplateSecretBad
+        expr: credbroker_template_secrets{state="bad"} > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A Secret that a template selects gives no usable Credential. Run credctl status.
+      - alert: CredbrokerTemplateFailing
+        expr: credbroker_failing_templates > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A template's Secrets cannot be listed, so new tenants are not served. Run credctl status.
       - alert: CredbrokerKubernetesWatchFailing
         expr: credbroker_failing_kubernetes_watches > 0
         for: 5m

@@ -159,6 +159,32 @@ tests:
               summary: A custom resource is invalid, and grants nothing. Run credctl status.
   - interval: 1m
     input_series:
+      - series: 'credbroker_template_secrets{job="credbroker", instance="a", state="bad"}'
+        values: 0x9 1x20
+      - series: 'credbroker_template_secrets{job="credbroker", instance="a", state="good"}'
+        values: 2000x30
+    alert_rule_test:
+      - {alertname: CredbrokerTemplateSecretBad, eval_time: 12m}
+      - alertname: CredbrokerTemplateSecretBad
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker, instance: a, state: bad}
+            exp_annotations:
+              summary: A Secret that a template selects gives no usable Credential. Run credctl status.
+  - interval: 1m
+    input_series:
+      - series: 'credbroker_failing_templates{job="credbroker", instance="a"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: CredbrokerTemplateFailing, eval_time: 12m}
+      - alertname: CredbrokerTemplateFailing
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker, instance: a}
+            exp_annotations:
+              summary: A template's Secrets cannot be listed, so new tenants are not served. Run credctl status.
+  - interval: 1m
+    input_series:
       - series: 'credbroker_secrets_of_wrong_type{job="credbroker", instance="a"}'
         values: 0x9 1x20
     alert_rule_test:

@@ -19,6 +19,7 @@ const (
 	firstPause = 375 * time.Millisecond
 	// With the jitter, no pause is over 15 seconds.
 	longestPause = 10 * time.Second
+	pageSize     = 500
 )
 
 // A Follower lists some objects, watches them, and starts again when that ends.
@@ -32,6 +33,9 @@ type Follower struct {
 	// Listed gets all objects, or why they cannot be had. Changed gets each change after that.
 	Listed  func([]Object, error)
 	Changed func(o *Object, deleted bool)
+	// Page, which may be nil, is for objects that are too many to hold at once, or to list every few minutes. It gets
+	// a list in parts, and Listed then gets no objects. A healthy watch is renewed from where it was, with no list.
+	Page func([]Object)
 	// Hurry, which may be nil, cuts a pause short.
 	Hurry <-chan struct{}
 }
@@ -56,28 +60,67 @@ func (f Follower) Run(ctx context.Context) {
 }
 
 func (f Follower) once(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, watchLife/2+rand.N(watchLife/2)) //nolint:gosec // Jitter.
-	defer cancel()
-	listing, listed := context.WithTimeout(ctx, listTimeout)
-	list, err := f.Resource.List(listing, metav1.ListOptions{FieldSelector: f.FieldSelector})
-	listed()
+	all, version, err := f.list(ctx)
 	if err != nil {
 		return err
 	}
 	// What cannot be watched is not reported as listed, or it would go stale unnoticed.
-	since := metav1.ListOptions{FieldSelector: f.FieldSelector, ResourceVersion: list.GetResourceVersion()}
-	changes, err := f.Resource.Watch(ctx, since)
+	version, err = f.watch(ctx, version, func() { f.Listed(all, nil) })
+	for f.Page != nil && version != "" && ctx.Err() == nil {
+		version, err = f.watch(ctx, version, func() {})
+	}
+	return err
+}
+
+func (f Follower) list(ctx context.Context) (all []Object, version string, err error) {
+	options := metav1.ListOptions{FieldSelector: f.FieldSelector}
+	if f.Page != nil {
+		options.Limit = pageSize
+	}
+	for {
+		listing, listed := context.WithTimeout(ctx, listTimeout)
+		list, err := f.Resource.List(listing, options)
+		listed()
+		if err != nil {
+			return nil, "", err
+		}
+		if f.Page == nil {
+			return list.Items, list.GetResourceVersion(), nil
+		}
+		f.Page(list.Items)
+		options.Continue = list.GetContinue()
+		if options.Continue == "" {
+			return nil, list.GetResourceVersion(), nil
+		}
+	}
+}
+
+// watch returns the last version that it was sent, if it has lasted its whole life. Otherwise that is empty.
+func (f Follower) watch(ctx context.Context, since string, started func()) (reached string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, watchLife/2+rand.N(watchLife/2)) //nolint:gosec // Jitter.
+	defer cancel()
+	changes, err := f.Resource.Watch(ctx, metav1.ListOptions{
+		FieldSelector: f.FieldSelector, ResourceVersion: since, AllowWatchBookmarks: f.Page != nil,
+	})
 	if err != nil {
-		return err
+		return "", err
 	}
 	context.AfterFunc(ctx, changes.Stop) // ctx also ends when this function returns.
-	f.Listed(list.Items, nil)
+	started()
 	for event := range changes.ResultChan() {
 		o, ok := event.Object.(*Object)
 		if !ok || event.Type == watch.Error {
-			break // The next list finds out what is wrong.
+			break
 		}
-		f.Changed(o, event.Type == watch.Deleted)
+		reached = o.GetResourceVersion()
+		if event.Type != watch.Bookmark {
+			f.Changed(o, event.Type == watch.Deleted)
+		}
 	}
-	return nil
+	select {
+	case <-ctx.Done():
+		return reached, nil
+	default:
+		return "", nil // The next list finds out what is wrong.
+	}
 }

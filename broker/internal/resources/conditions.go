@@ -60,9 +60,15 @@ func (a *assessment) update(ctx context.Context) (settled bool) {
 		if r.kind == "Credential" {
 			a.set("Verified", condition(metav1.ConditionFalse, "Invalid", ""))
 		}
+		if r.kind == config.TemplateKind {
+			a.set("Yielded", condition(metav1.ConditionFalse, "Invalid", ""))
+		}
 		return true
 	}
 	a.set("Accepted", condition(metav1.ConditionTrue, "Valid", inWords(found.Warnings())))
+	if r.kind == config.TemplateKind {
+		return a.updateYielded()
+	}
 	if r.kind != "Credential" {
 		return true
 	}

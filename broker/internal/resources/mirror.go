@@ -3,6 +3,7 @@
 // A [Mirror] follows the custom resources of one namespace, and has the documents reloaded when they
 // change. A [Reporter] writes each resource's conditions: Accepted says whether it is valid, and
 // Verified says whether the cloud accepts a Credential's root, which takes a trial mint.
+// Yielded counts the good and the bad among a template's Secrets.
 package resources
 
 import (
@@ -123,7 +124,7 @@ func (m *Mirror) follow(ctx context.Context, kind string) {
 	kube.Follower{
 		Resource: m.api(kind),
 		Listed: func(all []kube.Object, err error) {
-			if isAbsent(kind, err) {
+			if isAbsent(kind, err) && !m.wouldDropTemplates(kind, err) {
 				err = nil
 			}
 			if err == nil {
@@ -141,6 +142,13 @@ func (m *Mirror) follow(ctx context.Context, kind string) {
 		},
 		Changed: func(o *kube.Object, deleted bool) { m.update(key{kind, o.GetName()}, o, deleted) },
 	}.Run(ctx)
+}
+
+// wouldDropTemplates says that the right to templates was lost while some are in force. They then stay, as
+// Credentials do, since a whole fleet must not go with one RoleBinding.
+func (m *Mirror) wouldDropTemplates(kind string, err error) bool {
+	return kind == config.TemplateKind && apierrors.IsForbidden(err) &&
+		slices.ContainsFunc(m.all(), func(r *resource) bool { return r.kind == kind })
 }
 
 func (m *Mirror) replace(kind string, all []kube.Object) {

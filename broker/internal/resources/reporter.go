@@ -14,6 +14,8 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/record"
 	"github.com/credbroker/credbroker/broker/internal/sessions"
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/broker/internal/templates"
+	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/retry"
 )
 
@@ -32,6 +34,7 @@ const (
 type Reporter struct {
 	mirror    *Mirror
 	documents *snapshot.Loader
+	templates *templates.Runner
 	sessions  *sessions.Cache
 	recorder  *record.Recorder
 	tasks     *background.Group
@@ -40,7 +43,8 @@ type Reporter struct {
 
 // NewReporter returns a Reporter that does nothing until Run.
 func NewReporter(
-	mirror *Mirror, documents *snapshot.Loader, cache *sessions.Cache, recorder *record.Recorder, tasks *background.Group,
+	mirror *Mirror, documents *snapshot.Loader, runner *templates.Runner,
+	cache *sessions.Cache, recorder *record.Recorder, tasks *background.Group,
 ) *Reporter {
 	documents.OnChange(func(_ *snapshot.State, delta snapshot.Delta) {
 		for _, f := range delta.Judged {
@@ -49,8 +53,9 @@ func NewReporter(
 			}
 		}
 	})
+	runner.OnChange(func(name string) { mirror.due.add(key{config.TemplateKind, name}) })
 	return &Reporter{
-		mirror: mirror, documents: documents, sessions: cache, recorder: recorder, tasks: tasks,
+		mirror: mirror, documents: documents, templates: runner, sessions: cache, recorder: recorder, tasks: tasks,
 		trials: make(chan struct{}, trialsAtOnce),
 	}
 }

@@ -88,6 +88,12 @@ func (p *Reporter) trial(
 	return minted.RootVersion, nil
 }
 
+func (v *verification) hasBeenSilentFor(d time.Duration) bool {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return time.Since(v.saidAt) >= d
+}
+
 // maySay reports whether a verdict is new, or has not been given for a while. If so, it notes it as given.
 func (v *verification) maySay(verdict string) bool {
 	v.mu.Lock()

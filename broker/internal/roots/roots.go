@@ -23,6 +23,7 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/background"
 	"github.com/credbroker/credbroker/broker/internal/root"
+	sources "github.com/credbroker/credbroker/broker/internal/source"
 	"github.com/credbroker/credbroker/broker/internal/source/dirsource"
 	"github.com/credbroker/credbroker/broker/internal/source/envsource"
 	"github.com/credbroker/credbroker/broker/internal/source/kubesource"
@@ -37,10 +38,11 @@ type source interface {
 	Read(context.Context, *config.Credential, []root.Field) (root.Root, error)
 }
 
-// A secretSource can also read any one key of a Secret.
+// A secretSource can also read any one key of a Secret, and follow a namespace.
 type secretSource interface {
 	source
 	ReadKey(ctx context.Context, from ref.Ref, key string) (value secret.Value, secretType string, err error)
+	Follow(context.Context, sources.Subscriber)
 }
 
 // SecretType is the type of a Secret that holds a root.

@@ -127,7 +127,8 @@ func (b *builder) prepare(doc *config.Credential, old *Entry) *Entry {
 	spec := doc.Spec
 	spec.Callers = nil // Adding a caller must not cost the others their sessions.
 	spec.PlaceholderVersions = nil
-	text, err := json.Marshal([]any{doc.Name, spec})
+	isYield := doc.Template != "" // A yield's root comes through its template's watch, and so needs its own handle.
+	text, err := json.Marshal([]any{doc.Name, spec, isYield})
 	if err != nil {
 		report.Errorf(doc.Origin, "spec", "%v", err)
 	}

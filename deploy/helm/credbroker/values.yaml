@@ -41,6 +41,9 @@ secretTypes: enforce
 # The namespaces whose Secrets and pods the broker may read. Each must exist.
 tenantNamespaces: []
 
+# The namespaces whose Secrets a CredentialTemplate selects. Each must exist. The broker may read all their Secrets.
+rootsNamespaces: []
+
 rbac:
   # Read the Secrets and pods of every namespace.
   allNamespaces: false

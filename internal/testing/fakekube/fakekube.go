@@ -5,6 +5,7 @@
 package fakekube
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/base64"
 	"errors"
@@ -192,6 +193,18 @@ func (c *Cluster) Fail(err error, resources ...string) {
 		}
 		delete(c.watches, resource)
 	}
+}
+
+// Hold makes each list of a resource wait until answer is called. Call it before the Cluster is in use.
+func (c *Cluster) Hold(resource string) (answer func()) {
+	answered := make(chan struct{})
+	c.api.PrependReactor("list", resource, func(clienttesting.Action) (bool, runtime.Object, error) {
+		<-answered
+		return false, nil, nil
+	})
+	answer = sync.OnceFunc(func() { close(answered) })
+	context.AfterFunc(c.tb.Context(), answer)
+	return answer
 }
 
 func (c *Cluster) failure(resource string) error {

@@ -1,5 +1,6 @@
-// Package kubesource reads roots from the Kubernetes API. It watches each Secret
-// by its name, so it holds no other, and needs rights only where those are.
+// Package kubesource reads roots from the Kubernetes API. It watches a written Credential's Secret
+// by its name, and those that templates select with one watch for their namespace. It holds no other
+// Secret, and needs rights only where those are.
 package kubesource
 
 import (
@@ -42,10 +43,11 @@ type Source struct {
 	enforce bool
 	changed func(ref.Ref)
 
-	running sync.WaitGroup
-	mu      sync.Mutex
-	secrets map[ref.Ref]*watched
-	slow    time.Time // when the API server last let a Read wait in vain
+	running    sync.WaitGroup
+	mu         sync.Mutex
+	secrets    map[ref.Ref]*watched
+	namespaces map[string]*namespace
+	slow       time.Time // when the API server last let a Read wait in vain
 }
 
 type watched struct {
@@ -69,7 +71,10 @@ type value struct {
 // New returns a Source that calls changed when a Secret that was read has changed.
 // Unless enforce is set, a Secret of the wrong type is served with a warning.
 func New(client *kube.Client, enforce bool, changed func(ref.Ref)) *Source {
-	return &Source{client: client, enforce: enforce, changed: changed, secrets: map[ref.Ref]*watched{}}
+	return &Source{
+		client: client, enforce: enforce, changed: changed,
+		secrets: map[ref.Ref]*watched{}, namespaces: map[string]*namespace{},
+	}
 }
 
 // Forget stops watching a Secret, until it is read again.
@@ -113,7 +118,7 @@ func (missing) Is(target error) bool { return target == fs.ErrNotExist }
 // Read returns the root of a Credential. While the API server is unavailable, that is the last one seen.
 func (s *Source) Read(ctx context.Context, doc *config.Credential, fields []root.Field) (root.Root, error) {
 	name := "the Secret " + doc.Source.Namespace + "/" + doc.Source.Name
-	v, err := s.get(ctx, doc.Source)
+	v, err := s.valueFor(ctx, doc)
 	switch {
 	case errors.Is(err, errMissing):
 		return root.Root{}, fmt.Errorf("%s %w", name, missing{err})
@@ -136,6 +141,13 @@ func (s *Source) Read(ctx context.Context, doc *config.Credential, fields []root
 	})
 	keys.Warning, keys.ChangedAt = wrongType, v.changedAt
 	return keys, err
+}
+
+func (s *Source) valueFor(ctx context.Context, doc *config.Credential) (*value, error) {
+	if doc.Template != "" {
+		return s.selected(doc.Source)
+	}
+	return s.get(ctx, doc.Source)
 }
 
 // get waits briefly for a Secret that is new, or that was forbidden and may be no longer.

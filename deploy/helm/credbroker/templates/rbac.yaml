@@ -69,6 +69,28 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-tenant}
 {{ include "credbroker.subjects" $ }}
 {{- end }}
+{{- range uniq (default list .Values.rootsNamespaces) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-roots
+  namespace: {{ quote . }}
+  labels:
+    {{- include "credbroker.labels" $ | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-roots
+  namespace: {{ quote . }}
+  labels:
+    {{- include "credbroker.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-roots}
+{{ include "credbroker.subjects" $ }}
+{{- end }}
 {{- if .Values.rbac.allNamespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
