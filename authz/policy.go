@@ -15,6 +15,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/outbound"
 )
 
@@ -25,7 +26,7 @@ type Policy struct {
 	clusterIssuers []*jwtIssuer
 	certIssuers    []certIssuer
 	issuerNames    map[string]bool
-	logins         *otter.Cache[[sha256.Size]byte, login]
+	logins         limit.Cache[[sha256.Size]byte, login]
 	digests        *digests
 
 	patterns patternIndex

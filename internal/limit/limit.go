@@ -1,4 +1,4 @@
-// Package limit keeps a rate limit for each of many keys, in bounded memory.
+// Package limit keeps a rate limit for each of many keys, in bounded memory, and names the bounded cache for that.
 package limit
 
 import (
@@ -14,7 +14,7 @@ const maxKeys = 200_000
 type Table[K comparable] struct {
 	rate    rate.Limit
 	burst   int
-	buckets *otter.Cache[K, *rate.Limiter]
+	buckets Cache[K, *rate.Limiter]
 }
 
 // NewTable allows each key perSecond events a second, and a burst of so many

@@ -15,6 +15,7 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/limit"
 )
 
 const (
@@ -39,10 +40,12 @@ var errWaited = fault.New(fault.UpstreamUnavailable,
 
 // Logins is what one replica knows of the passwords that it has used, and of the keys that were refused.
 type Logins struct {
-	accounts *otter.Cache[provider.LoginID, *account]
+	accounts limit.Cache[provider.LoginID, *account]
 }
 
 // New returns Logins that know of none.
+//
+//go:noinline
 func New() *Logins {
 	return &Logins{otter.Must(&otter.Options[provider.LoginID, *account]{MaximumSize: maxLogins})}
 }

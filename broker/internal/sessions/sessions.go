@@ -61,7 +61,7 @@ type Options struct {
 // A Cache holds one replica's sessions. It is safe for concurrent use.
 type Cache struct {
 	opts       Options
-	slots      *otter.Cache[slotKey, *slot]
+	slots      limit.Cache[slotKey, *slot]
 	tenantRate *limit.Table[string]
 	leaseQuota *quota.Quota
 	upstream   *prometheus.HistogramVec

@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/maypok86/otter/v2"
+
+	"github.com/credbroker/credbroker/internal/limit"
 )
 
 const (
@@ -35,7 +37,7 @@ type authority struct {
 	key         crypto.PrivateKey
 	// leafKey is the key of all leaves. It lasts as long as the process.
 	leafKey *ecdsa.PrivateKey
-	leaves  *otter.Cache[string, leaf]
+	leaves  limit.Cache[string, leaf]
 }
 
 type leaf struct {

@@ -10,6 +10,7 @@ import (
 	"github.com/maypok86/otter/v2"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/placeholder"
 )
 
@@ -18,7 +19,7 @@ const maxPublicKeys = 20_000
 
 // placeholderKeys derives the placeholders' RSA keys. Each takes a search for primes, so it keeps the public halves.
 type placeholderKeys struct {
-	public *otter.Cache[string, *rsa.PublicKey]
+	public limit.Cache[string, *rsa.PublicKey]
 	// searches has a slot for each derivation that callers may wait for, which leaves half the processors to other work.
 	searches chan struct{}
 	// Operators have a slot of their own, and each key has one place in their queue, however often it is asked for.
