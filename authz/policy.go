@@ -16,6 +16,7 @@ import (
 	"github.com/tidwall/btree"
 
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/outbound"
 )
 
@@ -29,7 +30,7 @@ type Policy struct {
 
 	// These are shared with the Policies that With makes.
 	outside Outside
-	logins  *otter.Cache[[sha256.Size]byte, login]
+	logins  limit.Cache[[sha256.Size]byte, login]
 	digests *digests
 }
 
