@@ -76,7 +76,7 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		guarded.operation = &exchange.Operation
 		err = guarded.check()
 	}
-	line.Operation = printable.Clip(placeholder.Redact(exchange.Operation.Name), maxOperationName)
+	line.Operation = printable.Clip(exchange.Operation.Name, maxOperationName)
 	if err := b.recorder.Outcome(&line, err); err != nil {
 		return err
 	}
