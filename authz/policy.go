@@ -9,6 +9,7 @@ package authz
 
 import (
 	"crypto/sha256"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -109,30 +110,34 @@ func (p *Policy) Warn(set *config.Set, report *config.Report) {
 	p.warnOfSharedCallers(set, report)
 }
 
-// warnOfSharedCallers finds callers that serve two tenants. Either tenant's
-// Machines could then select the other's Credential.
+// warnOfSharedCallers finds callers that serve two tenants. Either tenant's Machines could then select the other's
+// Credential. A caller that is only relayed may serve many, unless a wildcard makes it one of the tenants' own.
 func (p *Policy) warnOfSharedCallers(set *config.Set, report *config.Report) {
 	for _, doc := range set.Credentials {
 		for _, caller := range doc.Spec.Callers {
-			// A pattern taken as a subject matches itself and the wider patterns.
-			if other := p.foreignCredential(caller, doc.Tenant); other != nil {
-				report.Warnf(doc.Origin, "spec.callers",
-					"%s may also use Credential %q of tenant %q, so one tenant's Machines can select the other's; "+
-						"give each tenant its own caller",
-					caller.Subject, other.Name, other.Tenant)
+			if warning := p.sharedCaller(doc, caller); warning != "" {
+				report.Warnf(doc.Origin, "spec.callers", "%s", warning)
 				break
 			}
 		}
 	}
 }
 
-func (p *Policy) foreignCredential(caller config.Caller, tenant string) *config.Credential {
+func (p *Policy) sharedCaller(doc *config.Credential, caller config.Caller) (warning string) {
+	// A pattern taken as a subject matches itself and the wider patterns.
 	for pat := range p.patterns.matching(caller.Issuer, caller.Subject) {
-		if other := pat.ofAnotherTenant(tenant); other != nil {
-			return other
+		other := pat.ofAnotherTenant(doc.Tenant)
+		switch {
+		case other == nil:
+		case !doc.OnlyRelays(caller), pat.Subject != caller.Subject && !other.OnlyRelays(pat.Caller):
+			return fmt.Sprintf("%s may also use Credential %q of tenant %q, so one tenant's Machines can select the "+
+				"other's; give each tenant its own caller", caller.Subject, other.Name, other.Tenant)
+		case pat.MaySpanTenants():
+			return fmt.Sprintf("%s also matches %s of Credential %q of tenant %q, which gives that root to many "+
+				"tenants; narrow the wildcard", caller.Subject, pat.Subject, other.Name, other.Tenant)
 		}
 	}
-	return nil
+	return ""
 }
 
 // Credentials returns up to limit of the Credentials that list the caller, in

@@ -74,8 +74,13 @@ func (term *terminal) followGuide(guide *page) {
 	documents := guide.take(t, "kind: Credential", "  aws:\n", "  aws:\n    stsEndpoint: "+sts.URL+"\n")
 	Contains(t, guide.prose, "`config/acme.yaml`")
 	w.Must(os.WriteFile(filepath.Join(term.dir, "config/acme.yaml"), []byte(documents), 0o600))
-	Contains(t, term.run(guide.take(t, "credctl validate")), "valid: 1 Issuer, 1 Credential, 1 Operator, 0 warnings", "acme-aws")
+	template := guide.take(t, "kind: CredentialTemplate", "    aws:\n", "    aws:\n      stsEndpoint: "+sts.URL+"\n")
+	Contains(t, guide.prose, "`config/fleet.yaml`")
+	w.Must(os.WriteFile(filepath.Join(term.dir, "config/fleet.yaml"), []byte(template), 0o600))
+	Contains(t, term.run(guide.take(t, "credctl validate")),
+		"valid: 1 Issuer, 1 Credential, 1 Operator, 1 CredentialTemplate, 0 warnings", "acme-aws")
 	term.run(guide.take(t, "openssl req"))
+	term.run(guide.take(t, "kubectl create namespace"))
 
 	addr, probes := w.freeAddr(), w.freeAddr()
 	serve := term.command("exec " + guide.take(t, "credbroker serve", "127.0.0.1:8443", addr, "127.0.0.1:9090", probes))
@@ -93,6 +98,36 @@ func (term *terminal) followGuide(guide *page) {
 	if strings.Contains(fields, root.ID) || strings.Contains(fields, root.Secret) {
 		t.Errorf("the placeholder has a part of the root:\n%s", fields)
 	}
+
+	cluster.Apply(strings.ReplaceAll(tenantAccount, "cluster-acme", "cluster-globex"))
+	term.addSecondTenant(guide)
+}
+
+// addSecondTenant gives the running broker nothing but the guide's one Secret.
+func (term *terminal) addSecondTenant(guide *page) {
+	w, t, root := term.w, term.w.t, Root("globex")
+	w.STS.AddKey(root)
+	w.STS.AddRole(Role("machines-cluster-globex"), fakests.Role{})
+	Contains(t, guide.prose, "`globex.env`", "`accessKeyId=...`", "`secretAccessKey=...`")
+	key := "accessKeyId=" + root.ID + "\nsecretAccessKey=" + root.Secret + "\n"
+	w.Must(os.WriteFile(filepath.Join(term.dir, "globex.env"), []byte(key), 0o600))
+
+	isKnown := func() bool {
+		return term.command("credctl show cluster-globex --token-file operator-token").Run() == nil
+	}
+	if isKnown() {
+		t.Fatal("the broker has the second tenant before its Secret")
+	}
+	term.run(guide.take(t, "kubectl create secret"))
+	w.eventually("the second tenant's Credential", isKnown)
+	out := term.run(guide.take(t, "credctl show"))
+	term.checkIssued(out)
+	Contains(t, out, "subject: system:serviceaccount:cluster-globex:machine-controller")
+	if strings.Contains(out, root.Secret) {
+		t.Errorf("the output has the second tenant's root:\n%s", out)
+	}
+	refusal, _ := term.command("credctl get cluster-globex --endpoint " + Endpoint).CombinedOutput() // As acme.
+	Contains(t, string(refusal), "NOT_ALLOWED")
 }
 
 // checkIssued wants the session that the broker released last in a command's output, and no root.

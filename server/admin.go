@@ -82,6 +82,20 @@ func (s adminService) GetPlaceholder(
 	return &pb.GetPlaceholderResponse{Fields: fields}, nil
 }
 
+func (s adminService) ShowCredential(
+	ctx context.Context, req *pb.ShowCredentialRequest,
+) (*pb.ShowCredentialResponse, error) {
+	doc, err := s.broker.Show(callOf(ctx), wire.Ref(req.GetRef()))
+	if err != nil {
+		return nil, err
+	}
+	document, err := doc.Document()
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ShowCredentialResponse{Document: string(document), Template: doc.Template}, nil
+}
+
 func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.StatusResponse, error) {
 	report := s.broker.Status
 	if req.GetFailingOnly() {

@@ -33,6 +33,7 @@ var methods = map[string]access{
 	pb.AdminService_Explain_FullMethodName:                  loggedIn,
 	pb.AdminService_Probe_FullMethodName:                    loggedIn,
 	pb.AdminService_GetPlaceholder_FullMethodName:           loggedIn,
+	pb.AdminService_ShowCredential_FullMethodName:           loggedIn,
 	pb.AdminService_Status_FullMethodName:                   loggedIn,
 	pb.AdminService_ListLeases_FullMethodName:               loggedIn,
 	pb.AdminService_Revoke_FullMethodName:                   loggedIn,

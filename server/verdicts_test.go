@@ -157,6 +157,7 @@ func testVerdicts(t *testing.T) {
 		"credbroker.v1.AdminService.Revoke":                   revokers,
 		"credbroker.v1.AdminService.Suspend":                  revokers,
 		"credbroker.v1.AdminService.Resume":                   revokers,
+		"credbroker.v1.AdminService.ShowCredential":           readers[:3],
 		"credbroker.v1.AdminService.Probe":                    readers[:3],
 
 		"grpc.health.v1.Health.Check":                                   {anyone},

@@ -33,7 +33,7 @@ func (t *Template) check(r *Report, isDecoded bool) {
 			t.example = example
 		}
 	}
-	t.warnOfWildcards(&own)
+	t.warnOfSharedCallers(&own)
 	r.Add(own.All()...)
 }
 
@@ -63,37 +63,55 @@ func (t *Template) checkOwnIssuer(r *Report) {
 	if t.Spec.Issuer.Tenant != "" {
 		r.Errorf(t.Origin, "spec.issuer.tenant", "cannot be set, since it is the Credential's tenant; remove it")
 	}
-	if jwt := t.Spec.Issuer.JWT; jwt != nil && !strings.Contains(jwt.Issuer+jwt.Audience, "$(") {
+	if jwt := t.Spec.Issuer.JWT; jwt != nil && !hasVariable(jwt.Issuer+jwt.Audience) {
 		r.Errorf(t.Origin, "spec.issuer.jwt.audience",
 			"would be the same for every tenant, with the same iss; write one such as credbroker-$(name)")
 	}
 }
 
-// warnOfWildcards finds callers whose wildcard is not held to one tenant by a variable.
-func (t *Template) warnOfWildcards(r *Report) {
+// warnOfSharedCallers finds callers that no variable holds to one tenant.
+func (t *Template) warnOfSharedCallers(r *Report) {
+	if tenant := t.Spec.Credential.Tenant; t.example == nil || tenant != "" && !hasVariable(tenant) {
+		return
+	}
 	for i, caller := range t.Spec.Credential.Callers {
-		// Whoever has a namespace chooses the names of its accounts, so only the namespace tells tenants apart.
-		scope := caller.Subject
-		if account, ok := strings.CutPrefix(scope, "system:serviceaccount:"); ok {
-			scope, _, _ = strings.Cut(account, ":")
-		}
-		if strings.Contains(scope, "*") && !strings.Contains(caller.Issuer+scope, "$(") {
-			r.Warnf(t.Origin, index("spec.credential.callers", i)+".subject",
+		field := index("spec.credential.callers", i)
+		switch {
+		case hasVariable(caller.Issuer + caller.tenantPart()):
+		case caller.MaySpanTenants():
+			r.Warnf(t.Origin, field+".subject",
 				"has a wildcard that no variable holds to one tenant, so it would give each root to many tenants; "+
 					"write $(name) or $(labels.KEY) where their subjects differ")
+		case !hasVariable(caller.Subject) && !t.example.OnlyRelays(caller):
+			r.Warnf(t.Origin, field, "is the same for all tenants, and could be handed any tenant's session; "+
+				"give it a profile, or put $(name) in its subject")
 		}
 	}
 }
 
-// checkTemplateIssuers checks the Issuers that a template names whatever the Secret is.
+func hasVariable(text string) bool { return strings.Contains(text, "$(") }
+
+// checkTemplateIssuers checks the entries whose Issuer is the same whatever the Secret is.
 func (s *Set) checkTemplateIssuers(t *Template, r *Report) {
+	var own Report
 	for i, caller := range t.Spec.Credential.Callers {
-		if !strings.Contains(caller.Issuer, "$(") && s.issuer(caller.Issuer) == nil {
-			r.Errorf(t.Origin, index("spec.credential.callers", i)+".issuer",
+		switch issuer := s.issuer(caller.Issuer); {
+		case hasVariable(caller.Issuer):
+		case issuer == nil:
+			own.Errorf(t.Origin, index("spec.callers", i)+".issuer",
 				"no Issuer is named %q; add one, or use an Issuer's metadata.name", printable.Clip(caller.Issuer, 253))
+		case issuer.Spec.Tenant == "": // Whether a tenant's Issuer can be listed depends on the Secret.
+			issuer.checkEntry(t.Origin, "", i, caller, &own)
 		}
 	}
+	for _, p := range own.All() {
+		p.Field = under("spec.credential", p.Field)
+		r.Add(p)
+	}
 }
+
+// under returns where a field of a yielded document is in its template.
+func under(parent, field string) string { return strings.Replace(field, "spec", parent, 1) }
 
 // templateWithKeys returns the template, or a copy with the files that its issuer names read in.
 func (s *scan) templateWithKeys(t *Template) *Template {
@@ -107,7 +125,7 @@ func (s *scan) templateWithKeys(t *Template) *Template {
 	read := s.withKeys(*issuer)
 	s.report = outer
 	for _, p := range own.All() {
-		p.Field = strings.Replace(p.Field, "spec", "spec.issuer", 1)
+		p.Field = under("spec.issuer", p.Field)
 		outer.Add(p)
 	}
 	issuer.inline()

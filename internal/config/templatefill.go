@@ -129,7 +129,7 @@ func (c compiler) mapping(v reflect.Value, path, name string) filler {
 	slices.SortFunc(keys, func(a, b reflect.Value) int { return strings.Compare(a.String(), b.String()) })
 	fills := map[int]filler{}
 	for i, key := range keys {
-		if strings.Contains(key.String(), "$(") {
+		if hasVariable(key.String()) {
 			c.report.Errorf(c.template.Origin, join(path, key.String()),
 				"has a variable in its key; a variable can only be in a value")
 		} else if fill := c.compile(v.MapIndex(key), join(path, key.String()), name); fill != nil {

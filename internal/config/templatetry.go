@@ -68,9 +68,9 @@ func (t *Template) findExample(more func(Set, *Report), report *Report) *Credent
 			p.Message += " (a variable stands for one literal, with no : or /)"
 		}
 		if p.Kind == "Issuer" {
-			p.Field = strings.Replace(p.Field, "spec", "spec.issuer", 1)
+			p.Field = under("spec.issuer", p.Field)
 		} else if !strings.HasPrefix(p.Field, "spec.issuer") {
-			p.Field = strings.Replace(p.Field, "spec", "spec.credential", 1)
+			p.Field = under("spec.credential", p.Field)
 		}
 		p.Origin = t.Origin
 		if !slices.Contains(report.All(), p) {
@@ -161,7 +161,7 @@ func (s *search) try(values map[variable]string) trial {
 func (t *Template) takesKeysAt(p Problem) bool {
 	field := p.Field
 	if p.Kind == "Issuer" {
-		field = strings.Replace(field, "spec", "spec.issuer", 1)
+		field = under("spec.issuer", field)
 	}
 	return slices.ContainsFunc(t.blanks, func(b blank) bool { return b.holdsKeys && b.field == field })
 }

@@ -64,6 +64,8 @@ func Check(opts Options, report *config.Report) (*config.Set, *authz.Policy) {
 	for _, doc := range files.Credentials {
 		report.Add(b.prepare(doc, nil).problems...)
 	}
+	b.firstState()
+	b.tryTemplates(files.Templates, report)
 	return files, authz.NewPolicy(files, nil, b.outside, report)
 }
 
@@ -100,6 +102,7 @@ func (b *builder) readFiles(current *State, reread bool, report *config.Report) 
 		report.Add(e.problems...)
 	}
 	b.checkIssuers(set.Issuers, report)
+	b.tryTemplates(set.Templates, report)
 	for _, p := range report.All() {
 		if p.Warning && p.Kind == credentialKind {
 			files.warnings[p.Name] = append(files.warnings[p.Name], p)

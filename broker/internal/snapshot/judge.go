@@ -8,12 +8,13 @@ import (
 
 // ownProblems returns what is wrong with a Resource whatever the other documents are.
 func (u *update) ownProblems(r *Resource) []config.Problem {
-	if len(r.Set.Issuers) == 0 || hasError(r.Problems) {
+	if len(r.Set.Issuers)+len(r.Set.Templates) == 0 || hasError(r.Problems) {
 		return r.Problems
 	}
 	var report config.Report
 	report.Add(r.Problems...)
 	u.checkIssuers(r.Set.Issuers, &report)
+	u.tryTemplates(r.Set.Templates, &report)
 	return report.All()
 }
 

@@ -4,24 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/credbroker/credbroker/authz"
-	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/wire"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
-
-func envPrefixFlag(cmd *cobra.Command) *string {
-	return cmd.Flags().String("env-prefix", cli.DefaultEnvPrefix,
-		"the broker's `PREFIX` for variables that can be a source")
-}
 
 func validateCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -29,7 +22,9 @@ func validateCommand() *cobra.Command {
 		Short: "Check documents as the broker would, with no broker",
 		Long: "Check a directory or a file of documents as the broker would, and report every problem. " +
 			"It reads no root, and uses no network.",
-		Example: "  credctl validate config/\n  credctl validate config/ --strict   # in CI: fail on warnings too",
+		Example: `  credctl validate config/
+  credctl validate config/ --strict                 # in CI: fail on warnings too
+  credctl validate config/ --secrets-dir secrets/   # also what templates yield`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 || args[0] == "" {
 				return errors.New("give one directory or file of documents")
@@ -37,11 +32,12 @@ func validateCommand() *cobra.Command {
 			return nil
 		},
 	}
-	prefix := envPrefixFlag(cmd)
+	local := documentFlags(cmd)
 	strict := cmd.Flags().Bool("strict", false, "treat warnings as errors")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		var report config.Report
-		set, _ := broker.Check(args[0], *prefix, &report)
+		local.dir = args[0]
+		set, _ := local.check(cmd, &report, &report)
 		errs, warnings := report.Errors(), report.Warnings()
 		for _, p := range errs {
 			note(cmd, "error: %s", p)
@@ -61,6 +57,9 @@ func validateCommand() *cobra.Command {
 			count(len(set.Credentials), "Credential"),
 			count(len(set.Operators), "Operator"),
 		}
+		if len(set.Templates) > 0 {
+			counts = append(counts, count(len(set.Templates), config.TemplateKind))
+		}
 		if len(set.Bootstraps) > 0 {
 			counts = append(counts, count(len(set.Bootstraps), "Bootstrap"))
 		}
@@ -69,13 +68,6 @@ func validateCommand() *cobra.Command {
 		return err
 	}
 	return cmd
-}
-
-func notEmpty(set *config.Set, dir string) error {
-	if len(set.Issuers)+len(set.Credentials)+len(set.Operators)+len(set.Bootstraps) == 0 {
-		return cli.Usagef("%s holds no document; they go in .yaml, .yml or .json files", dir)
-	}
-	return nil
 }
 
 // count returns a number with its noun, such as "1 lease" or "2 leases".
@@ -106,8 +98,8 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 		"ask about a relayed call with this HTTP `METHOD`, to the whole URL in --endpoint")
 	operation := cmd.Flags().String("operation", "",
 		"with --method, the `NAME` of the call's operation, such as ec2:RunInstances, for a caller with a profile")
-	dir := cmd.Flags().String("config", "", "a `DIR` of documents to decide by, with no broker")
-	prefix := envPrefixFlag(cmd)
+	local := documentFlags(cmd)
+	local.configFlag(cmd)
 	out := outputFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -116,11 +108,8 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 			Issuer: utf8(*issuer), Subject: utf8(*subject), Operation: utf8(*operation),
 		}
 		var reply *pb.ExplainResponse
-		if *dir != "" {
-			if *dir == os.Getenv("CREDBROKER_CONFIG") {
-				note(cmd, "CREDBROKER_CONFIG is set, so the documents in %s decide, and no broker is asked.", *dir)
-			}
-			reply, err = explainOffline(*dir, *prefix, question)
+		if local.areGiven(cmd) {
+			reply, err = explainOffline(cmd, local, question)
 		} else {
 			err = r.call(cmd, func(ctx context.Context, c connection) (err error) {
 				reply, err = c.Explain(ctx, question)
@@ -152,17 +141,8 @@ documents from disk. Otherwise it asks the broker, and needs the verb read.`,
 	return cmd
 }
 
-func loadPolicy(dir, prefix string) (*authz.Policy, error) {
-	var report config.Report
-	set, policy := broker.Check(dir, prefix, &report)
-	if err := report.Err(); err != nil {
-		return nil, cli.Exit{Status: cli.Invalid, Err: err}
-	}
-	return policy, notEmpty(set, dir)
-}
-
-func explainOffline(dir, prefix string, q *pb.ExplainRequest) (*pb.ExplainResponse, error) {
-	policy, err := loadPolicy(dir, prefix)
+func explainOffline(cmd *cobra.Command, local *documents, q *pb.ExplainRequest) (*pb.ExplainResponse, error) {
+	_, policy, err := local.load(cmd)
 	if err != nil {
 		return nil, err
 	}

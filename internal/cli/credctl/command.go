@@ -35,7 +35,7 @@ Exit status: 0 done or allowed, 1 failed, 2 bad usage or invalid input, 3 denied
 	root.PersistentFlags().DurationVar(&r.timeout, "timeout", 30*time.Second, "how long to wait for the broker")
 	root.AddCommand(
 		getCommand(r), whoamiCommand(r), listCommand(r), statusCommand(r), probeCommand(r), placeholderCommand(r),
-		validateCommand(), explainCommand(r), profilesCommand(),
+		validateCommand(), explainCommand(r), showCommand(r), profilesCommand(),
 		leasesCommand(r), revokeCommand(r), suspendCommand(r), resumeCommand(r),
 		secretsCommand(), resolveCommand(r), bootstrapCommand(r), scanCommand(),
 	)

@@ -24,9 +24,9 @@ import (
 type specChecker func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error)
 
 type resolveFlags struct {
-	files                                       []string
-	issuer, subject, preset, config, kubeconfig string
-	dryRun                                      bool
+	files                               []string
+	issuer, subject, preset, kubeconfig string
+	dryRun                              bool
 }
 
 func resolveCommand(r *remote) *cobra.Command {
@@ -55,16 +55,16 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 	f.StringVar(&s.issuer, "issuer", "", "the `NAME` of that subject's Issuer document")
 	f.StringVar(&s.preset, "preset", "",
 		"predict what an unmodified controller behind the agent would do; the only `PRESET` is machine-controller")
-	f.StringVar(&s.config, "config", "", "a `DIR` of documents to decide by, with no broker")
 	f.StringVar(&s.kubeconfig, "kubeconfig", "", "the `FILE` for the tenant's cluster, to look references up in")
 	f.BoolVar(&s.dryRun, "dry-run", false, "mint nothing")
-	prefix, out := envPrefixFlag(cmd), outputFlag(cmd)
+	local, out := documentFlags(cmd), outputFlag(cmd)
+	local.configFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		switch {
 		case s.preset != "" && s.preset != "machine-controller":
 			return cli.Usagef("--preset must be machine-controller; the others have no provider spec")
-		case (s.issuer == "") != (s.subject == ""), s.config != "" && s.subject == "":
+		case (s.issuer == "") != (s.subject == ""), local.dir != "" && s.subject == "":
 			return cli.Usagef("give --issuer and --subject together; --config needs them")
 		}
 		objects, err := readMachines(cmd, s.files)
@@ -77,12 +77,12 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 				return cli.Exit{Status: cli.Invalid, Err: err}
 			}
 		}
-		if s.config == "" {
+		if local.dir == "" {
 			return r.call(cmd, func(_ context.Context, c connection) error {
 				return resolveAll(cmd, objects, s.online(c), r.timeout, out)
 			})
 		}
-		decide, err := s.offline(*prefix)
+		decide, err := s.offline(cmd, local)
 		if err != nil {
 			return err
 		}
@@ -91,8 +91,8 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 	return cmd
 }
 
-func (s *resolveFlags) offline(prefix string) (specChecker, error) {
-	policy, err := loadPolicy(s.config, prefix)
+func (s *resolveFlags) offline(cmd *cobra.Command, local *documents) (specChecker, error) {
+	_, policy, err := local.load(cmd)
 	if err != nil {
 		return nil, err
 	}

@@ -725,6 +725,104 @@ func (x *GetPlaceholderResponse) GetFields() map[string]string {
 	return nil
 }
 
+type ShowCredentialRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShowCredentialRequest) Reset() {
+	*x = ShowCredentialRequest{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShowCredentialRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShowCredentialRequest) ProtoMessage() {}
+
+func (x *ShowCredentialRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShowCredentialRequest.ProtoReflect.Descriptor instead.
+func (*ShowCredentialRequest) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *ShowCredentialRequest) GetRef() *Ref {
+	if x != nil {
+		return x.Ref
+	}
+	return nil
+}
+
+type ShowCredentialResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The whole document, as JSON.
+	Document string `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
+	// The CredentialTemplate that yields it. Empty for a written Credential.
+	Template      string `protobuf:"bytes,2,opt,name=template,proto3" json:"template,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShowCredentialResponse) Reset() {
+	*x = ShowCredentialResponse{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShowCredentialResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShowCredentialResponse) ProtoMessage() {}
+
+func (x *ShowCredentialResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShowCredentialResponse.ProtoReflect.Descriptor instead.
+func (*ShowCredentialResponse) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *ShowCredentialResponse) GetDocument() string {
+	if x != nil {
+		return x.Document
+	}
+	return ""
+}
+
+func (x *ShowCredentialResponse) GetTemplate() string {
+	if x != nil {
+		return x.Template
+	}
+	return ""
+}
+
 type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Credentials to a page. At most 1,000, which is also the default.
@@ -741,7 +839,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -753,7 +851,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[10]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -766,7 +864,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{10}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StatusRequest) GetPageSize() int32 {
@@ -816,7 +914,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +926,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +939,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -928,7 +1026,7 @@ type CredentialStatus struct {
 
 func (x *CredentialStatus) Reset() {
 	*x = CredentialStatus{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -940,7 +1038,7 @@ func (x *CredentialStatus) String() string {
 func (*CredentialStatus) ProtoMessage() {}
 
 func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -953,7 +1051,7 @@ func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialStatus.ProtoReflect.Descriptor instead.
 func (*CredentialStatus) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *CredentialStatus) GetName() string {
@@ -1062,7 +1160,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1074,7 +1172,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1087,7 +1185,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ListLeasesRequest) GetSelector() *Selector {
@@ -1150,7 +1248,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1162,7 +1260,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1175,7 +1273,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -1207,7 +1305,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1219,7 +1317,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1232,7 +1330,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *RevokeRequest) GetSelector() *Selector {
@@ -1265,7 +1363,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1277,7 +1375,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1290,7 +1388,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RevokeResponse) GetRevocation() *Revocation {
@@ -1314,7 +1412,7 @@ type SuspendRequest struct {
 
 func (x *SuspendRequest) Reset() {
 	*x = SuspendRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1326,7 +1424,7 @@ func (x *SuspendRequest) String() string {
 func (*SuspendRequest) ProtoMessage() {}
 
 func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1339,7 +1437,7 @@ func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
 func (*SuspendRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *SuspendRequest) GetSelector() *Selector {
@@ -1372,7 +1470,7 @@ type SuspendResponse struct {
 
 func (x *SuspendResponse) Reset() {
 	*x = SuspendResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1482,7 @@ func (x *SuspendResponse) String() string {
 func (*SuspendResponse) ProtoMessage() {}
 
 func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1495,7 @@ func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
 func (*SuspendResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SuspendResponse) GetRevocation() *Revocation {
@@ -1418,7 +1516,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1528,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1541,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ResumeRequest) GetSelector() *Selector {
@@ -1472,7 +1570,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1484,7 +1582,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1497,7 +1595,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResumeResponse) GetLifted() []*Suspension {
@@ -1579,7 +1677,12 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x06fields\x18\x01 \x03(\v21.credbroker.v1.GetPlaceholderResponse.FieldsEntryB\x03\x80\x01\x01R\x06fields\x1a9\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"n\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
+	"\x15ShowCredentialRequest\x12$\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"P\n" +
+	"\x16ShowCredentialResponse\x12\x1a\n" +
+	"\bdocument\x18\x01 \x01(\tR\bdocument\x12\x1a\n" +
+	"\btemplate\x18\x02 \x01(\tR\btemplate\"n\n" +
 	"\rStatusRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1644,13 +1747,14 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x06reason\x18\x02 \x01(\tR\x06reason\"|\n" +
 	"\x0eResumeResponse\x121\n" +
 	"\x06lifted\x18\x01 \x03(\v2\x19.credbroker.v1.SuspensionR\x06lifted\x127\n" +
-	"\tremaining\x18\x02 \x03(\v2\x19.credbroker.v1.SuspensionR\tremaining2\xa2\x06\n" +
+	"\tremaining\x18\x02 \x03(\v2\x19.credbroker.v1.SuspensionR\tremaining2\x81\a\n" +
 	"\fAdminService\x12E\n" +
 	"\x06WhoAmI\x12\x1c.credbroker.v1.WhoAmIRequest\x1a\x1d.credbroker.v1.WhoAmIResponse\x12H\n" +
 	"\aExplain\x12\x1d.credbroker.v1.ExplainRequest\x1a\x1e.credbroker.v1.ExplainResponse\x12l\n" +
 	"\x13ExplainProviderSpec\x12).credbroker.v1.ExplainProviderSpecRequest\x1a*.credbroker.v1.ExplainProviderSpecResponse\x12B\n" +
 	"\x05Probe\x12\x1b.credbroker.v1.ProbeRequest\x1a\x1c.credbroker.v1.ProbeResponse\x12]\n" +
-	"\x0eGetPlaceholder\x12$.credbroker.v1.GetPlaceholderRequest\x1a%.credbroker.v1.GetPlaceholderResponse\x12E\n" +
+	"\x0eGetPlaceholder\x12$.credbroker.v1.GetPlaceholderRequest\x1a%.credbroker.v1.GetPlaceholderResponse\x12]\n" +
+	"\x0eShowCredential\x12$.credbroker.v1.ShowCredentialRequest\x1a%.credbroker.v1.ShowCredentialResponse\x12E\n" +
 	"\x06Status\x12\x1c.credbroker.v1.StatusRequest\x1a\x1d.credbroker.v1.StatusResponse\x12Q\n" +
 	"\n" +
 	"ListLeases\x12 .credbroker.v1.ListLeasesRequest\x1a!.credbroker.v1.ListLeasesResponse\x12E\n" +
@@ -1670,7 +1774,7 @@ func file_credbroker_v1_admin_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_admin_proto_rawDescData
 }
 
-var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*WhoAmIRequest)(nil),               // 0: credbroker.v1.WhoAmIRequest
 	(*WhoAmIResponse)(nil),              // 1: credbroker.v1.WhoAmIResponse
@@ -1682,75 +1786,80 @@ var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*ProbeResponse)(nil),               // 7: credbroker.v1.ProbeResponse
 	(*GetPlaceholderRequest)(nil),       // 8: credbroker.v1.GetPlaceholderRequest
 	(*GetPlaceholderResponse)(nil),      // 9: credbroker.v1.GetPlaceholderResponse
-	(*StatusRequest)(nil),               // 10: credbroker.v1.StatusRequest
-	(*StatusResponse)(nil),              // 11: credbroker.v1.StatusResponse
-	(*CredentialStatus)(nil),            // 12: credbroker.v1.CredentialStatus
-	(*ListLeasesRequest)(nil),           // 13: credbroker.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),          // 14: credbroker.v1.ListLeasesResponse
-	(*RevokeRequest)(nil),               // 15: credbroker.v1.RevokeRequest
-	(*RevokeResponse)(nil),              // 16: credbroker.v1.RevokeResponse
-	(*SuspendRequest)(nil),              // 17: credbroker.v1.SuspendRequest
-	(*SuspendResponse)(nil),             // 18: credbroker.v1.SuspendResponse
-	(*ResumeRequest)(nil),               // 19: credbroker.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 20: credbroker.v1.ResumeResponse
-	nil,                                 // 21: credbroker.v1.GetPlaceholderResponse.FieldsEntry
-	(*timestamppb.Timestamp)(nil),       // 22: google.protobuf.Timestamp
-	(*Ref)(nil),                         // 23: credbroker.v1.Ref
-	(SpecOutcome)(0),                    // 24: credbroker.v1.SpecOutcome
-	(*Suspension)(nil),                  // 25: credbroker.v1.Suspension
-	(*Selector)(nil),                    // 26: credbroker.v1.Selector
-	(*Lease)(nil),                       // 27: credbroker.v1.Lease
-	(*Revocation)(nil),                  // 28: credbroker.v1.Revocation
+	(*ShowCredentialRequest)(nil),       // 10: credbroker.v1.ShowCredentialRequest
+	(*ShowCredentialResponse)(nil),      // 11: credbroker.v1.ShowCredentialResponse
+	(*StatusRequest)(nil),               // 12: credbroker.v1.StatusRequest
+	(*StatusResponse)(nil),              // 13: credbroker.v1.StatusResponse
+	(*CredentialStatus)(nil),            // 14: credbroker.v1.CredentialStatus
+	(*ListLeasesRequest)(nil),           // 15: credbroker.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),          // 16: credbroker.v1.ListLeasesResponse
+	(*RevokeRequest)(nil),               // 17: credbroker.v1.RevokeRequest
+	(*RevokeResponse)(nil),              // 18: credbroker.v1.RevokeResponse
+	(*SuspendRequest)(nil),              // 19: credbroker.v1.SuspendRequest
+	(*SuspendResponse)(nil),             // 20: credbroker.v1.SuspendResponse
+	(*ResumeRequest)(nil),               // 21: credbroker.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 22: credbroker.v1.ResumeResponse
+	nil,                                 // 23: credbroker.v1.GetPlaceholderResponse.FieldsEntry
+	(*timestamppb.Timestamp)(nil),       // 24: google.protobuf.Timestamp
+	(*Ref)(nil),                         // 25: credbroker.v1.Ref
+	(SpecOutcome)(0),                    // 26: credbroker.v1.SpecOutcome
+	(*Suspension)(nil),                  // 27: credbroker.v1.Suspension
+	(*Selector)(nil),                    // 28: credbroker.v1.Selector
+	(*Lease)(nil),                       // 29: credbroker.v1.Lease
+	(*Revocation)(nil),                  // 30: credbroker.v1.Revocation
 }
 var file_credbroker_v1_admin_proto_depIdxs = []int32{
-	22, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
-	23, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
-	24, // 2: credbroker.v1.ExplainProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
-	23, // 3: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
-	22, // 4: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
-	23, // 5: credbroker.v1.GetPlaceholderRequest.ref:type_name -> credbroker.v1.Ref
-	21, // 6: credbroker.v1.GetPlaceholderResponse.fields:type_name -> credbroker.v1.GetPlaceholderResponse.FieldsEntry
-	22, // 7: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
-	12, // 8: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
-	25, // 9: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
-	22, // 10: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
-	22, // 11: credbroker.v1.CredentialStatus.root_changed_at:type_name -> google.protobuf.Timestamp
-	26, // 12: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
-	22, // 13: credbroker.v1.ListLeasesRequest.since:type_name -> google.protobuf.Timestamp
-	22, // 14: credbroker.v1.ListLeasesRequest.until:type_name -> google.protobuf.Timestamp
-	27, // 15: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
-	26, // 16: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
-	28, // 17: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
-	26, // 18: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
-	28, // 19: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
-	26, // 20: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
-	25, // 21: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
-	25, // 22: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
-	0,  // 23: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
-	2,  // 24: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
-	4,  // 25: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
-	6,  // 26: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
-	8,  // 27: credbroker.v1.AdminService.GetPlaceholder:input_type -> credbroker.v1.GetPlaceholderRequest
-	10, // 28: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
-	13, // 29: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
-	15, // 30: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
-	17, // 31: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
-	19, // 32: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
-	1,  // 33: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
-	3,  // 34: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
-	5,  // 35: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
-	7,  // 36: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
-	9,  // 37: credbroker.v1.AdminService.GetPlaceholder:output_type -> credbroker.v1.GetPlaceholderResponse
-	11, // 38: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
-	14, // 39: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
-	16, // 40: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
-	18, // 41: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
-	20, // 42: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
-	33, // [33:43] is the sub-list for method output_type
-	23, // [23:33] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	24, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
+	25, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
+	26, // 2: credbroker.v1.ExplainProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
+	25, // 3: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
+	24, // 4: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
+	25, // 5: credbroker.v1.GetPlaceholderRequest.ref:type_name -> credbroker.v1.Ref
+	23, // 6: credbroker.v1.GetPlaceholderResponse.fields:type_name -> credbroker.v1.GetPlaceholderResponse.FieldsEntry
+	25, // 7: credbroker.v1.ShowCredentialRequest.ref:type_name -> credbroker.v1.Ref
+	24, // 8: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
+	14, // 9: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
+	27, // 10: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
+	24, // 11: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
+	24, // 12: credbroker.v1.CredentialStatus.root_changed_at:type_name -> google.protobuf.Timestamp
+	28, // 13: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
+	24, // 14: credbroker.v1.ListLeasesRequest.since:type_name -> google.protobuf.Timestamp
+	24, // 15: credbroker.v1.ListLeasesRequest.until:type_name -> google.protobuf.Timestamp
+	29, // 16: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
+	28, // 17: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
+	30, // 18: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
+	28, // 19: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
+	30, // 20: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
+	28, // 21: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
+	27, // 22: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
+	27, // 23: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
+	0,  // 24: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
+	2,  // 25: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
+	4,  // 26: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
+	6,  // 27: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
+	8,  // 28: credbroker.v1.AdminService.GetPlaceholder:input_type -> credbroker.v1.GetPlaceholderRequest
+	10, // 29: credbroker.v1.AdminService.ShowCredential:input_type -> credbroker.v1.ShowCredentialRequest
+	12, // 30: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
+	15, // 31: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
+	17, // 32: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
+	19, // 33: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
+	21, // 34: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
+	1,  // 35: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
+	3,  // 36: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
+	5,  // 37: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
+	7,  // 38: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
+	9,  // 39: credbroker.v1.AdminService.GetPlaceholder:output_type -> credbroker.v1.GetPlaceholderResponse
+	11, // 40: credbroker.v1.AdminService.ShowCredential:output_type -> credbroker.v1.ShowCredentialResponse
+	13, // 41: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
+	16, // 42: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
+	18, // 43: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
+	20, // 44: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
+	22, // 45: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
+	35, // [35:46] is the sub-list for method output_type
+	24, // [24:35] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_admin_proto_init() }
@@ -1766,7 +1875,7 @@ func file_credbroker_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_admin_proto_rawDesc), len(file_credbroker_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

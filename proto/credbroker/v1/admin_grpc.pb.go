@@ -24,6 +24,7 @@ const (
 	AdminService_ExplainProviderSpec_FullMethodName = "/credbroker.v1.AdminService/ExplainProviderSpec"
 	AdminService_Probe_FullMethodName               = "/credbroker.v1.AdminService/Probe"
 	AdminService_GetPlaceholder_FullMethodName      = "/credbroker.v1.AdminService/GetPlaceholder"
+	AdminService_ShowCredential_FullMethodName      = "/credbroker.v1.AdminService/ShowCredential"
 	AdminService_Status_FullMethodName              = "/credbroker.v1.AdminService/Status"
 	AdminService_ListLeases_FullMethodName          = "/credbroker.v1.AdminService/ListLeases"
 	AdminService_Revoke_FullMethodName              = "/credbroker.v1.AdminService/Revoke"
@@ -54,6 +55,9 @@ type AdminServiceClient interface {
 	// GetPlaceholder returns the values that a platform is to hold in place of a
 	// Credential's root. It needs the verb "placeholder".
 	GetPlaceholder(ctx context.Context, in *GetPlaceholderRequest, opts ...grpc.CallOption) (*GetPlaceholderResponse, error)
+	// ShowCredential returns a Credential as a document, whether it is written or
+	// a CredentialTemplate yields it. It needs the verb "read".
+	ShowCredential(ctx context.Context, in *ShowCredentialRequest, opts ...grpc.CallOption) (*ShowCredentialResponse, error)
 	// Status reports on the replica that answers: its configuration, and each
 	// Credential's source and last mint. It needs the verb "read".
 	Status(ctx context.Context, in *StatusRequest, opts ...grpc.CallOption) (*StatusResponse, error)
@@ -125,6 +129,16 @@ func (c *adminServiceClient) GetPlaceholder(ctx context.Context, in *GetPlacehol
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetPlaceholderResponse)
 	err := c.cc.Invoke(ctx, AdminService_GetPlaceholder_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *adminServiceClient) ShowCredential(ctx context.Context, in *ShowCredentialRequest, opts ...grpc.CallOption) (*ShowCredentialResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ShowCredentialResponse)
+	err := c.cc.Invoke(ctx, AdminService_ShowCredential_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -204,6 +218,9 @@ type AdminServiceServer interface {
 	// GetPlaceholder returns the values that a platform is to hold in place of a
 	// Credential's root. It needs the verb "placeholder".
 	GetPlaceholder(context.Context, *GetPlaceholderRequest) (*GetPlaceholderResponse, error)
+	// ShowCredential returns a Credential as a document, whether it is written or
+	// a CredentialTemplate yields it. It needs the verb "read".
+	ShowCredential(context.Context, *ShowCredentialRequest) (*ShowCredentialResponse, error)
 	// Status reports on the replica that answers: its configuration, and each
 	// Credential's source and last mint. It needs the verb "read".
 	Status(context.Context, *StatusRequest) (*StatusResponse, error)
@@ -245,6 +262,9 @@ func (UnimplementedAdminServiceServer) Probe(context.Context, *ProbeRequest) (*P
 }
 func (UnimplementedAdminServiceServer) GetPlaceholder(context.Context, *GetPlaceholderRequest) (*GetPlaceholderResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetPlaceholder not implemented")
+}
+func (UnimplementedAdminServiceServer) ShowCredential(context.Context, *ShowCredentialRequest) (*ShowCredentialResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ShowCredential not implemented")
 }
 func (UnimplementedAdminServiceServer) Status(context.Context, *StatusRequest) (*StatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Status not implemented")
@@ -372,6 +392,24 @@ func _AdminService_GetPlaceholder_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_ShowCredential_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ShowCredentialRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AdminServiceServer).ShowCredential(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AdminService_ShowCredential_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AdminServiceServer).ShowCredential(ctx, req.(*ShowCredentialRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AdminService_Status_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(StatusRequest)
 	if err := dec(in); err != nil {
@@ -488,6 +526,10 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetPlaceholder",
 			Handler:    _AdminService_GetPlaceholder_Handler,
+		},
+		{
+			MethodName: "ShowCredential",
+			Handler:    _AdminService_ShowCredential_Handler,
 		},
 		{
 			MethodName: "Status",
