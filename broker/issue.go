@@ -82,7 +82,7 @@ func (b *Broker) issue(
 			return Release{}, denial
 		}
 
-		// The session comes from the cache, or from a new mint.
+		// The session comes from the cache, or from a new mint. A relayed call may act in a role that it has assumed.
 		entry, err := call.state.Entries[grant.Credential().Name].InRoleOf(call.verified)
 		if err != nil {
 			return Release{}, err

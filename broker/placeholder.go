@@ -77,8 +77,8 @@ func (b *Broker) verifyLogin(call *Call, login Login, line *audit.Entry) (*confi
 	return entry.Doc, nil
 }
 
-// decideRelay also demands that a request's placeholder is still accepted. Since it was verified, it may have
-// been replaced, or its Credential's name may have passed to another tenant.
+// decideRelay is the policy's DecideRelay, and also demands that a request's placeholder is still accepted.
+// After it was verified, it may have been replaced, or its Credential's name may have passed to another tenant.
 func (b *Broker) decideRelay(p *authz.Policy, c authz.Caller, x Exchange) authz.Decision {
 	decision := p.DecideRelay(c, x.Ref, x.Method, x.URL)
 	if x.PlaceholderID == "" || decision.Denial != nil {

@@ -43,6 +43,7 @@ type Exchange struct {
 }
 
 // Relay makes a request with the caller's session, which the caller does not get.
+// It verifies any placeholder, gets the session from issue, and has the provider judge the request in Prepare.
 // One audit line comes first, since the request may have an effect. A second one says what came of it.
 func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	line := call.line()

@@ -1,11 +1,13 @@
 // Package agent serves a broker's credentials to a controller on the same host, in protocols that the
 // controller already speaks. It never holds a root.
 //
-// The controller holds only a placeholder. For a request that carries it or is signed with it, the agent either
-// hands out a short-lived credential, or has the broker make the call with the real one, which is relaying.
+// With a preset, the controller's variables lead it to the agent, and it holds the agent's own placeholder. For a
+// request that carries that or is signed with it, the agent either hands out a short-lived credential, or has the
+// broker make the call with the real one, which is relaying.
 //
 // With interception, the controller dials its cloud's real host names, and package intercept makes those
 // connections land here. The placeholders are then the broker's, and only the broker can verify them.
+// A request that has none goes on to the cloud unchanged (intercept.go).
 //
 // This package is the entry point, and knows no cloud. It passes each request to one of the protocols that
 // protocols.go lists. They share the packages inventory (which Credentials there are), feed (their current

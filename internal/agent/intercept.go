@@ -64,6 +64,7 @@ func (a *Agent) interceptConnect(w http.ResponseWriter, r *http.Request) error {
 
 // serveOrigin answers a request that the controller believes it is sending to origin.
 func (a *Agent) serveOrigin(w http.ResponseWriter, r *http.Request, origin endpoint.URL) {
+	// A protocol may read the body to look for a placeholder, so memory is claimed for that first.
 	release, err := a.relay.ClaimReading(r, protocol.MaxBody)
 	if err != nil {
 		a.refuse(w, err, protocol.WriteError)
@@ -79,7 +80,8 @@ func (a *Agent) serveOrigin(w http.ResponseWriter, r *http.Request, origin endpo
 	a.answer(w, request, handler)
 }
 
-// handlerAt asks each protocol that serves a host whether a request carries one of its placeholders.
+// handlerAt asks each protocol that serves a host whether a request carries one of its placeholders. If none claims
+// the request, a stray placeholder has it refused. Otherwise it goes to a preset, or on to the cloud.
 func (a *Agent) handlerAt(r *http.Request, at protocol.Host) protocol.Handler {
 	for i, definition := range definitions {
 		interceptor, intercepts := a.protocols[i].(protocol.Interceptor)

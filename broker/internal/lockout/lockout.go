@@ -43,7 +43,7 @@ type Logins struct {
 	accounts limit.Cache[provider.LoginID, *account]
 }
 
-// New returns Logins that know of none.
+// New returns Logins that know of none. [limit.Cache] says why it is not inlined.
 //
 //go:noinline
 func New() *Logins {

@@ -1,4 +1,5 @@
-// Package placeholder makes and checks what a controller holds in place of a credential.
+// Package placeholder makes and checks the agent's own placeholder, which a controller holds under a preset.
+// A Credential's placeholder, which the broker derives, is in internal/placeholder.
 package placeholder
 
 import (
