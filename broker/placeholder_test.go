@@ -149,17 +149,26 @@ func TestPlaceholdersIDAloneSpendsNothingOfItsTenantsShare(t *testing.T) {
 		}
 		Contains(t, r.call("platform", idOf(acme), "Bearer wrong", "/servers"), string(fault.RateLimited))
 		r.opens(acme, "acme")
+		_, err := r.Client(Target, "platform").List(t.Context())
+		r.Must(err)
+		if line := r.LastAudit(); strings.Count(r.Audit.String(), `"action":"ListCredentials"`) != 1 {
+			t.Errorf("the caller's other calls had to try again: %+v", line)
+		}
 	})
 }
 
 func TestReplacedPlaceholderEndsARunningCall(t *testing.T) {
-	for _, change := range [][]string{
-		{"  rules:", "  placeholderVersions: [2]\n  rules:"},
-		{"tenant: acme", "tenant: initech"},
+	for _, change := range []func(placeholderRig){
+		func(r placeholderRig) { r.configure("  rules:", "  placeholderVersions: [2]\n  rules:") },
+		func(r placeholderRig) { r.configure("tenant: acme", "tenant: initech") },
+		func(r placeholderRig) {
+			r.Write("placeholder.key", "the-new-key-0123456789-0123456789")
+			time.Sleep(2 * time.Second)
+		},
 	} {
 		withPlaceholders(t, func(t *testing.T, r placeholderRig) {
 			r.Serve("api.cloud.test:443", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-				r.configure(change...)
+				change(r)
 				_, _ = io.WriteString(w, "acme")
 			}))
 			r.Start()

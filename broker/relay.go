@@ -125,7 +125,8 @@ type whileAllowed struct {
 }
 
 func (w *whileAllowed) check() error {
-	if now := w.broker.documents.Current(); now != w.call.state {
+	// A placeholder also ends with its key, which is no part of the documents.
+	if now := w.broker.documents.Current(); now != w.call.state || w.PlaceholderID != "" {
 		if denial := w.broker.decideRelay(now.Policy, w.call.caller, w.Exchange).Denial; denial != nil {
 			return denial
 		}

@@ -41,6 +41,10 @@ func partOf(caller budget.Holder, kind string) budget.Holder {
 // The tenant is empty for requests that name none of the caller's documents.
 type callerAtTenant struct{ issuer, subject, tenant string }
 
+// unproved takes the place of the tenant for requests whose placeholder is wrong. Any tenant can make a shared
+// controller send those, so they must not use up the share of its other calls. No tenant's name has a space.
+const unproved = "wrong placeholders"
+
 func (r *rpc) callerAtTenant() callerAtTenant {
 	return callerAtTenant{r.call.Caller().Issuer(), r.call.Caller().Subject(), r.tenant}
 }
@@ -94,14 +98,21 @@ func (c *chain) documentOf(call *broker.Call, request any) (tenant string, docum
 func (c *chain) assign(ctx context.Context, r *rpc, request any) error {
 	var document budget.Holder
 	r.tenant, document = c.documentOf(r.call, request)
+	claim, mayClaim := request.(interface{ GetPlaceholderId() string })
+	if r.tenant == "" && mayClaim && claim.GetPlaceholderId() != "" {
+		r.tenant = unproved
+	}
 	if err := c.rates.take(r); err != nil {
 		return err
 	}
 
 	caller := callerOf(r.call)
 	holders := []budget.Holder{caller, {Kind: "the tenant", Name: r.tenant}, document}
-	if r.tenant == "" {
+	switch r.tenant {
+	case "":
 		holders = []budget.Holder{caller, partOf(caller, "the caller, with its calls that name no Credential,")}
+	case unproved:
+		holders = []budget.Holder{caller, partOf(caller, "the caller, with its wrong placeholders,")}
 	}
 	work := workMemory(request)
 	r.mu.Lock()

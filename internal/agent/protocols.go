@@ -68,7 +68,8 @@ func (a *Agent) SetUp(ctx context.Context, command *protocol.Command) error {
 // ServesEarlyCommands reports whether a command that started before the broker can use any of the Credentials.
 func (a *Agent) ServesEarlyCommands() bool {
 	return slices.ContainsFunc(definitions, func(definition protocol.Definition) bool {
-		return definition.WorksEarly && len(a.inventory.Current().Served(definition.Provider)) > 0
+		served := a.inventory.Current().Served(definition.Provider)
+		return definition.WorksEarly != nil && slices.ContainsFunc(served, definition.WorksEarly)
 	})
 }
 

@@ -52,6 +52,10 @@ func (c *Cache) Mint(ctx context.Context, e *snapshot.Entry, grant authz.Grant, 
 		failure = fault.From(err)
 	}
 	if e.Role != "" { // A further role says nothing of the Credential's own session.
+		if failure != nil {
+			c.opts.Logger.Warn("a mint in a further role failed",
+				"credential", e.Doc.Name, "reason", failure.Reason, "error", failure.Cause())
+		}
 		return minted, failure
 	}
 	if m.callsCloud {

@@ -38,8 +38,8 @@ type Definition struct {
 	// Withheld, unless nil, matches the names of variables that a command must not inherit, since they would lead
 	// it to a key. Those that hold a secret are in package providers, and need not be repeated.
 	Withheld *regexp.Regexp
-	// WorksEarly says that a command's variables for it depend on no Credential, and so are right before the broker answers.
-	WorksEarly bool
+	// WorksEarly, unless nil, reports whether a command that was set up before the broker answered can use a Credential.
+	WorksEarly func(*pb.CredentialInfo) bool
 	// SidecarFile is zero unless the Protocol is a FileKeeper.
 	SidecarFile SidecarFile
 }

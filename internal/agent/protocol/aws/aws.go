@@ -29,7 +29,7 @@ const (
 // Definition describes this protocol to the agent.
 var Definition = protocol.Definition{
 	Provider:   provider,
-	WorksEarly: true,
+	WorksEarly: func(info *pb.CredentialInfo) bool { return !info.GetRelayOnly() },
 	New:        newServer,
 	Withheld: regexp.MustCompile(`^(\w+_(ACCESS_KEY|ACCESS_KEY_ID|ACCESS_KEY_SECRET)` +
 		`|AWS_(TOKEN|PASSWORD|CLIENT_SECRET|CLIENT_CERTIFICATE(_PASSWORD)?|FEDERATED_TOKEN|SERVICE_ACCOUNT)` +

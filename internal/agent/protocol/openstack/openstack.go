@@ -33,7 +33,7 @@ const (
 // Definition describes this protocol to the agent.
 var Definition = protocol.Definition{
 	Provider:   provider,
-	WorksEarly: true,
+	WorksEarly: func(*pb.CredentialInfo) bool { return true },
 	New:        func(services protocol.Services) protocol.Protocol { return &server{services} },
 	Withheld:   regexp.MustCompile(`^\w+_APPLICATION_CREDENTIAL_(ID|SECRET)$`),
 }
