@@ -161,15 +161,16 @@ func TestReplacedPlaceholderEndsARunningCall(t *testing.T) {
 	for _, change := range []func(placeholderRig){
 		func(r placeholderRig) { r.configure("  rules:", "  placeholderVersions: [2]\n  rules:") },
 		func(r placeholderRig) { r.configure("tenant: acme", "tenant: initech") },
-		func(r placeholderRig) {
-			r.Write("placeholder.key", "the-new-key-0123456789-0123456789")
-			time.Sleep(2 * time.Second)
-		},
+		func(r placeholderRig) { r.Write("placeholder.key", "the-new-key-0123456789-0123456789") },
 	} {
 		withPlaceholders(t, func(t *testing.T, r placeholderRig) {
-			r.Serve("api.cloud.test:443", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			r.Serve("api.cloud.test:443", http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 				change(r)
-				_, _ = io.WriteString(w, "acme")
+				select {
+				case <-req.Context().Done():
+				case <-time.After(2 * time.Second):
+					_, _ = io.WriteString(w, "acme")
+				}
 			}))
 			r.Start()
 			acme := r.tokenOf("acme")
