@@ -1,5 +1,5 @@
-// Package fakehetzner is a stand-in for the Hetzner Cloud API, with the calls of a Machine's life.
-// Each project opens to one token. It has no networks, firewalls or placement groups.
+// Package fakehetzner is a stand-in for the Hetzner Cloud API, with the calls of a Machine's life and of a
+// load balancer's. Each project opens to one token. It has no networks, firewalls or placement groups.
 package fakehetzner
 
 import (
@@ -39,8 +39,9 @@ type Server struct {
 }
 
 type project struct {
-	servers []Server
-	sshKeys []int64
+	servers   []Server
+	sshKeys   []int64
+	balancers []*LoadBalancer
 }
 
 // A Cloud is an http.Handler. SetToken makes a project.
@@ -67,6 +68,13 @@ func New() Cloud {
 	api.Handle("GET /v1/servers/{id}", (*project).getServer)
 	api.Handle("DELETE /v1/servers/{id}", (*project).deleteServer)
 	api.Handle("POST /v1/servers/{id}/actions/{action}", (*project).actOnServer)
+	api.Handle("GET /v1/load_balancers", (*project).listBalancers)
+	api.Handle("POST /v1/load_balancers", (*project).createBalancer)
+	api.Handle("GET /v1/load_balancers/{id}", onBalancer(getBalancer))
+	api.Handle("DELETE /v1/load_balancers/{id}", onBalancer(deleteBalancer))
+	api.Handle("POST /v1/load_balancers/{id}/actions/add_service", onBalancer(addService))
+	api.Handle("POST /v1/load_balancers/{id}/actions/update_service", onBalancer(updateService))
+	api.Handle("POST /v1/load_balancers/{id}/actions/add_target", onBalancer(addTarget))
 	return Cloud{api}
 }
 
@@ -97,9 +105,11 @@ func catalog(kind, name string) func(*project, *http.Request) tokenapi.Reply {
 		if wanted != "" && wanted != name {
 			return list(kind, []object{})
 		}
-		return list(kind, []object{{"id": catalogID, "name": name, "architecture": "x86"}})
+		return list(kind, []object{entry(name)})
 	}
 }
+
+func entry(name string) object { return object{"id": catalogID, "name": name, "architecture": "x86"} }
 
 // names reports whether a field of a launch gives the catalog's entry, by its name or by its id.
 func names(field any, name string) bool {
@@ -139,21 +149,34 @@ func (p *project) deleteSSHKey(r *http.Request) tokenapi.Reply {
 	return reply(http.StatusNoContent, nil)
 }
 
+func publicAddress(id int64) string { return fmt.Sprintf("203.0.113.%d", id%250+1) }
+
 func (s Server) render() object {
-	public := object{"ipv4": object{"ip": fmt.Sprintf("203.0.113.%d", s.ID%250+1)}}
-	return object{"id": s.ID, "name": s.Name, "status": "running", "labels": s.Labels, "public_net": public}
+	return object{
+		"id": s.ID, "name": s.Name, "status": "running", "labels": s.Labels,
+		"server_type": entry(ServerType), "location": entry(Location),
+		"public_net": object{"ipv4": object{"ip": publicAddress(s.ID)}},
+	}
 }
 
-// listServers knows the filter name, and a label_selector of the form KEY==VALUE.
+// filterOf knows the filter name, and a label_selector of the form KEY=VALUE or KEY==VALUE.
+func filterOf(r *http.Request) (selects func(name string, labels map[string]string) bool, ok bool) {
+	wanted, selector := r.URL.Query().Get("name"), r.URL.Query().Get("label_selector")
+	key, value, hasLabel := strings.Cut(strings.Replace(selector, "==", "=", 1), "=")
+	selects = func(name string, labels map[string]string) bool {
+		return (wanted == "" || wanted == name) && (!hasLabel || labels[key] == value)
+	}
+	return selects, selector == "" || hasLabel
+}
+
 func (p *project) listServers(r *http.Request) tokenapi.Reply {
-	name, selector := r.URL.Query().Get("name"), r.URL.Query().Get("label_selector")
-	key, value, hasLabel := strings.Cut(selector, "==")
-	if selector != "" && !hasLabel {
+	selects, ok := filterOf(r)
+	if !ok {
 		return invalid("label_selector")
 	}
 	found := []object{}
 	for _, server := range p.servers {
-		if (name == "" || name == server.Name) && (!hasLabel || server.Labels[key] == value) {
+		if selects(server.Name, server.Labels) {
 			found = append(found, server.render())
 		}
 	}

@@ -1,4 +1,5 @@
-// Package fakeopenstack is a stand-in for Nova, Neutron and Glance, with enough of each for a Machine's whole life.
+// Package fakeopenstack is a stand-in for Nova, Neutron, Glance, Octavia and Cinder, with enough of each for the whole
+// life of a Machine, a load balancer and a volume.
 // It has every token validated by a Keystone, keeps each project's resources apart, and refuses what it does not know.
 package fakeopenstack
 
@@ -29,7 +30,7 @@ const (
 	FlavorID          = "2"
 	NetworkID         = "6f2f0a52-0d0e-4c53-9d35-000000000002"
 	subnetID          = "6f2f0a52-0d0e-4c53-9d35-000000000003"
-	externalNetworkID = "6f2f0a52-0d0e-4c53-9d35-000000000004"
+	ExternalNetworkID = "6f2f0a52-0d0e-4c53-9d35-000000000004"
 )
 
 type object = map[string]any
@@ -49,6 +50,8 @@ type project struct {
 	newAddress                 func() string
 	servers                    []Server
 	ports, groups, floatingIPs []object
+	balancers                  []LoadBalancer
+	volumes                    []*Volume
 }
 
 // New returns a Cloud that validates tokens at a Keystone's /v3 URL, with a token that may do so.
@@ -66,13 +69,18 @@ func (c *Cloud) newAddress() string {
 }
 
 // Servers returns those of the project with a name, oldest first.
-func (c *Cloud) Servers(projectName string) []Server {
+func (c *Cloud) Servers(projectName string) (servers []Server) {
+	c.read(projectName, func(p *project) { servers = slices.Clone(p.servers) })
+	return servers
+}
+
+// read shows a project to a function while nothing changes it, unless no call has been made for that project.
+func (c *Cloud) read(projectName string, look func(*project)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if p := c.projects[projectName]; p != nil {
-		return slices.Clone(p.servers)
+		look(p)
 	}
-	return nil
 }
 
 // An operation answers a call that has a valid token of a project. It runs under the Cloud's lock.

@@ -11,6 +11,7 @@ func (c *Cloud) Neutron(url string) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /{$}", public(object{"versions": []object{version("v2.0", url+"/v2.0/")}}))
 	for pattern, answer := range map[string]operation{
+		"GET /v2.0/extensions":            listExtensions,
 		"GET /v2.0/networks":              listNetworks,
 		"GET /v2.0/subnets":               listSubnets,
 		"GET /v2.0/ports":                 (*project).listPorts,
@@ -26,16 +27,40 @@ func (c *Cloud) Neutron(url string) http.Handler {
 	return mux
 }
 
+// FloatingIPs counts those of the project with a name.
+func (c *Cloud) FloatingIPs(projectName string) (count int) {
+	c.read(projectName, func(p *project) { count = len(p.floatingIPs) })
+	return count
+}
+
+func listExtensions(_ *project, r *http.Request) (int, object) {
+	return list(r, "extensions", []object{{"alias": "router"}, {"alias": "security-group"}})
+}
+
 func listNetworks(_ *project, r *http.Request) (int, object) {
 	return list(r, "networks", []object{
 		{"id": NetworkID, "name": Network, "status": "ACTIVE", "subnets": []string{subnetID}},
-		{"id": externalNetworkID, "name": ExternalNetwork, "status": "ACTIVE", "router:external": true},
+		{"id": ExternalNetworkID, "name": ExternalNetwork, "status": "ACTIVE", "router:external": true},
 	}, "name")
 }
 
 func listSubnets(_ *project, r *http.Request) (int, object) {
 	subnet := object{"id": subnetID, "name": Subnet, "network_id": NetworkID, "cidr": "10.0.0.0/8", "ip_version": 4}
 	return list(r, "subnets", []object{subnet}, "network_id")
+}
+
+// addPort gives a server or a load balancer a port, and returns its id.
+func (p *project) addPort(deviceID, address string) string {
+	id := newID()
+	p.ports = append(p.ports, object{
+		"id": id, "device_id": deviceID, "network_id": NetworkID, "status": "ACTIVE",
+		"fixed_ips": []object{{"subnet_id": subnetID, "ip_address": address}},
+	})
+	return id
+}
+
+func (p *project) deletePorts(deviceID string) {
+	p.ports = slices.DeleteFunc(p.ports, func(port object) bool { return port["device_id"] == deviceID })
 }
 
 func (p *project) listPorts(r *http.Request) (int, object) {
@@ -80,25 +105,26 @@ func (p *project) createRule(r *http.Request) (int, object) {
 }
 
 func (p *project) listFloatingIPs(r *http.Request) (int, object) {
-	return list(r, "floatingips", p.floatingIPs, "floating_network_id")
+	return list(r, "floatingips", p.floatingIPs, "floating_network_id", "port_id")
 }
 
 func (p *project) createFloatingIP(r *http.Request) (int, object) {
 	var body struct {
 		FloatingIP struct {
-			Network string `json:"floating_network_id"`
-			Port    string `json:"port_id"`
+			Network     string `json:"floating_network_id"`
+			Port        string `json:"port_id"`
+			Description string
 		}
 	}
 	if err := decode(r, &body); err != nil {
 		return failure(http.StatusBadRequest, "Invalid input: %v", err)
 	}
-	if body.FloatingIP.Network != externalNetworkID || !slices.ContainsFunc(p.ports, withID(body.FloatingIP.Port)) {
+	if body.FloatingIP.Network != ExternalNetworkID || !slices.ContainsFunc(p.ports, withID(body.FloatingIP.Port)) {
 		return failure(http.StatusNotFound, "The external network or the port could not be found.")
 	}
 	ip := object{
-		"id": newID(), "status": "ACTIVE", "floating_network_id": externalNetworkID, "port_id": body.FloatingIP.Port,
-		"floating_ip_address": fmt.Sprint("198.51.100.", 10+len(p.floatingIPs)),
+		"id": newID(), "status": "ACTIVE", "floating_network_id": ExternalNetworkID, "port_id": body.FloatingIP.Port,
+		"floating_ip_address": fmt.Sprint("198.51.100.", 10+len(p.floatingIPs)), "description": body.FloatingIP.Description,
 	}
 	p.floatingIPs = append(p.floatingIPs, ip)
 	return http.StatusCreated, object{"floatingip": ip}

@@ -27,6 +27,7 @@ func (c *Cloud) Nova(url string) http.Handler {
 	mux.Handle("GET /v2.1/{$}", public(object{"version": current}))
 	for pattern, answer := range map[string]operation{
 		"GET /v2.1/flavors/detail":       listFlavors,
+		"GET /v2.1/flavors/" + FlavorID:  showFlavor,
 		"GET /v2.1/os-availability-zone": listZones,
 		"POST /v2.1/servers":             (*project).createServer,
 		"GET /v2.1/servers/{id}":         (*project).showServer,
@@ -34,14 +35,21 @@ func (c *Cloud) Nova(url string) http.Handler {
 		"GET /v2.1/servers/detail": func(p *project, r *http.Request) (int, object) {
 			return p.listServers(r, url)
 		},
+		"POST /v2.1/servers/{server}/os-volume_attachments":        (*project).attachVolume,
+		"DELETE /v2.1/servers/{server}/os-volume_attachments/{id}": onVolume(detachVolume),
 	} {
 		mux.Handle(pattern, c.authenticated(answer))
 	}
 	return mux
 }
 
+var flavor = object{"id": FlavorID, "name": Flavor, "vcpus": 1, "ram": 2048, "disk": 20, "swap": ""}
+
+func showFlavor(*project, *http.Request) (int, object) {
+	return http.StatusOK, object{"flavor": flavor}
+}
+
 func listFlavors(*project, *http.Request) (int, object) {
-	flavor := object{"id": FlavorID, "name": Flavor, "vcpus": 1, "ram": 2048, "disk": 20, "swap": ""}
 	return http.StatusOK, object{"flavors": []object{flavor}}
 }
 
@@ -81,7 +89,7 @@ func (p *project) createServer(r *http.Request) (int, object) {
 	}
 	s := Server{ID: newID(), Name: asked.Name, Address: p.newAddress(), Metadata: asked.Metadata, UserData: asked.UserData}
 	p.servers = append(p.servers, s)
-	p.ports = append(p.ports, object{"id": newID(), "device_id": s.ID, "network_id": NetworkID, "status": "ACTIVE"})
+	p.addPort(s.ID, s.Address)
 	return http.StatusAccepted, object{"server": object{"id": s.ID}}
 }
 
@@ -113,7 +121,7 @@ func (p *project) deleteServer(r *http.Request) (int, object) {
 		return failure(http.StatusNotFound, "Instance %s could not be found.", id)
 	}
 	p.servers = slices.Delete(p.servers, i, i+1)
-	p.ports = slices.DeleteFunc(p.ports, func(port object) bool { return port["device_id"] == id })
+	p.deletePorts(id)
 	return http.StatusNoContent, nil
 }
 
