@@ -66,24 +66,36 @@ crds: $(CONTROLLER_GEN)
 e2e: build peers
 	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 20m $(E2E_FLAGS) ./e2e/ ./internal/store/ ./broker/internal/provider/aws/actions/
 
-# CLOUDS chooses among aws, azure, digitalocean, google, hetzner and openstack. PARALLEL of them run at once.
+# Each of STOCK_PROGRAMS is a variable for a program's path, and a case is selected only if its program is given.
+# CLOUDS chooses among ALL_CLOUDS. PARALLEL cases run at once.
+STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK HETZNER_CCM OPENSTACK_CCM CINDER_CSI
+ALL_CLOUDS := aws azure digitalocean google hetzner openstack
 CLOUDS ?=
 PARALLEL ?= 3
+GIVEN = $(foreach program,$(STOCK_PROGRAMS),$(if $($(program)),$(program)))
+NOT_GIVEN = $(filter-out $(GIVEN),$(STOCK_PROGRAMS))
+CASES = $(filter $(addsuffix %,$(or $(CLOUDS),$(ALL_CLOUDS))), \
+	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS)) \
+	$(if $(HETZNER_CCM),hetznerCloudController) \
+	$(if $(OPENSTACK_CCM),openstackCloudController) \
+	$(if $(CINDER_CSI),openstackCSI))
 .PHONY: acceptance stock-programs
 acceptance: stock-programs build peers
-	E2E_PEERS="$(TOOLS)/peers/bin" E2E_MACHINE_CONTROLLER="$(abspath $(MACHINE_CONTROLLER))" E2E_WEBHOOK="$(abspath $(WEBHOOK))" \
+	E2E_PEERS="$(TOOLS)/peers/bin" $(foreach program,$(GIVEN),E2E_$(program)="$(abspath $($(program)))") \
 		go test -tags e2e,acceptance -count=1 -timeout 40m -v -parallel $(PARALLEL) \
-		-run "(?i)^TestAcceptance($$(echo $(or $(CLOUDS),'.*') | tr ' ' '|'))$$" ./e2e/
+		-run "(?i)^TestAcceptance($$(echo $(CASES) | tr ' ' '|'))$$" ./e2e/
+	@echo "Passed: $(CASES)"
+	@$(if $(NOT_GIVEN),echo "Left out: the cases that need $(NOT_GIVEN)")
 
 stock-programs:
-	@for program in "$(MACHINE_CONTROLLER)" "$(WEBHOOK)"; do \
-		[ -f "$$program" ] && [ -x "$$program" ] && continue; \
-		echo "'$$program' is not a program. Give the paths of the two binaries of Kubermatic's machine-controller:" >&2; \
-		echo "  make acceptance MACHINE_CONTROLLER=PATH WEBHOOK=PATH" >&2; exit 1; \
+	@for program in $(foreach program,$(GIVEN),"$($(program))"); do \
+		[ -f "$$program" ] && [ -x "$$program" ] || { echo "'$$program' is not a program" >&2; exit 1; }; \
 	done
-	@for cloud in $(CLOUDS); do \
-		[ -f "e2e/acceptance_$${cloud}_test.go" ] || { echo "CLOUDS: there is no test for '$$cloud'" >&2; exit 1; }; \
-	done
+	@[ "$(if $(MACHINE_CONTROLLER),given)" = "$(if $(WEBHOOK),given)" ] || \
+		{ echo "Give both MACHINE_CONTROLLER and WEBHOOK, or neither" >&2; exit 1; }
+	@for cloud in $(filter-out $(ALL_CLOUDS),$(CLOUDS)); do echo "CLOUDS: there is no test for '$$cloud'" >&2; exit 1; done
+	@[ -n "$(CASES)" ] || { echo "No case is selected. Give the path of a stock program for one of the clouds:" >&2; \
+		echo "  make acceptance $(addsuffix =PATH,$(STOCK_PROGRAMS))" >&2; exit 1; }
 
 # SOAK_SEED chooses the order of the faults. The round of faults under way at the end is finished.
 SOAK ?= 10m

@@ -7,9 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"strings"
-	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -60,10 +58,14 @@ webhooks:
     clientConfig: {url: "https://` + webhookAddr + `/%[1]s", caBundle: %[2]s}
 `
 
+// machinePrograms are the paths of the stock binaries.
+type machinePrograms struct{ controller, webhook string }
+
 // A machineCluster is a real API server with the stock machine-controller and its webhook. The test plays the
 // kubelets. Each MachineDeployment has one Machine, which the methods call by the deployment's name.
 type machineCluster struct {
 	*world
+	programs   machinePrograms
 	provider   string
 	kubeconfig string
 	api        *kube.Client
@@ -73,7 +75,7 @@ type machineCluster struct {
 	errorMessages Sink
 }
 
-func newMachineCluster(w *world, provider string) *machineCluster {
+func newMachineCluster(w *world, programs machinePrograms, provider string) *machineCluster {
 	w.t.Helper()
 	cluster := kubetest.Start(w.t)
 	ca := base64.StdEncoding.EncodeToString(w.CA.PEM)
@@ -87,7 +89,7 @@ func newMachineCluster(w *world, provider string) *machineCluster {
 
 	api, err := kube.Connect(cluster.Admin)
 	w.Must(err)
-	c := &machineCluster{world: w, provider: provider, kubeconfig: cluster.Admin, api: api}
+	c := &machineCluster{world: w, programs: programs, provider: provider, kubeconfig: cluster.Admin, api: api}
 	c.recordErrorMessages()
 	w.t.Cleanup(func() {
 		if w.t.Failed() {
@@ -144,9 +146,9 @@ func (c *machineCluster) startPrograms(caBundle string, wrap func(command ...str
 	c.t.Helper()
 	crash(c.controller)
 	crash(c.webhook)
-	c.controller = c.start(wrap(os.Getenv("E2E_MACHINE_CONTROLLER"), "-kubeconfig", c.kubeconfig,
+	c.controller = c.start(wrap(c.programs.controller, "-kubeconfig", c.kubeconfig,
 		"-ca-bundle", caBundle, "-enable-leader-election=false")...)
-	c.webhook = c.start(wrap(os.Getenv("E2E_WEBHOOK"), "-kubeconfig", c.kubeconfig, "-ca-bundle", caBundle,
+	c.webhook = c.start(wrap(c.programs.webhook, "-kubeconfig", c.kubeconfig, "-ca-bundle", caBundle,
 		"-listen-address", webhookAddr, "-tls-cert-path", c.Path("tls.crt"), "-tls-key-path", c.Path("tls.key"))...)
 	c.until("the webhook to listen", func() bool {
 		conn, err := net.Dial("tcp", webhookAddr)
@@ -155,16 +157,6 @@ func (c *machineCluster) startPrograms(caBundle string, wrap func(command ...str
 		}
 		return err == nil
 	})
-}
-
-// until is eventually with more patience, and with less load on the API server.
-func (c *machineCluster) until(what string, holds func() bool) {
-	c.t.Helper()
-	for deadline := time.Now().Add(2 * time.Minute); !holds(); time.Sleep(250 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			c.t.Fatalf("gave up waiting for %s", what)
-		}
-	}
 }
 
 func (c *machineCluster) create(name string, cloudProviderSpec object) {

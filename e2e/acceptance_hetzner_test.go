@@ -3,6 +3,9 @@
 package e2e
 
 import (
+	"fmt"
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/credbroker/credbroker/internal/testing/fakehetzner"
@@ -24,4 +27,59 @@ func TestAcceptanceHetzner(t *testing.T) {
 			instances:  func() int { return len(cloud.Servers("platform")) + len(cloud.Servers("own")) },
 		}
 	})
+}
+
+func TestAcceptanceHetznerCloudController(t *testing.T) {
+	program := stockProgram(t, "HETZNER_CCM")
+	t.Parallel()
+	intercepted(t, func(r *interceptRig) {
+		cloud, root := fakehetzner.New(), rootToken("platform")
+		cloud.SetToken("platform", root)
+		r.serveAt(cloud, "https://"+fakehetzner.Host)
+		balanceAService(r, balancingCloud{
+			credential: hetznerSpec,
+			root:       map[string]string{"TOKEN": root},
+			command: func(fields map[string]string) []string {
+				return []string{
+					"HCLOUD_TOKEN=" + fields["TOKEN"], "HCLOUD_LOAD_BALANCERS_LOCATION=" + fakehetzner.Location,
+					"HCLOUD_METRICS_ENABLED=false",
+					"HCLOUD_NETWORK_DISABLE_ATTACHED_CHECK=true", // That check asks the metadata service.
+					program, "--cloud-provider=hcloud", "--allow-untagged-cloud",
+				}
+			},
+			launch:      func(name string) { launchAtHetzner(r, root, name) },
+			forwardings: func() []forwarding { return forwardingsAtHetzner(cloud, "platform") },
+			leftovers:   func() int { return len(cloud.LoadBalancers("platform")) },
+		})
+	})
+}
+
+func launchAtHetzner(r *interceptRig, token, name string) {
+	r.t.Helper()
+	body := fmt.Sprintf(`{"name": %q, "server_type": %q, "image": %q}`, name, fakehetzner.ServerType, fakehetzner.Image)
+	req, err := http.NewRequestWithContext(r.t.Context(), http.MethodPost, fakehetzner.URL+"/servers", strings.NewReader(body))
+	r.Must(err)
+	req.Header.Set("Authorization", "Bearer "+token)
+	req.Header.Set("Content-Type", "application/json")
+	resp, err := r.directClient().Do(req)
+	r.Must(err)
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusCreated {
+		r.t.Fatalf("launching a server: %s", resp.Status)
+	}
+}
+
+func forwardingsAtHetzner(cloud fakehetzner.Cloud, project string) (all []forwarding) {
+	names := map[int64]string{}
+	for _, server := range cloud.Servers(project) {
+		names[server.ID] = server.Name
+	}
+	for _, balancer := range cloud.LoadBalancers(project) {
+		for _, service := range balancer.Services {
+			for _, target := range balancer.Targets {
+				all = append(all, forwarding{service.ListenPort, names[target], service.DestinationPort})
+			}
+		}
+	}
+	return all
 }

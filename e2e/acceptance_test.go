@@ -8,16 +8,16 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/credbroker/credbroker/internal/providers/profiles"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
 
-// An acceptanceCloud describes a cloud to the scenario that 'make acceptance' runs. Each cloud has one test, whose
+// An acceptanceCloud describes a cloud to the scenario for machine-controller. Each cloud has one such test, whose
 // name is TestAcceptance and the cloud's name:
 //
 //	func TestAcceptanceHetzner(t *testing.T) {
@@ -57,9 +57,8 @@ type acceptanceCloud struct {
 // eventPromise is how soon a Machine's events name a cause that needs an operator.
 const eventPromise = 30 * time.Second
 
-const acceptanceTenant = "acme"
-
-// A scenario takes the stock machine-controller and its webhook from a real root to its placeholder.
+// A scenario takes the stock machine-controller and its webhook from a real root to its placeholder, which
+// they use under their profile.
 type scenario struct {
 	*interceptRig
 	cloud   acceptanceCloud
@@ -68,14 +67,12 @@ type scenario struct {
 }
 
 func acceptance(t *testing.T, serveCloud func(r *interceptRig) acceptanceCloud) {
-	if os.Getenv("E2E_MACHINE_CONTROLLER") == "" || os.Getenv("E2E_WEBHOOK") == "" {
-		t.Fatal("run this test with 'make acceptance MACHINE_CONTROLLER=PATH WEBHOOK=PATH'")
-	}
+	programs := machinePrograms{controller: stockProgram(t, "MACHINE_CONTROLLER"), webhook: stockProgram(t, "WEBHOOK")}
 	t.Parallel()
 	intercepted(t, func(r *interceptRig) {
 		s := &scenario{interceptRig: r, began: time.Now()}
 		s.cloud = serveCloud(r)
-		s.cluster = newMachineCluster(r.world, s.cloud.provider)
+		s.cluster = newMachineCluster(r.world, programs, s.cloud.provider)
 
 		s.createWithTheRoot()
 		s.moveToPlaceholders()
@@ -84,6 +81,7 @@ func acceptance(t *testing.T, serveCloud func(r *interceptRig) acceptanceCloud) 
 		s.surviveAMissingRoot()
 
 		s.expectInstances(0)
+		r.expectProfileToSuffice(profiles.MachineController)
 		if advice := s.cluster.adviceOnFinalizers(s.cloud.finalizerWarning); advice != "" {
 			t.Errorf("a Machine was told to remove its finalizer: %s", advice)
 		}
@@ -134,14 +132,7 @@ func (s *scenario) createWithTheRoot() {
 }
 
 func (s *scenario) moveToPlaceholders() {
-	s.setRoot(acceptanceTenant, s.cloud.root)
-	s.Configure(s.credential(acceptanceTenant, s.cloud.credential))
-	s.startBroker()
-	s.startAgent(interceptedPod)
-	variables := s.cloud.variables(s.placeholder(acceptanceTenant))
-	if containsAny(strings.Join(variables, "\n"), s.rootSecrets) {
-		s.t.Fatal("the controller would still hold the root")
-	}
+	variables := s.cloud.variables(s.startUnder(profiles.MachineController, s.cloud.root, s.cloud.credential))
 	s.cluster.startPrograms(s.Path(agentCAs), func(command ...string) []string {
 		return s.inPod(slices.Concat(variables, command)...)
 	})
@@ -170,7 +161,7 @@ func (s *scenario) moveToPlaceholders() {
 
 // liveThroughRestarts takes the Machine "new" on from an instance with no Node. Both steps call the cloud.
 func (s *scenario) liveThroughRestarts() {
-	s.startAgent(interceptedPod)
+	s.startAgent(callerWith(profiles.MachineController))
 	s.cluster.join("new")
 	s.passed("after the agent's restart, a Node joined")
 
