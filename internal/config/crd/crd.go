@@ -52,6 +52,7 @@ type Credential struct {
 // +kubebuilder:resource:categories=credbroker
 // +kubebuilder:subresource:status
 // +kubebuilder:printcolumn:name=Accepted,type=string,JSONPath=`.status.conditions[?(@.type=="Accepted")].status`
+// +kubebuilder:printcolumn:name=Yielded,type=string,JSONPath=`.status.conditions[?(@.type=="Yielded")].status`
 // +kubebuilder:printcolumn:name=Secrets,type=string,JSONPath=`.spec.forEachSecret.namespace`
 // +kubebuilder:printcolumn:name=Prefix,type=string,JSONPath=`.spec.forEachSecret.namePrefix`
 // +kubebuilder:printcolumn:name=Age,type=date,JSONPath=`.metadata.creationTimestamp`
@@ -96,7 +97,7 @@ type Status struct {
 	// The version of the root credential that the condition Verified is about. Only a Credential has one.
 	RootVersion string `json:"rootVersion,omitempty"`
 	// Accepted says whether the resource is valid and in force. Verified says whether the cloud accepted a
-	// Credential's root credential.
+	// Credential's root credential. Yielded counts the good and the bad among a CredentialTemplate's Secrets.
 	// +listType=map
 	// +listMapKey=type
 	Conditions []Condition `json:"conditions,omitempty"`
@@ -106,7 +107,7 @@ type Status struct {
 // ---
 // It is not metav1.Condition, whose schema would refuse statuses that the API server has accepted so far.
 type Condition struct {
-	// Accepted or Verified.
+	// Accepted, Verified or Yielded.
 	Type string `json:"type"`
 	// True, False or Unknown.
 	Status string `json:"status"`

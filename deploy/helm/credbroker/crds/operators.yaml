@@ -137,7 +137,7 @@ spec:
               conditions:
                 description: |-
                   Accepted says whether the resource is valid and in force. Verified says whether the cloud accepted a
-                  Credential's root credential.
+                  Credential's root credential. Yielded counts the good and the bad among a CredentialTemplate's Secrets.
                 items:
                   description: A Condition is one finding of the broker.
                   properties:
@@ -158,7 +158,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: Accepted or Verified.
+                      description: Accepted, Verified or Yielded.
                       type: string
                   required:
                   - status
