@@ -79,6 +79,7 @@ func (p *platform) serveAsPod(flags ...string) {
 	p.broker = p.start(slices.Concat([]string{"credbroker"}, p.arguments, []string{
 		"--kubeconfig", p.account, "--listen", "127.0.0.1:0", "--metrics-listen", "127.0.0.1:0",
 		"--tls-cert", "tls.crt", "--tls-key", "tls.key", "--data-dir", "data", "--audit-log", "audit.log", "--log-format", "text",
+		"--placeholder-key-file", p.Path("placeholder.key"),
 	}, flags)...)
 	conn, err := grpc.NewClient(p.await(p.broker, `msg=serving .*addr=(\S+)`), grpc.WithTransportCredentials(credentials.NewTLS(p.TLS())))
 	p.Must(err)
