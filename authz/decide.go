@@ -123,6 +123,10 @@ func (p *Policy) pair(c Caller, r ref.Ref, url endpoint.URL, purpose providers.P
 		return d
 	}
 	d.Profiles = c.profilesIn(d.Credential)
+	if why := c.unmetProfile(d.Credential); len(d.Profiles) == 0 && why != "" {
+		d.Denial = notAllowed.Because("the caller's profile has a condition that is not met: %s", why)
+		return d
+	}
 
 	entry, ok := pairedEntry(d.Credential, url)
 	if !ok {

@@ -22,6 +22,17 @@ func (c Caller) profilesIn(doc *config.Credential) (names []string) {
 	return slices.Compact(names)
 }
 
+// unmetProfile says why the caller fails its first entry that has a profile, or returns "".
+// Failing a condition must not free a caller from its profile.
+func (c Caller) unmetProfile(doc *config.Credential) string {
+	for _, entry := range doc.Spec.Callers {
+		if entry.Profile != "" && entry.Issuer == c.issuer && matchSubject(entry.Subject, c.subject) {
+			return c.unmet(entry)
+		}
+	}
+	return ""
+}
+
 // OnlyRelayed reports whether nothing of a Credential is ever handed out to this caller.
 func (c Caller) OnlyRelayed(doc *config.Credential) bool {
 	return doc.OnlyRelayed() || len(c.profilesIn(doc)) > 0

@@ -120,3 +120,12 @@ func TestPodLabels(t *testing.T) {
 		}
 	})
 }
+
+func TestFailingAConditionFreesNoCallerFromItsProfile(t *testing.T) {
+	// The second entry is for the same account, and has neither a condition nor a profile.
+	entries := fmt.Sprintf("podLabels: {app: ccm}, profile: csi, subject: %q}, {issuer: cluster", Subject("acme"))
+	withPods(t, entries, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
+		r.WithToken(podToken(c, "chosen", false)).Refused("acme", fault.NotAllowed)
+		Contains(t, r.LastAudit().Detail, "the caller's profile has a condition that is not met")
+	})
+}

@@ -219,7 +219,14 @@ func TestOpenStackProfilesJudgeHeadersAndBodies(t *testing.T) {
 		o.Must(relayAs(o.Rig, "csi", "acme", action+extend))
 		o.Must(relayAs(o.Rig, "other", "acme", action+"without a profile, any body"))
 		o.Must(relayAs(o.Rig, "cloud-controller", "acme", "GET "+barbicanURL+"/secrets/7"))
+		const newKey = "POST " + novaURL + "/os-keypairs "
+		o.Must(relayAs(o.Rig, "platform", "acme", newKey+`{"keypair": {"name": "a", "public_key": "ssh-ed25519 AAAA"}}`))
 		before := o.calls.String()
+		for _, body := range []string{`{"keypair": {"name": "a"}}`, `{"keypair": {"public_key": "a"}, "keypair": {}}`, `{"keypair": {"PUBLIC_KEY": "a"}}`} {
+			if err := relayAs(o.Rig, "platform", "acme", newKey+body); reasonOf(err) != fault.RequestNotAllowed {
+				t.Errorf("%s: got %v", body, err)
+			}
+		}
 		for _, c := range [][]string{
 			{``},
 			{`{}`},

@@ -22,6 +22,8 @@ var (
 	actionForm  = regexp.MustCompile(`^[\w-]{1,64}$`)
 )
 
+const keyPairs = "os-keypairs"
+
 // officialTypes has the types under which catalogs also list a service.
 var officialTypes = map[string]string{
 	"block-store": "block-storage", "volume": "block-storage", "volumev2": "block-storage", "volumev3": "block-storage",
@@ -34,7 +36,7 @@ var errUnreadableAction = fault.New(fault.InvalidRequest,
 // A reading is what a URL means to one service: the escaped path below that service's version and project.
 type reading struct{ service, path string }
 
-// BodyLimit has an action's body read if a profile must judge it. Every other body streams past.
+// BodyLimit has the body of an action or a new key pair read if a profile must judge it. Every other body streams past.
 func (*minter) BodyLimit(call *provider.Call) int {
 	if isJudgedByBody(call) {
 		return provider.MaxBody
@@ -44,8 +46,24 @@ func (*minter) BodyLimit(call *provider.Call) int {
 
 func isJudgedByBody(call *provider.Call) bool {
 	method, target := call.Grant.Request()
-	last := len(target.Segments) - 1
-	return method == http.MethodPost && last >= 0 && target.Segments[last] == "action" && len(call.Grant.Profiles()) > 0
+	if method != http.MethodPost || len(target.Segments) == 0 || len(call.Grant.Profiles()) == 0 {
+		return false
+	}
+	last := target.Segments[len(target.Segments)-1]
+	return last == "action" || last == keyPairs
+}
+
+// checkKeyImport refuses a key pair with no public key, since Nova would make one and show its private half.
+// It reads into maps, which keep the case of keys and the last of a repeated one, as Nova does.
+func checkKeyImport(header http.Header, body []byte) error {
+	var request map[string]map[string]any
+	if provider.IsPlainJSON(header) && json.Unmarshal(body, &request) == nil {
+		if key, _ := request["keypair"]["public_key"].(string); key != "" {
+			return nil
+		}
+	}
+	return fault.New(fault.RequestNotAllowed,
+		"this call could make a credential; import a key pair by sending keypair.public_key as uncompressed JSON")
 }
 
 // operationName returns a name such as "compute DELETE /servers/42". It returns none for a call that is
@@ -63,6 +81,9 @@ func (m *minter) operationName(call *provider.Call) (string, error) {
 	name := profiles.RequestName(r.service, method, r.path)
 	if !isJudgedByBody(call) {
 		return name, nil
+	}
+	if strings.HasSuffix(r.path, keyPairs) {
+		return name, checkKeyImport(call.Header, call.Body)
 	}
 	action, ok := actionIn(call.Header, call.Body)
 	if !ok {
