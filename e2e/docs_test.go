@@ -116,7 +116,7 @@ exec curl -q -sS --fail-with-body --aws-sigv4 aws:amz:eu-central-1:sts --user "$
 	-d Action=AssumeRole -d Version=2011-06-15 -d RoleSessionName=controller --data-urlencode "RoleArn=$AWS_ASSUME_ROLE_ARN" "$AWS_ENDPOINT_URL_STS/"
 `
 
-// runAgent runs the README's agent against the guide's broker.
+// runAgent runs a preset, and then the README's agent, against the guide's broker.
 func (term *terminal) runAgent(readme *page) {
 	w := term.w
 	w.run("chmod", "a+rx", w.Write("controller/machine-controller", standInController), "controller", ".", "..")
@@ -125,5 +125,13 @@ func (term *terminal) runAgent(readme *page) {
 	if os.Getuid() != 0 { // Only root can change users.
 		user = ""
 	}
-	term.checkIssued(term.run(readme.take(w.t, "credbroker-agent", "--user controller", user)))
+	term.checkIssued(term.run("credbroker-agent --preset machine-controller " + user + " -- machine-controller"))
+
+	intercepting := readme.take(w.t, "credbroker-agent", "/run/intercept", "intercept", "/var/lib/credbroker-agent", "agent-state",
+		"-- machine-controller", "-- cat /etc/hosts")
+	if os.Getuid() != 0 {
+		Contains(w.t, term.run("! "+intercepting), "needs root on Linux")
+		return
+	}
+	Contains(w.t, term.run(intercepting), "ec2.eu-central-1.amazonaws.com")
 }

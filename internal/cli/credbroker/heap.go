@@ -13,8 +13,9 @@ import (
 const (
 	// minHeadroom is how much the heap may always grow between two collections.
 	minHeadroom = 14 << 20
-	// A heap smaller than baseSize may grow to that size. A larger one may grow by as much as it exceeds it.
-	baseSize = 64 << 20
+	// A heap that is well below baseSize may grow by smallHeadroom. A larger one may grow by as much as it exceeds that size.
+	smallHeadroom = 20 << 20
+	baseSize      = 64 << 20
 	// runtimeMinHeap, times the GC percentage, is the smallest heap that the runtime collects.
 	runtimeMinHeap = 4 << 20
 
@@ -33,7 +34,7 @@ func paceCollector(ctx context.Context) {
 	adjust := func() {
 		metrics.Read(live)
 		size := max(int64(live[0].Value.Uint64()), runtimeMinHeap) //nolint:gosec // No heap is that large.
-		headroom := max(minHeadroom, size-baseSize, baseSize-size)
+		headroom := max(minHeadroom, size-baseSize, min(smallHeadroom, baseSize-size))
 		percent := int(100 * headroom / size)
 		// Setting the percentage stops the world, so a change of under a tenth is skipped.
 		if percent < current*9/10 || percent > current*11/10 {
