@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 )
+
+// Profiles returns the caller's in the Credential.
+func (e Explanation) Profiles() []string { return strings.Fields(e.profiles) }
 
 // withProfiles adds to an explanation what the caller's profiles make of the request.
 func (e Explanation) withProfiles(d Decision, q Question) Explanation {
@@ -15,7 +19,7 @@ func (e Explanation) withProfiles(d Decision, q Question) Explanation {
 		return e
 	}
 	doc := d.Credential
-	e.Profiles = d.Profiles
+	e.profiles = strings.Join(d.Profiles, " ")
 	e.Rule += "; the caller has " + profilesInWords(d.Profiles)
 	isConditional := func(entry config.Caller) bool {
 		return entry.Profile != "" && entry.HasConditions() && entry.Issuer == q.Issuer &&

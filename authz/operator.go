@@ -107,8 +107,8 @@ type Explanation struct {
 	Reason     fault.Reason
 	Credential string
 	Rule, Fix  string
-	// Profiles are the caller's in the Credential.
-	Profiles []string
+	// profiles has a space between names, since a slice would keep Explanations from being compared.
+	profiles string
 	// DependsOnOperation says that all else allows the request, and that the question did not show its operation.
 	DependsOnOperation bool
 }

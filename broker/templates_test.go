@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"net/http"
 	"os"
@@ -245,6 +246,22 @@ func TestYieldWaitsForItsIssuer(t *testing.T) {
 		c.Delete("Issuer", fakekube.Namespace, "east")
 		settleYields()
 		wantSecrets(t, r, 0, 1)
+	})
+}
+
+func TestReplicaThatStartsInAnOutageIsNotReady(t *testing.T) {
+	withCluster(t, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
+		r.Configure(fleetTemplate())
+		c.Apply(tenantSecret("acme"))
+		c.Fail(errors.New("the API server is down"), "secrets")
+		if code, _ := r.Start().Get("/readyz"); code == http.StatusOK {
+			t.Error("a replica that knows no tenant is ready")
+		}
+		c.Fail(nil, "secrets")
+		time.Sleep(time.Minute)
+		if code, why := r.Get("/readyz"); code != http.StatusOK {
+			t.Error(why)
+		}
 	})
 }
 

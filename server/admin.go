@@ -52,7 +52,7 @@ func (s adminService) Explain(ctx context.Context, req *pb.ExplainRequest) (*pb.
 		Credential:         e.Credential,
 		Rule:               text(e.Rule),
 		Fix:                text(e.Fix),
-		Profiles:           e.Profiles,
+		Profiles:           e.Profiles(),
 		DependsOnOperation: e.DependsOnOperation,
 	}, nil
 }

@@ -341,3 +341,15 @@ func TestYieldsShareWhatDoesNotVary(t *testing.T) {
 		t.Error("a yield's check wrote to the template")
 	}
 }
+
+func TestAPrefixOfIAMNamesEndsInAWildcard(t *testing.T) {
+	for prefix, isSafe := range map[string]bool{"kubernetes-$(name)": false, "kubernetes-$(name)-": true} {
+		text, err := parseText(prefix)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if _, err := text.blanks("iamPrefixes"); (err == nil) != isSafe {
+			t.Errorf("%s: %v", prefix, err)
+		}
+	}
+}

@@ -59,6 +59,9 @@ func (t templateText) blanks(name string) ([]blank, error) {
 	if outline == mark && (name == "jwks" || name == "caBundle") {
 		return []blank{{variable: t.variables[0], holdsKeys: true}}, nil
 	}
+	if name == "iamPrefixes" { // A prefix covers whatever follows it.
+		outline += "*"
+	}
 	blanks := make([]blank, len(t.variables))
 	for i, v := range t.variables {
 		lead := strings.Join(t.literals[:i+1], mark)

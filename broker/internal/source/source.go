@@ -2,10 +2,14 @@
 package source
 
 import (
+	"errors"
 	"time"
 
 	"github.com/credbroker/credbroker/internal/config"
 )
+
+// ErrOutage marks a failure to list that says nothing about which Secrets there are.
+var ErrOutage = errors.New("the API server is unavailable")
 
 // A Secret is what a Subscriber learns of one. It holds no data, and never changes: a source
 // reports another *Secret when anything that it keeps has changed, and else the same one.

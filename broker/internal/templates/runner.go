@@ -18,6 +18,7 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/roots"
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/broker/internal/source"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/retry"
 )
@@ -89,7 +90,7 @@ func (r *Runner) AwaitStart(ctx context.Context) {
 	}
 }
 
-// Ready returns an error until the first list of each namespace is in force, or has failed.
+// Ready returns an error until the first list of each namespace is in force, or is refused.
 func (r *Runner) Ready() error {
 	select {
 	case <-r.started:
@@ -149,7 +150,7 @@ func (r *Runner) step(ctx context.Context) {
 
 	hasAllAnswers := true
 	for name, n := range r.namespaces {
-		hasAllAnswers = hasAllAnswers && n.isAnswered
+		hasAllAnswers = hasAllAnswers && n.isAnswered && !errors.Is(n.err, source.ErrOutage)
 		if len(n.docs) == 0 { // Its yields have gone by now, so none reads a root from it.
 			r.roots.Forget(name)
 			delete(r.namespaces, name)

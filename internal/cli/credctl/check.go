@@ -156,6 +156,6 @@ func explainOffline(cmd *cobra.Command, local *documents, q *pb.ExplainRequest) 
 	return &pb.ExplainResponse{
 		Allowed: e.Reason == "", Reason: string(e.Reason),
 		Credential: e.Credential, Rule: utf8(e.Rule), Fix: utf8(e.Fix),
-		Profiles: e.Profiles, DependsOnOperation: e.DependsOnOperation,
+		Profiles: e.Profiles(), DependsOnOperation: e.DependsOnOperation,
 	}, nil
 }

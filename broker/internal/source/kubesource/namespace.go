@@ -117,7 +117,7 @@ func (f *namespaceFollower) listed(_ []kube.Object, err error) {
 		f.to.Listed(nil, errors.New("the broker may not list and watch them; "+
 			"add a RoleBinding there, as the chart's rootsNamespaces does"))
 	case err != nil:
-		f.to.Listed(nil, err)
+		f.to.Listed(nil, fmt.Errorf("%w: %w", source.ErrOutage, err))
 	default:
 		f.replace(members, nil)
 		all := make(map[string]*source.Secret, len(members))
