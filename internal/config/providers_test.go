@@ -19,7 +19,8 @@ func TestOnlyTheTableLetsACredentialBeHandedOut(t *testing.T) {
 		if p.SpecField == "aws" { // With no role, it is only relayed.
 			spec["roleARN"] = "arn:aws:iam::111122223333:role/machines"
 		}
-		doc := ParseResource("ns", "Credential", "a", map[string]any{p.SpecField: spec}, &Report{}).Credentials[0]
+		fields := map[string]any{p.SpecField: spec, "callers": []Caller{{Issuer: "platform", Subject: "a"}}}
+		doc := ParseResource("ns", "Credential", "a", fields, &Report{}).Credentials[0]
 		if doc.Provider() != p.SpecField || doc.OnlyRelayed() == p.HandedOut {
 			t.Errorf("%s: the provider is %q, OnlyRelayed %v", p.Name, doc.Provider(), doc.OnlyRelayed())
 		}
@@ -58,7 +59,7 @@ func eachField(t reflect.Type, wrap func(any) any, visit func(name string, t ref
 
 func TestNoResourceCanNameAFile(t *testing.T) {
 	soundsLikeFile := regexp.MustCompile(`(?i)file|path|dir|config|socket|command`)
-	notFiles := []string{"path", "paths", "instanceProfile"} // URL paths, and a switch.
+	notFiles := []string{"path", "paths", "instanceProfile", "profile", "addToProfiles"} // URL paths, and profiles.
 	refused := 0
 	for kind, spec := range map[string]any{
 		"Issuer": IssuerSpec{}, "Credential": CredentialSpec{}, "Operator": OperatorSpec{}, "Bootstrap": BootstrapSpec{},
