@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"os"
 	"strings"
 	"time"
@@ -107,17 +108,31 @@ func (c *machineCluster) coreAPI(resource string) dynamic.NamespaceableResourceI
 	return c.api.Resource(schema.GroupVersionResource{Version: "v1", Resource: resource})
 }
 
+// recordErrorMessages watches the Machines until the test ends. A busy API server may end a watch, so each new one
+// goes on from the last version seen.
 func (c *machineCluster) recordErrorMessages() {
-	watch, err := c.machineAPI("machines").Watch(c.t.Context(), metav1.ListOptions{})
+	ctx, machines := c.t.Context(), c.machineAPI("machines")
+	list, err := machines.List(ctx, metav1.ListOptions{})
 	c.Must(err)
+	record := func(line string) { _, _ = io.WriteString(&c.errorMessages, line) } // Nothing makes this Sink fail.
 	go func() {
-		for event := range watch.ResultChan() {
-			if machine, ok := event.Object.(*kube.Object); ok {
-				message, _, _ := unstructured.NestedString(machine.Object, "status", "errorMessage")
-				_, _ = io.WriteString(&c.errorMessages, message+"\n") // Nothing makes this Sink fail.
+		defer record(watchEnded)
+		for version := list.GetResourceVersion(); ; {
+			watch, err := machines.Watch(ctx, metav1.ListOptions{ResourceVersion: version})
+			if err != nil {
+				return
+			}
+			for event := range watch.ResultChan() {
+				if status, failed := event.Object.(*metav1.Status); failed && status.Code == http.StatusGone {
+					return // The changes since that version are lost.
+				}
+				if machine, ok := event.Object.(*kube.Object); ok {
+					version = machine.GetResourceVersion()
+					message, _, _ := unstructured.NestedString(machine.Object, "status", "errorMessage")
+					record(message + "\n")
+				}
 			}
 		}
-		_, _ = io.WriteString(&c.errorMessages, watchEnded)
 	}()
 }
 
