@@ -64,6 +64,10 @@ func (c *Credential) Provider() string {
 	return c.provider.SpecField
 }
 
+// Relayed reports whether the broker can make calls with the Credential, as it can with every valid one.
+// Other modules can reach it through package broker, so it stays.
+func (c *Credential) Relayed() bool { return c.provider != nil }
+
 // OnlyRelayed reports whether nothing of the Credential is ever handed out.
 func (c *Credential) OnlyRelayed() bool { return !c.mayHandOut }
 

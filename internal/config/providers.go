@@ -152,7 +152,15 @@ type Azure struct {
 	AuthorityHost string `json:"authorityHost,omitempty"`
 	// Further operations that are relayed, such as Microsoft.Authorization/roleAssignments/write.
 	// +nullable
-	AllowOperations []string `json:"allowOperations,omitempty"`
+	AllowOperations *[]string `json:"allowOperations,omitempty"` // A pointer keeps an Azure comparable.
+}
+
+// AllowedOperations returns the list in AllowOperations, or nil.
+func (a *Azure) AllowedOperations() []string {
+	if a.AllowOperations == nil {
+		return nil
+	}
+	return *a.AllowOperations
 }
 
 // Authority returns where the root is sent. It is zero if the document is invalid.

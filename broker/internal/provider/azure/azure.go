@@ -74,7 +74,7 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 }
 
 func checkAllowedOperations(doc *config.Credential, report *config.Report) {
-	for i, name := range doc.Spec.Azure.AllowOperations {
+	for i, name := range doc.Spec.Azure.AllowedOperations() {
 		field := fmt.Sprintf("spec.azure.allowOperations[%d]", i)
 		op, ok := parseOperation(name)
 		switch {

@@ -45,7 +45,7 @@ func (m *minter) checkOperation(op operation) error {
 	case op.touchesCredential():
 		return fault.New(fault.RequestNotAllowed,
 			"%s could create or reveal a credential, so it is never relayed", printable.Clip(name, maxQuoted))
-	case op.allowedByDefault(), isOneOf(name, m.doc.Spec.Azure.AllowOperations...):
+	case op.allowedByDefault(), isOneOf(name, m.doc.Spec.Azure.AllowedOperations()...):
 		return nil
 	}
 	return fault.New(fault.RequestNotAllowed,
