@@ -69,9 +69,9 @@ command -v curl >/dev/null || fail "install curl"
 printf '\nThe broker and the agents are real. The clouds are stand-ins on loopback.\n'
 
 say "The broker has acme's Hetzner token. The platform gets a placeholder in its place."
-run credctl placeholder acme-hetzner >placeholder
-cat placeholder
-TOKEN=$(awk '$1 == "TOKEN" { print $2 }' placeholder)
+run credctl placeholder acme-hetzner >fields.txt
+cat fields.txt
+TOKEN=$(awk '$1 == "TOKEN" { print $2 }' fields.txt)
 
 say "acme's controller dials the cloud. Its agent answers, and the broker makes the call."
 from_pod acme 200
