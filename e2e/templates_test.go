@@ -54,14 +54,14 @@ spec:
   credential:
     tenant: $(name)
     callers: [{issuer: fleet, subject: "system:serviceaccount:$(name):machine-controller"}]
-    endpoints: ["http://127.0.0.1:$(annotations.port)/$(annotations.version)"]
+    endpoints: ["http://127.0.0.1:$(annotations.port)"]
     http: {api: $(labels.cloud)}
 `
 
 // A fleetCloud answers each call with the tenant whose root it was sent.
-type fleetCloud struct{ api, port, version, path string }
+type fleetCloud struct{ api, port, path string }
 
-func (c fleetCloud) url() string { return "http://127.0.0.1:" + c.port + "/" + c.version + c.path }
+func (c fleetCloud) url() string { return "http://127.0.0.1:" + c.port + c.path }
 
 func (c fleetCloud) rootOf(tenant string) string {
 	return "root/marker+" + c.api + "+0123456789+" + tenant
@@ -118,7 +118,7 @@ func (f *fleet) createSecret(i int) error {
 	}}
 	secret.SetName(name)
 	secret.SetLabels(map[string]string{"cloud": cloud.api})
-	secret.SetAnnotations(map[string]string{"port": cloud.port, "version": cloud.version})
+	secret.SetAnnotations(map[string]string{"port": cloud.port})
 	_, err := f.api.Secrets(rootsNamespace).Create(f.t.Context(), secret, metav1.CreateOptions{})
 	return err
 }
@@ -204,8 +204,8 @@ func (f *fleet) secretWatches() (n int) {
 
 func oneTemplateForAFleet(p *platform, _ string) {
 	f := &fleet{platform: p, clouds: [2]fleetCloud{
-		startFleetCloud(p, fleetCloud{api: "hetzner", version: "v1", path: "/servers"}),
-		startFleetCloud(p, fleetCloud{api: "digitalocean", version: "v2", path: "/droplets"}),
+		startFleetCloud(p, fleetCloud{api: "hetzner", path: "/v1/servers"}),
+		startFleetCloud(p, fleetCloud{api: "digitalocean", path: "/v2/droplets"}),
 	}}
 	addr := p.await(p.broker, `msg=serving .*addr=(\S+)`)
 	conn, err := grpc.NewClient(addr, grpc.WithTransportCredentials(credentials.NewTLS(p.TLS())))
@@ -227,7 +227,7 @@ func oneTemplateForAFleet(p *platform, _ string) {
 	}
 
 	p.Apply(`{apiVersion: v1, kind: Secret, type: ` + ours + `, stringData: {token: root/marker},
-  metadata: {name: cluster-bad, namespace: credbroker-roots, labels: {cloud: hetzner}, annotations: {port: "1@evil.test", version: v1}}}`)
+  metadata: {name: cluster-bad, namespace: credbroker-roots, labels: {cloud: hetzner}, annotations: {port: "1@evil.test"}}}`)
 	p.Must(f.api.Secrets(rootsNamespace).Delete(p.t.Context(), fleetTenant(0), metav1.DeleteOptions{}))
 	p.Must(f.createSecret(fleetSize))
 	start := time.Now()
