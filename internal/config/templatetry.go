@@ -58,9 +58,13 @@ func (t *Template) Try(check func(yield Set, report *Report), report *Report) {
 func (t *Template) findExample(more func(Set, *Report), report *Report) *Credential {
 	s := &search{template: t, more: more}
 	best := s.improve(samples[0])
-	if best.errors > 0 {
-		if second := s.improve(samples[1]); second.isBetterThan(best) {
-			best = second
+	// A known API fits only its own base path, and neither value improves a trial without the other. Hence v1.
+	for _, start := range []string{samples[1], "v1"} {
+		if best.errors == 0 {
+			break
+		}
+		if next := s.improve(start); next.isBetterThan(best) {
+			best = next
 		}
 	}
 	for _, p := range best.problems {
