@@ -40,7 +40,7 @@ spec:
   from: {secretRef: {namespace: cluster-acme, name: api}}
   callers: [{issuer: platform, subject: %q}]
   endpoints: [%s]
-  http: {}
+  http: {auth: bearer}
 `, Subject("acme"), api.URL))
 	_, addr := w.serve()
 
