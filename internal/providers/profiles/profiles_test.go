@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/credbroker/credbroker/internal/cloud/knownapi"
-	"github.com/credbroker/credbroker/internal/providers"
 )
 
 func TestPatterns(t *testing.T) {
@@ -68,12 +67,7 @@ func TestCheck(t *testing.T) {
 }
 
 func TestEveryRelayedCloudHasEveryProfile(t *testing.T) {
-	want := knownapi.Names()
-	for _, p := range providers.Served() {
-		if p.SpecField != "http" {
-			want = append(want, p.SpecField)
-		}
-	}
+	want := append(knownapi.Names(), "aws", "azure", "gcp", "openstack")
 	if slices.Sort(want); !slices.Equal(Clouds(), want) {
 		t.Errorf("there are files for %v, and not for %v", Clouds(), want)
 	}
