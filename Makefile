@@ -114,7 +114,7 @@ fuzz:
 	sh scripts/fuzz.sh $(FUZZ)
 
 # CHART=$PWD/docs/throughput.svg draws the chart again.
-BENCH ?= Throughput|Fleet|Flood|Agent|Intercept|Relay|Leases
+BENCH ?= Throughput|Fleet|Change|Flood|Agent|Intercept|Relay|Leases
 bench: build
 	@sh scripts/install-peers.sh "$(TOOLS)/vault" vault=$(VAULT_VERSION)
 	BENCH_VAULT="$(TOOLS)/vault/bin/vault" BENCH_CHART="$(CHART)" go test -run '^$$' -bench '$(BENCH)' -benchtime 1s -timeout 20m ./bench/ ./internal/store/
