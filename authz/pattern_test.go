@@ -17,11 +17,11 @@ func TestIndexAgreesWithAScan(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		globs := rapid.SliceOfNDistinct(rapid.StringMatching(`[ab:/*]{1,5}`), 1, 30, rapid.ID).Draw(t, "globs")
 		subject := rapid.StringMatching(`[ab:/*]{1,5}`).Draw(t, "subject")
-		var index patternIndex
+		index := NewPolicy(&config.Set{}, nil, Outside{}, &config.Report{}).patterns
 		var got, want []string
 		for _, glob := range globs {
-			index.add(config.Caller{Issuer: "i", Subject: glob})
-			index.add(config.Caller{Issuer: "other", Subject: glob})
+			entries := []config.Caller{{Issuer: "i", Subject: glob}, {Issuer: "other", Subject: glob}}
+			index.edit(entries, func(pat *pattern) { pat.operators = append(pat.operators, &config.Operator{}) })
 			if regexp.MustCompile("^" + strings.ReplaceAll(glob, "*", "[^:/]*") + "$").MatchString(subject) {
 				want = append(want, "i "+glob)
 			}
