@@ -68,7 +68,8 @@ func TestNoRootInErrors(t *testing.T) {
 		for _, status := range []int{400, 401, 403, 408, 429, 500, 503} {
 			for _, form := range forms {
 				r.answer(func(w http.ResponseWriter, req *http.Request) {
-					if req.Method == http.MethodGet && req.Header.Get("Authorization") == "" { // This only discovers URLs.
+					_, hasRoot := c.root.In(fmt.Sprint(req.Header))
+					if req.Method == http.MethodGet && req.Header.Get("Authorization") == "" && !hasRoot { // This only discovers URLs.
 						r.cloud.ServeHTTP(w, req)
 						return
 					}
