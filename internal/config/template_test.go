@@ -193,8 +193,10 @@ func TestTemplatesThatSomeSecretSatisfies(t *testing.T) {
 		{"api: hetzner", "api: $(labels.api)"},
 		{`mc"}`, `mc", profile: $(labels.profile)}`},
 		{sampleEndpoint, `"https://$(labels.host):$(labels.port)"`},
-		{sampleEndpoint, `"https://a.test/$(labels.v)"`, sampleProvider,
-			"http: {auth: bearer}\n    rules: [{methods: [$(labels.m)], paths: [/v7/servers]}]"},
+		{
+			sampleEndpoint, `"https://a.test/$(labels.v)"`, sampleProvider,
+			"http: {auth: bearer}\n    rules: [{methods: [$(labels.m)], paths: [/v7/servers]}]",
+		},
 		{sampleSubject, "system:serviceaccount:$(name):$(name)*"},
 	} {
 		if _, err := load(t, editedTemplate(edits...)); err != nil {

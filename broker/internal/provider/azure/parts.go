@@ -122,6 +122,7 @@ func fieldOf(value json.RawMessage, path ...string) (json.RawMessage, error) {
 	if value == nil || len(path) == 0 {
 		return value, nil
 	}
+	name, rest := path[0], path[1:]
 	decoder := json.NewDecoder(bytes.NewReader(value))
 	if start, _ := decoder.Token(); start != json.Delim('{') {
 		return nil, errUnreadableWrite
@@ -134,15 +135,15 @@ func fieldOf(value json.RawMessage, path ...string) (json.RawMessage, error) {
 		if decoder.Decode(&member) != nil {
 			return nil, errUnreadableWrite
 		}
-		if !strings.EqualFold(key, path[0]) {
+		if !strings.EqualFold(key, name) {
 			continue
 		}
-		if key != path[0] || found != nil {
+		if key != name || found != nil {
 			return nil, errUnreadableWrite
 		}
 		found = member
 	}
-	return fieldOf(found, path[1:]...)
+	return fieldOf(found, rest...)
 }
 
 // Authorize sets the token, and the method of a write that Inspect has reduced.
