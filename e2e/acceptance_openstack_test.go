@@ -86,7 +86,7 @@ func serveWholeOpenStack(r *interceptRig) *wholeOpenStack {
 	provider, err := o.logIn(r.directClient(), a.passwordRoot())
 	r.Must(err)
 	owner := openStackUser{interceptRig: r, provider: provider}
-	owner.compute = owner.service(openstack.NewComputeV2)
+	owner.identity, owner.compute = owner.service(openstack.NewIdentityV3), owner.service(openstack.NewComputeV2)
 	return &wholeOpenStack{o, a, owner}
 }
 
