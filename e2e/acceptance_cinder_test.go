@@ -110,7 +110,7 @@ func (d cinderDriver) call(method string, request object) string {
 	body, err := json.Marshal(request)
 	d.Must(err)
 	return d.run("grpcurl", "-plaintext", "-max-time", "120", "-proto", "csi.proto", "-d", string(body),
-		"-unix", d.socket, "csi.v1.Controller/"+method)
+		"unix://"+d.socket, "csi.v1.Controller/"+method)
 }
 
 func (d cinderDriver) expectVolumes(want ...fakeopenstack.Volume) {

@@ -3,6 +3,7 @@
 package e2e
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"strings"
@@ -47,14 +48,14 @@ func TestAcceptanceHetznerCloudController(t *testing.T) {
 					program, "--cloud-provider=hcloud", "--allow-untagged-cloud",
 				}
 			},
-			launch:      func(name string) { launchAtHetzner(r, root, name) },
+			launch:      func(name string) string { return launchAtHetzner(r, root, name) },
 			forwardings: func() []forwarding { return forwardingsAtHetzner(cloud, "platform") },
 			leftovers:   func() int { return len(cloud.LoadBalancers("platform")) },
 		})
 	})
 }
 
-func launchAtHetzner(r *interceptRig, token, name string) {
+func launchAtHetzner(r *interceptRig, token, name string) (address string) {
 	r.t.Helper()
 	body := fmt.Sprintf(`{"name": %q, "server_type": %q, "image": %q}`, name, fakehetzner.ServerType, fakehetzner.Image)
 	req, err := http.NewRequestWithContext(r.t.Context(), http.MethodPost, fakehetzner.URL+"/servers", strings.NewReader(body))
@@ -67,6 +68,13 @@ func launchAtHetzner(r *interceptRig, token, name string) {
 	if resp.StatusCode != http.StatusCreated {
 		r.t.Fatalf("launching a server: %s", resp.Status)
 	}
+	var launched struct {
+		Server struct {
+			Public struct{ IPv4 struct{ IP string } } `json:"public_net"`
+		}
+	}
+	r.Must(json.NewDecoder(resp.Body).Decode(&launched))
+	return launched.Server.Public.IPv4.IP
 }
 
 func forwardingsAtHetzner(cloud fakehetzner.Cloud, project string) (all []forwarding) {

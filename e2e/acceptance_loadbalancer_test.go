@@ -31,8 +31,8 @@ type balancingCloud struct {
 	// command returns the controller's variables, its path and its cloud's own flags, for a placeholder.
 	command func(fields map[string]string) []string
 
-	// launch makes a server, as the account's owner.
-	launch func(name string)
+	// launch makes a server, as the account's owner, and returns its address.
+	launch func(name string) string
 	// forwardings returns what all load balancers of the account do.
 	forwardings func() []forwarding
 	// leftovers counts the load balancers, and whatever else the controller makes for them.
@@ -89,18 +89,21 @@ func balanceAService(r *interceptRig, cloud balancingCloud) {
 // join launches a server and registers its Node as a kubelet would. It returns once the controller has found the server.
 func (b *balancing) join(name string) {
 	b.t.Helper()
-	b.cloud.launch(name)
+	address := b.cloud.launch(name)
 	uninitialized := object{"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"}
 	node := &kube.Object{Object: object{
 		"apiVersion": "v1", "kind": "Node",
 		"metadata": object{"name": name, "labels": object{"kubernetes.io/hostname": name}},
 		"spec":     object{"taints": []object{uninitialized}},
-		"status":   object{"conditions": []object{{"type": "Ready", "status": "True"}}},
+		"status": object{
+			// OpenStack's controller would skip a Node with no address, and not come back to it.
+			"addresses":  []object{{"type": "InternalIP", "address": address}},
+			"conditions": []object{{"type": "Ready", "status": "True"}},
+		},
 	}}
 	_, err := b.nodes.Create(b.t.Context(), node, metav1.CreateOptions{})
 	b.Must(err)
 	b.awaitField(b.nodes, name, "spec", "providerID")
-	b.awaitField(b.nodes, name, "status", "addresses")
 }
 
 func (b *balancing) awaitField(resources dynamic.ResourceInterface, name string, path ...string) {

@@ -48,7 +48,11 @@ func TestAcceptanceOpenStackCloudController(t *testing.T) {
 			command: func(fields map[string]string) []string {
 				return []string{program, "--cloud-provider=openstack", "--cloud-config", o.cloudConfig(fields)}
 			},
-			launch:      func(name string) { o.owner.launch(name) },
+			launch: func(name string) string {
+				o.owner.launch(name)
+				servers := o.Servers(o.account.project)
+				return servers[len(servers)-1].Address
+			},
 			forwardings: o.forwardings,
 			leftovers:   func() int { return len(o.LoadBalancers(o.account.project)) + o.FloatingIPs(o.account.project) },
 		})
