@@ -355,3 +355,25 @@ func TestAPrefixOfIAMNamesEndsInAWildcard(t *testing.T) {
 		}
 	}
 }
+
+func TestAPrefixOfIAMNamesTellsNoTenantsApartByCase(t *testing.T) {
+	for _, c := range []struct{ field, text, value, want string }{
+		{"iamPrefixes", "Kubernetes-$(labels.id)-", "abc", ""},
+		{"iamPrefixes", "kubernetes-$(labels.id)-", "aBc", "has a capital"},
+		{"iamPrefixes", "kubernetes-$(labels.id)Role", "arole", "runs into"},
+		{"subject", "kubernetes-$(labels.id)-*", "aBc", ""},
+	} {
+		text, err := parseText(c.text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		blanks, err := text.blanks(c.field)
+		if err != nil {
+			t.Fatal(err)
+		}
+		err = blanks[0].check(c.value)
+		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s in %s: got %v, want %q", c.value, c.text, err, c.want)
+		}
+	}
+}

@@ -59,13 +59,14 @@ func (t templateText) blanks(name string) ([]blank, error) {
 	if outline == mark && (name == "jwks" || name == "caBundle") {
 		return []blank{{variable: t.variables[0], holdsKeys: true}}, nil
 	}
-	if name == "iamPrefixes" { // A prefix covers whatever follows it.
-		outline += "*"
+	foldsCase := name == "iamPrefixes"
+	if foldsCase { // A prefix covers whatever follows it, in capitals or not.
+		outline = strings.ToLower(outline) + "*"
 	}
 	blanks := make([]blank, len(t.variables))
 	for i, v := range t.variables {
 		lead := strings.Join(t.literals[:i+1], mark)
-		blanks[i] = blank{variable: v, inHost: leadsToHost(lead, name)}
+		blanks[i] = blank{variable: v, inHost: leadsToHost(lead, name), foldsCase: foldsCase}
 	}
 
 	var segments []segment

@@ -90,6 +90,8 @@ type blank struct {
 	holdsKeys bool
 	// inHost is true if a dot would add a label to a host name.
 	inHost bool
+	// foldsCase is true if the cloud takes values that differ only in case for the same.
+	foldsCase bool
 	// before and after, unless empty, are the text that alone marks where the value begins or ends.
 	before, after string
 	// prefix is what every value begins with.
@@ -111,6 +113,8 @@ func (b blank) check(value string) error {
 			"each end", maxValue)
 	case b.inHost && strings.Contains(value, "."):
 		fault = "has a dot, which would add a label to a host name; remove it, or write it in the template"
+	case b.foldsCase && value != strings.ToLower(value):
+		fault = "has a capital, and IAM ignores case, so it could stand for another tenant; write it in lower case"
 	case b.after != "" && !endsAtFirst(strings.TrimPrefix(value, b.prefix), b.after):
 		fault = fmt.Sprintf("runs into the %q that follows it, so it could stand for another tenant; "+
 			"choose a value without that text", b.after)

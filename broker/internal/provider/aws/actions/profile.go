@@ -115,8 +115,12 @@ func (c *call) sole(parameter string) (string, error) {
 }
 
 func hasPrefixIn(prefixes []string, name string) bool {
-	begins := func(prefix string) bool { return prefix != "" && strings.HasPrefix(name, prefix) }
-	return slices.ContainsFunc(prefixes, begins)
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return isUnder(prefix, name) })
+}
+
+// isUnder also takes the prefix without its last dash for a name, since Kubermatic calls a role kubernetes-ID.
+func isUnder(prefix, name string) bool {
+	return prefix != "" && name != "" && strings.HasPrefix(name+"-", prefix)
 }
 
 // checkProfileFields judges the fields that bind callers with a profile.
@@ -125,7 +129,7 @@ func checkProfileFields(doc *config.Credential, report *config.Report) {
 	for i, prefix := range spec.IAMPrefixes {
 		field := fmt.Sprintf("spec.aws.iamPrefixes[%d]", i)
 		covers := func(arn string) bool { // IAM ignores the case of names.
-			return strings.HasPrefix(strings.ToLower(awsname.ParseARN(arn).Name), strings.ToLower(prefix))
+			return isUnder(strings.ToLower(prefix), strings.ToLower(awsname.ParseARN(arn).Name))
 		}
 		switch {
 		case !iamName.MatchString(prefix):

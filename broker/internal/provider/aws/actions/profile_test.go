@@ -74,6 +74,16 @@ func TestIAMWritesNeedAListedPrefix(t *testing.T) {
 	expect(t, guard(t, bare), profiled(query(t, "iam:DeleteRole", "RoleName="+own)), "spec.aws.iamPrefixes")
 }
 
+func TestAPrefixCoversTheNameBeforeItsLastDash(t *testing.T) {
+	g := guard(t, `{"aws": {"iamPrefixes": ["kubernetes-abc-"]}}`)
+	for name, want := range map[string]string{
+		"kubernetes-abc": "", "kubernetes-abc-control-plane": "",
+		"kubernetes-ab": "spec.aws.iamPrefixes", "kubernetes-abcd": "spec.aws.iamPrefixes",
+	} {
+		expect(t, g, profiled(query(t, "iam:DeleteRole", "RoleName="+name)), want)
+	}
+}
+
 func TestNoRoleComesToTrustAnOutsider(t *testing.T) {
 	const (
 		outsider = "spec.aws.trustedPrincipals"
@@ -146,6 +156,7 @@ func TestFieldsForProfilesAreChecked(t *testing.T) {
 		platform + `"aws": {"iamPrefixes": [""]}`:                                         "must be the start of a name",
 		platform + `"aws": {"iamPrefixes": ["k8s-*"]}`:                                    "must be the start of a name",
 		platform + `"aws": {"iamPrefixes": ["K8s-"], "roleARN": "` + iam + `role/k8s-a"}`: "the broker's own rights",
+		platform + `"aws": {"iamPrefixes": ["k8s-"], "roleARN": "` + iam + `role/K8s"}`:   "the broker's own rights",
 		platform + `"aws": {"trustedPrincipals": ["*"]}`:                                  "must be an account's id",
 		`"aws": {"iamPrefixes": ["k8s-"]}`:                                                "bind only callers with a profile",
 		platform + adding("iam:CreateAccessKey"):                                          "makes or shows a credential",
