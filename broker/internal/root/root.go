@@ -30,6 +30,12 @@ type Field struct {
 	GuessableBelow int
 	// Document says that the value may have many lines, or be binary. Read it with [Root.Decoded].
 	Document bool
+	// Added says that roots were in use before the field existed. While it is absent, their versions stay the same.
+	Added bool
+	// Variables are other endings of the variable's name that mean the same.
+	Variables []string
+	// ClientPrefix is what the cloud's own clients put before the name, such as OS_.
+	ClientPrefix string
 
 	// secrecy is set by [Declared].
 	secrecy providers.Secrecy
@@ -107,9 +113,9 @@ func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing 
 			problems = append(problems, missing(f))
 		}
 		r.values[f.Name] = value
-		_, _ = fmt.Fprintf(whole, "%q", value.Reveal())
+		_, _ = whole.Write(f.inVersion(value))
 		if len(value.Reveal()) >= f.GuessableBelow {
-			_, _ = fmt.Fprintf(shown, "%q", value.Reveal())
+			_, _ = shown.Write(f.inVersion(value))
 		}
 	}
 	if problems != nil {
@@ -117,6 +123,17 @@ func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing 
 	}
 	r.Version = Version{hex.EncodeToString(shown.Sum(nil)[:6]), [sha256.Size]byte(whole.Sum(nil))}
 	return r, nil
+}
+
+// inVersion returns what a value of the field adds to a root's version.
+func (f Field) inVersion(value secret.Value) []byte {
+	switch {
+	case !f.Added:
+		return fmt.Appendf(nil, "%q", value.Reveal())
+	case value.Empty():
+		return nil
+	}
+	return fmt.Appendf(nil, "%s=%q", f.Name, value.Reveal())
 }
 
 // FromSecret assembles a Root from the keys of a Secret. read returns one key's value.

@@ -25,7 +25,7 @@ func (m *minter) End(
 		} else if !isPassword(r) {
 			return nil, otherOwner
 		}
-		return m.keystone.login(ctx, passwordLogin, m.passwordLogin(r))
+		return m.login(ctx, r)
 	})
 	var failure, notRevocable, notHeld error
 	for _, l := range revoked {

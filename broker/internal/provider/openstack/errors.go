@@ -37,7 +37,7 @@ var (
 	}
 	rootLogin = step{
 		"the application credential's login",
-		"check its id and secret, and that it has not expired or been deleted",
+		"check its id (or its name and user) and its secret, and that it has not expired or been deleted",
 	}
 	leaseLogin = step{
 		"the new application credential's login",

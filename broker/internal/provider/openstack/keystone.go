@@ -36,8 +36,9 @@ type token struct {
 	description
 	AuditIDs   []string `json:"audit_ids"`
 	Credential struct {
-		Restricted  bool  `json:"restricted"`
-		AccessRules []any `json:"access_rules"`
+		Name        string `json:"name"`
+		Restricted  bool   `json:"restricted"`
+		AccessRules []any  `json:"access_rules"`
 	} `json:"application_credential"`
 
 	value secret.Value
@@ -60,6 +61,14 @@ type named struct {
 	ID     string `json:"id"`
 	Name   string `json:"name"`
 	Domain *named `json:"domain,omitempty"`
+}
+
+// domain returns the zero value if Keystone named none.
+func (n named) domain() named {
+	if n.Domain == nil {
+		return named{}
+	}
+	return *n.Domain
 }
 
 // A moment is a time of Keystone's. It is in UTC, but does not say so if it comes from an application credential.
@@ -95,10 +104,6 @@ func (k keystone) login(ctx context.Context, s step, options *tokens.AuthOptions
 		return nil, refused.Because("Keystone's token is for no project; check the root's project")
 	}
 	return t, nil
-}
-
-func (k keystone) loginWith(ctx context.Context, s step, id string, key secret.Value) (*token, error) {
-	return k.login(ctx, s, &tokens.AuthOptions{ApplicationCredentialID: id, ApplicationCredentialSecret: key.Reveal()})
 }
 
 // deleteCredential reports whether there was one to delete.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/mask"
@@ -40,8 +41,11 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 
 // fromPassword uses the password's own token, which could do anything, only to make an application credential.
 func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Session, error) {
-	owner, err := m.keystone.login(ctx, passwordLogin, m.passwordLogin(r))
+	owner, err := m.login(ctx, r)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkNames(r, owner); err != nil {
 		return nil, err
 	}
 	options := applicationcredentials.CreateOpts{
@@ -69,13 +73,14 @@ func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Sessi
 	}
 
 	var s *provider.Session
-	t, err := m.keystone.loginWith(ctx, leaseLogin, id, key)
+	t, err := m.keystone.login(ctx, leaseLogin,
+		&tokens.AuthOptions{ApplicationCredentialID: id, ApplicationCredentialSecret: key.Reveal()})
 	if err == nil {
 		// Older Keystones let a token outlast its application credential. The sweep ends it.
 		if t.ExpiresAt.After(*options.ExpiresAt) {
 			t.ExpiresAt.Time = *options.ExpiresAt
 		}
-		s, err = m.session(t, id, options.Name, r.Get(password), owner.value, key)
+		s, err = m.session(r, t, id, options.Name, r.Get(password), owner.value, key)
 	}
 	if err != nil {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
@@ -94,8 +99,11 @@ func ownerMark(owner *token) string {
 }
 
 func (m *minter) fromCredential(ctx context.Context, r root.Root) (*provider.Session, error) {
-	t, err := m.keystone.loginWith(ctx, rootLogin, r.Get(credentialID).Reveal(), r.Get(credentialSecret))
+	t, err := m.login(ctx, r)
 	if err != nil {
+		return nil, err
+	}
+	if err := checkNames(r, t); err != nil {
 		return nil, err
 	}
 	if t.life() > maxTTL {
@@ -110,7 +118,7 @@ func (m *minter) fromCredential(ctx context.Context, r root.Root) (*provider.Ses
 	if len(t.AuditIDs) > 0 && idForm.MatchString(t.AuditIDs[0]) {
 		keyID = t.AuditIDs[0]
 	}
-	s, err := m.session(t, keyID, ofRoot, r.Get(credentialSecret), r.Get(password))
+	s, err := m.session(r, t, keyID, ofRoot, r.Get(credentialSecret), r.Get(password))
 	if err != nil {
 		return nil, err
 	}
@@ -119,17 +127,14 @@ func (m *minter) fromCredential(ctx context.Context, r root.Root) (*provider.Ses
 }
 
 func (m *minter) isItsProject(p named) bool {
-	agrees := func(want, got string) bool { return want == "" || strings.EqualFold(want, got) }
-	domain := ""
-	if p.Domain != nil {
-		domain = p.Domain.Name
-	}
 	return agrees(m.spec.ProjectID, p.ID) && agrees(m.spec.ProjectName, p.Name) &&
-		agrees(m.spec.ProjectDomainName, domain)
+		agrees(m.spec.ProjectDomainName, p.domain().Name)
 }
 
 // session checks a token before anyone can have it. None of hidden may be in what it returns.
-func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (*provider.Session, error) {
+func (m *minter) session(
+	r root.Root, t *token, keyID, name string, hidden ...secret.Value,
+) (*provider.Session, error) {
 	switch {
 	case !t.Credential.Restricted:
 		return nil, refused.Because(
@@ -156,7 +161,7 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 		return nil, refused.Because("Keystone's reply holds the token in its body; check spec.openstack.authURL")
 	}
 	return &provider.Session{
-		KeyID: keyID, Name: name, Expires: d.ExpiresAt.Time, Warning: m.warning(t, d.Catalog), Description: text,
+		KeyID: keyID, Name: name, Expires: d.ExpiresAt.Time, Warning: m.warning(r, t, d.Catalog), Description: text,
 		Header: &provider.Header{Name: "X-Auth-Token", Value: t.value, Secrets: []secret.Value{t.value}},
 		OpenStack: &provider.OpenStack{
 			Token: t.value, ProjectID: t.Project.ID, UserID: t.User.ID, Catalog: flatten(d.Catalog),
@@ -165,8 +170,13 @@ func (m *minter) session(t *token, keyID, name string, hidden ...secret.Value) (
 	}, nil
 }
 
-func (m *minter) warning(t *token, reduced []service) string {
+func (m *minter) warning(r root.Root, t *token, reduced []service) string {
 	var warnings []string
+	if overruled := m.overruled(r, t); overruled != nil {
+		warnings = append(warnings, fmt.Sprintf(
+			"the token does not agree with the root's %s, which the login does not use; correct or remove that",
+			strings.Join(overruled, ", ")))
+	}
 	if t.life() > m.doc.TTL {
 		warnings = append(warnings, fmt.Sprintf(
 			"tokens last %v, not spec.ttl: Keystone decides that when the root is an application credential", t.life()))

@@ -1,7 +1,6 @@
 package openstack
 
 import (
-	"cmp"
 	"maps"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
@@ -23,12 +22,23 @@ func (m *minter) Placeholder(p placeholder.Placeholder, readRoot func() (root.Ro
 		return nil, err
 	}
 	values := m.scopeFields(r)
-	if isPassword(r) || !r.Get(password).Empty() {
-		values[username.Name] = p.Name()
+	hasPassword, hasName := has(r, password), has(r, credentialName)
+	if hasPassword {
 		values[password.Name] = p.Secret().Reveal()
 	}
-	if !isPassword(r) {
+	if hasName && !isPassword(r) {
+		values[credentialName.Name] = p.Name()
+	}
+	if has(r, userID) {
+		values[userID.Name] = p.Name()
+	}
+	if has(r, username) && (hasPassword || hasName) || hasPassword && !has(r, userID) {
+		values[username.Name] = p.Name()
+	}
+	if has(r, credentialID) {
 		values[credentialID.Name] = p.KeystoneID()
+	}
+	if !isPassword(r) {
 		values[credentialSecret.Name] = p.Secret().Reveal()
 	}
 	maps.DeleteFunc(values, func(_, value string) bool { return value == "" })
@@ -37,22 +47,26 @@ func (m *minter) Placeholder(p placeholder.Placeholder, readRoot func() (root.Ro
 
 // scopeFields returns the real domain and project, as the broker itself logs in with them.
 func (m *minter) scopeFields(r root.Root) map[string]string {
-	login := m.passwordLogin(r)
-	values := map[string]string{projectID.Name: login.Scope.ProjectID, projectName.Name: login.Scope.ProjectName}
+	scope := m.scope(r)
+	values := map[string]string{projectID.Name: scope.ProjectID, projectName.Name: scope.ProjectName}
 	if m.spec.ProjectID+m.spec.ProjectName == "" {
 		values[projectName.Name] = r.Get(projectName).Reveal() // Gardener demands it, even beside an id.
 	}
-	namesDomain := m.spec.DomainName != "" || m.spec.ProjectDomainName != "" ||
-		!r.Get(domainName).Empty() || !r.Get(userDomainName).Empty() || !r.Get(projectDomainName).Empty()
-	if !isPassword(r) && !namesDomain {
-		return values // An application credential is in no default domain.
+	namesDomain := m.spec.DomainName+m.spec.ProjectDomainName != "" ||
+		firstDomain(r, userDomain, projectDomain, bothDomains, defaultDomain) != domain{}
+	if !namesDomain && !namesUser(r) && (!isPassword(r) || scope.ProjectID != "") {
+		return values // This login is in no default domain.
+	}
+	ofUser := m.userDomain(r)
+	ofProject := ofUser
+	if scope.ProjectID == "" {
+		ofProject = m.projectDomain(r)
 	}
 	// A client that knows only one domain also looks for the project there. The placeholder's user is in any.
-	ofProject := cmp.Or(login.Scope.DomainName, login.DomainName)
-	values[domainName.Name] = ofProject
-	if ofProject != login.DomainName || !r.Get(userDomainName).Empty() || !r.Get(projectDomainName).Empty() {
-		values[userDomainName.Name] = login.DomainName
-		values[projectDomainName.Name] = ofProject
+	bothDomains.set(values, ofProject)
+	if ofProject != ofUser || firstDomain(r, userDomain, projectDomain) != (domain{}) {
+		userDomain.set(values, ofUser)
+		projectDomain.set(values, ofProject)
 	}
 	return values
 }

@@ -13,7 +13,7 @@ import (
 func (*minter) NeedsSweep(r root.Root) bool { return isPassword(r) }
 
 func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time.Time, failure error) {
-	owner, err := m.keystone.login(ctx, passwordLogin, m.passwordLogin(r))
+	owner, err := m.login(ctx, r)
 	if err != nil {
 		return 0, next, err
 	}

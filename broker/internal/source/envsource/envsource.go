@@ -18,13 +18,36 @@ type Source func(name string) string
 // Read returns the variables NAME_FIELD of an env-ref.
 func (getenv Source) Read(_ context.Context, doc *config.Credential, fields []root.Field) (root.Root, error) {
 	return root.Assemble(fields, func(f root.Field) (secret.Value, error) {
-		name := doc.Source.Name + "_" + f.Name
-		value, err := f.Parse([]byte(getenv(name)))
-		if err != nil && !errors.Is(err, textfile.ErrEmpty) {
-			return secret.Value{}, fmt.Errorf("the variable %s %w", name, err)
-		}
-		return value, nil
+		return getenv.field(doc.Source.Name+"_", f)
 	}, func(f root.Field) string {
 		return fmt.Sprintf("set the variable %s_%s in the broker's environment", doc.Source.Name, f.Name)
 	})
+}
+
+// field returns the value that a field has under any of its names.
+func (getenv Source) field(prefix string, f root.Field) (secret.Value, error) {
+	var found secret.Value
+	var foundIn string
+	endings := append([]string{f.Name}, f.Variables...)
+	for _, ending := range endings {
+		name := prefix + ending
+		value, err := f.Parse([]byte(getenv(name)))
+		switch {
+		case errors.Is(err, textfile.ErrEmpty):
+		case err != nil:
+			return secret.Value{}, fmt.Errorf("the variable %s %w", name, err)
+		case !found.Empty() && found.Reveal() != value.Reveal():
+			return secret.Value{}, fmt.Errorf("the variables %s and %s differ; keep one", foundIn, name)
+		default:
+			found, foundIn = value, name
+		}
+	}
+	// NAME_OS_PASSWORD is never used, since it may be the password of another root, NAME_OS.
+	for _, ending := range endings {
+		name := prefix + f.ClientPrefix + ending
+		if value, err := f.Parse([]byte(getenv(name))); err == nil && value.Reveal() != found.Reveal() {
+			return secret.Value{}, fmt.Errorf("the variable %s is not read; rename it to %s", name, prefix+f.Name)
+		}
+	}
+	return found, nil
 }
