@@ -1,4 +1,4 @@
-# build, demo and test need only Go. The other targets install their tools into .tools/.
+# build, demo, image and test need only Go. The other targets install their tools into .tools/.
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 TOOLS := $(CURDIR)/.tools
@@ -8,7 +8,7 @@ GOLANGCI_LINT_VERSION := 2.12.2
 CONTROLLER_GEN_VERSION := 0.23.0
 # The real programs that the e2e tests run against.
 PEERS := python=3.12 moto=5.1.22 awscli=2.36.47 grpcurl=1.9.3 jq=1.8.2 \
-	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0
+	kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 runc=1.4.1
 # Those that come from Debian, as PACKAGE:PROGRAM,...
 DEBIAN_PEERS := prometheus:promtool python3-openstackclient:openstack \
 	keystone python3-keystone:keystone-manage,keystone-wsgi-public \
@@ -119,11 +119,18 @@ bench: build
 	@sh scripts/install-peers.sh "$(TOOLS)/vault" vault=$(VAULT_VERSION)
 	BENCH_VAULT="$(TOOLS)/vault/bin/vault" BENCH_CHART="$(CHART)" go test -run '^$$' -bench '$(BENCH)' -benchtime 1s -timeout 20m ./bench/ ./internal/store/
 
-.PHONY: dist compat baseline vuln
+.PHONY: dist image compat baseline vuln
 
-PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
+dist: PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
 dist:
 	@sh scripts/dist.sh "$(VERSION)" $(PLATFORMS)
+
+# REPOSITORY is only the name that containerd gives the image. It is no part of the digest.
+REPOSITORY ?= registry.example/credbroker
+IMAGE_FILE ?= credbroker-image.tar
+image: PLATFORMS ?= linux/amd64 linux/arm64
+image:
+	@sh scripts/image.sh "$(IMAGE_FILE)" "$(REPOSITORY)" "$(VERSION)" $(PLATFORMS)
 
 # Additions pass, and are protected from the next 'make baseline' on.
 compat: $(BUF)
@@ -149,4 +156,4 @@ vuln:
 	GOBIN="$(CURDIR)/$(@D)" go install sigs.k8s.io/controller-tools/cmd/controller-gen@v$(CONTROLLER_GEN_VERSION)
 
 clean:
-	rm -rf bin dist .tools
+	rm -rf bin dist credbroker-image.tar .tools

@@ -5,30 +5,13 @@
 # and Go release give the same bytes. It needs GNU tar and, for Windows, zip.
 set -eu
 cd "$(dirname "$0")/.."
-export LC_ALL=C TZ=UTC
-umask 022
-
-fail() {
-	echo "dist: $1" >&2
-	exit 1
-}
-
-matches() { printf '%s\n' "$1" | grep -Eqx "$2"; }
+target=dist
+# shellcheck source=scripts/release.sh
+. scripts/release.sh
 
 [ $# -ge 2 ] || fail "name a platform, as in: make dist PLATFORMS=linux/amd64"
-version=${1#v}
+version=$(semantic_version "$1")
 shift
-
-# Helm wants a semantic version, so an untagged commit is a pre-release of the chart's own.
-chart=deploy/helm/credbroker
-next=$(sed -n 's/^version: //p' "$chart/Chart.yaml")
-if [ -z "$version" ]; then
-	version=$next-dev
-elif matches "$version" '[0-9a-f]{7,}(-dirty)?'; then
-	version=$next-dev.g$version
-elif ! matches "$version" '[0-9]+\.[0-9]+\.[0-9]+(-[0-9A-Za-z.-]+)?'; then
-	fail "$version is no semantic version; use one such as VERSION=v1.2.3"
-fi
 
 tar --version 2>/dev/null | grep -q 'GNU tar' || fail "put GNU tar first on the PATH"
 for platform; do
@@ -47,9 +30,6 @@ else
 	sources() { find "$@" -type f; }
 fi
 
-stage=$(mktemp -d)
-trap 'rm -rf "$stage"' EXIT
-trap 'exit 1' INT TERM
 mkdir "$stage/dist"
 
 # copy DIR PATH...
@@ -91,9 +71,7 @@ for platform; do
 	fi
 	copy "$name" LICENSE README.md SECURITY.md docs
 	echo "dist: building $name" >&2
-	# Only the linker's flags differ from 'make build', so the two share compiled packages.
-	CGO_ENABLED=0 GOOS=$os GOARCH=$arch go build -trimpath -buildvcs=false -o "$stage/$name/bin/" \
-		-ldflags "-s -w -X github.com/credbroker/credbroker/internal/version.release=$version" "$programs"
+	build "$version" "$platform" "$programs" "$stage/$name/bin"
 	if [ "$os" = windows ]; then
 		pack "$name" "$name.zip"
 	else
