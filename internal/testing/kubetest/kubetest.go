@@ -17,6 +17,9 @@ import (
 	"github.com/credbroker/credbroker/internal/dev/throwaway"
 )
 
+// ServiceAddress is the address of the Service "kubernetes". The API server's certificate names it.
+const ServiceAddress = "10.96.0.1"
+
 // A Cluster lasts until the end of its test.
 type Cluster struct {
 	// URL is the API server's, and Admin the path of a kubeconfig that may do anything.
@@ -39,7 +42,7 @@ func Start(tb testing.TB) *Cluster {
 	ca := throwaway.NewCA()
 	c := &Cluster{tb: tb, dir: tb.TempDir(), AdminToken: rand.Text(), ServerCA: ca.PEM}
 	c.URL, c.etcd = "https://"+c.freeAddr(), "http://"+c.freeAddr()
-	cert, key := ca.Issue(x509.ExtKeyUsageServerAuth, "127.0.0.1")
+	cert, key := ca.Issue(x509.ExtKeyUsageServerAuth, "127.0.0.1", ServiceAddress)
 	signerCert, signerKey := ca.Issue(x509.ExtKeyUsageServerAuth)
 	for name, content := range map[string][]byte{
 		"ca.crt": ca.PEM, "tls.crt": cert, "tls.key": key, "signer.crt": signerCert, "signer.key": signerKey,
