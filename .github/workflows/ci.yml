@@ -55,6 +55,12 @@ jobs:
           name: dist
           path: dist/
           if-no-files-found: error
+      - run: make image
+      - uses: actions/upload-artifact@v4
+        with:
+          name: image
+          path: credbroker-image.tar
+          if-no-files-found: error
 
   vuln:
     runs-on: ubuntu-24.04

@@ -1,7 +1,7 @@
 # docs/deploying.md explains the choices.
 
 image:
-  # Build deploy/Dockerfile, and push it to a registry of your own.
+  # Run 'make image', and push the result to a registry of your own.
   repository: registry.example/credbroker
   tag: "" # default: the chart's appVersion
   digest: "" # sha256:..., which takes the place of the tag
