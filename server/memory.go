@@ -53,8 +53,8 @@ type memory struct {
 	// callers is for all that is logged in.
 	callers *budget.Budget
 	// These are for the strangers at each listener.
-	api, boot, probes connlimit.Limits
-	evicted           *prometheus.CounterVec
+	api, boot, webhook, probes connlimit.Limits
+	evicted                    *prometheus.CounterVec
 }
 
 func newMemory(opts Options) memory {
@@ -70,6 +70,7 @@ func newMemory(opts Options) memory {
 			Grace:         handshakeGrace,
 		},
 		boot:    connlimit.HTTP(limit/16, handshakeGrace),
+		webhook: connlimit.HTTP(limit/32, handshakeGrace),
 		probes:  connlimit.Probes(limit),
 		evicted: connlimit.NewCounter(with),
 	}

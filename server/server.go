@@ -6,6 +6,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"net"
@@ -72,17 +73,21 @@ type Server struct {
 	drain        time.Duration
 	bootListener net.Listener
 	boot         *http.Server // nil with no boot endpoint
+
+	certificate     func() *tls.Certificate
+	webhookListener net.Listener
+	webhook         *http.Server // nil with no webhook
 }
 
 // New reads the certificate and prepares a Server.
 func New(b *broker.Broker, opts Options) (*Server, error) {
-	tlsConfig, err := newTLSConfig(opts)
+	current, err := certificate(opts, "server", "credbroker_tls", opts.CertFile, opts.KeyFile)
 	if err != nil {
 		return nil, err
 	}
 	chain := newChain(b, opts)
 	options := append(chain.options(),
-		grpc.Creds(credentials.NewTLS(tlsConfig)),
+		grpc.Creds(credentials.NewTLS(newTLSConfig(current))),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(grpcproto.Name)}),
 		experimental.BufferPool(buffers),
 		grpc.ReadBufferSize(2<<10), // An ordinary request fits, and TLS has a larger buffer below.
@@ -109,6 +114,8 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		health:  health.NewServer(),
 		chain:   chain,
 		drain:   opts.DrainDelay,
+
+		certificate: current,
 	}
 	services := registrar{s.grpc}
 	watches := &watches{limited: opts.CallerRate > 0, open: map[callerAtTenant]int{}}
@@ -153,6 +160,10 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 		boot := memory.limit(s.bootListener, "boot", memory.boot)
 		group.Go(func() error { return ignore(s.boot.ServeTLS(boot, "", ""), http.ErrServerClosed) })
 	}
+	if s.webhook != nil {
+		webhook := memory.limit(s.webhookListener, "webhook", memory.webhook)
+		group.Go(func() error { return ignore(s.webhook.ServeTLS(webhook, "", ""), http.ErrServerClosed) })
+	}
 	group.Go(func() error {
 		for tick := time.Tick(time.Second); ctx.Err() == nil; {
 			select {
@@ -168,10 +179,12 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 		s.chain.endStreams()
 		defer time.AfterFunc(grace, s.grpc.Stop).Stop()
 		s.grpc.GracefulStop()
-		if s.boot != nil {
-			last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-			defer cancel()
-			_, _ = s.boot.Shutdown(last), s.boot.Close() // A machine that is cut off tries again.
+		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+		defer cancel()
+		for _, other := range []*http.Server{s.boot, s.webhook} {
+			if other != nil {
+				_, _ = other.Shutdown(last), other.Close() // A machine or a controller that is cut off tries again.
+			}
 		}
 		return web.Close()
 	})

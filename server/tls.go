@@ -30,11 +30,7 @@ func certificate(opts Options, whose, metric, certFile, keyFile string) (func() 
 	return current, nil
 }
 
-func newTLSConfig(opts Options) (*tls.Config, error) {
-	current, err := certificate(opts, "server", "credbroker_tls", opts.CertFile, opts.KeyFile)
-	if err != nil {
-		return nil, err
-	}
+func newTLSConfig(current func() *tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:     tls.VersionTLS12,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
@@ -43,5 +39,5 @@ func newTLSConfig(opts Options) (*tls.Config, error) {
 		ClientAuth: tls.RequestClientCert,
 		// A resumed session would show neither side's new certificate.
 		SessionTicketsDisabled: true,
-	}, nil
+	}
 }

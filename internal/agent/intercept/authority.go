@@ -9,8 +9,12 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +22,7 @@ import (
 	"github.com/maypok86/otter/v2"
 
 	"github.com/credbroker/credbroker/internal/limit"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 const (
@@ -45,8 +50,47 @@ type leaf struct {
 	renewAt     time.Time
 }
 
-// loadAuthority reads the CA from the state directory, or makes one there.
-func loadAuthority(state stateDir) (*authority, error) {
+// loadAuthority takes the operator's CA if the directory has one, and else the agent's own.
+func loadAuthority(state stateDir, givenDir string) (*authority, error) {
+	pair, err := givenAuthority(givenDir)
+	if err != nil {
+		return nil, fmt.Errorf("--authority-dir: %w", err)
+	}
+	if pair == nil {
+		pair, err = ownAuthority(state)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("--state-dir: %w", err)
+	}
+	leafKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, err
+	}
+	return &authority{
+		certificate: pair.Leaf, key: pair.PrivateKey, leafKey: leafKey,
+		leaves: otter.Must(&otter.Options[string, leaf]{MaximumSize: maxLeaves}),
+	}, nil
+}
+
+// givenAuthority returns nil for a directory with no certificate, as the volume of a missing Secret is.
+func givenAuthority(dir string) (*tls.Certificate, error) {
+	certFile := filepath.Join(dir, "tls.crt")
+	if _, err := os.Stat(certFile); dir == "" || errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	files, err := pemfile.NewPair(certFile, filepath.Join(dir, "tls.key"))
+	if err != nil {
+		return nil, err
+	}
+	pair, _ := files.Get() // NewPair has read a good one.
+	if !pair.Leaf.IsCA || time.Now().After(pair.Leaf.NotAfter) {
+		return nil, fmt.Errorf("%s has expired, or is no CA's certificate; replace it", certFile)
+	}
+	return pair, nil
+}
+
+// ownAuthority reads the CA from the state directory, or makes one there.
+func ownAuthority(state stateDir) (*tls.Certificate, error) {
 	text, err := state.readOrMake(authorityFile, newAuthorityPEM)
 	if err != nil {
 		return nil, err
@@ -59,14 +103,7 @@ func loadAuthority(state stateDir) (*authority, error) {
 	if time.Now().After(pair.Leaf.NotAfter) {
 		return nil, fmt.Errorf("%s has expired; %s", state.path(authorityFile), fix)
 	}
-	leafKey, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	if err != nil {
-		return nil, err
-	}
-	return &authority{
-		certificate: pair.Leaf, key: pair.PrivateKey, leafKey: leafKey,
-		leaves: otter.Must(&otter.Options[string, leaf]{MaximumSize: maxLeaves}),
-	}, nil
+	return &pair, nil
 }
 
 // newAuthorityPEM returns a new CA's certificate and key.

@@ -45,6 +45,10 @@ type Options struct {
 	ExtraCAFiles []string
 	// Proxies are the controller's proxies, in whose place the agent is to answer too.
 	Proxies []*url.URL
+	// AuthorityDir may hold a CA, as tls.crt and tls.key, to sign with in place of the agent's own.
+	AuthorityDir string
+	// StartIfRefused takes a refused login to mean that no host is paired, until the broker says otherwise.
+	StartIfRefused bool
 
 	Dialer      tunnel.Dialer
 	Logger      *slog.Logger
@@ -58,6 +62,7 @@ type Service struct {
 	logger           *slog.Logger
 	handshakeLog     *rate.Limiter
 	maxList          int64
+	startIfRefused   bool
 
 	authority *authority
 	tlsConfig *tls.Config
@@ -70,6 +75,7 @@ type Service struct {
 	table     atomic.Pointer[table]
 	status    atomic.Pointer[outcome]
 	following atomic.Bool
+	refused   atomic.Bool
 	settled   chan struct{}
 
 	// Only New and then Run use these.
@@ -94,8 +100,9 @@ var ErrNoList = errors.New("the broker has not said which hosts are paired yet; 
 func New(ctx context.Context, opts Options) (*Service, error) {
 	s := &Service{
 		dir: opts.Dir, systemHosts: opts.SystemHosts, logger: opts.Logger, settled: make(chan struct{}),
-		handshakeLog: rate.NewLimiter(rate.Every(10*time.Second), 3),
-		maxList:      cmp.Or(opts.MemoryLimit, memlimit.Agent) / 8,
+		handshakeLog:   rate.NewLimiter(rate.Every(10*time.Second), 3),
+		maxList:        cmp.Or(opts.MemoryLimit, memlimit.Agent) / 8,
+		startIfRefused: opts.StartIfRefused,
 	}
 	if err := makeSharedDir(opts.Dir); err != nil {
 		return nil, fmt.Errorf("--intercept: %w", err)
@@ -103,6 +110,10 @@ func New(ctx context.Context, opts Options) (*Service, error) {
 	address, err := s.loadState(opts)
 	if err != nil {
 		return nil, fmt.Errorf("--state-dir: %w", err)
+	}
+	s.authority, err = loadAuthority(s.state, opts.AuthorityDir)
+	if err != nil {
+		return nil, err
 	}
 	roots, err := s.writeBundle(opts.ExtraCAFiles)
 	if err != nil {
@@ -130,7 +141,7 @@ func New(ctx context.Context, opts Options) (*Service, error) {
 	return s, nil
 }
 
-// loadState reads or makes the CA, and returns the address to answer on.
+// loadState opens the state directory, and returns the address to answer on.
 func (s *Service) loadState(opts Options) (address netip.Addr, err error) {
 	if isWithin(opts.Dir, opts.StateDir) && !isWithin(opts.StateDir, opts.Dir) {
 		return address, errors.New("it holds the directory of --intercept, which the controller must be able to enter")
@@ -142,9 +153,8 @@ func (s *Service) loadState(opts Options) (address netip.Addr, err error) {
 	if isWithin(opts.StateDir, opts.Dir) {
 		return address, errors.New("it lies under --intercept, where the controller could read the CA's key")
 	}
-	s.authority, err = loadAuthority(s.state)
-	if err != nil || opts.Address.IsValid() {
-		return opts.Address, err
+	if opts.Address.IsValid() {
+		return opts.Address, nil
 	}
 	text, err := s.state.readOrMake(addressFile, chooseAddress)
 	if err != nil {

@@ -33,9 +33,12 @@ func (s *Service) Run(ctx context.Context, broker grpc.ClientConnInterface, read
 
 	// A host may have been paired while the agent was down, so the saved list is the second choice.
 	waited := time.After(savedListAfter)
-	mayStart, asked := false, false
+	mayStart, asked, hasWaited := false, false, false
 	settle := sync.OnceFunc(func() { close(s.settled) })
 	for {
+		if hasWaited {
+			s.acceptRefusal(ctx)
+		}
 		if mayStart && s.Problem() == nil {
 			ready()
 		}
@@ -50,7 +53,7 @@ func (s *Service) Run(ctx context.Context, broker grpc.ClientConnInterface, read
 		case <-ctx.Done():
 			return
 		case <-waited:
-			mayStart = true
+			mayStart, hasWaited = true, true
 		case <-repair:
 			s.apply(ctx, s.table.Load())
 		case list := <-lists:
@@ -60,6 +63,16 @@ func (s *Service) Run(ctx context.Context, broker grpc.ClientConnInterface, read
 				s.describe(list)
 			}
 		}
+	}
+}
+
+// acceptRefusal lets a pod start that the broker does not know, as before there is an Issuer for its cluster.
+// An outage is no refusal: the pod may then hold placeholders, and has to wait.
+func (s *Service) acceptRefusal(ctx context.Context) {
+	if s.startIfRefused && s.refused.Load() && s.table.Load() == noList {
+		s.logger.Warn("the broker refuses this caller's login, so the controller starts with no host intercepted; " +
+			"the agent keeps asking")
+		s.apply(ctx, newTableBuilder(s.maxList).table())
 	}
 }
 
@@ -79,6 +92,7 @@ func (s *Service) watch(ctx context.Context, broker pb.CredentialServiceClient, 
 			return
 		}
 		s.following.Store(false)
+		s.refused.Store(status.Code(err) == codes.Unauthenticated)
 		// Streams end in the ordinary course of things. The next one shows if anything is wrong.
 		if served {
 			pauses.Reset()

@@ -100,6 +100,7 @@ placeholder of its own.`,
 		"how long a COMMAND is held back for the broker's first answer; with --intercept, the default is no limit")
 	s.interception.addFlags(f)
 	logger := cli.Logger(cmd)
+	cmd.AddCommand(readyCommand())
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		s.Preset = agent.Presets()[slices.Index(names, *preset)]
@@ -208,6 +209,7 @@ func (s *settings) runSidecar(ctx context.Context, a *agent.Agent, listener net.
 	defer release()
 	signal.Ignore(syscall.SIGHUP) // There is nothing to reload.
 
+	s.removeReadyFile()
 	a.SetFilesPending(true)
 	var failure error
 	written := make(chan struct{})
@@ -245,6 +247,9 @@ func (s *settings) runSidecar(ctx context.Context, a *agent.Agent, listener net.
 		}
 	}
 	s.Logger.Info("serving", fields...)
+	if err := s.writeReadyFile(signalled, a); err != nil {
+		return err
+	}
 	<-signalled.Done()
 	return nil
 }

@@ -27,7 +27,8 @@ const systemHosts = "/etc/hosts"
 // interceptSettings are the flags of --intercept.
 type interceptSettings struct {
 	intercept.Options
-	address                   string
+	address, readyFile        string
+	answerForProxy            bool
 	presetGiven, timeoutGiven bool
 }
 
@@ -40,6 +41,12 @@ func (i *interceptSettings) addFlags(f *pflag.FlagSet) {
 		"the loopback `IP` that --intercept answers on (default: one that is chosen once, and kept)")
 	f.StringSliceVar(&i.ExtraCAFiles, "extra-ca-file", nil,
 		"with --intercept, a PEM `FILE` of CAs that the controller trusts beside the system's; may be repeated")
+	f.StringVar(&i.AuthorityDir, "authority-dir", "",
+		"with --intercept, a `DIR` whose tls.crt and tls.key, if it has them, take the place of the agent's own CA")
+	f.BoolVar(&i.answerForProxy, "answer-for-proxy", true,
+		"with --intercept, lead the name in HTTPS_PROXY to the agent; turn it off if the controller's names --listen")
+	f.StringVar(&i.readyFile, "ready-file", "",
+		"with --intercept, a `FILE` that a sidecar makes once it intercepts, for 'credbroker-agent ready'")
 }
 
 // onlyIntercepts reports whether the agent serves no preset. With --intercept, a placeholder asks for one.
@@ -53,8 +60,12 @@ func (s *settings) checkInterception(hasCommand bool) (err error) {
 	switch {
 	case i.Dir == "" && (i.StateDir != "" || i.address != "" || len(i.ExtraCAFiles) > 0):
 		return errors.New("--state-dir, --intercept-address and --extra-ca-file need --intercept DIR")
+	case i.Dir == "" && (i.AuthorityDir != "" || i.readyFile != ""):
+		return errors.New("--authority-dir and --ready-file need --intercept DIR")
 	case i.Dir == "":
 		return nil
+	case hasCommand && i.readyFile != "":
+		return errors.New("--ready-file is for a sidecar; a command starts only once the agent is ready")
 	case i.StateDir == "":
 		return errors.New("--intercept needs --state-dir DIR, where its CA survives a restart")
 	case s.bundleFile != "":
@@ -86,9 +97,10 @@ func (s *settings) prepareInterception(ctx context.Context, hasCommand bool) (er
 		return nil
 	}
 	opts.SystemHosts, opts.Logger, opts.MemoryLimit = systemHosts, s.Logger, s.MemoryLimit
+	opts.StartIfRefused = !hasCommand
 	if hasCommand {
 		opts.ExtraCAFiles = slices.Concat(opts.ExtraCAFiles, inheritedCAFiles())
-	} else {
+	} else if s.interception.answerForProxy {
 		opts.Proxies = sidecarProxies()
 	}
 	s.Interception, err = intercept.New(ctx, opts)

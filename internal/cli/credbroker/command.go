@@ -96,6 +96,7 @@ the calls under way finish.`,
 	f.StringVar(&s.server.Boot.KeyFile, "bootstrap-tls-key", "", "the `FILE` with its key")
 	f.StringVar(&s.server.Boot.CAFile, "bootstrap-ca-file", "",
 		"the `FILE` with the CAs that Ignition is to trust (default: the last certificate in the certificate's file)")
+	s.webhook.addFlags(f)
 	logger := cli.Logger(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {

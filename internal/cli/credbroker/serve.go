@@ -27,6 +27,8 @@ type settings struct {
 	server server.Options
 	memory *memlimit.Limit
 
+	webhook webhookSettings
+
 	listen, metricsListen  string
 	auditLog, otlpEndpoint string
 	dataDir, databaseURL   string
@@ -140,6 +142,13 @@ func (s *settings) listenAndServe(ctx context.Context, b *broker.Broker, listeni
 		}
 		srv.ServeBoot(boot)
 		fields = append(fields, "boot", boot.Addr().String())
+	}
+	if s.webhook.listen != "" {
+		addr, err := s.serveWebhook(ctx, srv, api.Addr())
+		if err != nil {
+			return err
+		}
+		fields = append(fields, "webhook", addr.String())
 	}
 	s.server.Logger.Info("serving", fields...)
 	listening(api.Addr().String())

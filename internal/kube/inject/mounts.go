@@ -1,0 +1,84 @@
+package inject
+
+import (
+	"fmt"
+	"maps"
+	"path"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+// mountFile mounts one of the agent's files in a client, in place of what was mounted at that very path.
+func mountFile(client object, name, at string) {
+	if old := mountAt(client, at); old != nil {
+		at = text(old, "mountPath")
+	}
+	put(client, "volumeMounts", "mountPath", object{"name": filesVolume, "subPath": name, "mountPath": at, "readOnly": true})
+}
+
+// mountInAgent lets the agent read what a client has mounted.
+func (j *injection) mountInAgent(mount object, at string) {
+	own := maps.Clone(mount)
+	own["name"], own["mountPath"], own["readOnly"] = j.readable(text(mount, "name")), at, true
+	delete(own, "mountPropagation") // One kind needs a privileged container.
+	put(j.agent, "volumeMounts", "mountPath", own)
+	j.shared = append(j.shared, text(mount, "name"))
+}
+
+// readable returns the name of a volume with the same files, which any user can read.
+// A client that runs as root may have a Secret of mode 0400, and the agent is another user.
+func (j *injection) readable(name string) string {
+	volume := named(j.spec, "volumes", name)
+	hasModes := volume["secret"] != nil || volume["configMap"] != nil || volume["projected"] != nil
+	if !hasModes || child(j.spec, "securityContext")["fsGroup"] != nil { // The kubelet lets that group read.
+		return name
+	}
+	twin := runtime.DeepCopyJSON(volume)
+	if !openModes(twin) {
+		return name
+	}
+	twin["name"] = fmt.Sprintf("credbroker-trusted-%d", slices.Index(append(j.shared, name), name))
+	put(j.spec, "volumes", "name", twin)
+	return text(twin, "name")
+}
+
+// openModes lets others read, wherever a volume gives a mode. It reports whether that changed any.
+func openModes(value any) (changed bool) {
+	const othersRead = 0o004
+	switch value := value.(type) {
+	case []any:
+		for _, item := range value {
+			changed = openModes(item) || changed
+		}
+	case object:
+		for field, item := range value {
+			if mode, ok := item.(int64); ok && (field == "mode" || field == "defaultMode") && mode&othersRead == 0 {
+				value[field], changed = mode|othersRead, true
+			}
+			changed = openModes(item) || changed
+		}
+	}
+	return changed
+}
+
+func isWithin(inner, outer string) bool { return strings.HasPrefix(inner+"/", outer+"/") }
+
+// mountOf returns the mount that holds a file, or nil, and the rest of the file's path.
+func mountOf(container object, file string) (found object, rest string) {
+	longest := 0
+	for _, mount := range children(container, "volumeMounts") {
+		if at := path.Clean(text(mount, "mountPath")); len(at) > longest && isWithin(file, at) {
+			found, rest, longest = mount, file[len(at):], len(at)
+		}
+	}
+	return found, rest
+}
+
+func mountAt(container object, file string) object {
+	if mount, rest := mountOf(container, file); rest == "" {
+		return mount
+	}
+	return nil
+}

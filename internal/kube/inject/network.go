@@ -1,0 +1,209 @@
+package inject
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"hash/fnv"
+	"maps"
+	"net"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+)
+
+const (
+	listenPort  = 9911
+	metricsPort = 9912
+	readyFile   = stateDir + "/ready"
+	// defaultMetricsPort is where many controllers listen without the pod's saying so.
+	defaultMetricsPort = "8080"
+)
+
+var (
+	// The agent's own calls use these. Where there are two spellings, Go prefers capitals.
+	proxyVariables = []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"}
+	reference      = regexp.MustCompile(`\$\(([^()]+)\)`)
+	number         = regexp.MustCompile(`[0-9]+`)
+)
+
+func (j *injection) onHostNetwork() bool { return j.spec["hostNetwork"] == true }
+
+// setNetwork gives the agent its probe, and a way to the broker and to the cloud.
+func (j *injection) setNetwork() {
+	taken := j.mentionedPorts()
+	// The files are right once the probe passes. After five minutes the kubelet restarts the agent, and goes on waiting.
+	probe := object{"periodSeconds": int64(1), "timeoutSeconds": int64(5), "failureThreshold": int64(300)}
+	j.agent["startupProbe"] = probe
+	if j.onHostNetwork() { // Any port could be another pod's.
+		j.addFlag("ready-file", readyFile)
+		probe["exec"] = object{"command": listOf(agentName, "ready", readyFile)}
+	} else {
+		port := takePort(taken, metricsPort)
+		j.addFlag("metrics-listen", fmt.Sprintf(":%d", port))
+		j.agent["ports"] = listOf(object{"name": "agent-metrics", "containerPort": port})
+		probe["httpGet"] = object{"path": "/readyz", "port": port}
+	}
+	j.copyProxyVariables()
+	j.leadProxyToAgent(taken)
+	j.reachService()
+}
+
+// mentionedPorts returns the numbers in the containers' ports, commands and probes. They may listen on any of them.
+func (j *injection) mentionedPorts() map[string]bool {
+	found := map[string]bool{defaultMetricsPort: true}
+	for _, c := range allContainers(j.spec) {
+		for _, field := range []string{"ports", "command", "args", "livenessProbe", "readinessProbe", "startupProbe"} {
+			encoded, _ := json.Marshal(c[field]) // It was decoded from JSON.
+			for _, digits := range number.FindAll(encoded, -1) {
+				found[string(digits)] = true
+			}
+		}
+	}
+	return found
+}
+
+func takePort(taken map[string]bool, port int64) int64 {
+	for taken[strconv.FormatInt(port, 10)] {
+		port++
+	}
+	taken[strconv.FormatInt(port, 10)] = true
+	return port
+}
+
+// copyProxyVariables gives the agent those of the first client that has any, and the variables that they refer to.
+func (j *injection) copyProxyVariables() {
+	for _, client := range j.clients {
+		wanted := map[string]bool{}
+		for _, name := range proxyVariables {
+			wanted[name] = true
+		}
+		var copied []object
+		for _, variable := range slices.Backward(children(client, "env")) {
+			if !wanted[text(variable, "name")] {
+				continue
+			}
+			copied = append(copied, runtime.DeepCopyJSON(variable))
+			for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), -1) {
+				wanted[found[1]] = true
+			}
+		}
+		slices.Reverse(copied)
+		if all := slices.Concat(possibleProxyVariables(client), copied); len(all) > 0 {
+			j.agent["env"] = listOf(all...)
+			return
+		}
+	}
+}
+
+// possibleProxyVariables returns the proxy variables that a container's envFrom may hold.
+// The agent takes nothing else from there, since the rest may be keys, or may look like its own settings.
+func possibleProxyVariables(container object) (variables []object) {
+	for _, source := range children(container, "envFrom") {
+		kind := "configMap"
+		if source["secretRef"] != nil {
+			kind = "secret"
+		}
+		for _, name := range proxyVariables {
+			key, fits := strings.CutPrefix(name, text(source, "prefix"))
+			if fits && key != "" && named(container, "env", name) == nil {
+				from := object{"name": text(child(source, kind+"Ref"), "name"), "key": key, "optional": true}
+				variables = append(variables, object{"name": name, "valueFrom": object{kind + "KeyRef": from}})
+			}
+		}
+	}
+	return variables
+}
+
+// leadProxyToAgent changes the clients' HTTPS_PROXY where the agent cannot answer in the proxy's place:
+// a hosts file cannot lead an address elsewhere, and the proxy's port may be one that the pod listens on.
+func (j *injection) leadProxyToAgent(taken map[string]bool) {
+	proxy := proxyOf(j.agent)
+	canAnswer := proxy == nil || isName(proxy.Hostname()) && !taken[proxy.Port()]
+	if canAnswer {
+		j.addFlag("listen", "127.0.0.1:0")
+		return
+	}
+	host := "127.0.0.1"
+	if j.onHostNetwork() { // Each target has its own address, since a node may run several.
+		hash := fnv.New32a()
+		_, _ = hash.Write([]byte(j.Target.Name)) // It never fails.
+		sum := hash.Sum(nil)
+		host = fmt.Sprintf("127.0.%d.%d", 1+sum[0]%254, 1+sum[1]%254)
+	}
+	address := fmt.Sprintf("%s:%d", host, takePort(taken, listenPort))
+	j.addFlag("listen", address)
+	j.addFlag("answer-for-proxy", "false")
+	for _, client := range j.clients {
+		for _, name := range []string{"HTTPS_PROXY", "https_proxy"} {
+			if named(client, "env", name) != nil {
+				setVariable(client, name, "http://"+address)
+			}
+		}
+	}
+}
+
+// proxyOf returns a container's proxy for HTTPS, without its login. It is nil unless the pod's spec shows it.
+func proxyOf(container object) *url.URL {
+	value := cmp.Or(variable(container, "HTTPS_PROXY"), variable(container, "https_proxy"))
+	if _, rest, hasScheme := strings.Cut(value, "://"); hasScheme {
+		value = rest
+	}
+	proxy, err := url.Parse("http://" + value[strings.LastIndex(value, "@")+1:])
+	if err != nil || proxy.Host == "" {
+		return nil
+	}
+	return proxy
+}
+
+// variable returns "" for one that is missing, or whose value comes from elsewhere.
+func variable(container object, name string) string {
+	return text(named(container, "env", name), "value")
+}
+
+func isName(host string) bool { return host != "localhost" && net.ParseIP(host) == nil }
+
+// reachService lets the agent find a broker in its own cluster, which a proxy and a node's resolver do not know.
+func (j *injection) reachService() {
+	host, _, _ := net.SplitHostPort(j.Broker)
+	if !strings.Contains(host+".", ".svc.") {
+		return
+	}
+	if j.agent["env"] != nil {
+		j.bypassProxy(host)
+	}
+	switch policy := text(j.spec, "dnsPolicy"); {
+	case policy == "None":
+		j.warn("its dnsPolicy is None, so it starts only if its own name servers know %s", host)
+	case j.onHostNetwork():
+		j.spec["dnsPolicy"] = "ClusterFirstWithHostNet"
+	case policy == "Default":
+		j.spec["dnsPolicy"] = "ClusterFirst"
+	}
+}
+
+// bypassProxy adds a host to the agent's NO_PROXY.
+func (j *injection) bypassProxy(host string) {
+	lists := map[string]string{}
+	var kept []object
+	for _, v := range children(j.agent, "env") {
+		name := text(v, "name")
+		switch {
+		case !strings.EqualFold(name, "NO_PROXY"):
+			kept = append(kept, v)
+		case v["valueFrom"] == nil:
+			lists[name] = text(v, "value")
+		default: // If the key is missing, the reference stays as it is, and matches no host.
+			v["name"] = "POD_" + name
+			lists[name] = "$(POD_" + name + ")"
+			kept = append(kept, v)
+		}
+	}
+	hosts := slices.Compact(slices.Sorted(maps.Values(lists)))
+	all := strings.TrimLeft(strings.Join(append(hosts, host), ","), ",")
+	j.agent["env"] = listOf(append(kept, object{"name": "NO_PROXY", "value": all})...)
+}
