@@ -90,6 +90,7 @@ networkPolicy:
   # Who may reach each port, as NetworkPolicy peers. Empty means anyone.
   apiFrom: []
   metricsFrom: []
+  webhookFrom: []
   extraEgress: []
 
 serviceMonitor:
@@ -114,9 +115,28 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 
+# Adds the intercepting agent to the pods that call a cloud. See docs/injection.md.
+webhook:
+  enabled: false
+  platforms: [kubermatic, gardener, cluster-api]
+  # More targets by name, as `credctl inject --print-targets` shows them. {disabled: true} drops one of a platform's.
+  targets: {}
+  # The CA that vouches for the broker, in PEM.
+  caBundle: "" # default: cert-manager's, or ca.crt in the TLS Secret
+  # A label selector, for a rollout in steps. Empty means all namespaces.
+  namespaceSelector: {}
+  # This cluster's own storage and network must come up with no broker.
+  exemptNamespaces: [kube-system]
+  # The name at which tenants' clusters reach the Service. See docs/tenant-clusters.md.
+  tenantHost: ""
+  audience: credbroker
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+
 # docs/admission-policies.md explains the rest.
 
-# Adds the agent to controllers' pods, in namespaces with the label credbroker.io/inject=enabled.
+# Adds the agent that hands out AWS sessions to controllers' pods, in namespaces with the label credbroker.io/inject=enabled.
 injection:
   enabled: false
   # A ConfigMap in each such namespace, whose ca.crt vouches for the broker.
@@ -152,4 +172,6 @@ placementPolicy:
   enabled: false
   actions: [Deny] # [Warn, Audit] shows what it would refuse
   exemptNamespaces: [kube-system]
+  # Pods may tolerate the taints by name in namespaces with one of these labels.
+  tolerantNamespaces: {} # for Gardener: {gardener.cloud/role: [shoot, extension]}
   taints: [node-role.kubernetes.io/control-plane, node-role.kubernetes.io/master]

@@ -9,7 +9,8 @@ metadata:
 spec:
   secretName: {{ include "credbroker.tlsSecret" . | quote }}
   issuerRef: {{ toJson .Values.tls.certManager.issuerRef }}
-  dnsNames: {{ prepend .Values.tls.certManager.extraDNSNames (include "credbroker.host" .) | toJson }}
+  {{- $names := prepend .Values.tls.certManager.extraDNSNames (include "credbroker.host" .) }}
+  dnsNames: {{ append $names (.Values.webhook).tenantHost | compact | uniq | toJson }}
   usages: [digital signature, server auth]
   privateKey: {algorithm: ECDSA, size: 256, rotationPolicy: Always}
 {{- end }}

@@ -1,5 +1,11 @@
 {{- $sqlite := eq .Values.database.type "sqlite" }}
 {{- $bootTLS := and .Values.bootEndpoint.url .Values.bootEndpoint.tlsSecretName }}
+{{- $webhook := (.Values.webhook).enabled }}
+{{- $annotations := deepCopy (.Values.podAnnotations | default dict) }}
+{{- if $webhook }}
+{{- /* The broker reads its targets once. */}}
+{{- $_ := set $annotations "credbroker.io/targets" (toJson .Values.webhook.targets | sha256sum) }}
+{{- end }}
 {{- if and $sqlite (gt (int .Values.replicas) 1) }}
 {{- fail "several replicas cannot share SQLite: set database.type=postgres and database.postgres.secretName, or replicas=1" }}
 {{- end }}
@@ -28,7 +34,7 @@ spec:
     metadata:
       labels:
         {{- merge (include "credbroker.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+      {{- with $annotations }}
       annotations: {{ toJson . }}
       {{- end }}
     spec:
@@ -66,6 +72,19 @@ spec:
             - --bootstrap-tls-cert=/etc/credbroker/boot-tls/tls.crt
             - --bootstrap-tls-key=/etc/credbroker/boot-tls/tls.key
             {{- end }}
+            {{- if $webhook }}
+            - --webhook-listen=:9443
+            - {{ printf "--webhook-platform=%s" (join "," .Values.webhook.platforms) | quote }}
+            - --webhook-targets=/etc/credbroker/webhook/targets.yaml
+            - {{ printf "--webhook-image=%s" (include "credbroker.image" .) | quote }}
+            - --webhook-broker={{ include "credbroker.host" . }}:{{ .Values.service.port }}
+            - --webhook-ca-file=/etc/credbroker/{{ if include "credbroker.webhookCA" . }}webhook{{ else }}tls{{ end }}/ca.crt
+            - {{ printf "--webhook-audience=%s" .Values.webhook.audience | quote }}
+            - {{ printf "--webhook-resources=%s" (toJson (.Values.webhook.resources | default dict)) | quote }}
+            {{- with .Values.webhook.tenantHost }}
+            - {{ printf "--webhook-tenant-broker=%s:%v" . $.Values.service.port | quote }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -91,6 +110,9 @@ spec:
             {{- if .Values.bootEndpoint.url }}
             - {name: boot, containerPort: 8444}
             {{- end }}
+            {{- if $webhook }}
+            - {name: webhook, containerPort: 9443}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2
@@ -113,6 +135,9 @@ spec:
             {{- if $bootTLS }}
             - {name: boot-tls, mountPath: /etc/credbroker/boot-tls, readOnly: true}
             {{- end }}
+            {{- if $webhook }}
+            - {name: webhook, mountPath: /etc/credbroker/webhook, readOnly: true}
+            {{- end }}
             {{- if $sqlite }}
             - {name: data, mountPath: /var/lib/credbroker}
             # SQLite spills large sorts here.
@@ -129,6 +154,10 @@ spec:
         {{- if $bootTLS }}
         - name: boot-tls
           secret: {secretName: {{ quote $bootTLS }}, defaultMode: 288}
+        {{- end }}
+        {{- if $webhook }}
+        - name: webhook
+          configMap: {name: {{ include "credbroker.name" . }}-webhook}
         {{- end }}
         {{- if $sqlite }}
         - name: data

@@ -1,4 +1,5 @@
 {{- if .Values.injection.enabled }}
+{{- $version := ternary "v1" "v1beta1" (semverCompare ">=1.36.0-0" .Capabilities.KubeVersion.Version) }}
 {{- range $targetName, $target := .Values.injection.targets }}
 {{- if $target }}
 {{- $name := printf "%s-inject-%s" (include "credbroker.name" $) $targetName }}
@@ -8,7 +9,7 @@
 {{- $replaced := list }}
 {{- range $sidecar.env }}{{ $replaced = append $replaced .name }}{{ end }}
 ---
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicy
 metadata:
   name: {{ $name }}
@@ -59,7 +60,7 @@ spec:
             JSONPatch{op: "add", path: "/spec/shareProcessNamespace", value: false}
           ]
 ---
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
   name: {{ $name }}

@@ -21,6 +21,12 @@ spec:
     {{- if $.Values.bootEndpoint.url }}
     - ports: [{port: 8444}]
     {{- end }}
+    {{- if ($.Values.webhook).enabled }}
+    - ports: [{port: 9443}]
+      {{- with .webhookFrom }}
+      from: {{ toJson . }}
+      {{- end }}
+    {{- end }}
   egress:
     - to:
         - ipBlock: {cidr: 0.0.0.0/0, except: {{ toJson .blockedIPv4 }}}

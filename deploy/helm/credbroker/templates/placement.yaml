@@ -25,11 +25,18 @@ spec:
   variables:
     - name: account
       expression: object.spec.?serviceAccountName.orValue("default")
+    - name: inTolerantNamespace
+      expression: |-
+        {{- range $key, $values := .Values.placementPolicy.tolerantNamespaces }}
+        namespaceObject.metadata.labels.exists(k, k == {{ toJson $key }} && namespaceObject.metadata.labels[k] in {{ toJson $values }}) ||
+        {{- end }}
+        false
     # A toleration with no key matches every taint.
     - name: addsToleration
       expression: |-
         object.spec.?tolerations.orValue([]).exists(t,
           t.?key.orValue("") in {{ prepend .Values.placementPolicy.taints "" | toJson }} &&
+          (t.?key.orValue("") == "" || !variables.inTolerantNamespace) &&
           (oldObject == null || !(t in oldObject.spec.?tolerations.orValue([]))))
     # The DaemonSet controller ties each of its pods to a node by matchFields.
     - name: byDaemonSet
