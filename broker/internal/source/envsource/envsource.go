@@ -42,6 +42,9 @@ func (getenv Source) field(prefix string, f root.Field) (secret.Value, error) {
 			found, foundIn = value, name
 		}
 	}
+	if f.ClientPrefix == "" {
+		return found, nil
+	}
 	// NAME_OS_PASSWORD is never used, since it may be the password of another root, NAME_OS.
 	for _, ending := range endings {
 		name := prefix + f.ClientPrefix + ending
