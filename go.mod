@@ -64,6 +64,8 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
+require software.sslmate.com/src/go-pkcs12 v0.7.4
+
 require (
 	cloud.google.com/go/compute/metadata v0.10.0 // indirect
 	filippo.io/bigmod v0.1.1-0.20260103110540-f8a47775ebe5 // indirect

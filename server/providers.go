@@ -72,6 +72,7 @@ func setAzureSession(c *pb.Credential, r broker.Release) {
 
 func setAzureInfo(info *pb.CredentialInfo, spec *config.CredentialSpec) {
 	info.AzureAuthorityHost = spec.Azure.Authority().String()
+	info.AzureAudience = spec.Azure.Audience
 }
 
 func setGCPSession(c *pb.Credential, r broker.Release) {

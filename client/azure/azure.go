@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
@@ -15,7 +16,7 @@ import (
 )
 
 // NewCredential returns what the SDK's clients take. The endpoint that it declares
-// to the broker is the resource that each of them asks for.
+// to the broker is the resource that each of them asks for, or the endpoint whose audience that is.
 func NewCredential(broker *client.Client, reference string) azcore.TokenCredential {
 	return &credential{broker: broker, reference: reference}
 }
@@ -23,7 +24,7 @@ func NewCredential(broker *client.Client, reference string) azcore.TokenCredenti
 type credential struct {
 	broker    *client.Client
 	reference string
-	sources   sync.Map // by endpoint; only those that the broker has served stay
+	sources   sync.Map // by resource; only those that the broker has served stay
 }
 
 func (c *credential) GetToken(ctx context.Context, opts policy.TokenRequestOptions) (azcore.AccessToken, error) {
@@ -31,9 +32,13 @@ func (c *credential) GetToken(ctx context.Context, opts policy.TokenRequestOptio
 		return azcore.AccessToken{}, errors.New("credbroker gives a token for one resource; " +
 			"ask for one scope, such as https://management.azure.com/.default")
 	}
-	endpoint := azurename.Endpoint(opts.Scopes[0])
-	source, known := c.sources.Load(endpoint)
+	resource := azurename.Endpoint(opts.Scopes[0])
+	source, known := c.sources.Load(resource)
 	if !known {
+		endpoint, err := c.endpointOf(ctx, resource)
+		if err != nil {
+			return azcore.AccessToken{}, err
+		}
 		source = c.broker.Source(c.reference, endpoint)
 	}
 	got, err := source.(*client.Source).Get(ctx)
@@ -43,6 +48,21 @@ func (c *credential) GetToken(ctx context.Context, opts policy.TokenRequestOptio
 	if got.Azure == nil {
 		return azcore.AccessToken{}, fmt.Errorf("%w: the Credential %q is not for Azure", client.ErrInvalid, got.Name)
 	}
-	c.sources.LoadOrStore(endpoint, source)
+	c.sources.LoadOrStore(resource, source)
 	return azcore.AccessToken{Token: got.Azure.AccessToken.Reveal(), ExpiresOn: got.SDKExpiry()}, nil
+}
+
+// endpointOf asks the broker whether a resource is the Credential's audience, as on Azure Stack Hub.
+func (c *credential) endpointOf(ctx context.Context, resource string) (string, error) {
+	if slices.ContainsFunc(azurename.Clouds(), func(cloud azurename.Cloud) bool { return cloud.Manager == resource }) {
+		return resource, nil
+	}
+	infos, err := c.broker.List(ctx)
+	for _, info := range infos {
+		isOurs := c.reference == info.GetName() || c.reference == info.GetSource()
+		if isOurs && azurename.IsAudience(resource, info.GetAzureAudience()) && len(info.GetEndpoints()) > 0 {
+			return info.GetEndpoints()[0], nil
+		}
+	}
+	return resource, err
 }

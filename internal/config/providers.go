@@ -152,12 +152,15 @@ type Azure struct {
 	// The id of the subscription. It overrides the root credential's.
 	// +nullable
 	SubscriptionID string `json:"subscriptionID,omitempty"`
-	// AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud. The default is AzurePublicCloud.
+	// AzurePublicCloud, AzureUSGovernmentCloud, AzureChinaCloud or AzureStackCloud. The default is AzurePublicCloud.
 	// +nullable
 	Cloud string `json:"cloud,omitempty"`
-	// The URL to log in at, for a cloud that the field cloud cannot name.
+	// The URL to log in at, for Azure Stack Hub or a cloud that the field cloud cannot name. That of AD FS ends in /adfs.
 	// +nullable
 	AuthorityHost string `json:"authorityHost,omitempty"`
+	// The audience of tokens for the first endpoint, if that is not the endpoint itself, as on Azure Stack Hub.
+	// +nullable
+	Audience string `json:"audience,omitempty"`
 	// Further operations that are relayed, such as Microsoft.Authorization/roleAssignments/write.
 	// +nullable
 	AllowOperations *[]string `json:"allowOperations,omitempty"` // A pointer keeps an Azure comparable.

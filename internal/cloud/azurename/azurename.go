@@ -10,6 +10,13 @@ type Cloud struct {
 	classic string
 }
 
+const (
+	// Stack is the name of every Azure Stack Hub. Each has addresses of its own.
+	Stack = "AzureStackCloud"
+	// ADFS stands in the place of the tenant in a login's path at Active Directory Federation Services.
+	ADFS = "adfs"
+)
+
 // Clouds lists them, the public one first.
 func Clouds() []Cloud {
 	return []Cloud{
@@ -28,9 +35,19 @@ func Clouds() []Cloud {
 	}
 }
 
+// Resource returns a resource, or that of a /.default scope, with no slash at its end.
+func Resource(resourceOrScope string) string {
+	return strings.TrimRight(strings.TrimSuffix(resourceOrScope, "/.default"), "/")
+}
+
+// IsAudience reports whether a resource, or its /.default scope, is a Credential's audience. That may be empty.
+func IsAudience(resource, audience string) bool {
+	return audience != "" && strings.EqualFold(Endpoint(resource), Endpoint(audience))
+}
+
 // Endpoint returns the URL that a resource, or its /.default scope, stands for.
 func Endpoint(resource string) string {
-	resource = strings.TrimRight(strings.TrimSuffix(resource, "/.default"), "/")
+	resource = Resource(resource)
 	for _, c := range Clouds() {
 		if strings.EqualFold(resource, c.classic) {
 			return c.Manager

@@ -1,4 +1,4 @@
-// Package fakeoauth stands in for Microsoft Entra ID and for Google's token
+// Package fakeoauth stands in for Microsoft Entra ID, AD FS and Google's token
 // services. It checks requests as their references describe.
 package fakeoauth
 
@@ -73,6 +73,9 @@ func (c *Clouds) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	mux.HandleFunc("GET /common/discovery/instance", instanceDiscovery)
 	mux.HandleFunc("POST /{tenant}/oauth2/token", c.entraTokenV1)
 	mux.HandleFunc("POST /{tenant}/oauth2/v2.0/token", c.entraToken)
+	mux.HandleFunc("GET /adfs/.well-known/openid-configuration", adfsDiscovery)
+	mux.HandleFunc("POST /adfs/oauth2/token", c.adfsToken)
+	mux.HandleFunc("POST /adfs/oauth2/token/{$}", c.adfsToken)
 	mux.HandleFunc("POST /token", c.googleToken)
 	mux.HandleFunc("POST /v1/token", c.exchangeToken)
 	mux.HandleFunc("POST /v1/projects/-/serviceAccounts/{call}", c.generateAccessToken)

@@ -1710,7 +1710,10 @@ type CredentialInfo struct {
 	// Where clients of an Azure Credential's cloud log in.
 	AzureAuthorityHost string `protobuf:"bytes,9,opt,name=azure_authority_host,json=azureAuthorityHost,proto3" json:"azure_authority_host,omitempty"`
 	// Whether Issue and Watch refuse the Credential, so that it can only be relayed with.
-	RelayOnly     bool `protobuf:"varint,10,opt,name=relay_only,json=relayOnly,proto3" json:"relay_only,omitempty"`
+	RelayOnly bool `protobuf:"varint,10,opt,name=relay_only,json=relayOnly,proto3" json:"relay_only,omitempty"`
+	// The resource that clients ask for when they call an Azure Credential's first endpoint.
+	// It is empty if that is the endpoint itself.
+	AzureAudience string `protobuf:"bytes,11,opt,name=azure_audience,json=azureAudience,proto3" json:"azure_audience,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1813,6 +1816,13 @@ func (x *CredentialInfo) GetRelayOnly() bool {
 		return x.RelayOnly
 	}
 	return false
+}
+
+func (x *CredentialInfo) GetAzureAudience() string {
+	if x != nil {
+		return x.AzureAudience
+	}
+	return ""
 }
 
 // HttpTokenInfo is what an agent needs to give a client a placeholder.
@@ -2006,7 +2016,7 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\"\x82\x01\n" +
 	"\x17ListCredentialsResponse\x12?\n" +
 	"\vcredentials\x18\x01 \x03(\v2\x1d.credbroker.v1.CredentialInfoR\vcredentials\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xe1\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x88\x03\n" +
 	"\x0eCredentialInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +
@@ -2020,7 +2030,8 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x14azure_authority_host\x18\t \x01(\tR\x12azureAuthorityHost\x12\x1d\n" +
 	"\n" +
 	"relay_only\x18\n" +
-	" \x01(\bR\trelayOnly\"\\\n" +
+	" \x01(\bR\trelayOnly\x12%\n" +
+	"\x0eazure_audience\x18\v \x01(\tR\razureAudience\"\\\n" +
 	"\rHttpTokenInfo\x12\x16\n" +
 	"\x06header\x18\x01 \x01(\tR\x06header\x12\x10\n" +
 	"\x03env\x18\x02 \x01(\tR\x03env\x12!\n" +

@@ -2,16 +2,11 @@
 package azure
 
 import (
-	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
-	"github.com/credbroker/credbroker/internal/cloud/azurename"
 	"github.com/credbroker/credbroker/internal/config"
-	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/store"
 )
@@ -37,36 +32,15 @@ func (cloud) Remedy([]store.Lease) provider.Remedy {
 func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
 	spec := doc.Spec.Azure
 	errorf := func(field, format string, args ...any) { report.Errorf(doc.Origin, field, format, args...) }
-	clouds := azurename.Clouds()
-	own := slices.IndexFunc(clouds,
-		func(c azurename.Cloud) bool { return c.Name == cmp.Or(spec.Cloud, clouds[0].Name) })
-	if own < 0 {
-		errorf("spec.azure.cloud", "must be %s, %s or %s", clouds[0].Name, clouds[1].Name, clouds[2].Name)
-	} else if authority := spec.Authority(); !strings.HasPrefix(authority.String(), "https://") ||
-		authority.Path() != "" {
-		errorf("spec.azure.authorityHost", "must be an https URL with no path, such as %s", clouds[0].Authority)
-	}
+	checkCloud(doc, report)
 	ids := map[string]string{"tenantID": spec.TenantID, "clientID": spec.ClientID, "subscriptionID": spec.SubscriptionID}
 	for field, id := range ids {
 		if id != "" && !idForm.MatchString(id) {
 			errorf("spec.azure."+field, "must be a GUID")
 		}
 	}
-	for _, url := range doc.Endpoints {
-		other := slices.IndexFunc(clouds, func(c azurename.Cloud) bool { return c.Manager == url.String() })
-		switch manager, _ := endpoint.Parse(azurename.Endpoint(url.String())); {
-		case url.Path() != "":
-			errorf("spec.endpoints",
-				"has a path in %s, but a token is for a whole resource; write %s", url, url.Origin())
-		case manager != url:
-			errorf("spec.endpoints", "has %s; write %s, which stands for both", url, manager)
-		case other >= 0 && other != own:
-			errorf("spec.endpoints",
-				"has %s, which is in another cloud; set spec.azure.cloud to %s", url, clouds[other].Name)
-		}
-	}
 	if doc.Spec.TTL != "" {
-		report.Warnf(doc.Origin, "spec.ttl", "has no effect, since Azure chooses a token's life: 60 to 90 minutes")
+		report.Warnf(doc.Origin, "spec.ttl", "has no effect, since Azure chooses a token's life")
 	}
 	checkAllowedOperations(doc, report)
 	bundle := doc.Spec.CABundle

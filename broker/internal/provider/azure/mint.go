@@ -18,6 +18,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/provider/oauth"
 	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/cloud/azurename"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -69,10 +70,14 @@ func (m *minter) identity(r root.Root) provider.Azure {
 		}
 		return cmp.Or(stated, r.Get(f).Reveal())
 	}
-	return provider.Azure{
+	id := provider.Azure{
 		TenantID: or(spec.TenantID, tenantID), ClientID: or(spec.ClientID, clientID),
 		SubscriptionID: or(spec.SubscriptionID, subscriptionID),
 	}
+	if isADFS(spec.Authority()) {
+		id.TenantID = cmp.Or(id.TenantID, azurename.ADFS)
+	}
+	return id
 }
 
 func (m *minter) Check(r root.Root) error {
@@ -93,12 +98,8 @@ func (m *minter) Check(r root.Root) error {
 	case m.doc.Spec.From.Ambient == nil && proofs != 1:
 		return errors.New("it needs exactly one of CLIENT_SECRET, CLIENT_CERTIFICATE and FEDERATED_TOKEN")
 	case !r.Get(certificate).Empty():
-		_, _, err := azidentity.ParseCertificates(r.Decoded(certificate), []byte(r.Get(password).Reveal()))
-		if err != nil {
-			return errors.New(
-				"CLIENT_CERTIFICATE must be PEM with its key and no password; " +
-					"or PKCS #12 from 'openssl pkcs12 -export -legacy', with the right password")
-		}
+		_, _, err := readCertificate(r)
+		return err
 	}
 	return nil
 }
@@ -116,18 +117,21 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 				"the broker's own Azure identity cannot be read").Because("AZURE_FEDERATED_TOKEN_FILE: %v", err)
 		}
 	}
-	authority, id := m.doc.Spec.Azure.Authority().String(), m.identity(r)
+	authority, id := m.doc.Spec.Azure.Authority().Origin(), m.identity(r)
 	x := &oauth.Exchange{Cloud: "Entra ID", Via: m.client(), Origins: []string{authority}}
+	login := id
+	if isADFS(m.doc.Spec.Azure.Authority()) || strings.EqualFold(id.TenantID, azurename.ADFS) {
+		x.Cloud, login.TenantID = "AD FS", azurename.ADFS // It has no tenants, whichever one the root names.
+	}
 	// A new credential has nothing cached, so a mint after a revoke gives another token.
-	credential, err := newCredential(id, r, assertion, azcore.ClientOptions{
+	credential, err := newCredential(login, r, assertion, azcore.ClientOptions{
 		Cloud: azcloud.Configuration{ActiveDirectoryAuthorityHost: authority + "/"}, Transport: x.Client(),
 		Retry: policy.RetryOptions{MaxRetries: -1},
 	})
 	if err != nil {
-		return nil, x.Failed("a certificate's key must be RSA")
+		return nil, x.Failed("a certificate must be that of its key")
 	}
-	token, err := credential.GetToken(ctx,
-		policy.TokenRequestOptions{Scopes: []string{grant.Endpoint().String() + "/.default"}})
+	token, err := credential.GetToken(ctx, policy.TokenRequestOptions{Scopes: []string{m.scope(grant.Endpoint())}})
 	if err != nil {
 		return nil, x.Failed("check the tenant, the client, the resource, and that the secret has not expired")
 	} else if err := x.Check(token.Token, token.ExpiresOn); err != nil {
@@ -158,7 +162,7 @@ func newCredential(
 		return azidentity.NewClientSecretCredential(id.TenantID, id.ClientID, r.Get(clientSecret).Reveal(),
 			&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 	}
-	chain, key, err := azidentity.ParseCertificates(r.Decoded(certificate), []byte(r.Get(password).Reveal()))
+	chain, key, err := readCertificate(r)
 	if err != nil {
 		return nil, err
 	}

@@ -24,7 +24,7 @@ func placeholderClientID(p placeholder.Placeholder) string {
 // Placeholder gives a client secret for every kind of root, since that is what all platforms take.
 func (m *minter) Placeholder(p placeholder.Placeholder, readRoot func() (root.Root, error)) (map[string]string, error) {
 	id := m.identity(root.Root{})
-	if id.TenantID == "" || id.SubscriptionID == "" {
+	if id.TenantID == "" || id.TenantID == azurename.ADFS || id.SubscriptionID == "" {
 		r, err := readRoot()
 		if err != nil {
 			return nil, err

@@ -26,7 +26,8 @@ var (
 	errElsewhere = errors.New(
 		"the library was led to a host that the Credential does not name, and nothing was sent there")
 	// code matches only words that the protocols define, since the rest of a reply may quote the request.
-	code = regexp.MustCompile(`\b(AADSTS\d{4,8}|invalid_(client|grant|request|scope|resource)|unauthorized_client|access_denied|` +
+	code = regexp.MustCompile(`\b((AADSTS|MSIS)\d{4,8}|invalid_(client|grant|request|scope|resource)|` +
+		`unauthorized_client|access_denied|` +
 		`PERMISSION_DENIED|UNAUTHENTICATED|INVALID_ARGUMENT|NOT_FOUND|FAILED_PRECONDITION|RESOURCE_EXHAUSTED)\b`)
 )
 

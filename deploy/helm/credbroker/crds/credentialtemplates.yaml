@@ -207,9 +207,15 @@ spec:
                           type: string
                         nullable: true
                         type: array
+                      audience:
+                        description: The audience of tokens for the first endpoint,
+                          if that is not the endpoint itself, as on Azure Stack Hub.
+                        nullable: true
+                        type: string
                       authorityHost:
-                        description: The URL to log in at, for a cloud that the field
-                          cloud cannot name.
+                        description: The URL to log in at, for Azure Stack Hub or
+                          a cloud that the field cloud cannot name. That of AD FS
+                          ends in /adfs.
                         nullable: true
                         type: string
                       clientID:
@@ -218,8 +224,8 @@ spec:
                         nullable: true
                         type: string
                       cloud:
-                        description: AzurePublicCloud, AzureUSGovernmentCloud or AzureChinaCloud.
-                          The default is AzurePublicCloud.
+                        description: AzurePublicCloud, AzureUSGovernmentCloud, AzureChinaCloud
+                          or AzureStackCloud. The default is AzurePublicCloud.
                         nullable: true
                         type: string
                       subscriptionID:

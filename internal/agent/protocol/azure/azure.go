@@ -14,7 +14,6 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/protocol/oauth"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/agent/relay"
-	"github.com/credbroker/credbroker/internal/cloud/azurename"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
@@ -107,7 +106,13 @@ func (s *server) writeToken(w http.ResponseWriter, r *http.Request, resources []
 	if err != nil {
 		return err
 	}
-	token, err := oauth.Token(r.Context(), s.Services, provider, azurename.Endpoint(resource))
+	ctx, cancel := context.WithTimeout(r.Context(), oauth.Timeout)
+	defer cancel()
+	credentials, err := s.Inventory.Find(ctx, provider)
+	if err != nil {
+		return err
+	}
+	token, err := oauth.Token(ctx, s.Services, provider, endpointOf(resource, credentials...))
 	if err != nil {
 		return err
 	}

@@ -52,8 +52,7 @@ func (s *server) serveLogin(w http.ResponseWriter, r *http.Request, origin endpo
 			"give a Machine a tenantID, clientID and clientSecret of its own, or none of them")
 	case r.Method != http.MethodPost || form.Get("grant_type") != "client_credentials":
 		return refusal.Malformed("the agent answers only the client credentials grant")
-	case strings.HasSuffix(r.URL.Path, "/oauth2/token"):
-		return s.writeToken(w, r, formatV1.resources(form), formatV1)
 	}
-	return s.writeToken(w, r, formatV2.resources(form), formatV2)
+	format := formatOf(r.URL.Path, form)
+	return s.writeToken(w, r, format.resources(form), format)
 }

@@ -25,8 +25,8 @@ const (
 	statedLife = time.Hour
 )
 
-// tokenPath matches both versions of the token endpoint, for any Entra tenant.
-var tokenPath = regexp.MustCompile(`(?i)^/[^/]+/oauth2/(v2\.0/)?token/?$`)
+// tokenPath matches both versions of the token endpoint, for any Entra tenant and for AD FS.
+var tokenPath = regexp.MustCompile(`(?i)^(/adfs)?/[^/]+/oauth2/(v2\.0/)?token/?$`)
 
 var errHalfPlaceholder = refusal.Unauthorized("the login has only a part of a placeholder, or more than one client; " +
 	"give a Machine both a clientID and a clientSecret of its own, or neither")
@@ -96,7 +96,7 @@ func (s *server) answerLogin(w http.ResponseWriter, r *http.Request, at protocol
 		return err
 	}
 	// A client would take a token for any other resource to a host at which the agent may not answer.
-	wanted, err := endpoint.Parse(azurename.Endpoint(resource))
+	wanted, err := endpoint.Parse(endpointOf(resource, credential))
 	if err != nil || !slices.Contains(credential.GetEndpoints(), wanted.String()) {
 		return refusal.New(http.StatusForbidden, fault.EndpointNotPaired, "the resource "+printable.Clip(resource, 200)+
 			" is not among the Credential's endpoints; ask the platform's operator")
@@ -107,15 +107,11 @@ func (s *server) answerLogin(w http.ResponseWriter, r *http.Request, at protocol
 
 // format returns the version of the token endpoint, or the refusal for a request that the agent does not answer.
 func (l login) format(r *http.Request) (tokenFormat, error) {
-	match := tokenPath.FindStringSubmatch(r.URL.Path)
 	switch {
 	case !l.readable:
 		return 0, refusal.Malformed("the login is no form, or is over the limit of %d KiB", protocol.MaxBody>>10)
-	case match == nil || r.Method != http.MethodPost || l.form.Get("grant_type") != "client_credentials":
+	case !tokenPath.MatchString(r.URL.Path), r.Method != http.MethodPost, l.form.Get("grant_type") != "client_credentials":
 		return 0, refusal.Malformed("a placeholder is only for the client credentials grant, at a tenant's token endpoint")
-	case match[1] == "":
-		return formatV1, nil
-	default:
-		return formatV2, nil
 	}
+	return formatOf(r.URL.Path, l.form), nil
 }

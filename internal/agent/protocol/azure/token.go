@@ -10,6 +10,7 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/cloud/azurename"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
 // A tokenFormat is one of the two versions of Entra ID's token endpoint.
@@ -19,6 +20,25 @@ const (
 	formatV1 tokenFormat = iota // names the resource, and gives numbers as text
 	formatV2
 )
+
+// formatOf returns the version that a login speaks. AD FS has both at one path, and goes by the form.
+func formatOf(path string, form url.Values) tokenFormat {
+	path = strings.ToLower(path)
+	if strings.Contains(path, "/oauth2/v2.0/") || strings.HasPrefix(path, "/"+azurename.ADFS+"/") && !form.Has("resource") {
+		return formatV2
+	}
+	return formatV1
+}
+
+// endpointOf returns the endpoint that a token for a resource is sent to.
+func endpointOf(resource string, credentials ...*pb.CredentialInfo) string {
+	for _, info := range credentials {
+		if azurename.IsAudience(resource, info.GetAzureAudience()) && len(info.GetEndpoints()) > 0 {
+			return info.GetEndpoints()[0]
+		}
+	}
+	return azurename.Endpoint(resource)
+}
 
 // resources returns what a login's form asks a token for.
 func (f tokenFormat) resources(form url.Values) []string {

@@ -17,8 +17,8 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-// timeout is how long a request waits for the broker before it is told to try again.
-const timeout = 3 * time.Second
+// Timeout is how long a request waits for the broker before it is told to try again.
+const Timeout = 3 * time.Second
 
 // ChangedCloud refuses a request whose Credential gave a token of another provider's.
 var ChangedCloud = refusal.NotAllowed("the Credential is now for another cloud; restart the agent")
@@ -26,7 +26,7 @@ var ChangedCloud = refusal.NotAllowed("the Credential is now for another cloud; 
 // Token returns an access token of one of a provider's Credentials, for the endpoint that resource names.
 // An empty resource stands for the Credential's first endpoint.
 func Token(ctx context.Context, s protocol.Services, provider, resource string) (*client.Credential, error) {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
 	defer cancel()
 	infos, err := s.Inventory.Find(ctx, provider)
 	if err != nil {
