@@ -17,6 +17,7 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -62,6 +63,8 @@ type Options struct {
 	PlaceholderKeyFile string
 	// TenantRate is the calls a second that one tenant may cause upstream. Zero is no limit.
 	TenantRate float64
+	// CloudTimeout is how long a cloud may take for a mint. Zero is 20 seconds.
+	CloudTimeout time.Duration
 
 	Store *store.Store
 	// StorePoll is how often the store is asked for other replicas' revocations.
@@ -135,7 +138,8 @@ func New(ctx context.Context, opts Options) (*Broker, error) {
 func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.Mirror) (err error) {
 	factory := promauto.With(prometheus.WrapRegistererWithPrefix("credbroker_", opts.Metrics))
 	clouds := newProviders(opts)
-	logins := lockout.New() // All Credentials share it, and it outlasts their documents.
+	cloudTimeout := cmp.Or(opts.CloudTimeout, outbound.DefaultCloudTimeout)
+	logins := lockout.New(cloudTimeout) // All Credentials share it, and it outlasts their documents.
 
 	b.roots = roots.New(roots.Options{
 		Getenv: opts.Getenv, SecretsDir: opts.SecretsDir, Cluster: opts.Cluster, AnySecretType: opts.AnySecretType,
@@ -164,7 +168,7 @@ func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.M
 	})
 	b.revocations, err = revocation.New(ctx, revocation.Options{
 		Store: opts.Store, StoreStatus: b.storeStatus, Poll: opts.StorePoll,
-		Documents: b.documents, Providers: clouds, Logins: logins,
+		Documents: b.documents, Providers: clouds, Logins: logins, CloudTimeout: cloudTimeout,
 		Recorder: b.recorder, Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,
 	})
 	if err != nil {
@@ -173,7 +177,7 @@ func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.M
 	sweepEvery := 8 * opts.StorePoll
 	b.sessions = sessions.New(sessions.Options{
 		Store: opts.Store, StoreStatus: b.storeStatus, Revocations: b.revocations, Logins: logins,
-		TenantRate: opts.TenantRate, Retention: opts.Retention,
+		TenantRate: opts.TenantRate, CloudTimeout: cloudTimeout, Retention: opts.Retention,
 		PruneEvery: min(30*sweepEvery, max(opts.Retention, sweepEvery)),
 		Recorder:   b.recorder, Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,
 	})

@@ -88,6 +88,7 @@ func (o *namedOpenStack) logIn(web *http.Client, fields map[string]string) (*gop
 		Username: fields["USERNAME"], Password: fields["PASSWORD"], DomainName: fields["DOMAIN_NAME"],
 		TenantName: fields["PROJECT_NAME"], TokenID: fields["TOKEN"],
 		ApplicationCredentialID:     fields["APPLICATION_CREDENTIAL_ID"],
+		ApplicationCredentialName:   fields["APPLICATION_CREDENTIAL_NAME"],
 		ApplicationCredentialSecret: fields["APPLICATION_CREDENTIAL_SECRET"],
 	})
 }
@@ -194,6 +195,7 @@ func TestInterceptOpenStack(t *testing.T) {
 		o.theCLIWorks(acme, globex)
 		o.aPlaceholderIsOfNoOtherUse(acme, globex, acmeAccount)
 		o.aSuspensionSparesATenantsOwnLogin(acme, acmeAccount)
+		o.rootsByIDAndByNameHavePlaceholders(acmeAccount)
 	})
 }
 

@@ -38,6 +38,7 @@ func TestOpenStack(t *testing.T) {
 			c.useCredential(object{"name": "root"})
 			tokenIsConfinedAndRevoked(t, c)
 		}},
+		{"RootsByIDAndByName", rootsByIDAndByName},
 		{"UnrestrictedRoot", unrestrictedRoot},
 		{"RolesAndAccessRules", rolesAndAccessRules},
 		{"RootWithAccessRules", rootWithAccessRules},

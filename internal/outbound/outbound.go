@@ -6,14 +6,22 @@ import (
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"time"
 )
 
 // maxReply bounds a reply's body. Credentials and key sets are far smaller.
 const maxReply = 1 << 20
+
+// DefaultCloudTimeout is how long a cloud may take for a mint, unless the operator says otherwise.
+const DefaultCloudTimeout = 20 * time.Second
+
+// ErrProxy says that the operator's proxy would not connect to a host.
+var ErrProxy = errors.New("the proxy in HTTPS_PROXY refused the connection")
 
 // ErrRedirect is the error for any reply with a 3xx status.
 var ErrRedirect = errors.New("the server answered with a redirect, which the broker never follows")
@@ -46,9 +54,19 @@ func transport(roots *x509.CertPool, dial DialFunc) *http.Transport {
 	}
 	if dial == nil {
 		t.Proxy = http.ProxyFromEnvironment
+		t.OnProxyConnectResponse = checkTunnel
 		t.DialContext = dialer.DialContext
 	}
 	return t
+}
+
+// checkTunnel names the proxy as the cause. net/http would give only the proxy's own text.
+func checkTunnel(_ context.Context, _ *url.URL, connect *http.Request, reply *http.Response) error {
+	if reply.StatusCode == http.StatusOK {
+		return nil
+	}
+	return fmt.Errorf("%w to %s with HTTP %d; allow that host there, or add it to NO_PROXY",
+		ErrProxy, connect.Host, reply.StatusCode)
 }
 
 // Direct returns a client that uses no proxy, for a server on this host or node.

@@ -31,8 +31,8 @@ const (
 	passwordPause = 31 * time.Minute
 	// trustFor is how long after a success a password may be tried by many at once.
 	trustFor = 2 * time.Second
-	// turnLife lets the next try begin while a slow one, such as a sweep, is long past its login.
-	turnLife = 10 * time.Second
+	// shortestTurn is the least that a turn lasts, however quick the cloud is said to be.
+	shortestTurn = 10 * time.Second
 )
 
 var errWaited = fault.New(fault.UpstreamUnavailable,
@@ -41,13 +41,18 @@ var errWaited = fault.New(fault.UpstreamUnavailable,
 // Logins is what one replica knows of the passwords that it has used, and of the keys that were refused.
 type Logins struct {
 	accounts limit.Cache[provider.LoginID, *account]
+	// turnLife lets the next try begin while a slow one, such as a sweep, is long past its login.
+	turnLife time.Duration
 }
 
 // New returns Logins that know of none. [limit.Cache] says why it is not inlined.
 //
 //go:noinline
-func New() *Logins {
-	return &Logins{otter.Must(&otter.Options[provider.LoginID, *account]{MaximumSize: maxLogins})}
+func New(cloudTimeout time.Duration) *Logins {
+	return &Logins{
+		accounts: otter.Must(&otter.Options[provider.LoginID, *account]{MaximumSize: maxLogins}),
+		turnLife: max(shortestTurn, cloudTimeout/2),
+	}
 }
 
 type account struct {
@@ -87,7 +92,7 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 			return func(err error) error { return l.recordTrusted(login, err) }, nil
 		case left <= 0:
 			turn := make(chan struct{})
-			a.turn, a.turnEnds = turn, time.Now().Add(turnLife)
+			a.turn, a.turnEnds = turn, time.Now().Add(l.turnLife)
 			lastTry := a.failures == maxFailures-1
 			a.mu.Unlock()
 			// Only the password's own refusal may use the last try up, or two wrong scopes would block all.
@@ -114,7 +119,7 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 
 // tryUnscoped ends well within its turn, or a waiter would try the password at the same time.
 func (l *Logins) tryUnscoped(ctx context.Context, login provider.Login) error {
-	ctx, cancel := context.WithTimeout(ctx, turnLife/2)
+	ctx, cancel := context.WithTimeout(ctx, l.turnLife*3/4)
 	defer cancel()
 	return l.record(login, login.Unscoped(ctx))
 }

@@ -86,6 +86,9 @@ type Ender interface {
 	End(ctx context.Context, readRoot func() (root.Root, error), revoked []store.Lease) (ended []string, err error)
 }
 
+// ErrLeftBehind marks a failed mint that may have left something at the cloud. A sweep follows soon.
+var ErrLeftBehind = errors.New("the mint could not be undone")
+
 // A Sweeper has mints that leave things behind at the cloud.
 type Sweeper interface {
 	// NeedsSweep reports whether mints with this root leave anything. If not, Sweep is not called.

@@ -100,7 +100,7 @@ func (s *Service) writePolicy(ctx context.Context, role string, revoked []store.
 func (s *Service) callDenier(
 	ctx context.Context, role, name string, revoked []store.Lease,
 ) (covered []store.Lease, err error) {
-	ctx, cancel := context.WithTimeout(ctx, cloudTimeout)
+	ctx, cancel := context.WithTimeout(ctx, policyTimeout)
 	defer cancel()
 	err = errNoRevoker
 	for _, e := range s.opts.Documents.Current().Revokers(role) {

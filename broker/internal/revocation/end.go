@@ -18,9 +18,6 @@ import (
 	"github.com/credbroker/credbroker/internal/store"
 )
 
-// endTimeout leaves time to store the outcome after the calls to the cloud.
-const endTimeout = cloudTimeout + storestatus.WriteTimeout
-
 // enderOf returns the Credential that can end a lease's session, or nil.
 func enderOf(state *snapshot.State, l store.Lease) *snapshot.Entry {
 	if e := state.Entry(l.Credential); e != nil && e.Doc.Provider() == l.Provider {
@@ -108,7 +105,8 @@ func (s *Service) endAll(ctx context.Context) (again <-chan time.Time, orphans [
 
 // endSessions ends some sessions of one Credential, records that, and stores which have ended.
 func (s *Service) endSessions(ctx context.Context, e *snapshot.Entry, leases []store.Lease) error {
-	ctx, cancel := context.WithTimeout(ctx, endTimeout)
+	// This leaves time to store the outcome after the calls to the cloud.
+	ctx, cancel := context.WithTimeout(ctx, s.opts.CloudTimeout/2+storestatus.WriteTimeout)
 	defer cancel()
 	ended, err := s.callEnder(ctx, e, leases)
 	if isPermanent(err) && len(ended) == 0 {
@@ -131,7 +129,7 @@ func (s *Service) endSessions(ctx context.Context, e *snapshot.Entry, leases []s
 
 // callEnder begins a login only if the provider asks for the root, since some sessions end without one.
 func (s *Service) callEnder(ctx context.Context, e *snapshot.Entry, leases []store.Lease) (ended []string, err error) {
-	ctx, cancel := context.WithTimeout(ctx, cloudTimeout)
+	ctx, cancel := context.WithTimeout(ctx, s.opts.CloudTimeout/2)
 	defer cancel()
 	var keys root.Root
 	var endLogin func(error) error

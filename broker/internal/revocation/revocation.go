@@ -46,8 +46,8 @@ import (
 const (
 	// cloudCallsAtOnce is how many roles or Credentials are worked on at the same time.
 	cloudCallsAtOnce = 8
-	// cloudTimeout bounds the calls that write one policy, or end one Credential's sessions.
-	cloudTimeout = 8 * time.Second
+	// policyTimeout bounds the calls that write one policy.
+	policyTimeout = 8 * time.Second
 	// These are the pauses before work at the cloud is tried again.
 	retryFailed  = 10 * time.Second
 	retryRefused = 5 * time.Minute
@@ -65,6 +65,8 @@ type Options struct {
 	StoreStatus *storestatus.Status
 	// Poll is how often the store is asked for other replicas' orders.
 	Poll time.Duration
+	// CloudTimeout bounds a sweep. Ending one Credential's sessions, which an operator waits for, has half of it.
+	CloudTimeout time.Duration
 
 	Documents *snapshot.Loader
 	Providers map[string]provider.Provider

@@ -17,8 +17,7 @@ const (
 	// sweepsPerRound keeps a start with many Credentials from flooding the cloud.
 	sweepsPerRound = 32
 	// sweepMargin is how long after a session's expiry its sweep begins.
-	sweepMargin  = 2 * time.Second
-	sweepTimeout = 20 * time.Second
+	sweepMargin = 2 * time.Second
 )
 
 // sweepDue removes what mints have left at the cloud. Each Credential is due when
@@ -54,7 +53,7 @@ func (s *Service) sweep(running context.Context, e *snapshot.Entry) (next time.T
 	if !sweeper.NeedsSweep(keys) { // With no login, a sweep must not pass for one that was accepted.
 		return time.Time{}
 	}
-	ctx, cancel := context.WithTimeout(running, sweepTimeout)
+	ctx, cancel := context.WithTimeout(running, s.opts.CloudTimeout)
 	defer cancel()
 	endLogin, err := s.opts.Logins.BeginFor(ctx, e.Minter, keys, false)
 	if err != nil {

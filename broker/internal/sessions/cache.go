@@ -107,7 +107,7 @@ func (c *Cache) startMint(key slotKey, s *slot, e *snapshot.Entry, grant authz.G
 	m := &sharedMint{started: time.Now(), rootVersion: rootVersion, done: make(chan struct{})}
 	s.mint = m
 	c.opts.Tasks.Go(func(ctx context.Context) {
-		c.keep(key, s, time.Now().Add(mintTimeout))
+		c.keep(key, s, time.Now().Add(c.longestMint()))
 		minted, err := c.mintAndLease(ctx, e, grant)
 
 		s.mu.Lock()

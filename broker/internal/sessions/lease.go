@@ -23,7 +23,7 @@ var errOvertaken = errors.New("a revoke overtook the mint")
 
 // mintAndLease mints a session, and stores its lease before anyone can have it.
 func (c *Cache) mintAndLease(ctx context.Context, e *snapshot.Entry, grant authz.Grant) (*Session, *fault.Error) {
-	ctx, cancel := context.WithTimeout(ctx, mintTimeout+storestatus.WriteTimeout)
+	ctx, cancel := context.WithTimeout(ctx, c.longestMint()+storestatus.WriteTimeout)
 	defer cancel()
 	for {
 		if err := c.opts.StoreStatus.Err(); err != nil {

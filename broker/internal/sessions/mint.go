@@ -2,6 +2,7 @@ package sessions
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
@@ -15,8 +16,6 @@ import (
 )
 
 const (
-	mintTimeout  = 20 * time.Second
-	tryTimeout   = 5 * time.Second
 	maxTries     = 4
 	firstPause   = 100 * time.Millisecond
 	longestPause = time.Second
@@ -85,6 +84,24 @@ type mint struct {
 	// callsCloud is false for a Prober's session that is not tried out.
 	callsCloud bool
 	keys       root.Root
+	tries      int
+	// deadline is when the last try may begin.
+	deadline time.Time
+}
+
+// longestMint is the time for one try that began at the last moment.
+func (c *Cache) longestMint() time.Duration { return 2 * c.opts.CloudTimeout }
+
+// tryTimeout returns how long the try that begins now may take.
+func (m *mint) tryTimeout() time.Duration {
+	sweeper, ok := m.entry.Minter.(provider.Sweeper)
+	switch {
+	case ok && sweeper.NeedsSweep(m.keys): // It makes something at the cloud, so no wait before it may cut it short.
+		return m.cache.opts.CloudTimeout
+	case m.tries == 1: // A connection that hangs must leave time for another.
+		return m.cache.opts.CloudTimeout / 4
+	}
+	return time.Until(m.deadline)
 }
 
 // run reads the root, and tries a few times while the cloud is unavailable.
@@ -97,29 +114,35 @@ func (m *mint) run(ctx context.Context) (_ *Session, err error) {
 		return nil, transientIfTimeout(err)
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, mintTimeout)
+	waiting, cancel := context.WithTimeout(ctx, m.cache.opts.CloudTimeout)
 	defer cancel()
+	m.deadline, _ = waiting.Deadline()
 	pauses := retry.NewBackoff(firstPause, longestPause)
-	for try := 1; ; try++ {
-		s, err := m.tryWithLogin(ctx)
+	for m.tries = 1; ; m.tries++ {
+		s, err := m.tryWithLogin(ctx, waiting)
 		if err == nil {
 			return &Session{Session: s, RootVersion: m.keys.Version, RenewAt: renewalTime(s.Expires)}, nil
 		}
-		if fault.From(err).Reason != fault.UpstreamUnavailable || try == maxTries {
+		if errors.Is(err, provider.ErrLeftBehind) { // Another try at once might leave more.
+			m.entry.Health.SweepBy(time.Now())
 			return nil, err
 		}
-		if !pauses.Wait(ctx) {
+		if fault.From(err).Reason != fault.UpstreamUnavailable || m.tries == maxTries {
+			return nil, err
+		}
+		if !pauses.Wait(waiting) {
 			return nil, err
 		}
 	}
 }
 
 // tryWithLogin does not show the cloud a root that the broker is backing off from.
-func (m *mint) tryWithLogin(ctx context.Context) (s *provider.Session, _ error) {
+// It waits for its turn only until waiting ends.
+func (m *mint) tryWithLogin(ctx, waiting context.Context) (s *provider.Session, _ error) {
 	if !m.callsCloud {
 		return m.try(ctx)
 	}
-	endLogin, err := m.cache.opts.Logins.BeginFor(ctx, m.entry.Minter, m.keys, m.why == ForProbing)
+	endLogin, err := m.cache.opts.Logins.BeginFor(waiting, m.entry.Minter, m.keys, m.why == ForProbing)
 	if err != nil {
 		return nil, err
 	}
@@ -137,7 +160,7 @@ func (m *mint) try(ctx context.Context) (*provider.Session, error) {
 		return nil, fault.New(fault.RateLimited,
 			"the tenant has used up its share of calls to the cloud (--tenant-rate); try again").Retry(time.Second)
 	}
-	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
+	ctx, cancel := context.WithTimeout(ctx, m.tryTimeout())
 	defer cancel()
 	start := time.Now()
 	s, err := m.entry.Minter.Mint(ctx, m.grant, m.keys)
@@ -162,7 +185,8 @@ func transientIfTimeout(err error) error {
 	if fault.From(err).Reason != fault.Canceled {
 		return err
 	}
-	return fault.New(fault.UpstreamUnavailable, "the cloud did not answer in time; try again").Retry(time.Second)
+	return fault.New(fault.UpstreamUnavailable,
+		"the cloud did not answer in time (--cloud-timeout); try again").Retry(time.Second)
 }
 
 // checkLife refuses a session that would still work after revocations have stopped looking for it.

@@ -49,6 +49,8 @@ type Options struct {
 	Logins      *lockout.Logins
 	// TenantRate is the calls a second that one tenant may cause upstream. Zero is no limit.
 	TenantRate float64
+	// CloudTimeout is how long a cloud may take for a mint.
+	CloudTimeout time.Duration
 	// Retention is how long a lease is kept after it has expired. Old leases are deleted every PruneEvery.
 	Retention, PruneEvery time.Duration
 
@@ -71,7 +73,7 @@ type Cache struct {
 func New(opts Options) *Cache {
 	c := &Cache{opts: opts, tenantRate: limit.NewTable[string](opts.TenantRate, tenantBurst)}
 	c.slots = otter.Must(&otter.Options[slotKey, *slot]{
-		MaximumSize: maxSessions, ExpiryCalculator: otter.ExpiryCreating[slotKey, *slot](2 * mintTimeout),
+		MaximumSize: maxSessions, ExpiryCalculator: otter.ExpiryCreating[slotKey, *slot](2 * c.longestMint()),
 	})
 	c.leaseQuota = quota.New(c.trimLeases)
 	opts.Metrics.NewGaugeFunc(prometheus.GaugeOpts{

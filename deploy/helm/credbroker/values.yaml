@@ -55,6 +55,8 @@ serviceAccount:
 
 # How long a stopping pod goes on serving, so that the Service can drop it first.
 drainDelaySeconds: 5
+# How long a cloud may take for all the calls of one mint.
+cloudTimeoutSeconds: 20
 extraArgs: [] # such as --caller-rate=500
 
 # MACHINE_* roots, HTTPS_PROXY and the like.

@@ -15,6 +15,7 @@ import (
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/kube"
 	"github.com/credbroker/credbroker/internal/limit/memlimit"
+	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/ref"
 )
 
@@ -34,6 +35,7 @@ func defaults() settings {
 	s.broker.EnvPrefix, s.broker.TenantRate = cli.DefaultEnvPrefix, 20
 	s.server.CallerRate, s.server.ConnectionAge = 200, 5*time.Minute
 	s.broker.StorePoll = 250 * time.Millisecond
+	s.broker.CloudTimeout = outbound.DefaultCloudTimeout
 	s.broker.StoreGrace = 5 * time.Minute
 	s.broker.Retention = 7 * 24 * time.Hour
 	return s
@@ -81,6 +83,8 @@ the calls under way finish.`,
 		"`N` requests a second for each caller and tenant, and ten times that for a caller in all (0: no limit)")
 	f.Float64Var(&s.broker.TenantRate, "tenant-rate", s.broker.TenantRate,
 		"`N` calls a second to the cloud for each tenant (0: no limit)")
+	f.DurationVar(&s.broker.CloudTimeout, "cloud-timeout", s.broker.CloudTimeout,
+		"how long a cloud may take for all the calls of one mint")
 	s.memory.AddFlag(f)
 	f.DurationVar(&s.server.ConnectionAge, "connection-age", s.server.ConnectionAge,
 		"when clients must reconnect, and so find new replicas (0: never)")
@@ -154,6 +158,8 @@ func (s *settings) check() error {
 		return cli.Usagef("--data-dir is for SQLite, and --database-url for PostgreSQL; keep one")
 	case s.auditLog == "":
 		return cli.Usagef("--audit-log is empty; give a file, or - for stdout")
+	case s.broker.CloudTimeout < time.Second || s.broker.CloudTimeout > 5*time.Minute:
+		return cli.Usagef("--cloud-timeout must be from 1s to 5m")
 	case !isRate(s.server.CallerRate) || !isRate(s.broker.TenantRate) || shortestDuration < 0:
 		return cli.Usagef("rates and durations must be 0 or more")
 	}

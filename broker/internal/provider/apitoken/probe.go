@@ -74,6 +74,9 @@ func whyNoReply(err error) string {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return "the API's certificate is not trusted, or is not for that host; check spec.caBundle"
 	}
+	if errors.Is(err, outbound.ErrProxy) {
+		return err.Error()
+	}
 	if network, ok := errors.AsType[*net.OpError](err); ok {
 		return printable.Clip(network.Error(), 300)
 	}

@@ -80,10 +80,12 @@ func (s step) explain(err error) error {
 	why := "the reply broke off, is not Keystone's, or is over 1 MiB; check spec.openstack.authURL"
 	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		why = printable.Clip(untrusted.Error(), 300) + "; check spec.caBundle"
+	} else if errors.Is(err, outbound.ErrProxy) {
+		why = printable.Clip(err.Error(), 500) // It has nothing of a reply but the status.
 	} else if network, ok := errors.AsType[*net.OpError](err); ok {
 		why = printable.Clip(network.Error(), 300)
 	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		why = "Keystone did not answer in time"
+		why = "Keystone did not answer in time; if it is only slow, raise --cloud-timeout"
 	}
 	return unavailable.Because("%s failed: %s", s.what, why)
 }

@@ -3,6 +3,7 @@ package openstack
 import (
 	"context"
 	"net/http"
+	"net/url"
 	"regexp"
 	"time"
 
@@ -104,6 +105,28 @@ func (k keystone) login(ctx context.Context, s step, options *tokens.AuthOptions
 		return nil, refused.Because("Keystone's token is for no project; check the root's project")
 	}
 	return t, nil
+}
+
+// A listedCredential is an application credential, without its secret.
+type listedCredential struct {
+	ID, Name  string
+	ExpiresAt moment `json:"expires_at"`
+}
+
+// listCredentials does without gophercloud's pager, which would take the owner's token to wherever a link points.
+func (k keystone) listCredentials(ctx context.Context, owner *token, filter url.Values) ([]listedCredential, error) {
+	var list struct {
+		Credentials []listedCredential `json:"application_credentials"`
+	}
+	client := k.as(owner.value)
+	address := client.ServiceURL("users", owner.User.ID, "application_credentials")
+	if filter != nil {
+		address += "?" + filter.Encode()
+	}
+	if _, err := client.Get(ctx, address, &list, nil); err != nil { //nolint:bodyclose // gophercloud closes it.
+		return nil, listing.explain(err)
+	}
+	return list.Credentials, nil
 }
 
 // deleteCredential reports whether there was one to delete.

@@ -23,8 +23,6 @@ import (
 const (
 	// shortestLife leaves a token some use before the last moments, in which the broker serves none.
 	shortestLife = 45 * time.Second
-	// undoTimeout is for deleting what a failed mint made, whose own time may be up.
-	undoTimeout = 3 * time.Second
 	// ofRoot is the name of a session that is a token of the root itself.
 	ofRoot = "token"
 )
@@ -60,16 +58,9 @@ func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Sessi
 		options.AccessRules = append(options.AccessRules,
 			applicationcredentials.AccessRule{Service: rule.Service, Method: rule.Method, Path: rule.Path})
 	}
-	var reply struct {
-		Made struct{ ID, Secret string } `json:"application_credential"`
-	}
-	if err := applicationcredentials.Create(ctx, m.keystone.as(owner.value), owner.User.ID,
-		options).ExtractInto(&reply); err != nil {
-		return nil, creating.explain(err)
-	}
-	id, key := reply.Made.ID, secret.New(reply.Made.Secret)
-	if !idForm.MatchString(id) || key.Empty() {
-		return nil, unavailable.Because("Keystone's reply to %s lacks its id or secret", creating.what)
+	id, key, err := m.create(ctx, owner, options)
+	if err != nil {
+		return nil, err
 	}
 
 	var s *provider.Session
@@ -83,11 +74,9 @@ func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Sessi
 		s, err = m.session(r, t, id, options.Name, r.Get(password), owner.value, key)
 	}
 	if err != nil {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
-		defer cancel()
-		_, _ = m.keystone.deleteCredential(ctx, owner, id) // Or else the sweep will.
+		return nil, m.undo(ctx, owner, options.Name, id, err)
 	}
-	return s, err
+	return s, nil
 }
 
 // namePrefix begins the name of each application credential of this installation.

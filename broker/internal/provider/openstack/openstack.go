@@ -49,6 +49,7 @@ type minter struct {
 	spec      *config.OpenStack
 	keystone  keystone
 	transport func() http.RoundTripper
+	abandoned abandoned
 }
 
 var _ interface {

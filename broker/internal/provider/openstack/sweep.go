@@ -17,32 +17,35 @@ func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time
 	if err != nil {
 		return 0, next, err
 	}
-	var list struct {
-		Credentials []struct {
-			ID, Name  string
-			ExpiresAt moment `json:"expires_at"`
-		} `json:"application_credentials"`
+	listed := time.Now()
+	credentials, err := m.keystone.listCredentials(ctx, owner, nil)
+	if err != nil {
+		return 0, next, err
 	}
-	// gophercloud's pager would take the password's token to wherever a link points.
-	client := m.keystone.as(owner.value)
-	if _, err := client.Get(ctx, client.ServiceURL("users", owner.User.ID, "application_credentials"), &list, nil); err != nil { //nolint:bodyclose // gophercloud closes it.
-		return 0, next, listing.explain(err)
-	}
-	for _, c := range list.Credentials {
+	for _, c := range credentials {
 		if c.ExpiresAt.IsZero() || !strings.HasPrefix(c.Name, m.namePrefix()) {
 			continue
 		}
-		if c.ExpiresAt.After(owner.IssuedAt.Time) {
-			if at := owner.local(c.ExpiresAt); next.IsZero() || at.Before(next) {
-				next = at
-			}
+		if c.ExpiresAt.After(owner.IssuedAt.Time) && !m.abandoned.has(c.Name) {
+			next = earlier(next, owner.local(c.ExpiresAt))
 			continue
 		}
 		found, err := m.keystone.deleteCredential(ctx, owner, c.ID)
 		failure = cmp.Or(failure, err)
+		if err == nil {
+			m.abandoned.forget(c.Name)
+		}
 		if found {
 			removed++
 		}
 	}
-	return removed, next, failure
+	return removed, earlier(next, m.abandoned.nextLook(listed)), failure
+}
+
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
 }

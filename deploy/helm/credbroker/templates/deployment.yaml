@@ -61,6 +61,9 @@ spec:
             - --placeholder-key-file=/etc/credbroker/placeholder-key/keys
             - --audit-log=-
             - --drain-delay={{ .Values.drainDelaySeconds }}s
+            {{- with .Values.cloudTimeoutSeconds }}
+            - --cloud-timeout={{ . }}s
+            {{- end }}
             {{- if $sqlite }}
             - --data-dir=/var/lib/credbroker
             {{- end }}
