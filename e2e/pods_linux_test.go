@@ -4,23 +4,19 @@ package e2e
 
 import (
 	"crypto/x509"
-	"encoding/json"
+	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"runtime"
-	"slices"
-	"strings"
 	"syscall"
 	"testing"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"golang.org/x/crypto/x509roots/fallback/bundle"
 
-	"github.com/credbroker/credbroker/internal/audit"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	"github.com/credbroker/credbroker/internal/testing/fakehetzner"
-	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
 
 const (
@@ -55,65 +51,6 @@ spec:
 {apiVersion: v1, kind: ServiceAccount, metadata: {name: admin}}
 `
 
-// tenantObjects takes the token that the platform has, and the CAs that it gives its controllers.
-const tenantObjects = `{apiVersion: v1, kind: ServiceAccount, metadata: {name: kubermatic-machine-controller}}
----
-{apiVersion: v1, kind: Secret, metadata: {name: cloud-credentials}, stringData: {token: %q}}
----
-{apiVersion: v1, kind: ConfigMap, metadata: {name: ca-bundle}, data: {ca-bundle.pem: %q}}
-`
-
-// controllerPod has the labels, the names and the CA flag of Kubermatic's machine-controller. It takes a name, and
-// further fields of the spec. It also calls a host that only its hostAliases name, and only its own CAs vouch for.
-const controllerPod = `apiVersion: v1
-kind: Pod
-metadata: {name: %s, labels: {app: machine-controller}}
-spec:
-  %s
-  serviceAccountName: kubermatic-machine-controller
-  securityContext: {runAsNonRoot: true, seccompProfile: {type: RuntimeDefault}}
-  hostAliases: [{ip: ALIASED, hostnames: [registry.internal.example]}]
-  initContainers:
-    - name: credbroker-agent
-      restartPolicy: Always
-      image: registry.example/credbroker:9.8.7
-      command: [credbroker-agent, --intercept=/intercept, --state-dir=/state, "--metrics-listen=:9912", --extra-ca-file=/own/ca-bundle.pem]
-      env:
-        - {name: CREDBROKER_ADDR, value: "credbroker.credbroker.svc:8443"}
-        - {name: CREDBROKER_CA_FILE, value: /own/ca-bundle.pem}
-        - {name: CREDBROKER_TOKEN_FILE, value: /identity/token}
-      startupProbe: {httpGet: {path: /readyz, port: 9912}, periodSeconds: 1, failureThreshold: 300}
-      securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
-      volumeMounts:
-        - {name: intercept, mountPath: /intercept}
-        - {name: agent-state, mountPath: /state}
-        - {name: identity, mountPath: /identity}
-        - {name: ca-bundle, mountPath: /own}
-  containers:
-    - name: machine-controller
-      image: controller
-      args:
-        - -name=$(POD)
-        - -type=` + fakehetzner.ServerType + `
-        - -image=` + fakehetzner.Image + `
-        - -also=https://registry.internal.example
-        - -ca-bundle
-        - /etc/kubernetes/pki/ca-bundle/ca-bundle.pem
-      env:
-        - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
-        - {name: HZ_TOKEN, valueFrom: {secretKeyRef: {name: cloud-credentials, key: token}}}
-      securityContext: {allowPrivilegeEscalation: false, readOnlyRootFilesystem: true, capabilities: {drop: [ALL]}}
-      volumeMounts:
-        - {name: ca-bundle, mountPath: /etc/kubernetes/pki/ca-bundle, readOnly: true}
-        - {name: intercept, subPath: hosts, mountPath: /etc/hosts, readOnly: true}
-        - {name: intercept, subPath: ca.crt, mountPath: /etc/kubernetes/pki/ca-bundle/ca-bundle.pem, readOnly: true}
-  volumes:
-    - {name: ca-bundle, configMap: {name: ca-bundle}}
-    - {name: intercept, emptyDir: {}}
-    - {name: agent-state, emptyDir: {medium: Memory}}
-    - {name: identity, projected: {sources: [{serviceAccountToken: {audience: credbroker, path: token}}]}}
-`
-
 // A podPlatform is a cluster in which the broker and the controllers are pods.
 type podPlatform struct {
 	*kubeletRig
@@ -129,10 +66,14 @@ func TestPods(t *testing.T) {
 	t.Parallel()
 	intercepted(t, func(r *interceptRig) {
 		p := &podPlatform{kubeletRig: newKubeletRig(r), cloud: fakehetzner.New()}
-		p.serveAt(p.cloud, "https://api.hetzner.cloud", "https://elsewhere.example")
+		p.serveAt(p.cloud, "https://api.hetzner.cloud")
+		p.addresses[aliasedHost] = aliasedAddress // So no name server learns of it.
+		p.serveAt(http.NotFoundHandler(), "https://"+aliasedHost)
 		p.buildImages()
 		p.installBroker()
 		p.runListedPod()
+		p.runUnlistedPod()
+		p.runPodsOnHostNetwork()
 	})
 }
 
@@ -145,9 +86,10 @@ func (p *podPlatform) buildImages() {
 	term.run(fmt.Sprintf("make image PLATFORMS=linux/%s VERSION=v%s IMAGE_FILE='%s'", runtime.GOARCH, imageVersion, archive))
 	p.loadImage(archive)
 
-	// The controller's user is not the agent's.
+	// The controller's image has a user and CAs of its own.
 	dir := p.Path("node/controller")
 	term.run("umask 022; CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags=-s -o '" + dir + "/' ./e2e/testdata/controller")
+	p.makeFile(dir+"/etc/ssl/certs/ca-certificates.crt", string(p.CA.PEM), 0o644)
 	p.images["controller"] = nodeImage{dir, v1.Config{User: "1000:1000", Entrypoint: []string{"/controller"}}}
 }
 
@@ -161,10 +103,6 @@ func (p *podPlatform) installBroker() {
 	values := []string{"image.tag=" + imageVersion, "rootsNamespaces={" + rootsNamespace + "}"}
 	p.run(append(deployHelm(p.t, "install credbroker", values...), "--kubeconfig", p.Admin)...)
 	p.Kubectl(fmt.Sprintf(podDocuments, p.CA.PEM), "-n", "credbroker", "create", "-f", "-")
-	p.cloud.SetToken("acme", rootToken("acme"))
-	p.rootSecrets = append(p.rootSecrets, rootToken("acme"))
-	p.Apply(fmt.Sprintf("{apiVersion: v1, kind: Secret, type: %s, metadata: {name: cluster-acme, namespace: %s}, stringData: {token: %q}}",
-		ours, rootsNamespace, rootToken("acme")))
 
 	p.brokerPod = p.runDeployment("credbroker", "credbroker").containers["credbroker"]
 	p.checkConfined(p.brokerPod, 65532)
@@ -176,13 +114,16 @@ func (p *podPlatform) installBroker() {
 	p.env = append(p.env, "CREDBROKER_ADDR="+address, "CREDBROKER_SERVER_NAME="+brokerHost, "CREDBROKER_TOKEN_FILE="+p.Write("admin", token))
 }
 
-// checkConfined asks the kernel whether a container runs as the restricted profile demands.
-func (p *podPlatform) checkConfined(c *nodeContainer, user int) {
+// checkConfined asks the kernel whether a container runs as a user, with no capability and with a read-only root.
+func (p *podPlatform) checkConfined(c *nodeContainer, user uint32) {
 	p.t.Helper()
 	dir := c.procDir()
 	Contains(p.t, p.readFile(dir+"/status"), fmt.Sprintf("Uid:\t%d\t", user), "CapEff:\t0000000000000000", "NoNewPrivs:\t1", "Seccomp:\t2")
-	if err := os.Mkdir(dir+"/root/made", 0o700); err == nil {
-		p.t.Errorf("the root of %s is not read-only", c.id)
+	if err := os.Mkdir(dir+"/root/made", 0o700); !errors.Is(err, syscall.EROFS) {
+		p.t.Errorf("the root of %s is not read-only: %v", c.id, err)
+	}
+	if p.readFile(dir+"/cgroup") != p.readFile("/proc/self/cgroup") {
+		p.t.Errorf("%s has a cgroup, which could outlive the test", c.id)
 	}
 }
 
@@ -191,78 +132,4 @@ func (p *podPlatform) readFile(path string) string {
 	text, err := os.ReadFile(path)
 	p.Must(err)
 	return string(text)
-}
-
-// addTenant makes a namespace that has only what the platform puts there.
-func (p *podPlatform) addTenant(namespace, level, token string) {
-	p.addNamespace(namespace, level)
-	p.Kubectl(fmt.Sprintf(tenantObjects, token, p.CA.PEM), "-n", namespace, "create", "-f", "-")
-}
-
-func (p *podPlatform) runController(namespace, name, fields string) (agent, controller *nodeContainer) {
-	p.t.Helper()
-	manifest := strings.Replace(fmt.Sprintf(controllerPod, name, fields), "ALIASED", p.addressOf("registry.internal.example"), 1)
-	manifest = strings.Replace(manifest, "{runAsNonRoot: true,", `{sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "0"}], runAsNonRoot: true,`, 1)
-	pod := p.runPod(namespace, manifest)
-	return pod.containers["credbroker-agent"], pod.containers["machine-controller"]
-}
-
-// launched waits for a controller's launch of that number, and wants a text in its result.
-func (p *podPlatform) launched(controller *nodeContainer, number int, want string) {
-	p.t.Helper()
-	if number > 1 {
-		p.Must(controller.Process.Signal(syscall.SIGHUP))
-	}
-	if got := p.await(controller.process, fmt.Sprintf(`launch %d: (.*)\n`, number)); !strings.Contains(got, want) {
-		p.t.Fatalf("launch %d of %s: got %q, want %q", number, controller.pod.Metadata.Name, got, want)
-	}
-}
-
-func (p *podPlatform) checkServers(account string, want ...string) {
-	p.t.Helper()
-	var names []string
-	for _, server := range p.cloud.Servers(account) {
-		names = append(names, server.Name)
-	}
-	if !slices.Equal(names, want) {
-		p.t.Errorf("the account %s has the servers %q, want %q", account, names, want)
-	}
-}
-
-// relayedFor reports whether the broker's output has the audit line of a launch by a pod.
-func (p *podPlatform) relayedFor(pod string) bool {
-	for line := range strings.Lines(p.brokerPod.out.String()) {
-		var entry audit.Entry
-		_ = json.Unmarshal([]byte(line), &entry) // The log is in the same output.
-		if entry.Action == "Relay" && entry.Pod == pod && entry.Node == kubeletNode {
-			return true
-		}
-	}
-	return false
-}
-
-func (p *podPlatform) runListedPod() {
-	var fields map[string]string
-	p.Must(json.Unmarshal([]byte(p.run("credctl", "placeholder", "cluster-acme", "-o", "json")), &fields))
-	p.addTenant("cluster-acme", "restricted", fields["TOKEN"])
-	p.serveAt(p.cloud, "https://registry.internal.example")
-	agent, controller := p.runController("cluster-acme", "listed", "")
-	p.launched(controller, 1, "done")
-	p.eventually("the audit line", func() bool { return p.relayedFor("listed") })
-	p.checkConfined(agent, 65532)
-	p.checkConfined(controller, 1000)
-
-	trusted := pemfile.DER([]byte(p.readFile(controller.procDir() + "/root/etc/kubernetes/pki/ca-bundle/ca-bundle.pem")))
-	for root := range bundle.Roots() {
-		if root.Constraint == nil && !slices.ContainsFunc(trusted, func(der []byte) bool { return slices.Equal(der, root.Certificate) }) {
-			p.t.Fatal("the controller lacks a public CA of the image")
-		}
-	}
-
-	// The controller's files stay right when the kubelet restarts the agent.
-	agent.kill()
-	agent = agent.pod.start(agent.spec)
-	agent.awaitProbe(agent.spec.StartupProbe)
-	p.launched(controller, 2, "done")
-	p.checkServers("acme", "listed-1", "listed-2")
 }
