@@ -150,14 +150,6 @@ func (p *podPlatform) runListedPod() {
 	p.checkServers("acme", "acme-1", "acme-2")
 }
 
-// runUnlistedPod runs a tenant that no Credential lists. It has a token of its own.
-func (p *podPlatform) runUnlistedPod() {
-	p.cloud.SetToken("own", ownToken)
-	_, controller := p.runController("own", "restricted", ownToken, withImageCAs...)
-	p.launched(controller, 1, "done")
-	p.checkServers("own", "own-1")
-}
-
 // runPodsOnHostNetwork runs two such pods, which share the node's ports.
 func (p *podPlatform) runPodsOnHostNetwork() {
 	onHost := []string{"hostNetwork: false", "hostNetwork: true"}
@@ -170,4 +162,15 @@ func (p *podPlatform) runPodsOnHostNetwork() {
 	p.checkServers("globex", "globex-1", "globex-2")
 	p.checkServers("initech", "initech-1")
 	p.eventually("the audit lines", func() bool { return p.hasRelayed("globex") && p.hasRelayed("initech") })
+}
+
+// runUnlistedPod runs a tenant that no Credential lists, and that has a token of its own. It stops the broker.
+func (p *podPlatform) runUnlistedPod() {
+	p.cloud.SetToken("own", ownToken)
+	agent, controller := p.runController("own", "restricted", ownToken, withImageCAs...)
+	p.launched(controller, 1, "done")
+	p.Must(p.brokerPod.stop(syscall.SIGTERM))
+	p.launched(controller, 2, "done")
+	p.checkServers("own", "own-1", "own-2")
+	p.Must(agent.stop(syscall.SIGTERM))
 }

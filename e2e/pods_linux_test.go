@@ -72,8 +72,8 @@ func TestPods(t *testing.T) {
 		p.buildImages()
 		p.installBroker()
 		p.runListedPod()
-		p.runUnlistedPod()
 		p.runPodsOnHostNetwork()
+		p.runUnlistedPod()
 	})
 }
 
@@ -100,7 +100,7 @@ func (p *podPlatform) installBroker() {
 	cert, key := p.CA.Issue(x509.ExtKeyUsageServerAuth, brokerHost)
 	p.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, type: kubernetes.io/tls, metadata: {name: credbroker-tls, namespace: credbroker},
 		stringData: {tls.crt: %q, tls.key: %q, ca.crt: %q}}`, cert, key, p.CA.PEM))
-	values := []string{"image.tag=" + imageVersion, "rootsNamespaces={" + rootsNamespace + "}"}
+	values := []string{"image.tag=" + imageVersion, "rootsNamespaces={" + rootsNamespace + "}", "webhook.enabled=true,drainDelaySeconds=0"}
 	p.run(append(deployHelm(p.t, "install credbroker", values...), "--kubeconfig", p.Admin)...)
 	p.Kubectl(fmt.Sprintf(podDocuments, p.CA.PEM), "-n", "credbroker", "create", "-f", "-")
 
