@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	azurecloud "github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 	"github.com/Azure/go-autorest/autorest/adal"
@@ -79,7 +79,7 @@ func TestAzureStack(t *testing.T) {
 func (r *interceptRig) callStack(fields map[string]string, authority, tenant, wantClient string) {
 	r.t.Helper()
 	web, ctx := r.podClient(), r.t.Context()
-	options := azcore.ClientOptions{Transport: web, Cloud: cloud.Configuration{ActiveDirectoryAuthorityHost: authority}}
+	options := azcore.ClientOptions{Transport: web, Cloud: azurecloud.Configuration{ActiveDirectoryAuthorityHost: authority}}
 	credential, err := azidentity.NewClientSecretCredential(tenant, fields["CLIENT_ID"], fields["CLIENT_SECRET"],
 		&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 	r.Must(err)
