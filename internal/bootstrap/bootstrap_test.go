@@ -18,6 +18,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_3"
 	"github.com/coreos/ignition/v2/config/v3_4"
 	"github.com/coreos/ignition/v2/config/v3_5"
+	"github.com/coreos/ignition/v2/config/v3_6"
 	"github.com/coreos/vcontext/report"
 	"go.yaml.in/yaml/v3"
 
@@ -61,6 +62,7 @@ func TestIgnitionAcceptsEveryStub(t *testing.T) {
 	parsers := map[string]func([]byte) string{
 		"3.0.0": verdictOf(v3_0.Parse), "3.1.0": verdictOf(v3_1.Parse), "3.2.0": verdictOf(v3_2.Parse),
 		"3.3.0": verdictOf(v3_3.Parse), "3.4.0": verdictOf(v3_4.Parse), "3.5.0": verdictOf(v3_5.Parse),
+		"3.6.0": verdictOf(v3_6.Parse),
 	}
 	for _, version := range ignitionVersions {
 		d := must(Parse(fmt.Appendf(nil, `{"ignition": {"version": %q}, "Storage": {"Files": [{"filesystem": "root", "path": "/a"}]}}`, version)))
@@ -162,7 +164,14 @@ var badData = map[string]string{
 	"#cloud-config\n\xff":                "not UTF-8",
 	"\x1f\x8bcut":                        "damaged",
 	`{"ignition": {"version": "2.2.0"}}`: "unsupported config version",
-	"{\n\"ignition\": ,}":                "line 2",
+
+	`{"ignition": {"version": "3.7.0"}}`:              "3.5.0, 3.6.0",
+	`{"ignition": {"version": "3.6.0-experimental"}}`: "stops reading an experimental version",
+	`{"ignition": {"version": "3.7.0-experimental"}}`: "stops reading an experimental version",
+
+	`{"ignition": {"version": "3.6.0"}, "storage": {"files": [{"path": "a"}]}}`: "path not absolute",
+
+	"{\n\"ignition\": ,}": "line 2",
 	`{"ignition": {"version": "3.2.0"}, "storage": {"files": [{"path": "a"}]}}`:   "$.storage.files.0.path, line 1 col 67: path not absolute",
 	`{"ignition": {"version": "2.3.0"}, "storage": {"files": [{"path": "/a"}]}}`:  "no filesystem",
 	`{"ignition": {"version": "2.3.0"}, "storage": {"files": {}}}`:                "wrong type",

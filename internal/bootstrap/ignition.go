@@ -19,6 +19,7 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_3"
 	"github.com/coreos/ignition/v2/config/v3_4"
 	"github.com/coreos/ignition/v2/config/v3_5"
+	"github.com/coreos/ignition/v2/config/v3_6"
 	"github.com/coreos/vcontext/report"
 
 	"github.com/credbroker/credbroker/internal/text/printable"
@@ -26,12 +27,13 @@ import (
 
 type object = map[string]any
 
-var ignitionVersions = []string{"2.3.0", "2.4.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0"}
+var ignitionVersions = []string{"2.3.0", "2.4.0", "3.0.0", "3.1.0", "3.2.0", "3.3.0", "3.4.0", "3.5.0", "3.6.0"}
 
 // Each version has its own parser. The newest reads them all, but only by translating step by step.
 var ignitionParsers = map[string]func([]byte) (report.Report, error){
 	"3.0.0": reportOf(v3_0.Parse), "3.1.0": reportOf(v3_1.Parse), "3.2.0": reportOf(v3_2.Parse),
 	"3.3.0": reportOf(v3_3.Parse), "3.4.0": reportOf(v3_4.Parse), "3.5.0": reportOf(v3_5.Parse),
+	"3.6.0": reportOf(v3_6.Parse),
 }
 
 func reportOf[Config any](parse func([]byte) (Config, report.Report, error)) func([]byte) (report.Report, error) {
@@ -63,6 +65,9 @@ func checkIgnition(text []byte) (version string, err error) {
 	}
 	version = head.Ignition.Version
 	switch {
+	case strings.HasSuffix(version, "-experimental"):
+		return "", badIgnition("unsupported config version; Ignition stops reading an experimental version "+
+			"once that is stable, so ignition.version must be one of %s", strings.Join(ignitionVersions, ", "))
 	case !slices.Contains(ignitionVersions, version):
 		return "", badIgnition("unsupported config version; ignition.version must be one of %s",
 			strings.Join(ignitionVersions, ", "))
