@@ -185,7 +185,10 @@ func (s *settings) runIntercepted(a *agent.Agent, agentURL string, cmd *exec.Cmd
 	}
 	if proxyIn("HTTPS_PROXY") != nil {
 		cmd.Env = append(cmd.Env, "HTTPS_PROXY="+agentURL, "https_proxy="+agentURL)
+	} else if proxyIn("ALL_PROXY") != nil {
+		s.Logger.Warn("a command that reads ALL_PROXY goes round the agent; name that proxy in HTTPS_PROXY too")
 	}
+	cmd.Env = withLoopbackUnproxied(cmd.Env, agentURL)
 	return child.RunWithMounts(cmd, signals, mounts)
 }
 

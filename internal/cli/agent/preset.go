@@ -52,7 +52,7 @@ func (s *settings) runWithPreset(
 			return nil, err
 		}
 		err := setUpProxy(a, controller)
-		return controller.Env, err
+		return withLoopbackUnproxied(controller.Env, url), err
 	}
 
 	listed := isClosed(a.Listed())
