@@ -138,7 +138,7 @@ func (s *scanner) declaredBase64(encoding, text string, at place) {
 		s.decoded(encoding, data, at)
 		return
 	}
-	if !variable.MatchString(text) {
+	if !templateMarker.MatchString(text) && !isBlank(strings.TrimSpace(text)) {
 		s.fail(at, "is declared as base64, but is not; encode it again, or correct its encoding")
 	}
 	s.value(text, at)

@@ -11,10 +11,15 @@ var (
 	// Each pattern for a value begins where its key ends.
 	assigned = regexp.MustCompile(`\A(?:\\?["'”’])?\]?([ \t]*=[ \t]*|[ \t]*:[ \t]*|[ \t]+)`)
 	quoted   = regexp.MustCompile(`\A(?:\\"(.*?)\\"|"((?:[^"\\]|\\.)*)"|'([^']*)'|[“‘]([^“‘”’]*)[”’])`)
-	word     = regexp.MustCompile(`\A(?:(?i:bearer|basic) +)?(?:` + variable.String() + `|[^\s"'])+`)
-	// expression matches the syntax of a shell or of YAML, where a value could have been.
-	expression = regexp.MustCompile(
-		"\\A(?:\\$[a-zA-Z_]\\w*;?\\z|\\$\\(|`|[|>][+-]?\\z|[{\\[=\\\\]|--|(?:null|true|false)[,}])")
+	word     = regexp.MustCompile(`\A(?:(?i:bearer|basic) +)?(?:` + templateMarker.String() + `|<[\w .-]+>|[^\s"'])+`)
+	// expression matches the syntax of a shell, of YAML or of JSON, where a value could have been.
+	expression = regexp.MustCompile(`\A(?:\$[a-zA-Z_]\w*;?\z|\$\(|` + "`" + `|[|>][+-]?\z|(?:null|true|false)[,}]|` +
+		`[=\\]+\z|[{\[]+(?:[\]},;%#\\-]*|\\n.*|[a-zA-Z]+:|\$\w+\W*)\z)`)
+	// operator matches what is syntax in the middle of a line, but may begin the value of a setting.
+	operator = regexp.MustCompile(`\A(?:[=\\]|--)`)
+	// helpWord matches what follows a flag in a help text or a message.
+	helpWord = regexp.MustCompile(
+		`\A(?:[ \t]{2,}[A-Za-z]+ [A-Za-z]| (?:string|value|flag|option|is|must|requires|and|or|to|for)(?:[ \]]|\z))`)
 	curlHeader = regexp.MustCompile(`(?:-H|--header)[ =]*["']?\z`)
 	// encoded matches a data URL, base64 over several lines, or base64 on one line.
 	encoded = regexp.MustCompile(`data:[\w/+.;=-]*,[^\s"'\\]+|` +
@@ -64,19 +69,28 @@ func (s *scanner) assignments(line string, at place) (found bool) {
 		before := line[:len(line)-len(rest)+start]
 		key := rest[start : len(rest)-len(after)]
 		rest = after
-		what := secretName(key)
-		if what == "" || strings.HasSuffix(before, "/") || strings.HasSuffix(before, "${") {
+		if !isWorthReading(before, key) || strings.HasSuffix(before, "/") || strings.HasSuffix(before, "${") {
 			continue
 		}
 		value, length := assignedValue(before, key, rest)
-		rest = rest[length:]
-		if isLiteral(value) {
+		what := secretIn(key, value)
+		if what != "" {
+			rest = rest[length:]
+		}
+		if what != "" && isLiteral(value) {
 			leave := s.enter(step(strings.TrimLeft(key, "-")))
 			s.report(at, what)
 			leave()
 			found = true
 		}
 	}
+}
+
+// isWorthReading reports whether a key may set a secret. The search goes on inside the value of a doubtful key,
+// so only one that begins a word counts, lest a long word of such keys be read again for each.
+func isWorthReading(before, key string) bool {
+	beginsWord := before == "" || strings.ContainsAny(before[len(before)-1:], " \t\"'")
+	return secretName(key) != "" || beginsWord && isDoubtful(key)
 }
 
 // assignedValue returns the value that follows a key, and how much of rest that takes.
@@ -87,7 +101,7 @@ func assignedValue(before, key, rest string) (value string, length int) {
 	}
 	separator := strings.TrimSpace(match[1])
 	length = len(match[0])
-	if separator == "" && !strings.HasPrefix(key, "--") {
+	if separator == "" && (!strings.HasPrefix(key, "--") || helpWord.MatchString(rest)) {
 		return "", 0
 	}
 	if match := quoted.FindStringSubmatch(rest[length:]); match != nil {
@@ -103,8 +117,12 @@ func assignedValue(before, key, rest string) (value string, length int) {
 	if separator == ":" && (isInName(before, match[0]) || sentenceGoesOn(rest[length:])) {
 		return "", length
 	}
-	if expression.MatchString(value) {
+	isSetting := before == "" && separator == "="
+	if expression.MatchString(value) || !isSetting && operator.MatchString(value) {
 		return "", length
+	}
+	if strings.HasSuffix(before, "[") { // as in the usage text [--token TOKEN]
+		value = strings.TrimSuffix(value, "]")
 	}
 	return strings.TrimRight(value, `\`), length
 }

@@ -8,19 +8,52 @@ import (
 )
 
 // secretNames says what a key holds, by how its name ends. A bare "secret" is not
-// here, since it usually names a Kubernetes Secret.
+// here, since it usually names a Kubernetes Secret: see doubtfulNames.
 var secretNames = []struct {
 	what string
 	ends []string
 }{
 	{"password hash", []string{"passwordhash", "hashedpasswd"}},
-	{"password", []string{"password", "passwd", "passphrase"}},
+	{"password", []string{"password", "passwd", "passphrase", "passcode", "rootpw", "bindpw"}},
 	{"token", []string{"token", "authorization"}},
 	{"private key", []string{"privatekey", "clientkeydata"}},
 	{"secret", []string{
 		"clientsecret", "credentialsecret", "keysecret", "appsecret", "apisecret", "sharedsecret",
 		"secretkey", "secretaccesskey", "apikey", "accountkey", "authkey", "sharedkey", "certificatekey", "encryptionkey",
+		"consumersecret", "activationkey", "registrationkey", "licensekey", "masterkey", "storagekey", "secretkeybase",
 	}},
+}
+
+// doubtfulNames are ends of names that hold a secret only if the value looks generated.
+var doubtfulNames = []string{"secret", "pass", "pwd", "psk", "encrypt", "credential", "appkey", "app_key"}
+
+var (
+	// Kubernetes does not write names in snake case, so these hold the secret itself.
+	snakeSecret   = regexp.MustCompile(`_(?:secret|SECRET)$`)
+	snakePassword = regexp.MustCompile(`(?i)_(?:pass|pwd)$`)
+	// namesSecret matches the exceptions, which name a Secret.
+	namesSecret = regexp.MustCompile(`(?:^|_)(?:pull|tls|ssl|ca|certs?|k8s|kube|kubernetes)_secret$`)
+)
+
+// secretIn returns what kind of secret a key holds with this value, or "" if the key suggests none.
+func secretIn(key, value string) string {
+	if what := secretName(key); what != "" {
+		return what
+	}
+	if isDoubtful(key) && looksGenerated(value) {
+		return "secret"
+	}
+	return ""
+}
+
+func isDoubtful(key string) bool {
+	return endsInAny(strings.ToLower(key[max(0, len(key)-16):]), doubtfulNames)
+}
+
+func suggestsSecret(name string) bool { return secretName(name) != "" || isDoubtful(name) }
+
+func endsInAny(name string, ends []string) bool {
+	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix(name, end) })
 }
 
 // secretName returns what a key of this name holds, or "" if that is no secret.
@@ -29,14 +62,20 @@ func secretName(key string) string {
 		key = key[:64] + key[len(key)-64:]
 	}
 	name := strings.ToLower(alphanumeric(key))
-	if name == "nopasswd" || strings.HasPrefix(name, "existing") {
+	if strings.HasSuffix(key, "NOPASSWD") || name == "nopasswd" || strings.HasPrefix(name, "existing") {
 		return ""
 	}
-	if strings.HasSuffix(key, "_SECRET") {
-		return "secret"
+	if strings.Contains(key, "_") {
+		switch {
+		case snakeSecret.MatchString(key) && !namesSecret.MatchString(key):
+			return "secret"
+		case snakePassword.MatchString(key):
+			return "password"
+		}
 	}
+	name = strings.TrimSuffix(strings.TrimSuffix(name, "base64"), "b64")
 	for _, rule := range secretNames {
-		if slices.ContainsFunc(rule.ends, func(end string) bool { return strings.HasSuffix(name, end) }) {
+		if endsInAny(name, rule.ends) {
 			return rule.what
 		}
 	}
@@ -52,32 +91,6 @@ func alphanumeric(text string) string {
 	}, text)
 }
 
-var (
-	variable        = regexp.MustCompile(`\$\{[^{}\n]*\}|\$\([^()\n]*\)|\{\{[^{}\n]*\}\}`)
-	variableDefault = regexp.MustCompile(`^\$[{(]\w+:?[=-](.*).$`)
-	scheme          = regexp.MustCompile(`^(?i:bearer|basic)( +|$)`)
-	// placeholder matches values that are not secrets, although their key suggests one.
-	placeholder = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|` +
-		`(?:files|compat)(?: +\w+)*|Webhook|AlwaysAllow|credbroker-placeholder|R|RANDOM|[*!~]+|` +
-		`<[\w .-]+>|\$[A-Z_][A-Z0-9_]*|\$\d|ENC\[.*\]|(?:file://)?/(?:etc|var|run|home|root|opt|usr|mnt|tmp)/\S*)$`)
-)
-
-// isLiteral reports whether the value of a secret's key is the secret itself.
-func isLiteral(value string) bool {
-	value = scheme.ReplaceAllString(strings.TrimSpace(value), "")
-	if value == "" || placeholder.MatchString(value) {
-		return false
-	}
-	variables := variable.FindAllString(value, -1)
-	for _, v := range variables {
-		if match := variableDefault.FindStringSubmatch(v); match != nil && isLiteral(strings.Trim(match[1], `"'`)) {
-			return true
-		}
-	}
-	// A few letters between variables only join them.
-	return variables == nil || len(alphanumeric(variable.ReplaceAllString(value, ""))) >= 8
-}
-
 // shapes are the forms that are secrets under any key. If a pattern has a group, the group must be a literal.
 // The pattern runs only on lines that contain the hint, which is much faster.
 var shapes = []struct {
@@ -90,6 +103,12 @@ var shapes = []struct {
 	{"registry login", "auth", regexp.MustCompile(`\bauth"? *[:=] *"([A-Za-z0-9+/]{15,}=*)"`)},
 	{"password", "chpasswd", regexp.MustCompile(`\w:([^\s"'|:]+)["']? *\| *(?:sudo +)?chpasswd`)},
 }
+
+// noLogin matches what only looks like a login in a URL: the syntax in a usage text, or a port before a query.
+var noLogin = regexp.MustCompile(`(?i)^://(?:` +
+	`\[?(?:user|user[_-]?name|name|login):(?:pass|password|passwd|pwd)|` +
+	`[^:]*\[[^:]*:[a-z<>_-]+\]+|` +
+	`[^:]*:\d+[?#].*)@$`)
 
 var privateKey = regexp.MustCompile(`\A-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----` +
 	`(?:\s|\\+[nr])*(?:[A-Za-z0-9+/]{16}|Proc-Type|Version|Comment)`)
@@ -108,7 +127,7 @@ func shape(line, text string) string {
 			continue
 		}
 		for _, match := range rule.pattern.FindAllStringSubmatch(line, -1) {
-			if isLiteral(match[len(match)-1]) {
+			if isLiteral(match[len(match)-1]) && !noLogin.MatchString(match[0]) {
 				return rule.what
 			}
 		}

@@ -211,13 +211,15 @@ func (e entry) holds() string {
 		return ""
 	case key == "secret" && e.parent == "keys": // of an EncryptionConfiguration
 		return "secret"
+	case e.parent == "permissions" && key == "id-token": // of a GitHub workflow
+		return ""
 	case key == "auth": // of a registry
 		if login, _ := fromBase64(e.Value.Value); strings.Contains(login, ":") && printable.Is(login) {
 			return "registry login"
 		}
 		return ""
 	default:
-		return secretName(key)
+		return secretIn(key, e.Value.Value)
 	}
 }
 
@@ -237,6 +239,9 @@ func (s *scanner) entry(e entry, base place) {
 	}
 	switch {
 	case what != "" && isLiteralNode(e.Value):
+		s.report(keyAt, what)
+	case what != "" && isBracketed(e.Value):
+		keyAt.slot = nil // YAML does not read it as text, so it cannot be moved.
 		s.report(keyAt, what)
 	case e.kind == "Secret" && (key == "data" || key == "stringData"):
 		if slices.ContainsFunc(yamltree.Pairs(e.Value), func(p yamltree.Pair) bool { return isLiteralNode(p.Value) }) {
@@ -262,6 +267,13 @@ func isLiteralNode(n *yaml.Node) bool {
 		return n.Value == "" // "!vault x" is a reference, and "!x" a password that lacks its quotes.
 	}
 	return n.Kind == yaml.ScalarNode && isLiteral(n.Value)
+}
+
+// isBracketed reports whether a node is a password in brackets or braces that lacks its quotes.
+func isBracketed(n *yaml.Node) bool {
+	isOneItem := n.Kind == yaml.SequenceNode && len(n.Content) == 1
+	isOneKey := n.Kind == yaml.MappingNode && len(n.Content) == 2 && n.Content[1].Tag == "!!null"
+	return (isOneItem || isOneKey) && looksGenerated(n.Content[0].Value) && isLiteral(n.Content[0].Value)
 }
 
 // passwordList examines cloud-config's lines of user:password.
