@@ -74,12 +74,17 @@ type SpecQuestion struct {
 	// With no Issuer and no Subject, it is about the caller itself.
 	Issuer, Subject string
 	Spec            []byte
-	Unmodified      bool
+	// These are as in the resolver's Question.
+	Unmodified, Intercepted bool
+	Only                    string
 }
 
 // ExplainSpec is ResolveSpec with no mint. A refusal is in the Plan.
 func (b *Broker) ExplainSpec(call *Call, q SpecQuestion) (resolve.Plan, error) {
-	question := resolve.Question{Policy: call.state.Policy, Caller: call.caller, Spec: q.Spec, Unmodified: q.Unmodified}
+	question := resolve.Question{
+		Policy: call.state.Policy, Caller: call.caller, Spec: q.Spec,
+		Unmodified: q.Unmodified, Intercepted: q.Intercepted, Only: q.Only,
+	}
 	answer := func(line *audit.Entry) (resolve.Plan, error) {
 		plan := b.plan(question, line)
 		if plan.Denial != nil && !plan.Denial.Reason.Denial() {

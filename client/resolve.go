@@ -14,7 +14,9 @@ import (
 )
 
 // A Lookup reads one key of a "Secret" or a "ConfigMap" in the tenant's cluster,
-// with the controller's own access. Its errors must not hold the value.
+// with the controller's own access. Its errors must not hold the value. For a key
+// that the object lacks, it may return "": a spec with a whole credential of
+// the tenant's own can do without most.
 type Lookup func(ctx context.Context, kind, namespace, name, key string) (string, error)
 
 // A Resolution is a provider spec that may be used. It is safe to log.

@@ -143,7 +143,7 @@ func controllerWithTheResolver(t *testing.T, c *cloud) {
 	c.Write("machines.yaml", cluster.Kubectl("", "get", "machines", "-A", "-o", "yaml"))
 	out := c.fails(c.as(Operator), "credctl", "resolve", "-f", "machines.yaml", "--kubeconfig", cluster.Admin,
 		"--preset", "machine-controller", "--issuer", "platform", "--subject", Subject("acme"))
-	for _, pattern := range []string{`plain +relayed`, `/own +tenant's own`, `agreeing +denied .* bypasses the agent`, `half-attack +not checked`} {
+	for _, pattern := range []string{`plain +relayed`, `/own +tenant's own`, `agreeing +denied .* bypasses the agent`, `half-attack +denied .*password is empty though`} {
 		if !regexp.MustCompile(pattern).MatchString(out) || strings.Contains(out, own.password) {
 			t.Errorf("want %s in:\n%s", pattern, out)
 		}

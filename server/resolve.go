@@ -37,13 +37,17 @@ func (s adminService) ExplainProviderSpec(
 	req *pb.ExplainProviderSpecRequest,
 ) (*pb.ExplainProviderSpecResponse, error) {
 	plan, err := s.broker.ExplainSpec(callOf(ctx), broker.SpecQuestion{
-		Issuer:     req.GetIssuer(),
-		Subject:    req.GetSubject(),
-		Spec:       []byte(req.GetProviderSpec()),
-		Unmodified: req.GetUnmodifiedController(),
+		Issuer:      req.GetIssuer(),
+		Subject:     req.GetSubject(),
+		Spec:        []byte(req.GetProviderSpec()),
+		Unmodified:  req.GetUnmodifiedController(),
+		Intercepted: req.GetIntercepted(),
+		Only:        req.GetCredential(),
 	})
 	if err != nil {
 		return nil, err
 	}
-	return verdict.Of(plan), nil
+	reply := verdict.Of(plan)
+	reply.Intercepted = req.GetIntercepted()
+	return reply, nil
 }

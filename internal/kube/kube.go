@@ -107,15 +107,23 @@ func (c *Client) Secrets(namespace string) dynamic.ResourceInterface {
 	return c.core("secrets").Namespace(namespace)
 }
 
-// Value returns one key of a "Secret" or a "ConfigMap", or "" if that has no such key.
+// ErrNoKey is Value's error for an object that lacks the key.
+var ErrNoKey = errors.New("it has no such key")
+
+// Value returns one key of a "Secret" or a "ConfigMap".
 func (c *Client) Value(ctx context.Context, kind, namespace, name, key string) (string, error) {
 	o, err := c.core(strings.ToLower(kind)+"s").Namespace(namespace).Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return "", err
-	} else if kind == "ConfigMap" {
-		return Text(o, "data", key), nil
 	}
-	text, err := base64.StdEncoding.DecodeString(Text(o, "data", key))
+	value, found, _ := unstructured.NestedString(o.Object, "data", key) // The API server holds data to strings.
+	if !found {
+		return "", ErrNoKey
+	}
+	if kind == "ConfigMap" {
+		return value, nil
+	}
+	text, err := base64.StdEncoding.DecodeString(value)
 	return string(text), err
 }
 

@@ -40,7 +40,7 @@ var table = []Provider{
 		},
 	},
 	{
-		Name: "gcp", SpecField: "gcp", Title: "Google Cloud", HandedOut: true, MachineName: "gce",
+		Name: "gcp", SpecField: "gcp", Title: "Google Cloud", HandedOut: true, Describable: true, MachineName: "gce",
 		Fields: []Field{
 			secret("SERVICE_ACCOUNT", "GOOGLE_SERVICE_ACCOUNT", "GOOGLE_CREDENTIALS"),
 		},

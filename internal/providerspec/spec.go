@@ -5,7 +5,6 @@ package providerspec
 
 import (
 	"bytes"
-	"encoding/base64"
 	"slices"
 	"strconv"
 	"strings"
@@ -62,13 +61,17 @@ func Parse(text []byte) (*Spec, error) {
 	if err != nil || name == "" {
 		return nil, fault.New(fault.InvalidRequest,
 			"must name the provider; the spec to give is the value of spec.providerSpec.value").At("cloudProvider")
-	} else if s.section == nil || !s.section.isObject() {
+	}
+	var known bool
+	s.Provider, known = Find(name)
+	if known && s.Provider.Keys == nil { // The controller reads no credential, and needs no section.
+		return s, s.checkRest(root)
+	}
+	if s.section == nil || !s.section.isObject() {
 		return nil, fault.New(fault.InvalidRequest, "must be an object").At(section)
 	} else if err := s.section.checkFolding(); err != nil {
 		return nil, err
 	}
-	var known bool
-	s.Provider, known = Find(name)
 	if !known {
 		return nil, fault.New(fault.SpecRefused,
 			"is not one whose fields the broker knows, so it gets no credential of the platform's; check the spelling").At("cloudProvider")
@@ -82,7 +85,7 @@ func Parse(text []byte) (*Spec, error) {
 		if err != nil {
 			return nil, err
 		}
-		f.Value, err = f.node.value()
+		f.Value, err = f.node.value(key.Role)
 		if err != nil {
 			return nil, err
 		}
@@ -124,7 +127,7 @@ func (s *Spec) checkRest(n *node) error {
 		denial.Reason = fault.SpecRefused
 		return denial
 	} else if n.first(referenceKeys) != nil {
-		_, err := n.value()
+		_, err := n.value(Identifier)
 		return err
 	}
 	for _, child := range n.children {
@@ -133,6 +136,13 @@ func (s *Spec) checkRest(n *node) error {
 		}
 	}
 	return nil
+}
+
+// IsOverridden reports whether a field has no effect, because another is set.
+func (s *Spec) IsOverridden(f *Field) bool {
+	return slices.ContainsFunc(s.Fields, func(other *Field) bool {
+		return !other.Text.Empty() && slices.Contains(s.Provider.Overrides[other.Path], f.Path)
+	})
 }
 
 // Set gives a field a plain value, or removes it if that is empty.
@@ -154,30 +164,6 @@ func (s *Spec) Set(f *Field, text string) {
 	if on, err := strconv.ParseBool(text); err == nil && f.Role == Insecure {
 		f.node.scalar = on
 	}
-}
-
-// Inline puts what lookUp returns in the place of each reference in the table's fields.
-func (s *Spec) Inline(lookUp func(Reference) (string, error)) error {
-	for _, f := range s.Fields {
-		r := f.Reference
-		if r.Kind == "" {
-			continue
-		}
-		text, err := lookUp(r)
-		if err != nil {
-			return f.Refuse(fault.LookupFailed,
-				"refers to the %s %s/%s, which cannot be read: %v", r.Kind, r.Namespace, r.Name, err)
-		} else if text == "" {
-			return f.Refuse(fault.LookupFailed,
-				"refers to a key that is missing or empty in the %s %s/%s", r.Kind, r.Namespace, r.Name)
-		}
-		// The controller demands that of a value.
-		if _, err := base64.StdEncoding.DecodeString(text); err != nil && f.Role == Kubeconfig {
-			text = base64.StdEncoding.EncodeToString([]byte(text))
-		}
-		s.Set(f, text)
-	}
-	return nil
 }
 
 // JSON returns the spec: byte for byte as it came, unless it was changed.

@@ -11,10 +11,11 @@ import (
 // A Role says what a field decides.
 type Role int
 
-// Secret and Identifier are the parts of a credential. The rest steer the connection.
+// The roles up to Kubeconfig are the parts of a credential. The rest steer the connection.
 const (
 	Secret     Role = iota
 	Identifier      // such as a user name
+	Directory       // an Entra tenant, which is real even in a placeholder
 	Kubeconfig
 	Region
 	RoleARN
@@ -54,6 +55,12 @@ type Provider struct {
 	// DefaultPort is what the controller uses if the field with the role Port is empty.
 	DefaultPort string
 	Keys        []Key
+	// Overrides has, for a field, those that have no effect once it is set.
+	Overrides map[string][]string
+	// Operations are the calls that create and delete a machine, by their names in a profile.
+	Operations []string
+	// OldVariable is what the controller reads if the token's own variable is empty too.
+	OldVariable string
 }
 
 // credential takes from the table of providers whether the field is secret.
@@ -69,8 +76,8 @@ func steers(path string, role Role, variable string) Key {
 	return Key{Path: path, Role: role, Variable: variable}
 }
 
-func token(name, api, path, variable string) Provider {
-	return Provider{Name: name, API: api, Keys: []Key{credential(path, variable, 1)}}
+func token(name, api, path, variable string, operations ...string) Provider {
+	return Provider{Name: name, API: api, Keys: []Key{credential(path, variable, 1)}, Operations: operations}
 }
 
 func login(prefix string, more ...Key) []Key {
@@ -87,7 +94,7 @@ func withKinds(rows []Provider) []Provider {
 	return rows
 }
 
-// Providers returns the table of machine-controller's providers.
+// Providers returns those of machine-controller's providers that take a credential, by their present names.
 func Providers() []Provider { return slices.Clone(table) }
 
 var table = withKinds([]Provider{
@@ -97,7 +104,7 @@ var table = withKinds([]Provider{
 		steers("region", Region, ""),
 		steers("assumeRoleARN", RoleARN, "AWS_ASSUME_ROLE_ARN"),
 		steers("assumeRoleExternalID", ExternalID, "AWS_ASSUME_ROLE_EXTERNAL_ID"),
-	}},
+	}, Operations: []string{"ec2:RunInstances", "ec2:TerminateInstances"}},
 	{Name: "openstack", Keys: login("OS", []Key{
 		credential("applicationCredentialID", "OS_APPLICATION_CREDENTIAL_ID", 2),
 		credential("applicationCredentialSecret", "OS_APPLICATION_CREDENTIAL_SECRET", 2),
@@ -109,22 +116,36 @@ var table = withKinds([]Provider{
 		steers("projectID", ProjectID, "OS_PROJECT_ID"),
 		steers("tenantName", ProjectName, "OS_TENANT_NAME"),
 		steers("tenantID", ProjectID, "OS_TENANT_ID"),
-	}...)},
+	}...), Overrides: map[string][]string{
+		"applicationCredentialID": {
+			"username", "password", "domainName", "projectName", "projectID", "tenantName", "tenantID",
+		},
+		"projectID":   {"tenantID", "projectName", "tenantName"},
+		"tenantID":    {"projectName", "tenantName"},
+		"projectName": {"tenantName"},
+	}, Operations: []string{"compute POST /servers", "compute DELETE /servers/ID"}},
 	{Name: "azure", API: "https://management.azure.com", Keys: []Key{
 		credential("clientID", "AZURE_CLIENT_ID", 1),
 		credential("clientSecret", "AZURE_CLIENT_SECRET", 1),
-		credential("tenantID", "AZURE_TENANT_ID", 1),
+		{"tenantID", Directory, "AZURE_TENANT_ID", 1},
 		steers("subscriptionID", Subscription, "AZURE_SUBSCRIPTION_ID"),
-	}},
+	}, Operations: []string{"Microsoft.Compute/virtualMachines/write", "Microsoft.Compute/virtualMachines/delete"}},
 	{Name: "gce", API: "https://compute.googleapis.com/compute/v1", Keys: []Key{
 		credential("serviceAccount", "GOOGLE_SERVICE_ACCOUNT", 1),
+		steers("projectID", ProjectID, ""),
+	}, Operations: []string{
+		"POST /compute/v1/projects/PROJECT/zones/ZONE/instances",
+		"DELETE /compute/v1/projects/PROJECT/zones/ZONE/instances/NAME",
 	}},
-	token("hetzner", "https://api.hetzner.cloud/v1", "token", "HZ_TOKEN"),
-	token("digitalocean", "https://api.digitalocean.com/v2", "token", "DO_TOKEN"),
+	token("hetzner", "https://api.hetzner.cloud/v1", "token", "HZ_TOKEN", "POST /v1/servers", "DELETE /v1/servers/ID"),
+	token("digitalocean", "https://api.digitalocean.com/v2", "token", "DO_TOKEN",
+		"POST /v2/droplets", "DELETE /v2/droplets/ID"),
 	token("linode", "https://api.linode.com/v4", "token", "LINODE_TOKEN"),
 	token("anexia", "https://engine.anexia-it.com/api", "token", "ANEXIA_TOKEN"),
 	token("vultr", "https://api.vultr.com/v2", "apiKey", "VULTR_API_KEY"),
-	token("equinixmetal", "https://api.equinix.com/metal/v1", "token", "METAL_AUTH_TOKEN"),
+	{Name: "equinixmetal", API: "https://api.equinix.com/metal/v1", OldVariable: "PACKET_API_KEY", Keys: []Key{
+		credential("token", "METAL_AUTH_TOKEN", 1),
+	}},
 	{Name: "scaleway", Keys: []Key{
 		credential("accessKey", "SCW_ACCESS_KEY", 1),
 		credential("secretKey", "SCW_SECRET_KEY", 1),
@@ -150,15 +171,23 @@ var table = withKinds([]Provider{
 		credential("apiToken", "VCD_API_TOKEN", 2),
 		steers("url", Server, "VCD_URL"),
 		steers("allowInsecure", Insecure, "VCD_ALLOW_UNVERIFIED_SSL"),
-	}},
+	}, Overrides: map[string][]string{"apiToken": {"username", "password"}}},
 	{Name: "opennebula", Keys: login("ONE", steers("endpoint", Server, "ONE_ENDPOINT"))},
 	{Name: "kubevirt", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "KUBEVIRT_KUBECONFIG", 1}}},
 	// This key is under driverSpec, where there is a driver.
 	{Name: "baremetal", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "TINK_KUBECONFIG", 1}}},
 })
 
-// Find returns a provider of the table.
+// Find returns a provider by any name that the controller knows.
 func Find(name string) (Provider, bool) {
+	switch name {
+	case "edge", "external", "fake": // These call no cloud.
+		return Provider{Name: name}, true
+	case "packet": // The webhook renames this provider, and moves its apiKey to token.
+		p, known := Find("equinixmetal")
+		p.Keys = append(slices.Clone(p.Keys), credential("apiKey", p.OldVariable, 2))
+		return p, known
+	}
 	if i := slices.IndexFunc(table, func(p Provider) bool { return p.Name == name }); i >= 0 {
 		return table[i], true
 	}

@@ -23,6 +23,8 @@ type Value struct {
 var (
 	envRefKeys    = []string{"machineControllerEnvRef", "staticRef"}
 	referenceKeys = []string{"secretKeyRef", "configMapKeyRef"}
+	// unusedReferenceKeys are the rest of an ObjectReference, which the controller accepts.
+	unusedReferenceKeys = []string{"kind", "apiVersion", "uid", "resourceVersion", "fieldPath"}
 )
 
 func (n *node) first(names []string) *node {
@@ -60,11 +62,12 @@ func (n *node) text() (string, error) {
 	return fmt.Sprint(n.scalar), nil
 }
 
-// texts reads an object that has all of the given keys, or none.
-func (n *node) texts(names ...string) (values []string, err error) {
+// reference reads a namespace, a name and a key, or none of them.
+func (n *node) reference() (values []string, err error) {
+	names := []string{"namespace", "name", "key"}
 	if n.isNull() {
 		return nil, nil
-	} else if err := n.only(names...); err != nil {
+	} else if err := n.only(slices.Concat(names, unusedReferenceKeys)...); err != nil {
 		return nil, err
 	}
 	values = make([]string, len(names))
@@ -83,8 +86,8 @@ func (n *node) texts(names ...string) (values []string, err error) {
 	return values, nil
 }
 
-// value reads a field in the controller's order: Secret, ConfigMap, value.
-func (n *node) value() (Value, error) {
+// value reads a field in the controller's order: Secret, ConfigMap, value. For a kubeconfig, the value is first.
+func (n *node) value(role Role) (Value, error) {
 	if n.isNull() || !n.isObject() {
 		text, err := n.text()
 		return Value{Text: secret.New(text)}, err
@@ -98,13 +101,13 @@ func (n *node) value() (Value, error) {
 	}
 	v := Value{Text: secret.New(text)}
 	for _, kind := range []string{"ConfigMap", "Secret"} {
-		parts, err := n.get(kind+"KeyRef").texts("namespace", "name", "key")
+		parts, err := n.get(kind + "KeyRef").reference()
 		if err != nil {
 			return Value{}, err
 		}
 		if parts != nil && (!ref.IsName(parts[0]) || !ref.IsName(parts[1])) {
 			return Value{}, n.get(kind+"KeyRef").malformed("needs a namespace and a name, each of %s", ref.NameRule)
-		} else if parts != nil {
+		} else if parts != nil && (role != Kubeconfig || text == "") {
 			v = Value{Reference: Reference{kind, parts[0], parts[1], parts[2]}}
 		}
 	}

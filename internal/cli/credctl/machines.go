@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
@@ -32,6 +33,8 @@ type tenantsObjects struct {
 	machines []machine
 	others   map[providerspec.Reference]manifest.Object // by kind, namespace and name; Key is empty
 	cluster  *kube.Client
+	// asController says to treat a reference that leads to nothing as an unmodified controller does.
+	asController bool
 }
 
 // readInput reads a file, or standard input for "-".
@@ -107,7 +110,14 @@ func newMachine(o manifest.Object, place, path string) machine {
 // lookUp returns the value that a reference names: from the cluster if there is one, and else from the manifests.
 func (t *tenantsObjects) lookUp(ctx context.Context, r providerspec.Reference) (string, error) {
 	if t.cluster != nil {
-		return t.cluster.Value(ctx, r.Kind, r.Namespace, r.Name, r.Key)
+		value, err := t.cluster.Value(ctx, r.Kind, r.Namespace, r.Name, r.Key)
+		if apierrors.IsNotFound(err) {
+			return "", providerspec.ErrNoObject
+		}
+		if errors.Is(err, kube.ErrNoKey) {
+			return "", providerspec.ErrNoKey
+		}
+		return value, err
 	}
 	o, ok := t.others[providerspec.Reference{Kind: r.Kind, Namespace: r.Namespace, Name: r.Name}]
 	if !ok {
@@ -119,6 +129,9 @@ func (t *tenantsObjects) lookUp(ctx context.Context, r providerspec.Reference) (
 			if pair.Key.Value != r.Key {
 				continue
 			}
+			if pair.Value.Tag == "!!null" {
+				return "", nil
+			}
 			if section == "stringData" || r.Kind == "ConfigMap" {
 				return pair.Value.Value, nil
 			}
@@ -129,5 +142,5 @@ func (t *tenantsObjects) lookUp(ctx context.Context, r providerspec.Reference) (
 			return string(text), nil
 		}
 	}
-	return "", nil
+	return "", providerspec.ErrNoKey
 }

@@ -26,7 +26,24 @@ type specChecker func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpec
 type resolveFlags struct {
 	files                               []string
 	issuer, subject, preset, kubeconfig string
-	dryRun                              bool
+	credential                          string
+	dryRun, intercept                   bool
+}
+
+// check refuses flags that do not fit together, and makes one of the two ways to ask about interception.
+func (s *resolveFlags) check(configDir string) error {
+	switch {
+	case s.preset != "" && s.preset != "machine-controller" && s.preset != "intercept":
+		return cli.Usagef("--preset must be machine-controller or intercept; the others have no provider spec")
+	case (s.issuer == "") != (s.subject == ""), configDir != "" && s.subject == "":
+		return cli.Usagef("give --issuer and --subject together; --config needs them")
+	case s.credential != "" && s.preset == "" && !s.intercept:
+		return cli.Usagef("--credential is for a controller behind the agent; give --intercept or --preset too")
+	}
+	if s.intercept || s.preset == "intercept" {
+		s.intercept, s.preset = true, "intercept"
+	}
+	return nil
 }
 
 func resolveCommand(r *remote) *cobra.Command {
@@ -43,7 +60,7 @@ ConfigMaps in the files.
 Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could not be checked.`,
 		Example: `  credctl resolve -f machinedeployment.yaml
   kubectl --kubeconfig acme get machines,machinedeployments -A -o yaml |
-    credctl resolve -f - --kubeconfig acme --preset machine-controller \
+    credctl resolve -f - --kubeconfig acme --intercept \
       --issuer platform --subject system:serviceaccount:cluster-acme:machine-controller`,
 	}
 	var s resolveFlags
@@ -54,23 +71,23 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 	f.StringVar(&s.subject, "subject", "", "decide for this `SUBJECT`, not for yourself")
 	f.StringVar(&s.issuer, "issuer", "", "the `NAME` of that subject's Issuer document")
 	f.StringVar(&s.preset, "preset", "",
-		"predict what an unmodified controller behind the agent would do; the only `PRESET` is machine-controller")
+		"predict what an unmodified controller behind the agent would do; `PRESET` is machine-controller or intercept")
+	f.BoolVar(&s.intercept, "intercept", false, "predict that for an intercepting agent, as --preset intercept does")
+	f.StringVar(&s.credential, "credential", "", "the `NAME` of the Credential that the controller behind the agent uses")
 	f.StringVar(&s.kubeconfig, "kubeconfig", "", "the `FILE` for the tenant's cluster, to look references up in")
 	f.BoolVar(&s.dryRun, "dry-run", false, "mint nothing")
 	local, out := documentFlags(cmd), outputFlag(cmd)
 	local.configFlag(cmd)
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		switch {
-		case s.preset != "" && s.preset != "machine-controller":
-			return cli.Usagef("--preset must be machine-controller; the others have no provider spec")
-		case (s.issuer == "") != (s.subject == ""), local.dir != "" && s.subject == "":
-			return cli.Usagef("give --issuer and --subject together; --config needs them")
+		if err := s.check(local.dir); err != nil {
+			return err
 		}
 		objects, err := readMachines(cmd, s.files)
 		if err != nil {
 			return err
 		}
+		objects.asController = s.preset != ""
 		if s.kubeconfig != "" {
 			objects.cluster, err = kube.Connect(s.kubeconfig)
 			if err != nil {
@@ -103,7 +120,7 @@ func (s *resolveFlags) offline(cmd *cobra.Command, local *documents) (specChecke
 	return func(_ context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error) {
 		return verdict.Of(resolve.Decide(resolve.Question{
 			Policy: policy, Caller: caller, Spec: spec,
-			Unmodified: s.preset != "",
+			Unmodified: s.preset != "", Intercepted: s.intercept, Only: s.credential,
 		})), nil
 	}, nil
 }
@@ -111,10 +128,14 @@ func (s *resolveFlags) offline(cmd *cobra.Command, local *documents) (specChecke
 func (s *resolveFlags) online(c connection) specChecker {
 	return func(ctx context.Context, spec []byte) (*pb.ExplainProviderSpecResponse, error) {
 		if s.dryRun || s.subject != "" || s.preset != "" {
-			return c.ExplainProviderSpec(ctx, &pb.ExplainProviderSpecRequest{
+			reply, err := c.ExplainProviderSpec(ctx, &pb.ExplainProviderSpecRequest{
 				ProviderSpec: string(spec), Issuer: utf8(s.issuer), Subject: utf8(s.subject),
-				UnmodifiedController: s.preset != "",
+				UnmodifiedController: s.preset != "", Intercepted: s.intercept, Credential: utf8(s.credential),
 			})
+			if err == nil && s.intercept && !reply.GetIntercepted() {
+				return nil, errors.New("this broker is too old to predict interception; upgrade it, or use --config")
+			}
+			return reply, err
 		}
 		reply, err := pb.NewCredentialServiceClient(c.Conn()).ResolveProviderSpec(ctx,
 			&pb.ResolveProviderSpecRequest{ProviderSpec: string(spec)})
@@ -143,13 +164,25 @@ func (t *tenantsObjects) check(
 		return refusal(fault.New(fault.InvalidRequest, "%v", m.err)), nil //nolint:nilerr // That is this object's verdict.
 	}
 	spec, err := providerspec.Parse(m.spec)
-	if err == nil {
-		err = spec.Inline(func(r providerspec.Reference) (string, error) { return t.lookUp(ctx, r) })
+	if err != nil {
+		return refusal(err), nil
+	}
+	lookUp := func(r providerspec.Reference) (string, error) { return t.lookUp(ctx, r) }
+	var notes []string
+	if t.asController {
+		notes, err = spec.InlineAsController(lookUp)
+	} else {
+		err = spec.Inline(lookUp)
 	}
 	if err != nil {
 		return refusal(err), nil
 	}
-	return decide(ctx, spec.JSON())
+	v, err := decide(ctx, spec.JSON())
+	if err != nil {
+		return nil, err
+	}
+	v.Notes = append(v.Notes, notes...)
+	return v, nil
 }
 
 // A machineVerdict is one row of the output.

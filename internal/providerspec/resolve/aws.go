@@ -31,8 +31,8 @@ func (a aws) choose(r *resolver, listed []*config.Credential) (*config.Credentia
 // hasRole reports whether a Machine may name a role. A role of assumeRoles takes a call of AssumeRole with the
 // placeholder, which only an unmodified controller makes, and only if no preset hands it a session instead.
 func (r *resolver) hasRole(doc *config.Credential, role string) bool {
-	assumes := r.Unmodified && r.Caller.OnlyRelayed(doc) && slices.Contains(doc.Spec.AWS.AssumeRoles, role)
-	return assumes || role == doc.Spec.AWS.RoleARN
+	assumes := r.Intercepted || r.Unmodified && r.Caller.OnlyRelayed(doc)
+	return assumes && slices.Contains(doc.Spec.AWS.AssumeRoles, role) || role == doc.Spec.AWS.RoleARN
 }
 
 // inRegion keeps the Credentials that pair the Machine's region, as the agent does.
@@ -67,6 +67,7 @@ func (aws) agrees(r *resolver, f *providerspec.Field) bool {
 }
 
 func (aws) steer(r *resolver) *fault.Error {
+	assumes := !r.field(providerspec.RoleARN).Text.Empty()
 	// The session is the role's already, and could not assume it again.
 	r.set(providerspec.RoleARN, "")
 	r.set(providerspec.ExternalID, "")
@@ -79,6 +80,9 @@ func (aws) steer(r *resolver) *fault.Error {
 		if url.String() == awsname.EC2(region) && region == cmp.Or(f.Text.Reveal(), region) {
 			r.Endpoint = url
 			r.spec.Set(f, region)
+			if assumes && r.Intercepted {
+				return checkSTS(r, region)
+			}
 			return nil
 		}
 	}
@@ -86,7 +90,27 @@ func (aws) steer(r *resolver) *fault.Error {
 		"is empty, and Credential %q pairs no https://ec2.REGION.amazonaws.com to take it from", r.Credential.Name)
 }
 
-func (aws) checkOwnBehindAgent(_ *resolver, own *providerspec.Field) *fault.Error {
+// checkSTS is for a controller that calls AssumeRole with its placeholder.
+func checkSTS(r *resolver, region string) *fault.Error {
+	sts, _ := endpoint.Parse(awsname.STS(region)) // The region is a paired endpoint's.
+	if slices.Contains(r.Credential.Endpoints, sts) {
+		return nil
+	}
+	return r.field(providerspec.RoleARN).Refuse(fault.EndpointNotPaired,
+		"makes the controller call %s, which Credential %q does not pair; %s until it does", sts, r.Credential.Name, stuck)
+}
+
+// forgetUnused goes by the key's id, since nothing marks the secret of a placeholder.
+func (aws) forgetUnused(r *resolver) {
+	if r.Intercepted && isPlaceholder(r.field(providerspec.Identifier)) {
+		r.set(providerspec.Secret, "")
+	}
+}
+
+func (aws) checkOwnBehindAgent(r *resolver, own *providerspec.Field) *fault.Error {
+	if r.Intercepted {
+		return nil
+	}
 	return own.Refuse(fault.SpecRefused,
 		"is the tenant's own, and the agent refuses to assume a role for those keys (FOREIGN_KEYS); %s", stuck)
 }

@@ -2,6 +2,7 @@ package resolve
 
 import (
 	"encoding/json"
+	"regexp"
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/providerspec"
@@ -9,12 +10,18 @@ import (
 
 type azure struct{ generic }
 
+// directoryName matches an Entra tenant's id or domain. The controller takes a URL there for the place to log in at.
+var directoryName = regexp.MustCompile(`^\w[\w.-]*$`)
+
 func (azure) agrees(r *resolver, f *providerspec.Field) bool {
 	stated := r.Credential.Spec.Azure.SubscriptionID
 	switch {
+	case f.Role == providerspec.Directory: // The broker logs in at its own, whichever one is named.
+		authority := r.Credential.Spec.Azure.Authority().String()
+		return directoryName.MatchString(strings.TrimPrefix(f.Text.Reveal(), authority+"/"))
 	case f.Role != providerspec.Subscription:
 		return false
-	case r.Unmodified: // The agent never sees the subscription.
+	case r.Unmodified: // Neither the agent nor the relay looks at the subscription.
 		return true
 	case stated != "":
 		return strings.EqualFold(f.Text.Reveal(), stated)

@@ -18,6 +18,8 @@ type cloud interface {
 	steer(*resolver) *fault.Error
 	// described returns the values that a session's description confirms, for each role.
 	described(description []byte) map[providerspec.Role][]string
+	// forgetUnused empties the credential's fields that an unmodified controller would not use as the tenant's own.
+	forgetUnused(*resolver)
 	// checkOwnBehindAgent refuses a tenant's own credential that would not work behind the agent.
 	checkOwnBehindAgent(r *resolver, own *providerspec.Field) *fault.Error
 	// relayedByPresets reports whether the agent's presets relay calls even where a session could be handed out.
@@ -72,6 +74,8 @@ func (generic) steer(r *resolver) *fault.Error {
 
 func (generic) described([]byte) map[providerspec.Role][]string { return nil }
 
+func (generic) forgetUnused(*resolver) {}
+
 func (generic) checkOwnBehindAgent(*resolver, *providerspec.Field) *fault.Error { return nil }
 
 func (generic) relayedByPresets() bool { return false }
@@ -81,13 +85,7 @@ type apiToken struct{ generic }
 
 func (apiToken) serves(r *resolver, doc *config.Credential) bool {
 	_, paired := r.api(doc)
-	return doc.Spec.HTTP.Env == r.field(providerspec.Secret).Variable || paired && !r.Unmodified
-}
-
-type gcp struct{ generic }
-
-// steer needs no paired API: the agent asks for Google's token in the name of the first endpoint, whatever that is.
-func (gcp) steer(r *resolver) *fault.Error {
-	r.Endpoint, _ = r.api(r.Credential)
-	return nil
+	env := doc.Spec.HTTP.Env
+	isRead := env == r.field(providerspec.Secret).Variable || env != "" && env == r.spec.Provider.OldVariable
+	return isRead || paired && !r.behindPreset()
 }

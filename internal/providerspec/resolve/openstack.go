@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"cmp"
 	"encoding/json"
 	"slices"
 
@@ -12,9 +13,6 @@ import (
 
 type openStack struct{ generic }
 
-// applicationCredentialSet is the Set of the keys of an application credential, which has its own project.
-const applicationCredentialSet = 2
-
 func (openStack) relayedByPresets() bool { return true }
 
 func (openStack) agrees(r *resolver, f *providerspec.Field) bool {
@@ -24,10 +22,15 @@ func (openStack) agrees(r *resolver, f *providerspec.Field) bool {
 		providerspec.ProjectName: spec.ProjectName,
 		providerspec.ProjectID:   spec.ProjectID,
 	}
+	if r.Intercepted { // The placeholder's user is in any domain, but its project is not.
+		stated[providerspec.Domain] = cmp.Or(spec.ProjectDomainName, spec.DomainName)
+	}
 	switch {
 	case f.Role == providerspec.Keystone:
-		return !r.Unmodified && (&config.OpenStack{AuthURL: text}).Keystone() == spec.Keystone()
-	case f.Role != providerspec.Region && r.Unmodified: // The agent ignores a login's scope.
+		return !r.behindPreset() && (&config.OpenStack{AuthURL: text}).Keystone() == spec.Keystone()
+	case f.Role != providerspec.Region && r.behindPreset(): // A preset ignores a login's scope.
+		return true
+	case f.Role == providerspec.Domain && r.Intercepted && hasProjectID(r): // The scope then has no domain.
 		return true
 	case f.Role == providerspec.Region && spec.Regions != nil:
 		return slices.Contains(spec.Regions, text)
@@ -84,21 +87,35 @@ func (openStack) described(description []byte) map[providerspec.Role][]string {
 	return known
 }
 
+// forgetUnused drops the secret of an application credential that has no id, unless the placeholder may supply one.
+func (openStack) forgetUnused(r *resolver) {
+	hasOwnUser := !r.named("username").Text.Empty()
+	if r.named("applicationCredentialID").Text.Empty() && (hasOwnUser || r.behindPreset()) {
+		r.spec.Set(r.named("applicationCredentialSecret"), "")
+	}
+}
+
+func hasProjectID(r *resolver) bool {
+	return r.find(func(f *providerspec.Field) bool { return f.Role == providerspec.ProjectID && !f.Text.Empty() }) != nil
+}
+
 func (openStack) checkOwnBehindAgent(r *resolver, _ *providerspec.Field) *fault.Error {
-	if keystone := r.field(providerspec.Keystone); keystone.Text.Empty() {
-		serving := slices.DeleteFunc(r.listed(), func(doc *config.Credential) bool { return !r.serves(doc) })
-		if len(serving) != 1 {
-			return keystone.Refuse(fault.SpecRefused,
-				"is empty, and the agent has no Keystone, or several, to send the tenant's own login to; %s", stuck)
+	isPassword := r.named("applicationCredentialID").Text.Empty()
+	if r.Intercepted { // The Keystone, the project and the domain that the login inherits are the real ones.
+		if isPassword {
+			r.note("if the platform's Secret has an application credential, the controller uses that and not this password")
 		}
+		return nil
 	}
-	givesProject := func(f *providerspec.Field) bool {
-		isProject := f.Role == providerspec.ProjectName || f.Role == providerspec.ProjectID
-		return (isProject || f.Set == applicationCredentialSet) && !f.Text.Empty()
+	if keystone := r.field(providerspec.Keystone); keystone.Text.Empty() && len(r.serving()) != 1 {
+		return keystone.Refuse(fault.SpecRefused,
+			"is empty, and the agent has no Keystone, or several, to send the tenant's own login to; %s", stuck)
 	}
-	if r.find(givesProject) == nil {
-		return r.field(providerspec.ProjectName).Refuse(fault.SpecRefused,
-			"is empty, so the tenant's own login would ask for the agent's placeholder project; %s", stuck)
+	// The preset's OS_PROJECT_NAME comes before a tenantName.
+	if name := r.named("projectName"); isPassword && name.Text.Empty() && !hasProjectID(r) {
+		return name.Refuse(fault.SpecRefused,
+			"is empty, so the tenant's own login would ask for the agent's placeholder project, "+
+				"whatever tenantName says; %s", stuck)
 	}
 	return nil
 }

@@ -3,6 +3,7 @@
 package resolve
 
 import (
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -24,13 +25,17 @@ type Question struct {
 	Spec  []byte
 	// Unmodified asks what a controller would do that knows only the agent.
 	Unmodified bool
+	// Intercepted asks that about a controller that holds a placeholder, behind an intercepting agent.
+	Intercepted bool
+	// Only, unless empty, is the name of the one Credential to consider.
+	Only string
 }
 
 // A Plan is the answer to a Question.
 type Plan struct {
 	// Denial is nil if the spec may be used.
 	Denial *fault.Error
-	// Credential is nil if the spec has the tenant's own. It may be set beside a Denial.
+	// Credential is nil if the spec has the tenant's own, or needs none. It may be set beside a Denial.
 	Credential *config.Credential
 	// Endpoint is the entry of the allowlist that the controller will call.
 	Endpoint endpoint.URL
@@ -56,6 +61,7 @@ func Decide(q Question) Plan {
 	if err != nil {
 		return Plan{Denial: fault.From(err)}
 	}
+	q.Unmodified = q.Unmodified || q.Intercepted
 	r := &resolver{Question: q, spec: spec, cloud: cloudOf(spec.Provider.Kind)}
 	if denial := r.decide(); denial != nil {
 		return Plan{Denial: denial, Credential: r.Credential, Notes: r.Notes}
@@ -69,10 +75,14 @@ func (r *resolver) decide() *fault.Error {
 		return f.Refuse(fault.InvalidRequest,
 			"refers to a %s of the tenant's; look it up, and send its value", f.Reference.Kind)
 	}
-	if r.Unmodified {
-		r.forgetEnvRefs()
+	if len(r.spec.Fields) == 0 {
+		r.note("the provider %s calls no cloud, and needs no credential", r.spec.Provider.Name)
+		return nil
 	}
-	if own := r.find(func(f *providerspec.Field) bool { return f.Role.IsCredential() && !f.Text.Empty() }); own != nil {
+	if r.Unmodified {
+		r.readAsController()
+	}
+	if own := r.find(func(f *providerspec.Field) bool { return r.isCredential(f) && !f.Text.Empty() }); own != nil {
 		return r.checkTenantsOwn(own)
 	}
 	if denial := r.choose(); denial != nil {
@@ -86,13 +96,27 @@ func (r *resolver) decide() *fault.Error {
 		return decision.Denial
 	}
 	r.Endpoint = decision.Grant.Endpoint()
-	r.Relayed = r.Caller.OnlyRelayed(r.Credential) || r.Unmodified && r.cloud.relayedByPresets()
+	r.Relayed = r.Caller.OnlyRelayed(r.Credential) || r.Intercepted || r.Unmodified && r.cloud.relayedByPresets()
+	if r.Unmodified && r.Relayed {
+		if denial := r.checkRelayedCalls(decision.Profiles); denial != nil {
+			return denial
+		}
+	}
 	for _, f := range r.spec.Fields {
 		if f.Role.IsCredential() || f.EnvRef != "" || f.Text.Empty() {
 			r.spec.Set(f, "")
 		}
 	}
 	return nil
+}
+
+func (r *resolver) note(format string, args ...any) {
+	r.Notes = append(r.Notes, fmt.Sprintf(format, args...))
+}
+
+// isCredential reports whether a field is a part of the credential. Beside a placeholder, a Directory only steers.
+func (r *resolver) isCredential(f *providerspec.Field) bool {
+	return f.Role.IsCredential() && (!r.Intercepted || f.Role != providerspec.Directory)
 }
 
 func (r *resolver) find(matches func(*providerspec.Field) bool) *providerspec.Field {
@@ -107,6 +131,11 @@ func (r *resolver) field(role providerspec.Role) *providerspec.Field {
 	return r.find(func(f *providerspec.Field) bool { return f.Role == role })
 }
 
+// named returns a field that the provider is known to have.
+func (r *resolver) named(path string) *providerspec.Field {
+	return r.find(func(f *providerspec.Field) bool { return f.Path == path })
+}
+
 // set gives a value to the field with a role, if the provider has one.
 func (r *resolver) set(role providerspec.Role, text string) {
 	if f := r.field(role); f != nil {
@@ -114,53 +143,21 @@ func (r *resolver) set(role providerspec.Role, text string) {
 	}
 }
 
-// checkTenantsOwn checks a spec in which own is a part of the tenant's credential.
-func (r *resolver) checkTenantsOwn(own *providerspec.Field) *fault.Error {
-	if platforms := r.find(func(f *providerspec.Field) bool { return f.EnvRef != "" }); platforms != nil {
-		return own.Refuse(fault.SpecRefused,
-			"is the tenant's, and %s is the platform's; a credential must be wholly one or the other", platforms.Path)
-	}
-	whole := false
-	for _, f := range r.spec.Fields {
-		if f.Set == 0 || f.Text.Empty() {
-			continue
-		}
-		if gap := r.find(func(other *providerspec.Field) bool {
-			return other.Set == f.Set &&
-				other.Text.Empty()
-		}); gap != nil {
-			return gap.Refuse(fault.SpecRefused,
-				"is empty though %s is set, and the controller would fill it from its environment; "+
-					"set both, or neither", f.Path)
-		}
-		whole = true
-		if f.Role == providerspec.Kubeconfig {
-			if problem := checkKubeconfig(f.Text); problem != "" {
-				return f.Refuse(fault.SpecRefused, "%s", problem)
-			}
-		}
-	}
-	if !whole {
-		return own.Refuse(fault.SpecRefused,
-			"is no whole credential, and the controller would add the rest from its environment; "+
-				"give a whole one, or none")
-	}
-	if r.Unmodified {
-		return r.cloud.checkOwnBehindAgent(r, own)
-	}
-	return nil
-}
-
 // listed returns the Credentials that list the caller.
 func (r *resolver) listed() []*config.Credential {
 	return slices.DeleteFunc(r.Policy.Credentials(r.Caller, "", math.MaxInt32/2), func(doc *config.Credential) bool {
-		return r.Scope != nil && !r.Scope.Has(doc.Tenant)
+		return r.Scope != nil && !r.Scope.Has(doc.Tenant) || r.Only != "" && doc.Name != r.Only
 	})
 }
 
 // serves reports whether a Credential is for the spec's provider.
 func (r *resolver) serves(doc *config.Credential) bool {
 	return doc.Provider() == r.spec.Provider.Kind && r.cloud.serves(r, doc)
+}
+
+// serving returns the caller's Credentials for the spec's provider.
+func (r *resolver) serving() []*config.Credential {
+	return slices.DeleteFunc(r.listed(), func(doc *config.Credential) bool { return !r.serves(doc) })
 }
 
 // api returns the Credential's endpoint at the provider's own API.
@@ -176,8 +173,10 @@ func (r *resolver) api(doc *config.Credential) (endpoint.URL, bool) {
 // choose finds the one Credential that the env-refs select, or else the caller's one for the provider.
 func (r *resolver) choose() *fault.Error {
 	listed := r.listed()
-	if len(listed) == 0 {
-		r.Notes = append(r.Notes, "no Credential lists this subject at all; check its spelling")
+	if len(listed) == 0 && r.Only != "" {
+		r.note("no Credential of that name lists this subject; check the spelling of both")
+	} else if len(listed) == 0 {
+		r.note("no Credential lists this subject at all; check its spelling")
 	}
 	var first *providerspec.Field
 	for _, f := range r.spec.Fields {
@@ -201,6 +200,9 @@ func (r *resolver) choose() *fault.Error {
 	}
 	var denial *fault.Error
 	r.Credential, denial = r.cloud.choose(r, listed)
+	if denial == nil && r.Intercepted && len(r.serving()) > 1 {
+		r.note("this holds if the controller has the placeholder of %q; name another with --credential", r.Credential.Name)
+	}
 	return denial
 }
 
@@ -221,7 +223,8 @@ func only(
 		return found, nil
 	}
 	return nil, f.Refuse(fault.AmbiguousReference,
-		"%s more than one Credential: %s; select one with an env-ref, or behind the agent with its --credential", verb, strings.Join(names, ", "))
+		"%s more than one Credential: %s; select one with an env-ref, or behind the agent with --credential",
+		verb, strings.Join(names, ", "))
 }
 
 // unserved names the steering field, if there is one, where no Credential could pair it.

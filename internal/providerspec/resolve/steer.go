@@ -19,6 +19,10 @@ func disagrees(f *providerspec.Field, doc *config.Credential) *fault.Error {
 			"is not the one that Credential %q names; "+
 				"have the operator set spec.azure.subscriptionID, or leave it empty", doc.Name)
 	}
+	if f.Role == providerspec.ProjectID || f.Role == providerspec.ProjectName {
+		return f.Refuse(fault.EndpointNotPaired,
+			"is not the project of Credential %q; leave it empty, or have the operator add a Credential for it", doc.Name)
+	}
 	if f.Role == providerspec.Region {
 		return f.Refuse(fault.EndpointNotPaired,
 			"is not paired with Credential %q; choose a region that is, or have the operator pair it", doc.Name)
@@ -35,7 +39,7 @@ func isOff(f *providerspec.Field) bool {
 // steer checks each field that steers the connection, and writes the Credential's endpoint into the spec.
 func (r *resolver) steer() *fault.Error {
 	for _, f := range r.spec.Fields {
-		if !f.Role.IsCredential() && !f.Text.Empty() && !r.cloud.agrees(r, f) {
+		if !r.isCredential(f) && !f.Text.Empty() && !r.cloud.agrees(r, f) {
 			return r.whyNot(f)
 		}
 	}
@@ -71,10 +75,9 @@ func hostAndPort(url endpoint.URL) (host, port string) {
 // steerServer is for a provider whose spec names a server. It need not have a field for the port.
 func (r *resolver) steerServer() *fault.Error {
 	server, port := r.field(providerspec.Server), r.field(providerspec.Port)
-	if r.Unmodified {
-		r.Notes = append(r.Notes,
-			"the agent sets only the password's variable, so give the controller the endpoint and any "+
-				"user name yourself")
+	if r.behindPreset() {
+		r.note("the agent sets only the password's variable, so give the controller the endpoint and any " +
+			"user name yourself")
 	}
 	if r.Unmodified && port != nil && port.Text.Empty() {
 		r.spec.Set(port, r.spec.Provider.DefaultPort)

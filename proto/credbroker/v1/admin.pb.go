@@ -323,8 +323,12 @@ type ExplainProviderSpecRequest struct {
 	Subject string `protobuf:"bytes,3,opt,name=subject,proto3" json:"subject,omitempty"`
 	// Asks what a machine-controller behind the agent would do with the spec.
 	UnmodifiedController bool `protobuf:"varint,4,opt,name=unmodified_controller,json=unmodifiedController,proto3" json:"unmodified_controller,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Asks that about one that holds a placeholder, behind an intercepting agent.
+	Intercepted bool `protobuf:"varint,5,opt,name=intercepted,proto3" json:"intercepted,omitempty"`
+	// If set, only the Credential of this name is considered.
+	Credential    string `protobuf:"bytes,6,opt,name=credential,proto3" json:"credential,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExplainProviderSpecRequest) Reset() {
@@ -385,6 +389,20 @@ func (x *ExplainProviderSpecRequest) GetUnmodifiedController() bool {
 	return false
 }
 
+func (x *ExplainProviderSpecRequest) GetIntercepted() bool {
+	if x != nil {
+		return x.Intercepted
+	}
+	return false
+}
+
+func (x *ExplainProviderSpecRequest) GetCredential() string {
+	if x != nil {
+		return x.Credential
+	}
+	return ""
+}
+
 type ExplainProviderSpecResponse struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome SpecOutcome            `protobuf:"varint,1,opt,name=outcome,proto3,enum=credbroker.v1.SpecOutcome" json:"outcome,omitempty"`
@@ -396,7 +414,9 @@ type ExplainProviderSpecResponse struct {
 	Field   string `protobuf:"bytes,5,opt,name=field,proto3" json:"field,omitempty"`
 	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	// What else is worth knowing, such as fields that only a mint can check.
-	Notes         []string `protobuf:"bytes,7,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,7,rep,name=notes,proto3" json:"notes,omitempty"`
+	// As in the request. A broker that does not know that field leaves it false.
+	Intercepted   bool `protobuf:"varint,8,opt,name=intercepted,proto3" json:"intercepted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -478,6 +498,13 @@ func (x *ExplainProviderSpecResponse) GetNotes() []string {
 		return x.Notes
 	}
 	return nil
+}
+
+func (x *ExplainProviderSpecResponse) GetIntercepted() bool {
+	if x != nil {
+		return x.Intercepted
+	}
+	return false
 }
 
 type ProbeRequest struct {
@@ -1640,12 +1667,16 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x04rule\x18\x04 \x01(\tR\x04rule\x12\x10\n" +
 	"\x03fix\x18\x05 \x01(\tR\x03fix\x12\x1a\n" +
 	"\bprofiles\x18\x06 \x03(\tR\bprofiles\x120\n" +
-	"\x14depends_on_operation\x18\a \x01(\bR\x12dependsOnOperation\"\xad\x01\n" +
+	"\x14depends_on_operation\x18\a \x01(\bR\x12dependsOnOperation\"\xef\x01\n" +
 	"\x1aExplainProviderSpecRequest\x12(\n" +
 	"\rprovider_spec\x18\x01 \x01(\tB\x03\x80\x01\x01R\fproviderSpec\x12\x16\n" +
 	"\x06issuer\x18\x02 \x01(\tR\x06issuer\x12\x18\n" +
 	"\asubject\x18\x03 \x01(\tR\asubject\x123\n" +
-	"\x15unmodified_controller\x18\x04 \x01(\bR\x14unmodifiedController\"\xed\x01\n" +
+	"\x15unmodified_controller\x18\x04 \x01(\bR\x14unmodifiedController\x12 \n" +
+	"\vintercepted\x18\x05 \x01(\bR\vintercepted\x12\x1e\n" +
+	"\n" +
+	"credential\x18\x06 \x01(\tR\n" +
+	"credential\"\x8f\x02\n" +
 	"\x1bExplainProviderSpecResponse\x124\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1a.credbroker.v1.SpecOutcomeR\aoutcome\x12\x1e\n" +
 	"\n" +
@@ -1655,7 +1686,8 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n" +
 	"\x05field\x18\x05 \x01(\tR\x05field\x12\x18\n" +
 	"\amessage\x18\x06 \x01(\tR\amessage\x12\x14\n" +
-	"\x05notes\x18\a \x03(\tR\x05notes\"4\n" +
+	"\x05notes\x18\a \x03(\tR\x05notes\x12 \n" +
+	"\vintercepted\x18\b \x01(\bR\vintercepted\"4\n" +
 	"\fProbeRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xb0\x02\n" +
 	"\rProbeResponse\x12\x1e\n" +

@@ -1423,7 +1423,8 @@ func (x *DescribeSessionRequest) GetEndpoint() string {
 
 type DescribeSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The body of a reply to a login: {"token": {...}}.
+	// For OpenStack, the body of a reply to a login: {"token": {...}}. For Azure
+	// it has the subscriptionID, and for Google Cloud the projectID.
 	Json          []byte `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"cloud.google.com/go/auth"
@@ -112,11 +111,13 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	} else if err := x.Check(token.Value, token.Expiry); err != nil {
 		return nil, err
 	}
+	project := cmp.Or(m.statedProject(), k.ProjectID)
+	description, _ := json.Marshal(map[string]string{"projectID": project}) // Strings always encode.
 	return &provider.Session{
-		Name: k.Email, Expires: token.Expiry,
+		Name: k.Email, Expires: token.Expiry, Description: description,
 		GCP: &provider.GCP{
 			Token: secret.New(token.Value), ServiceAccount: k.Email,
-			ProjectID: cmp.Or(m.statedProject(), k.ProjectID),
+			ProjectID: project,
 		},
 		Header: &provider.Header{
 			Name: "Authorization", Value: secret.New("Bearer " + token.Value),
@@ -127,9 +128,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 
 // statedProject returns the project that the document names. It is empty if only the root does.
 func (m *minter) statedProject() string {
-	spec := m.doc.Spec.GCP
-	_, domain, _ := strings.Cut(spec.Impersonate, "@")
-	return cmp.Or(spec.ProjectID, strings.TrimSuffix(domain, ".iam.gserviceaccount.com"))
+	return cmp.Or(m.doc.Spec.GCP.ProjectID, googlename.ProjectOf(m.doc.Spec.GCP.Impersonate))
 }
 
 func (m *minter) fromKey(

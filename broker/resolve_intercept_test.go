@@ -1,0 +1,125 @@
+package broker_test
+
+import (
+	"encoding/base64"
+	"fmt"
+	"testing"
+
+	"github.com/credbroker/credbroker/internal/placeholder"
+	"github.com/credbroker/credbroker/internal/secret"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
+)
+
+func TestGoogleSpecsKeepToTheCredentialsProject(t *testing.T) {
+	keys := []string{"serviceAccount", fakeoauth.ProjectKey("machines", "acme")}
+	for _, rest := range []string{onGoogle, "relayOnly: true, " + onGoogle, onGoogle + "projectID: acme"} {
+		withBearer(t, fromSecret, rest, keys, func(t *testing.T, r bearerRig) {
+			for project, want := range map[string]bool{"": true, "acme": true, "globex": false, "acme/../globex": false} {
+				_, err := r.acme.ResolveProviderSpec(t.Context(), []byte(specOf("gce", `"projectID": "`+project+`"`)), nil)
+				if (err == nil) != want {
+					t.Errorf("%s, with the project %q: %v", rest, project, err)
+				} else if err != nil {
+					Contains(t, err.Error(), "cloudProviderSpec.projectID is not the project of")
+				}
+			}
+		})
+	}
+}
+
+func TestEveryNameOfTheControllersIsKnown(t *testing.T) {
+	_, c := withEveryProvider(t)
+	for spec, want := range map[string]string{
+		specOf("packet", ``):                                   "equinixmetal",
+		specOf("packet", `"apiKey": "own"`):                    "",
+		specOf("packet", `"token": "own"`):                     "",
+		specOf("edge", ``):                                     "",
+		specOf("fake", `"passValidation": true`):               "",
+		`{"cloudProvider": "external"}`:                        "",
+		`{"cloudProvider": "edge", "cloudProviderSpec": null}`: "",
+	} {
+		got, err := c.ResolveProviderSpec(t.Context(), []byte(spec), nil)
+		if err != nil || got.Name != want || got.Credential != nil {
+			t.Errorf("%s: got %+v, %v", spec, got, err)
+		}
+	}
+}
+
+func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
+	r := New(t, "globex")
+	documents := ""
+	add := func(name, profile, rest string) {
+		documents += fmt.Sprintf("---\n{apiVersion: credbroker.io/v1, kind: Credential, metadata: {name: %s}, spec: {tenant: acme, "+
+			"from: {secretRef: {namespace: roots, name: %[1]s}}, callers: [{issuer: platform, subject: %q, profile: %q}], %s}}\n",
+			name, Subject("acme"), profile, rest)
+	}
+	const ec2, projects = "https://ec2.eu-central-1.amazonaws.com", compute + "/compute/v1/projects/"
+	const controller = "machine-controller"
+	add("aws", controller, "endpoints: ["+ec2+", https://sts.eu-central-1.amazonaws.com, https://ec2.eu-west-1.amazonaws.com], "+
+		`aws: {assumeRoles: ["`+Role("globex")+`"]}`)
+	add("aws-csi", "csi", "endpoints: [https://ec2.us-east-2.amazonaws.com], aws: {}")
+	add("openstack", controller, "endpoints: ["+authURL+"], openstack: {authURL: "+authURL+", projectName: prod, domainName: corp}")
+	add("azure", controller, onAzure+"}")
+	add("google", controller, "endpoints: ["+projects+"acme, "+projects+"shared], gcp: {scopes: ["+computeScope+"], projectID: acme}")
+	add("hetzner", controller, "endpoints: [https://api.hetzner.cloud/v1], http: {api: hetzner}")
+	add("digitalocean", controller, "endpoints: [https://api.digitalocean.com/v2], http: {api: digitalocean}")
+	add("linode", "", "endpoints: [https://api.linode.com/v4], http: {auth: bearer, env: ANY_TOKEN}")
+	add("vultr", "", "endpoints: [https://vultr.test], http: {auth: bearer, env: VULTR_API_KEY}")
+	r.Configure(documents)
+	r.Start()
+
+	copied := placeholder.New(secret.New("key"), "acme", "aws", 1)
+	copiedKey := base64.StdEncoding.EncodeToString([]byte(`{"client_email": "` + copied.Name() + `@a.test"}`))
+	const central, role = `"region": "eu-central-1", `, `"assumeRoleARN": `
+	for _, c := range []struct{ provider, fields, only, want string }{
+		{"aws", `"region": "eu-central-1"`, "", "RELAYED aws " + ec2},
+		{"aws", `"region": "eu-central-1"`, "aws-csi", "region is not paired"},
+		{"aws", `"region": "eu-central-1"`, "absent", "no Credential of that name"},
+		{"aws", `"region": "ap-east-1"`, "", "region is not paired"},
+		{"aws", `"region": "us-east-2"`, "", "ec2:RunInstances is not in the caller's profile"},
+		{"aws", `"region": "ap-east-1", "accessKeyId": "a", "secretAccessKey": "b"`, "", "TENANTS_OWN"},
+		{"aws", central + `"accessKeyId": "a"`, "", "secretAccessKey is empty though"},
+		{"aws", central + `"accessKeyId": "` + copied.KeyID() + `", "secretAccessKey": "b"`, "", "RELAYED aws"},
+		{"aws", central + role + `"` + Role("globex") + `"`, "", "RELAYED aws"},
+		{"aws", central + role + `"` + Role("acme") + `"`, "", "is the role of no Credential"},
+		{"aws", `"region": "eu-west-1", ` + role + `"` + Role("globex") + `"`, "", "call https://sts.eu-west-1.amazonaws.com"},
+
+		{"openstack", `"identityEndpoint": "` + authURL + `/"`, "", "RELAYED openstack"},
+		{"openstack", `"identityEndpoint": "https://tenant.test/v3"`, "", "gets only a placeholder"},
+		{"openstack", `"projectName": "prod", "tenantName": "unread", "domainName": "corp"`, "", "RELAYED openstack"},
+		{"openstack", `"projectName": "other"`, "", "projectName is not paired"},
+		{"openstack", `"domainName": "other"`, "", "domainName is not paired"},
+		{"openstack", `"projectID": "a", "domainName": "unread"`, "", "only a mint can check cloudProviderSpec.projectID"},
+		{"openstack", `"username": "a", "password": "b", "applicationCredentialSecret": "unread"`, "", "TENANTS_OWN"},
+		{"openstack", `"applicationCredentialID": "a", "applicationCredentialSecret": "b", "username": "unread"`, "", "TENANTS_OWN"},
+		{"openstack", `"username": "a"`, "", "password is empty though"},
+		{"openstack", `"username": "` + copied.Name() + `", "password": "b"`, "", "username is empty though"},
+
+		{"azure", `"tenantID": "other.test", "subscriptionID": "other"`, "", "RELAYED azure"},
+		{"azure", `"tenantID": "https://login.microsoftonline.com/other"`, "", "RELAYED azure"},
+		{"azure", `"tenantID": "https://tenant.test/"`, "", "gets only a placeholder"},
+		{"azure", `"clientID": "a", "clientSecret": "b"`, "", "TENANTS_OWN"},
+		{"azure", `"tenantID": "a", "clientID": "b"`, "", "clientSecret is empty though"},
+
+		{"gce", ``, "", "RELAYED google " + projects + "acme"},
+		{"gce", `"projectID": "shared"`, "", "RELAYED google " + projects + "shared"},
+		{"gce", `"projectID": "other"`, "", "projectID is not the project of"},
+		{"gce", `"projectID": "other", "serviceAccount": "{}"`, "", "TENANTS_OWN"},
+		{"gce", `"serviceAccount": "` + copiedKey + `"`, "", "RELAYED google"},
+
+		{"hetzner", ``, "", "RELAYED hetzner"},
+		{"hetzner", `"token": "own"`, "", "TENANTS_OWN"},
+		{"hetzner", `"token": "` + copied.Secret().Reveal() + `"`, "", "RELAYED hetzner"},
+		{"digitalocean", ``, "", "RELAYED digitalocean"},
+		{"linode", ``, "", "RELAYED linode"},
+		{"vultr", ``, "", "does not pair"},
+		{"kubevirt", `"auth": {"kubeconfig": "users: []"}`, "", "is not in base64"},
+	} {
+		v, err := r.As(Subject("acme")).ExplainProviderSpec(t.Context(), &pb.ExplainProviderSpecRequest{
+			ProviderSpec: specOf(c.provider, c.fields), Intercepted: true, Credential: c.only,
+		})
+		r.Must(err)
+		Contains(t, fmt.Sprintln(v.GetOutcome(), v.GetCredential(), v.GetEndpoint(), v.GetMessage(), v.GetNotes()), c.want)
+	}
+}
