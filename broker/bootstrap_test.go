@@ -208,6 +208,10 @@ func TestNoCopyOfARootIsStaged(t *testing.T) {
 		{map[string]string{"secretAccessKey": key}, key, "is or holds a"},
 		{map[string]string{"accessKeyId": "two\nlines", "secretAccessKey": key}, key, "is unreadable"},
 		{map[string]string{"secretAccessKey": key}, "harmless", "<nil>"},
+		{map[string]string{"credentials": "[a]\nregion=r\n[b]\naws_secret_access_key=" + key}, key, "is or holds a"},
+		{map[string]string{"credentials": "[a]\nregion=r\n[b]\naws_secret_access_key=" + key}, "harmless", "<nil>"},
+		{map[string]string{"secretAccessKey": key, "roleARN": "another"}, key, "is or holds a"},
+		{map[string]string{"secretAccessKey": key, "roleARN": "another"}, "harmless", "<nil>"},
 		{nil, "harmless", "<nil>"},
 	} {
 		withBoot(t, Credential("acme", FromSecret("acme")...)+Bootstrap("acme"), func(t *testing.T, r bootRig) {

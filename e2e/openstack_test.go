@@ -40,6 +40,7 @@ func TestOpenStack(t *testing.T) {
 		}},
 		{"RootsByIDAndByName", rootsByIDAndByName},
 		{"UnrestrictedRoot", unrestrictedRoot},
+		{"WholeFilesAsRoots", wholeFilesAsRoots},
 		{"RolesAndAccessRules", rolesAndAccessRules},
 		{"RootWithAccessRules", rootWithAccessRules},
 		{"SweepAfterACrash", sweepAfterACrash},

@@ -74,6 +74,9 @@ func (c *Credential) check(r *Report) {
 
 func (c *Credential) checkSource(r *Report) {
 	from, field := c.Spec.From, ""
+	if c.Spec.RootEntry != "" && from.SecretRef == nil {
+		r.Errorf(c.Origin, "spec.rootEntry", "chooses from a file in a Secret; remove it, or use from.secretRef")
+	}
 	switch {
 	case from.EnvRef != nil && from.SecretRef == nil && from.Ambient == nil:
 		c.Source, field = ref.Ref{Kind: ref.Env, Name: from.EnvRef.Name}, "spec.from.envRef"

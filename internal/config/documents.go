@@ -128,6 +128,9 @@ type CredentialSpec struct {
 	// Where the broker reads the root credential. Set exactly one of envRef, secretRef and ambient.
 	// +nullable
 	From From `json:"from"`
+	// The cloud or profile to use, if the Secret holds a file that has several, such as a clouds.yaml.
+	// +nullable
+	RootEntry string `json:"rootEntry,omitempty"`
 	// The callers that may use the Credential.
 	// +kubebuilder:validation:MinItems=1
 	// +nullable

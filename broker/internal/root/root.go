@@ -2,34 +2,27 @@
 package root
 
 import (
-	"bytes"
 	"crypto/sha256"
-	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/credbroker/credbroker/internal/providers"
+	"github.com/credbroker/credbroker/internal/providers/rootform"
 	"github.com/credbroker/credbroker/internal/secret"
-	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
-// A Field is one part of a root, as a provider asks for it.
+// A Field is one part of a root, as a provider asks for it. Package rootform has its names in a Secret.
 type Field struct {
 	// Name is the end of the variable's name, such as ACCESS_KEY_ID.
-	Name string
-	// Aliases are other names for the field's key in a Secret.
-	Aliases  []string
+	Name     string
 	Optional bool
 	// GuessableBelow is the length under which a person may have chosen the value.
 	// Such a value is left out of the version that others see, or they could test guesses against it.
 	GuessableBelow int
-	// Document says that the value may have many lines, or be binary. Read it with [Root.Decoded].
-	Document bool
 	// Added says that roots were in use before the field existed. While it is absent, their versions stay the same.
 	Added bool
 	// Variables are other endings of the variable's name that mean the same.
@@ -37,24 +30,14 @@ type Field struct {
 	// ClientPrefix is what the cloud's own clients put before the name, such as OS_.
 	ClientPrefix string
 
-	// secrecy is set by [Declared].
-	secrecy providers.Secrecy
+	// These are set by [Declared].
+	provider string
+	secrecy  providers.Secrecy
 }
 
 // Parse returns the value in a source's bytes. Its errors read on from the name of the source.
 func (f Field) Parse(raw []byte) (secret.Value, error) {
-	if !f.Document {
-		return textfile.DecodeKey(raw)
-	}
-	text, err := textfile.ReadAll("", bytes.NewReader(raw), textfile.KeyLimit)
-	if err != nil {
-		return secret.New(base64.StdEncoding.EncodeToString(raw)), nil //nolint:nilerr // It is binary, such as PKCS#12.
-	}
-	text = bytes.TrimSpace(text)
-	if len(text) == 0 {
-		return secret.Value{}, textfile.ErrEmpty
-	}
-	return secret.New(string(text)), nil
+	return rootform.ParseValue(f.provider, f.Name, raw)
 }
 
 // Always is the GuessableBelow of a password.
@@ -69,16 +52,6 @@ type Version struct {
 // String returns the part that may be shown and stored.
 func (v Version) String() string { return v.shown }
 
-// matches reports whether a Secret's key names the field, whatever its case and separators.
-func (f Field) matches(key string) bool {
-	key = fold(key)
-	return key == fold(f.Name) || slices.ContainsFunc(f.Aliases, func(alias string) bool { return key == fold(alias) })
-}
-
-var separators = strings.NewReplacer("_", "", "-", "", ".", "")
-
-func fold(key string) string { return strings.ToLower(separators.Replace(key)) }
-
 // A Root is the fields that one source held at one moment.
 type Root struct {
 	Version Version
@@ -86,8 +59,12 @@ type Root struct {
 	ChangedAt time.Time
 	// Warning is an ErrWrongType that the operator has chosen to let pass, or nil.
 	Warning error
-	fields  []Field
-	values  map[string]secret.Value
+	// Form says for a message what was read from a Secret. It is empty for other sources.
+	Form   string
+	fields []Field
+	values map[string]secret.Value
+	// spare are the secrets in the source that the login does not use, such as those of another profile.
+	spare []secret.Value
 }
 
 // Errors of sources. They read on from the name of one.
@@ -136,45 +113,8 @@ func (f Field) inVersion(value secret.Value) []byte {
 	return fmt.Appendf(nil, "%s=%q", f.Name, value.Reveal())
 }
 
-// FromSecret assembles a Root from the keys of a Secret. read returns one key's value.
-func FromSecret(name string, keys []string, fields []Field, read func(key string) ([]byte, error)) (Root, error) {
-	return Assemble(fields, func(f Field) (secret.Value, error) {
-		var found secret.Value
-		var foundIn string
-		for _, key := range keys {
-			if strings.HasPrefix(key, ".") || !f.matches(key) {
-				continue
-			}
-			raw, err := read(key)
-			if err != nil {
-				return secret.Value{}, err
-			}
-			value, err := f.Parse(raw)
-			switch {
-			case errors.Is(err, textfile.ErrEmpty):
-			case err != nil:
-				return secret.Value{}, fmt.Errorf("the key %s of %s %w", key, name, err)
-			case !found.Empty() && found.Reveal() != value.Reveal():
-				return secret.Value{}, fmt.Errorf("the keys %s and %s in %s differ; keep one", foundIn, key, name)
-			default:
-				found, foundIn = value, key
-			}
-		}
-		return found, nil
-	}, func(f Field) string {
-		return fmt.Sprintf("%s needs a key %s that is not empty (case and separators do not matter)", name, f.Name)
-	})
-}
-
 // Get returns a field's value. It is empty if an optional field is absent.
 func (r Root) Get(f Field) secret.Value { return r.values[f.Name] }
 
-// Decoded returns a Document's bytes, whether or not the source had them in base64.
-func (r Root) Decoded(f Field) []byte { return decoded(r.Get(f)) }
-
-func decoded(value secret.Value) []byte {
-	if raw, err := base64.StdEncoding.DecodeString(value.Reveal()); err == nil {
-		return bytes.TrimPrefix(raw, []byte("\ufeff"))
-	}
-	return []byte(value.Reveal())
-}
+// Decoded returns the bytes of a certificate or a key file, whether or not the source had them in base64.
+func (r Root) Decoded(f Field) []byte { return rootform.Decoded(r.Get(f)) }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/mask"
 	"github.com/credbroker/credbroker/internal/providers"
+	"github.com/credbroker/credbroker/internal/providers/rootform"
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
@@ -25,10 +26,11 @@ var longDummies = []string{"api_token", "x-oauth-basic"}
 // keyLine matches the last full line of a private key, in PEM or in PEM within JSON.
 var keyLine = regexp.MustCompile(`([A-Za-z0-9+/]{64})(?:\\n|\r?\n)(?:[A-Za-z0-9+/=]{1,64}(?:\\n|\r?\n))?-----END [A-Z ]*PRIVATE KEY`)
 
-// Declared returns the fields with the secrecy that the table of providers gives them.
+// Declared returns the fields as those of a provider, with the secrecy that the table of providers gives them.
 func Declared(provider string, fields ...Field) []Field {
 	declared := slices.Clone(fields)
 	for i, f := range declared {
+		declared[i].provider = provider
 		declared[i].secrecy = providers.SecrecyOf(provider, f.Name)
 	}
 	return declared
@@ -80,14 +82,14 @@ func (r Root) Secrets() []secret.Value {
 
 // In reports whether one of the texts holds a secret part of the root, and which is the first.
 func (r Root) In(texts ...string) (index int, found bool) {
-	sought := r.Secrets()
+	sought := append(r.Secrets(), r.spare...)
 	// A refused file costs less than a masked reply, so here both halves of a pair always count.
 	if user, _, inOne := r.Basic(); inOne {
 		sought = append(sought, user)
 	}
 	for _, value := range sought {
 		// A private key is the same in another document.
-		if line := keyLine.FindSubmatch(decoded(value)); line != nil {
+		if line := keyLine.FindSubmatch(rootform.Decoded(value)); line != nil {
 			sought = append(sought, secret.New(string(line[1])))
 		}
 	}

@@ -14,7 +14,7 @@ func TestACopyOfAWrappedDocumentIsFound(t *testing.T) {
 	line := strings.Repeat("Ab1+", 16)
 	document := `{"private_key": "-----BEGIN PRIVATE KEY-----\n` + line + `\n-----END PRIVATE KEY-----\n"}`
 	wrapped := regexp.MustCompile(`.{76}`).ReplaceAllString(base64.StdEncoding.EncodeToString([]byte(document)), "$0\n")
-	fields := Declared("gcp", Field{Name: "SERVICE_ACCOUNT", Document: true})
+	fields := Declared("gcp", Field{Name: "SERVICE_ACCOUNT"})
 	r, err := Assemble(fields, func(f Field) (secret.Value, error) { return f.Parse([]byte(wrapped)) }, nil)
 	if err != nil {
 		t.Fatal(err)

@@ -118,6 +118,9 @@ func (h *Handle) ReadParts(ctx context.Context) (root.Root, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return root.Root{}, nil
 	}
+	if errors.Is(err, root.ErrRefused) {
+		return keys, nil
+	}
 	return keys, err
 }
 
@@ -210,10 +213,14 @@ func (h *Handle) readWhole(ctx context.Context) (keys root.Root, err error) {
 		if err != nil || !ok {
 			return err
 		}
-		if err := checker.Check(keys); err != nil {
+		switch err := checker.Check(keys); {
+		case err == nil:
+			return nil
+		case keys.Form == "":
 			return fmt.Errorf("%s: %w", h.doc.SourceName(), err)
+		default:
+			return fmt.Errorf("%s: %w; the Secret has %s", h.doc.SourceName(), err, keys.Form)
 		}
-		return nil
 	})
 	if err != nil {
 		return root.Root{Warning: keys.Warning}, err

@@ -54,7 +54,7 @@ func ReadAll(path string, r io.Reader, limit int64) ([]byte, error) {
 	if int64(raw.Len()) > limit {
 		return nil, tooLarge()
 	}
-	text, err := decode(raw.Bytes())
+	text, err := Decode(raw.Bytes())
 	if err != nil {
 		return nil, fmt.Errorf("%s %w", path, err)
 	}
@@ -76,7 +76,7 @@ func ReadKey(path string) (secret.Value, error) {
 
 // DecodeKey is ReadKey for the bytes of a file. Put the name of the source before its errors.
 func DecodeKey(raw []byte) (secret.Value, error) {
-	text, err := decode(raw)
+	text, err := Decode(raw)
 	if err != nil {
 		return secret.Value{}, err
 	}
@@ -97,8 +97,9 @@ func Key(text string) (secret.Value, error) {
 	return secret.New(text), nil
 }
 
-// decode returns a file's bytes as UTF-8 with LF line endings. Only a byte order mark selects UTF-16.
-func decode(raw []byte) ([]byte, error) {
+// Decode returns a file's bytes as UTF-8 with LF line endings. Only a byte order mark selects UTF-16.
+// Put the name of the source before its errors.
+func Decode(raw []byte) ([]byte, error) {
 	// Nop passes UTF-8 through as it is. A UTF-8 decoder would replace invalid bytes in silence.
 	text, _, err := transform.Bytes(xunicode.BOMOverride(transform.Nop), raw)
 	if err != nil {

@@ -25,10 +25,7 @@ import (
 )
 
 var (
-	token = root.Field{
-		Name:    "TOKEN",
-		Aliases: []string{"apiToken", "apiKey", "hcloudToken", "hcloud", "accessToken"}, GuessableBelow: 32,
-	}
+	token    = root.Field{Name: "TOKEN", GuessableBelow: 32}
 	username = root.Field{Name: "USERNAME", Optional: true}
 	password = root.Field{Name: "PASSWORD", Optional: true, GuessableBelow: root.Always}
 	// pair is USERNAME:PASSWORD in one value, or a key that stands alone as the user name.

@@ -24,12 +24,9 @@ import (
 )
 
 var (
-	accessKeyID     = root.Field{Name: "ACCESS_KEY_ID", Aliases: []string{"AWS_ACCESS_KEY_ID", "providerAccessKeyId"}}
-	secretAccessKey = root.Field{
-		Name:    "SECRET_ACCESS_KEY",
-		Aliases: []string{"AWS_SECRET_ACCESS_KEY", "providerSecretAccessKey"},
-	}
-	sessionToken = root.Field{Name: "SESSION_TOKEN", Aliases: []string{"AWS_SESSION_TOKEN"}, Optional: true}
+	accessKeyID     = root.Field{Name: "ACCESS_KEY_ID"}
+	secretAccessKey = root.Field{Name: "SECRET_ACCESS_KEY"}
+	sessionToken    = root.Field{Name: "SESSION_TOKEN", Optional: true}
 )
 
 var roleIDForm = regexp.MustCompile(`^\w{1,64}$`)

@@ -25,11 +25,8 @@ import (
 	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
-func field(name string, guessableBelow int, aliases ...string) root.Field {
-	return root.Field{
-		Name: name, Aliases: append(aliases, "AZURE_"+name), Optional: true,
-		GuessableBelow: guessableBelow,
-	}
+func field(name string, guessableBelow int) root.Field {
+	return root.Field{Name: name, Optional: true, GuessableBelow: guessableBelow}
 }
 
 var (
@@ -38,11 +35,8 @@ var (
 	subscriptionID = field("SUBSCRIPTION_ID", 0)
 	clientSecret   = field("CLIENT_SECRET", 32)
 	federatedToken = field("FEDERATED_TOKEN", 0)
-	password       = field("CLIENT_CERTIFICATE_PASSWORD", root.Always, "password")
-	certificate    = root.Field{
-		Name:    "CLIENT_CERTIFICATE",
-		Aliases: []string{"AZURE_CLIENT_CERTIFICATE", "certificate"}, Optional: true, Document: true,
-	}
+	password       = field("CLIENT_CERTIFICATE_PASSWORD", root.Always)
+	certificate    = field("CLIENT_CERTIFICATE", 0)
 )
 
 type minter struct {

@@ -25,13 +25,8 @@ import (
 )
 
 var (
-	serviceAccount = root.Field{
-		Name: "SERVICE_ACCOUNT", Aliases: []string{
-			"GOOGLE_SERVICE_ACCOUNT", "serviceaccount.json", "credentials",
-			"credentials.json", "key.json",
-		}, Document: true,
-	}
-	googlesOwn = []string{
+	serviceAccount = root.Field{Name: "SERVICE_ACCOUNT"}
+	googlesOwn     = []string{
 		googlename.TokenURL, "https://accounts.google.com/o/oauth2/token",
 		"https://www.googleapis.com/oauth2/v4/token",
 	}
@@ -55,6 +50,7 @@ type key struct {
 	ID         string `json:"private_key_id"`
 	PrivateKey string `json:"private_key"`
 	TokenURI   string `json:"token_uri"`
+	Universe   string `json:"universe_domain"`
 }
 
 var fields = root.Declared("gcp", serviceAccount)
@@ -74,6 +70,10 @@ func (m *minter) parse(text []byte) (k key, tokenURL endpoint.URL, err error) {
 		!emailForm.MatchString(k.Email) {
 		return key{}, tokenURL, errors.New(
 			"SERVICE_ACCOUNT must be the JSON of a key with the type service_account, or that in base64")
+	}
+	if k.Universe != "" && k.Universe != "googleapis.com" && (k.TokenURI == "" || slices.Contains(googlesOwn, k.TokenURI)) {
+		return key{}, tokenURL, errors.New(
+			"the key's universe_domain is not googleapis.com, so it needs a token_uri of its own; add that, and pair it")
 	}
 	tokenURL, err = endpoint.Parse(cmp.Or(k.TokenURI, googlename.TokenURL))
 	if err != nil || !slices.Contains(googlesOwn, tokenURL.String()) &&

@@ -36,7 +36,7 @@ var (
 // rootOf reads a root that has this text.
 func rootOf(text string) func() (root.Root, error) {
 	return func() (root.Root, error) {
-		return root.FromSecret("the Secret", []string{"SERVICE_ACCOUNT"}, fields, func(string) ([]byte, error) { return []byte(text), nil })
+		return root.FromSecret(&config.Credential{}, "the Secret", []string{"SERVICE_ACCOUNT"}, fields, func(string) ([]byte, error) { return []byte(text), nil })
 	}
 }
 

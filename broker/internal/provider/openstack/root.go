@@ -11,11 +11,11 @@ import (
 var (
 	username          = field("USERNAME", 0)
 	password          = field("PASSWORD", root.Always)
-	domainName        = field("DOMAIN_NAME", 0, "domain")
+	domainName        = field("DOMAIN_NAME", 0)
 	userDomainName    = field("USER_DOMAIN_NAME", 0)
 	projectDomainName = field("PROJECT_DOMAIN_NAME", 0)
 	projectID         = also("TENANT_ID", field("PROJECT_ID", 0))
-	projectName       = also("TENANT_NAME", field("PROJECT_NAME", 0, "project", "tenant"))
+	projectName       = also("TENANT_NAME", field("PROJECT_NAME", 0))
 	credentialID      = field("APPLICATION_CREDENTIAL_ID", 0)
 	credentialSecret  = field("APPLICATION_CREDENTIAL_SECRET", root.Always)
 
@@ -38,11 +38,8 @@ var (
 // clientPrefix begins the variables of OpenStack's own clients.
 const clientPrefix = "OS_"
 
-func field(name string, guessableBelow int, aliases ...string) root.Field {
-	return root.Field{
-		Name: name, Aliases: append(aliases, clientPrefix+name), ClientPrefix: clientPrefix,
-		Optional: true, GuessableBelow: guessableBelow,
-	}
+func field(name string, guessableBelow int) root.Field {
+	return root.Field{Name: name, ClientPrefix: clientPrefix, Optional: true, GuessableBelow: guessableBelow}
 }
 
 func added(name string, guessableBelow int) root.Field {
@@ -51,9 +48,8 @@ func added(name string, guessableBelow int) root.Field {
 	return f
 }
 
-// also gives a field another name, as a key and as a variable.
+// also gives a field another name as a variable.
 func also(name string, f root.Field) root.Field {
-	f.Aliases = append(f.Aliases, name, clientPrefix+name)
 	f.Variables = append(f.Variables, name)
 	return f
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/relay"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
+	"github.com/credbroker/credbroker/internal/providers/rootform"
 )
 
 func TestTheTableAndTheCodeAgree(t *testing.T) {
@@ -23,6 +24,12 @@ func TestTheTableAndTheCodeAgree(t *testing.T) {
 		c := r.credential()
 		if _, ok := c.minter.(provider.Relayer); !ok {
 			t.Error("the Minter is not a Relayer")
+		}
+		for _, f := range c.minter.Fields() {
+			form, err := rootform.Read(r.row.Name, rootform.Data{f.Name: []byte("value")}, "")
+			if err != nil || form.Get(f.Name).Empty() {
+				t.Errorf("package rootform does not read the field %s from a Secret: %v", f.Name, err)
+			}
 		}
 		session, err := c.login(t.Context())
 		if err != nil {

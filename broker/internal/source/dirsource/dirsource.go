@@ -52,7 +52,7 @@ func (s Source) Read(_ context.Context, doc *config.Credential, fields []root.Fi
 	mount := filepath.Join(string(s), doc.Source.Namespace, doc.Source.Name)
 	for {
 		dir := generation(mount)
-		keys, err := read(dir, fields)
+		keys, err := read(doc, dir, fields)
 		if generation(mount) == dir { // Otherwise the kubelet may have removed files under us.
 			return keys, err
 		}
@@ -73,7 +73,7 @@ func generation(mount string) string {
 	}
 }
 
-func read(dir string, fields []root.Field) (root.Root, error) {
+func read(doc *config.Credential, dir string, fields []root.Field) (root.Root, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return root.Root{}, fmt.Errorf("%w; mount the Secret there", err)
@@ -83,7 +83,7 @@ func read(dir string, fields []root.Field) (root.Root, error) {
 		keys = append(keys, entry.Name())
 	}
 	var changedAt time.Time
-	found, err := root.FromSecret(dir, keys, fields, func(key string) ([]byte, error) {
+	found, err := root.FromSecret(doc, dir, keys, fields, func(key string) ([]byte, error) {
 		path := filepath.Join(dir, key)
 		if info, err := os.Stat(path); err == nil && info.ModTime().After(changedAt) {
 			changedAt = info.ModTime()

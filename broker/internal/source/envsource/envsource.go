@@ -17,11 +17,19 @@ type Source func(name string) string
 
 // Read returns the variables NAME_FIELD of an env-ref.
 func (getenv Source) Read(_ context.Context, doc *config.Credential, fields []root.Field) (root.Root, error) {
-	return root.Assemble(fields, func(f root.Field) (secret.Value, error) {
+	found, err := root.Assemble(fields, func(f root.Field) (secret.Value, error) {
 		return getenv.field(doc.Source.Name+"_", f)
 	}, func(f root.Field) string {
 		return fmt.Sprintf("set the variable %s_%s in the broker's environment", doc.Source.Name, f.Name)
 	})
+	if err != nil {
+		return found, err
+	}
+	err = found.CheckConditions(doc, func(name string) string { return getenv(doc.Source.Name + "_" + name) })
+	if err != nil {
+		return found, fmt.Errorf("among the variables that begin with %s_, %w", doc.Source.Name, err)
+	}
+	return found, nil
 }
 
 // field returns the value that a field has under any of its names.

@@ -136,7 +136,7 @@ func (s *Source) Read(ctx context.Context, doc *config.Credential, fields []root
 			return root.Root{}, wrongType
 		}
 	}
-	keys, err := root.FromSecret(name, slices.Sorted(maps.Keys(v.data)), fields, func(key string) ([]byte, error) {
+	keys, err := root.FromSecret(doc, name, slices.Sorted(maps.Keys(v.data)), fields, func(key string) ([]byte, error) {
 		return base64.StdEncoding.DecodeString(v.data[key].Reveal())
 	})
 	keys.Warning, keys.ChangedAt = wrongType, v.changedAt

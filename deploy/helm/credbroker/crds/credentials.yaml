@@ -527,6 +527,11 @@ spec:
                   requests through the broker.
                 nullable: true
                 type: boolean
+              rootEntry:
+                description: The cloud or profile to use, if the Secret holds a file
+                  that has several, such as a clouds.yaml.
+                nullable: true
+                type: string
               rules:
                 description: |-
                   The requests that may be relayed. With rules, no token is handed out. Without the field, every request to the
