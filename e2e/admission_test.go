@@ -35,7 +35,10 @@ func admissionPlacement(t *testing.T, c deployCluster) {
 	c.run(t, "", "-n", "kube-system", "create", "serviceaccount", "default")
 	c.run(t, admissionPod("apps", blanket+"\n  nodeName: one"), "create", "-f", "-") // It is older than the policy.
 
-	c.install(t, "placementPolicy.enabled=true")
+	c.namespace(t, "shoot", "gardener.cloud/role: shoot", "default")
+	c.namespace(t, "project", "gardener.cloud/role: project", "default")
+
+	c.install(t, "placementPolicy.enabled=true", `placementPolicy.tolerantNamespaces.gardener\.cloud/role={shoot,extension}`)
 	c.run(t, "", "create", "clusterrolebinding", "tolerant", "--clusterrole=credbroker-control-plane", "--serviceaccount=apps:tolerant")
 	c.run(t, "", "create", "clusterrolebinding", "pinned", "--clusterrole=credbroker-node-name", "--serviceaccount=apps:pinned")
 	c.run(t, "", "-n", "apps", "create", "rolebinding", "self-made", "--clusterrole=cluster-admin", "--serviceaccount=apps:self-made")
@@ -72,6 +75,10 @@ func admissionPlacement(t *testing.T, c deployCluster) {
 		{"a toleration with the other permission", in(blanket + "\n  serviceAccountName: pinned"), taint, nil},
 		{"a RoleBinding in its own namespace", in(blanket + "\n  serviceAccountName: self-made"), taint, nil},
 		{"kube-system", admissionPod("kube-system", blanket+"\n  nodeName: one"), "", nil},
+		{"the toleration in a tolerant namespace", admissionPod("shoot", toleration), "", nil},
+		{"every taint in a tolerant namespace", admissionPod("shoot", blanket), taint, nil},
+		{"nodeName in a tolerant namespace", admissionPod("shoot", "nodeName: one"), name, nil},
+		{"the toleration with another value of that label", admissionPod("project", toleration), taint, nil},
 		{"a DaemonSet's pod", with(ofDaemonSet, byField), "", []string{daemonSets}},
 		{"a DaemonSet's pod with every taint", with(ofDaemonSet, byField+"\n  "+blanket), taint, []string{daemonSets}},
 		{"a pod that claims a DaemonSet", with(ofDaemonSet, byField), name, nil},
@@ -107,7 +114,7 @@ var admissionControllers = []struct{ name, patch, labels, spec string }{
 		containers: [{name: machine-controller, image: controller, env: [
 			{name: AWS_ACCESS_KEY_ID, value: real-id},
 			{name: AWS_SECRET_ACCESS_KEY, valueFrom: {secretKeyRef: {name: real-keys, key: secret, optional: true}}}]}]}`},
-	{"gardener", "gardener", "{app: kubernetes, role: machine-controller-manager}", `{
+	{"gardener", "", "{app: kubernetes, role: machine-controller-manager}", `{
 		automountServiceAccountToken: false,
 		containers: [{name: machine-controller-manager, image: manager}, {name: machine-controller-manager-provider-aws, image: provider}]}`},
 	{"cluster-api", "cluster-api", "{cluster.x-k8s.io/provider: infrastructure-aws}", `{
@@ -143,6 +150,10 @@ func admissionInjection(t *testing.T, c deployCluster) {
 				`{"name":"AWS_SECRET_ACCESS_KEY","valueFrom":{"secretKeyRef":{"key":"value","name":"credbroker-placeholder"}}}`)
 		}
 
+		if controller.patch == "" {
+			continue
+		}
+
 		// The plain patch gives the same pod, and the policy leaves that one alone.
 		deployment := fmt.Sprintf("apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: a}\nspec: {template: {spec: %s}}", strings.ReplaceAll(controller.spec, "\t", " "))
 		patched := c.run(t, deployment, "patch", "--local", "-f", "-", "--patch-file", deployPath(t, "agent/"+controller.patch+".yaml"), "-o", "jsonpath={.spec.template.spec}")
@@ -169,7 +180,6 @@ func admissionInjection(t *testing.T, c deployCluster) {
 	}
 	Contains(t, admit("strict", first.labels, `{containers: [{name: machine-controller, image: a, securityContext: {runAsNonRoot: true,
 		allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}, seccompProfile: {type: RuntimeDefault}}}]}`), "credbroker-agent")
-	c.run(t, "", "-n", "cluster-acme", "create", "-f", deployPath(t, "agent/gardener-secret.yaml"))
 }
 
 // admissionCheckToken wants the agent to start first, and no other container to reach its token.

@@ -81,6 +81,7 @@ func TestDeployToACluster(t *testing.T) {
 	t.Run("chart", func(t *testing.T) { deployChart(t, c) })
 	t.Run("injection", func(t *testing.T) { admissionInjection(t, c) })
 	t.Run("placement", func(t *testing.T) { admissionPlacement(t, c) })
+	t.Run("webhook", func(t *testing.T) { admissionWebhook(t, c) }) // It replaces the chart's Service, so it comes last.
 }
 
 func deployChart(t *testing.T, c deployCluster) {

@@ -362,6 +362,50 @@ func TestRestartWithNoBroker(t *testing.T) {
 	})
 }
 
+func TestRefusedLoginStartsTheControllerButAnOutageDoesNot(t *testing.T) {
+	p := newIntercepted(t)
+	p.interception.StartIfRefused = true
+	documents := p.read("config/base.yaml")
+	p.Write("config/base.yaml", strings.Replace(documents, "https://platform.test", "https://other.test", 1))
+	p.startAgent()
+	select {
+	case <-p.agent.Intercepting():
+		t.Fatal("the agent is ready, though no broker has answered")
+	case <-time.After(2100 * time.Millisecond): // It gives the broker two seconds.
+	}
+
+	p.Start()
+	p.eventually("readiness", func() bool { return strings.Contains(p.probe("/readyz"), "200 OK") })
+	Contains(t, p.log.String(), "refuses this caller's login")
+	Contains(t, p.read("shared/hosts"), "192.0.2.1 alias API.cloud.test")
+
+	p.Write("config/base.yaml", documents)
+	p.Broker.Reload()
+	p.eventually("the paired host", func() bool {
+		return strings.Contains(p.post(p.origin+"/v1/servers", tokenOf("acme")), "the account of acme")
+	})
+}
+
+func TestGivenAuthority(t *testing.T) {
+	p := newIntercepted(t)
+	p.Start()
+	p.interception.AuthorityDir = p.Path("authority") // A missing Secret leaves it empty.
+	p.startAgent()
+	p.stopAgent()
+
+	// The first agent's CA plays the operator's, for an agent that has lost its state.
+	p.Write("authority/tls.crt", p.read("state/authority.pem"))
+	p.Write("authority/tls.key", p.read("state/authority.pem"))
+	p.Must(os.RemoveAll(p.Path("state")))
+	p.startAgent()
+	Contains(t, p.post(p.origin+"/v1/servers", tokenOf("acme")), "the account of acme")
+
+	p.Write("authority/tls.crt", p.read("tls.crt"))
+	p.Write("authority/tls.key", p.read("tls.key"))
+	_, err := intercept.New(t.Context(), p.interception)
+	Contains(t, fmt.Sprint(err), "--authority-dir", "no CA's certificate")
+}
+
 func TestOneTenantsCADoesNotCountForAnother(t *testing.T) {
 	p := newIntercepted(t)
 	p.Configure(p.credential("acme"))

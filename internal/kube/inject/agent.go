@@ -62,7 +62,10 @@ func (j *injection) newAgent() {
 func (j *injection) addFlag(name, value string) {
 	args, _ := j.agent["args"].([]any)
 	// The kubelet would replace $(NAME) with a variable.
-	j.agent["args"] = append(args, "--"+name+"="+strings.ReplaceAll(value, "$", "$$"))
+	var flag any = "--" + name + "=" + strings.ReplaceAll(value, "$", "$$")
+	if !slices.Contains(args, flag) {
+		j.agent["args"] = append(args, flag)
+	}
 }
 
 // addVolume adds a volume to the pod, and mounts it in the agent.

@@ -40,7 +40,6 @@ func flagValues(words []string, flag string) (values []string) {
 
 // resolve returns the path that a value stands for, or "" if the pod's spec does not show it.
 func resolve(container object, value string) string {
-	const maxPath, maxReferences = 4096, 8
 	if strings.Count(value, "$(") > maxReferences {
 		return ""
 	}

@@ -11,8 +11,7 @@ import (
 const (
 	hostsPath = "/etc/hosts"
 	// clientDir is where a client finds the agent's bundle, if it names no file of its own.
-	clientDir  = "/etc/credbroker-agent"
-	maxCAFiles = 32
+	clientDir = "/etc/credbroker-agent"
 	// Go reads the CAs in these directories as well as those in SSL_CERT_FILE. So an image's own CAs still count.
 	defaultCADirs = "/etc/ssl/certs:/etc/pki/tls/certs"
 )
@@ -47,31 +46,44 @@ func (j *injection) shareHosts() {
 
 // shareCAs has the agent trust what the clients did, and the clients trust the agent too.
 func (j *injection) shareCAs() error {
-	given := map[string]bool{} // by volume and path in it
+	count := 0
 	for _, client := range j.clients {
-		j.shareSystemCAs(client)
-		files := j.caFilesOf(client)
-		if len(given)+len(files) > maxCAFiles {
-			return fmt.Errorf("it is over the limit of %d files of CAs", maxCAFiles)
+		system, files := systemCAMounts(client), j.caFilesOf(client)
+		count += len(system) + len(files)
+		if count > maxCAFiles {
+			return fmt.Errorf("it is over the limit of %d files and volumes of CAs", maxCAFiles)
+		}
+		for _, mount := range system {
+			j.mountInAgent(mount, path.Clean(text(mount, "mountPath")))
+		}
+		if dirs := variable(client, "SSL_CERT_DIR"); dirs != "" {
+			setVariable(j.agent, "SSL_CERT_DIR", defaultCADirs+":"+dirs)
 		}
 		for _, file := range files {
-			mount, within := mountOf(client, file)
-			id := path.Join(text(mount, "name"), text(mount, "subPath"), text(mount, "subPathExpr"), within)
-			switch {
-			case mount == nil:
-				j.warn("%.128q lies in the image, where the agent cannot read it; "+
-					"if it has CAs that are not public, put it in a volume", file)
-			case !given[id]:
-				given[id] = true
-				at := fmt.Sprintf("/trusted/%d", len(given))
-				j.mountInAgent(mount, at)
-				j.addFlag("extra-ca-file", csvField(path.Join(at, within)))
-			}
+			j.trustInAgent(client, file)
 			mountFile(client, "ca.crt", file)
 		}
 		j.trustByDefault(client)
 	}
 	return nil
+}
+
+// trustInAgent has the agent read a client's file of CAs.
+func (j *injection) trustInAgent(client object, file string) {
+	mount, within := mountOf(client, file)
+	if mount == nil {
+		j.warn("%.128q lies in the image, where the agent cannot read it; "+
+			"if it has CAs that are not public, put it in a volume", file)
+		return
+	}
+	place := slices.IndexFunc(j.trusted, func(other object) bool { return reflect.DeepEqual(other, mount) })
+	if place < 0 {
+		place = len(j.trusted)
+		j.trusted = append(j.trusted, mount)
+	}
+	at := fmt.Sprintf("/trusted/%d", place+1)
+	j.mountInAgent(mount, at)
+	j.addFlag("extra-ca-file", csvField(path.Join(at, within)))
 }
 
 // csvField quotes a value for a flag that takes a list.
@@ -140,20 +152,18 @@ func (j *injection) trustByDefault(client object) {
 	}
 }
 
-// shareSystemCAs gives the agent the volumes that a client has in place of the system's CAs, at the same paths.
-func (j *injection) shareSystemCAs(client object) {
-	ownDirs := variable(client, "SSL_CERT_DIR")
-	dirs := slices.Concat(systemCADirs, strings.Split(ownDirs, ":"))
-	dirs = dirs[:min(len(dirs), maxCAFiles)]
-	for _, mount := range children(client, "volumeMounts") {
-		at := path.Clean(text(mount, "mountPath"))
-		overlaps := func(dir string) bool { return isWithin(at, path.Clean(dir)) || isWithin(path.Clean(dir), at) }
-		// A volume at /etc or /usr would hide the agent's own files.
-		if strings.Count(at, "/") > 1 && slices.ContainsFunc(dirs, overlaps) && len(j.shared) < maxCAFiles {
-			j.mountInAgent(mount, at)
+// systemCAMounts returns the volumes that a client has in place of the system's CAs.
+func systemCAMounts(client object) []object {
+	dirs := slices.Clone(systemCADirs)
+	for dir := range strings.SplitSeq(variable(client, "SSL_CERT_DIR"), ":") {
+		if len(dirs) < maxCAFiles {
+			dirs = append(dirs, path.Clean(dir))
 		}
 	}
-	if ownDirs != "" {
-		setVariable(j.agent, "SSL_CERT_DIR", defaultCADirs+":"+ownDirs)
-	}
+	return slices.DeleteFunc(children(client, "volumeMounts"), func(mount object) bool {
+		at := path.Clean(text(mount, "mountPath"))
+		overlaps := func(dir string) bool { return isWithin(at, dir) || isWithin(dir, at) }
+		// A volume at /etc or /usr would hide the agent's own files.
+		return strings.Count(at, "/") < 2 || !slices.ContainsFunc(dirs, overlaps)
+	})
 }

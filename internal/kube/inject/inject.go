@@ -19,6 +19,9 @@ const (
 	// These limits keep what is added in proportion to the pod.
 	maxContainers = 64
 	maxSources    = 32
+	maxCAFiles    = 32
+	maxReferences = 8
+	maxPath       = 1024
 )
 
 // An Injector is safe for concurrent use.
@@ -50,14 +53,16 @@ type injection struct {
 	pod, spec, agent object
 	// clients are the containers that get the agent's files.
 	clients []object
-	// shared are the names of the pod's volumes that the agent mounts too.
-	shared []string
+	// shared has the pod's volumes that the agent mounts too, each with the name under which it does.
+	shared map[string]string
+	// trusted are the clients' mounts that hold a file of CAs.
+	trusted []object
 }
 
 // Pod adds the agent to a pod or a pod template, if that is a target and has none.
 // After an error the pod may be half changed, and must not be used.
 func (in *Injector) Pod(pod map[string]any) (Outcome, error) {
-	j := &injection{Injector: in, pod: pod, spec: child(pod, "spec")}
+	j := &injection{Injector: in, pod: pod, spec: child(pod, "spec"), shared: map[string]string{}}
 	j.Target = in.Targets.Match(pod)
 	if j.Target == nil || HasAgent(pod) {
 		return j.Outcome, nil
@@ -151,11 +156,11 @@ func (j *injection) chooseClients() {
 
 // placeAgent starts the agent first, unless an init container fills a volume that it reads.
 func (j *injection) placeAgent() {
-	fillsVolume := func(mount object) bool {
-		name := text(mount, "name")
-		_, isEmptyDir := named(j.spec, "volumes", name)["emptyDir"]
-		return isEmptyDir && mount["readOnly"] != true && slices.Contains(j.shared, name)
+	startsEmpty := map[string]bool{}
+	for name := range j.shared {
+		_, startsEmpty[name] = named(j.spec, "volumes", name)["emptyDir"]
 	}
+	fillsVolume := func(mount object) bool { return startsEmpty[text(mount, "name")] && mount["readOnly"] != true }
 	others := children(j.spec, "initContainers")
 	place := 0
 	for i, c := range others {

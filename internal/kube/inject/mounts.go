@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
@@ -15,16 +14,20 @@ func mountFile(client object, name, at string) {
 	if old := mountAt(client, at); old != nil {
 		at = text(old, "mountPath")
 	}
-	put(client, "volumeMounts", "mountPath", object{"name": filesVolume, "subPath": name, "mountPath": at, "readOnly": true})
+	mount := object{"name": filesVolume, "subPath": name, "mountPath": at, "readOnly": true}
+	put(client, "volumeMounts", "mountPath", mount)
 }
 
 // mountInAgent lets the agent read what a client has mounted.
 func (j *injection) mountInAgent(mount object, at string) {
+	name := text(mount, "name")
+	if j.shared[name] == "" {
+		j.shared[name] = j.readable(name)
+	}
 	own := maps.Clone(mount)
-	own["name"], own["mountPath"], own["readOnly"] = j.readable(text(mount, "name")), at, true
+	own["name"], own["mountPath"], own["readOnly"] = j.shared[name], at, true
 	delete(own, "mountPropagation") // One kind needs a privileged container.
 	put(j.agent, "volumeMounts", "mountPath", own)
-	j.shared = append(j.shared, text(mount, "name"))
 }
 
 // readable returns the name of a volume with the same files, which any user can read.
@@ -39,7 +42,7 @@ func (j *injection) readable(name string) string {
 	if !openModes(twin) {
 		return name
 	}
-	twin["name"] = fmt.Sprintf("credbroker-trusted-%d", slices.Index(append(j.shared, name), name))
+	twin["name"] = fmt.Sprintf("credbroker-trusted-%d", len(j.shared))
 	put(j.spec, "volumes", "name", twin)
 	return text(twin, "name")
 }
@@ -63,7 +66,10 @@ func openModes(value any) (changed bool) {
 	return changed
 }
 
-func isWithin(inner, outer string) bool { return strings.HasPrefix(inner+"/", outer+"/") }
+func isWithin(inner, outer string) bool {
+	rest, found := strings.CutPrefix(inner, outer)
+	return found && (rest == "" || rest[0] == '/')
+}
 
 // mountOf returns the mount that holds a file, or nil, and the rest of the file's path.
 func mountOf(container object, file string) (found object, rest string) {

@@ -2,7 +2,6 @@ package inject
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"hash/fnv"
 	"maps"
@@ -14,6 +13,7 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/validation"
 )
 
 const (
@@ -28,7 +28,6 @@ var (
 	// The agent's own calls use these. Where there are two spellings, Go prefers capitals.
 	proxyVariables = []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"}
 	reference      = regexp.MustCompile(`\$\(([^()]+)\)`)
-	number         = regexp.MustCompile(`[0-9]+`)
 )
 
 func (j *injection) onHostNetwork() bool { return j.spec["hostNetwork"] == true }
@@ -56,11 +55,11 @@ func (j *injection) setNetwork() {
 // mentionedPorts returns the numbers in the containers' ports, commands and probes. They may listen on any of them.
 func (j *injection) mentionedPorts() map[string]bool {
 	found := map[string]bool{defaultMetricsPort: true}
+	isNoDigit := func(r rune) bool { return r < '0' || r > '9' }
 	for _, c := range allContainers(j.spec) {
 		for _, field := range []string{"ports", "command", "args", "livenessProbe", "readinessProbe", "startupProbe"} {
-			encoded, _ := json.Marshal(c[field]) // It was decoded from JSON.
-			for _, digits := range number.FindAll(encoded, -1) {
-				found[string(digits)] = true
+			for digits := range strings.FieldsFuncSeq(fmt.Sprint(c[field]), isNoDigit) {
+				found[digits] = true
 			}
 		}
 	}
@@ -88,7 +87,7 @@ func (j *injection) copyProxyVariables() {
 				continue
 			}
 			copied = append(copied, runtime.DeepCopyJSON(variable))
-			for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), -1) {
+			for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), maxReferences) {
 				wanted[found[1]] = true
 			}
 		}
@@ -108,10 +107,14 @@ func possibleProxyVariables(container object) (variables []object) {
 		if source["secretRef"] != nil {
 			kind = "secret"
 		}
+		sourceName := text(child(source, kind+"Ref"), "name")
+		if len(sourceName) > validation.DNS1123SubdomainMaxLength { // The API server will refuse the pod.
+			continue
+		}
 		for _, name := range proxyVariables {
 			key, fits := strings.CutPrefix(name, text(source, "prefix"))
 			if fits && key != "" && named(container, "env", name) == nil {
-				from := object{"name": text(child(source, kind+"Ref"), "name"), "key": key, "optional": true}
+				from := object{"name": sourceName, "key": key, "optional": true}
 				variables = append(variables, object{"name": name, "valueFrom": object{kind + "KeyRef": from}})
 			}
 		}

@@ -53,8 +53,9 @@ func put(o object, field, key string, item object) {
 
 // named returns the last item of that name, which is the one that counts, or nil.
 func named(o object, field, name string) object {
-	for _, item := range slices.Backward(children(o, field)) {
-		if text(item, "name") == name {
+	list, _ := o[field].([]any)
+	for _, item := range slices.Backward(list) {
+		if item, ok := item.(object); ok && text(item, "name") == name {
 			return item
 		}
 	}

@@ -73,6 +73,7 @@ cluster-api-hetzner-cloud-controller:
   podLabels: {app: hcloud-cloud-controller-manager}
   containers: [hcloud-cloud-controller-manager]
   serviceAccount: hcloud-cloud-controller-manager
+  matchServiceAccount: true # Kubermatic's has the same label, and runs elsewhere.
   profile: cloud-controller
 cluster-api-hetzner-csi:
   runsIn: tenant-cluster

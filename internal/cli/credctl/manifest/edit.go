@@ -13,8 +13,11 @@ import (
 	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
-// A document begins at such a line wherever it stands, even inside a quoted text.
-var documentStart = regexp.MustCompile(`(?m)^---(?:[ \t]|$)`)
+var (
+	// A document begins at such a line wherever it stands, even inside a quoted text.
+	documentStart = regexp.MustCompile(`(?m)^---(?:[ \t]|$)`)
+	documentHead  = regexp.MustCompile(`\A(?:(?:---)?[ \t]*(?:#.*)?\n)*`)
+)
 
 // Edit calls edit for each object, and returns the manifest with what that changed. A document in which nothing
 // changed stays as it is, byte for byte. An object may have no kind. The errors are worded to follow the file's name.
@@ -88,13 +91,16 @@ func encode(root *yaml.Node, old []byte) ([]byte, error) {
 		err := json.Indent(&out, yamltree.JSON(root), "", "  ")
 		return append(out.Bytes(), '\n'), err
 	}
-	if bytes.HasPrefix(old, []byte("---")) {
+	// The parser may have given the comments above the object to the document before, so they are copied as text.
+	head := documentHead.Find(old)
+	out.Write(head)
+	if documentStart.Match(old[len(head):]) { // The object begins on that line.
 		out.WriteString("---\n")
 	}
-	// The comments above and below the whole belong to the document's own node. Without it, only those are lost.
-	document := yaml.Node{Kind: yaml.DocumentNode}
-	_ = yaml.Unmarshal(old, &document)
-	document.Content = []*yaml.Node{root}
+	root.HeadComment, root.Content[0].HeadComment = "", ""
+	var parsed yaml.Node
+	_ = yaml.Unmarshal(old, &parsed) // It is only for the comments below the object.
+	document := yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}, FootComment: parsed.FootComment}
 	root.Style = 0 // kubectl takes a file that begins with { for JSON.
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)

@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -28,7 +29,7 @@ const (
 	maxBody   = 512 << 10
 	maxValues = 20_000
 	// A review takes this much memory for each byte and each value, and for what is added to the pod.
-	memoryPerByte  = 24
+	memoryPerByte  = 64
 	memoryPerValue = 600
 	memoryAdded    = 4 << 20
 	// patience is how long a review waits for its turn, and then for memory. An API server waits 10 seconds.
@@ -171,7 +172,7 @@ func workMemory(size, values int) int64 {
 func (h *handler) answer(path string, body []byte) (reply []byte, result string, err error) {
 	var asked review
 	err = kubejson.UnmarshalCaseSensitivePreserveInts(body, &asked)
-	if err != nil || asked.Request == nil || asked.APIVersion != "admission.k8s.io/v1" {
+	if err != nil || !utf8.Valid(body) || asked.Request == nil || asked.APIVersion != "admission.k8s.io/v1" {
 		return nil, invalid, errors.New("the body must be an AdmissionReview of admission.k8s.io/v1, with a request")
 	}
 	answered := &response{UID: asked.Request.UID, Allowed: true}
@@ -204,14 +205,17 @@ func (h *handler) admit(path string, asked *request, answered *response) (result
 	if !outcome.Changed {
 		return unchanged, nil
 	}
-	answered.PatchType = "JSONPatch"
-	answered.Patch, err = json.Marshal([]map[string]any{
+	var patch bytes.Buffer
+	encoder := json.NewEncoder(&patch)
+	encoder.SetEscapeHTML(false) // That could make a text six times as long.
+	err = encoder.Encode([]map[string]any{
 		{"op": "replace", "path": "/metadata", "value": pod["metadata"]},
 		{"op": "replace", "path": "/spec", "value": pod["spec"]},
 	})
 	if err != nil {
 		return refused, err
 	}
+	answered.PatchType, answered.Patch = "JSONPatch", patch.Bytes()
 	return injected, nil
 }
 
