@@ -222,7 +222,7 @@ func TestRelayedRoleIsConfinedAndMintedAgainWhenRejected(t *testing.T) {
 		if len(r.mints()) != 1 {
 			t.Fatalf("%d mints", len(r.mints()))
 		}
-		Contains(t, r.mints()[0].Form.Get("Policy"), "aws:RequestedRegion", "sts:Assume*")
+		Contains(t, r.mints()[0].Form.Get("Policy"), "aws:RequestedRegion", `"Deny","Action":["sts:*"`)
 
 		r.STS.Set(answering(http.StatusForbidden, "ExpiredToken"))
 		r.actsAs(r.keys, "ExpiredToken")
@@ -377,7 +377,7 @@ func TestAssumeRoleGivesAPlaceholderSession(t *testing.T) {
 				if len(mints) != 1 || mints[0].KeyID != Root("acme").ID {
 					t.Fatalf("the mints are %v", mints)
 				}
-				Contains(t, mints[0].Form.Get("Policy"), "aws:RequestedRegion", "sts:Assume*", "iam:PassRole")
+				Contains(t, mints[0].Form.Get("Policy"), "aws:RequestedRegion", `"Deny","Action":["sts:*"`, "iam:PassRole")
 
 				// The placeholder itself is still what it was, and a token opens nothing without its own secret.
 				r.actsAs(r.keys, map[string]string{"bare key": asRoot, "role": "assumed-role/acme/"}[name])

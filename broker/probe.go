@@ -21,6 +21,8 @@ type Probe struct {
 	RootVersion, KeyID, SessionName string
 	Expires                         time.Time
 	Warnings                        []string
+	// TokenPercent says how full the session's token is. It is zero unless the cloud limits that.
+	TokenPercent int32
 }
 
 // Probe mints a session in the operator's name, and discards its secret. It tries even
@@ -47,6 +49,7 @@ func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error
 		minted.Describe(line)
 		p.RootVersion = minted.RootVersion.String()
 		p.KeyID, p.SessionName, p.Expires = minted.KeyID, minted.Name, minted.Expires
+		p.TokenPercent = minted.TokenPercent
 		return p, nil
 	})
 }

@@ -65,6 +65,7 @@ func (s adminService) Probe(ctx context.Context, req *pb.ProbeRequest) (*pb.Prob
 	reply := &pb.ProbeResponse{
 		Credential: p.Credential, Ok: p.Failure == nil, RootVersion: p.RootVersion,
 		AccessKeyId: p.KeyID, SessionName: p.SessionName, ExpiresAt: timestamp(p.Expires), Warnings: p.Warnings,
+		TokenPercent: p.TokenPercent,
 	}
 	if p.Failure != nil {
 		reply.Reason, reply.Detail = string(p.Failure.Reason), text(p.Failure.Cause())

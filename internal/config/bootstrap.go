@@ -124,6 +124,9 @@ var (
 	bucketForm = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
 	prefixForm = regexp.MustCompile(`^/?(\w[\w.-]{0,63}/?){0,8}$`)
 	keyIDForm  = regexp.MustCompile(`^[\w:/-]*$`)
+	keyRegion  = regexp.MustCompile(`^arn:[\w-]+:kms:([\w-]+):`)
+	// reservedBySSM matches the names that Parameter Store keeps for AWS.
+	reservedBySSM = regexp.MustCompile(`(?i)^/?(aws|ssm)`)
 )
 
 func (b *Bootstrap) check(r *Report) {
@@ -191,13 +194,22 @@ func (b *Bootstrap) checkAWS(field, service string, s AWSStorage, r *Report) {
 		r.Errorf(b.Origin, field+".endpoint", "%v", err)
 	} else if s.URL(service).Path() != "" {
 		r.Errorf(b.Origin, field+".endpoint", "must have no path")
+	} else if host := awsname.ParseHost(s.URL(service).Host()); host.Service == service &&
+		host.SigningRegion() != s.Region {
+		r.Errorf(b.Origin, field+".endpoint", "is in %s, and will refuse requests that are signed for %s; "+
+			"make it agree with %s.region", host.SigningRegion(), s.Region, field)
 	}
 	if !prefixForm.MatchString(s.Prefix) {
 		r.Errorf(b.Origin, field+".prefix",
 			"must be a short path of letters, digits, _, - and ., such as clusters/acme")
+	} else if service == "ssm" && reservedBySSM.MatchString(s.Prefix) {
+		r.Errorf(b.Origin, field+".prefix",
+			"begins with aws or ssm, which Parameter Store reserves in any case; use another, such as clusters/acme")
 	}
 	if !keyIDForm.MatchString(s.KMSKeyID) {
 		r.Errorf(b.Origin, field+".kmsKeyID", "must be a key's id, ARN or alias")
+	} else if key := keyRegion.FindStringSubmatch(s.KMSKeyID); key != nil && key[1] != s.Region {
+		r.Errorf(b.Origin, field+".kmsKeyID", "is a key in %s, and AWS encrypts only with one in %s.region", key[1], field)
 	}
 }
 

@@ -26,6 +26,13 @@ var ErrProxy = errors.New("the proxy in HTTPS_PROXY refused the connection")
 // ErrRedirect is the error for any reply with a 3xx status.
 var ErrRedirect = errors.New("the server answered with a redirect, which the broker never follows")
 
+// A RedirectError is ErrRedirect with the reply's headers, which may say where to go.
+type RedirectError struct{ Header http.Header }
+
+func (*RedirectError) Error() string { return ErrRedirect.Error() }
+
+func (*RedirectError) Unwrap() error { return ErrRedirect }
+
 var dialer = net.Dialer{Timeout: 5 * time.Second}
 
 // A DialFunc opens connections. Nil stands for the system's dialer.
@@ -88,7 +95,7 @@ func (g guard) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	if resp.StatusCode/100 == 3 {
 		_ = resp.Body.Close()
-		return nil, ErrRedirect
+		return nil, &RedirectError{resp.Header}
 	}
 	resp.Body = struct {
 		io.Reader

@@ -24,6 +24,8 @@ type Session struct {
 	Expires      time.Time
 	// Warning says how the session differs from what the document asks for.
 	Warning string
+	// TokenPercent says how full the session's token is, if the cloud limits its size.
+	TokenPercent int32
 
 	// Header is for a Relayer that uses HeaderAuth.
 	Header *Header

@@ -38,6 +38,19 @@ func (l *List) Served(provider string) []*pb.CredentialInfo {
 	return l.served[provider]
 }
 
+// ServesOnly reports whether there are Credentials to serve, and all of them are of one provider.
+func (l *List) ServesOnly(provider string) bool {
+	if len(l.Served(provider)) == 0 {
+		return false
+	}
+	for other, infos := range l.served {
+		if other != provider && len(infos) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // Named is Served for the Credential with one name. The result has that one, or is empty.
 func (l *List) Named(provider, name string) []*pb.CredentialInfo {
 	for _, info := range l.Served(provider) {

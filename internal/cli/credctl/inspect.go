@@ -3,6 +3,7 @@ package credctl
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -154,6 +155,9 @@ func probeCommand(r *remote) *cobra.Command {
 		t.field("Root", reply.GetRootVersion())
 		t.field("Access key id", reply.GetAccessKeyId())
 		t.field("Session name", reply.GetSessionName())
+		if percent := reply.GetTokenPercent(); percent > 0 {
+			t.field("Session token", fmt.Sprintf("%d%% full", percent))
+		}
 		t.field("Expires", when(reply.GetExpiresAt()))
 		for _, warning := range reply.GetWarnings() {
 			t.field("Warning", warning)

@@ -2,7 +2,6 @@
 package awsname
 
 import (
-	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -10,20 +9,29 @@ import (
 
 type partition struct {
 	name, regionPrefix string
-	// domains end the partition's host names. The first is the usual one.
-	domains []string
+	// globalRegion is what a global endpoint, such as IAM's, is signed for.
+	globalRegion string
+	// domain ends the partition's usual host names, and dualStackDomain those that have IPv6 too.
+	domain, dualStackDomain string
 }
 
 // The commercial partition has every region that no other has, so it comes last.
 var partitions = []partition{
-	{"aws-cn", "cn-", []string{"amazonaws.com.cn", "api.amazonwebservices.com.cn"}},
-	{"aws-us-gov", "us-gov-", []string{"amazonaws.com", "api.aws"}},
-	{"aws-eusc", "eusc-", []string{"amazonaws.eu", "api.amazonwebservices.eu"}},
-	{"aws-iso", "us-iso-", []string{"c2s.ic.gov"}},
-	{"aws-iso-b", "us-isob-", []string{"sc2s.sgov.gov"}},
-	{"aws-iso-e", "eu-isoe-", []string{"cloud.adc-e.uk"}},
-	{"aws-iso-f", "us-isof-", []string{"csp.hci.ic.gov"}},
-	{"aws", "", []string{"amazonaws.com", "api.aws"}},
+	{"aws-cn", "cn-", "cn-northwest-1", "amazonaws.com.cn", "api.amazonwebservices.com.cn"},
+	{"aws-us-gov", "us-gov-", "us-gov-west-1", "amazonaws.com", "api.aws"},
+	{"aws-eusc", "eusc-", "eusc-de-east-1", "amazonaws.eu", "api.amazonwebservices.eu"},
+	{"aws-iso", "us-iso-", "us-iso-east-1", "c2s.ic.gov", "api.aws.ic.gov"},
+	{"aws-iso-b", "us-isob-", "us-isob-east-1", "sc2s.sgov.gov", "api.aws.scloud"},
+	{"aws-iso-e", "eu-isoe-", "eu-isoe-west-1", "cloud.adc-e.uk", "api.cloud-aws.adc-e.uk"},
+	{"aws-iso-f", "us-isof-", "us-isof-south-1", "csp.hci.ic.gov", "api.aws.hci.ic.gov"},
+	{"aws", "", "us-east-1", "amazonaws.com", "api.aws"},
+}
+
+// defaultRegions are on in every commercial account. An account must opt in to each region that is newer than these.
+var defaultRegions = []string{
+	"ap-northeast-1", "ap-northeast-2", "ap-northeast-3", "ap-south-1", "ap-southeast-1", "ap-southeast-2",
+	"ca-central-1", "eu-central-1", "eu-north-1", "eu-west-1", "eu-west-2", "eu-west-3", "sa-east-1",
+	"us-east-1", "us-east-2", "us-west-1", "us-west-2",
 }
 
 var (
@@ -34,76 +42,26 @@ var (
 // IsRegion reports whether s has the form of a region's name.
 func IsRegion(s string) bool { return regionForm.MatchString(s) }
 
+// IsOptIn reports whether a region is off until an account enables it.
+func IsOptIn(region string) bool {
+	return Partition(region) == "aws" && !slices.Contains(defaultRegions, region)
+}
+
+// GlobalRegion returns what a call to a service's global endpoint is signed for, in the partition of a region.
+func GlobalRegion(service, region string) string {
+	p := partitionOf(region)
+	if p.name == "aws-cn" && service == "iam" {
+		return "cn-north-1"
+	}
+	return p.globalRegion
+}
+
 // Partition returns the partition that a region is in.
 func Partition(region string) string { return partitionOf(region).name }
 
 func partitionOf(region string) partition {
 	return partitions[slices.IndexFunc(partitions,
 		func(p partition) bool { return strings.HasPrefix(region, p.regionPrefix) })]
-}
-
-// EC2 returns the URL that an SDK calls for a region. Whatever in region could
-// reshape the URL is percent-encoded, and so makes the endpoint invalid.
-func EC2(region string) string { return regional("ec2", region) }
-
-// STS is like EC2, for STS.
-func STS(region string) string { return regional("sts", region) }
-
-func regional(service, region string) string {
-	var label strings.Builder
-	for _, c := range []byte(region[:min(len(region), 200)]) {
-		if 'a' <= c && c <= 'z' || '0' <= c && c <= '9' || c == '-' {
-			label.WriteByte(c)
-		} else {
-			_, _ = fmt.Fprintf(&label, "%%%02X", c)
-		}
-	}
-	return "https://" + service + "." + label.String() + "." + partitionOf(region).domains[0]
-}
-
-// A Host is what the name of an AWS endpoint says.
-type Host struct {
-	Service string
-	Region  string // empty for a global endpoint
-	domain  string
-}
-
-// ParseHost reads a host name in lower case. It returns the zero Host for a name
-// that is not AWS's.
-func ParseHost(name string) Host {
-	for _, p := range partitions {
-		for _, domain := range p.domains {
-			if rest, ok := strings.CutSuffix(name, "."+domain); ok {
-				h := parseLabels(strings.Split(rest, "."))
-				h.domain = domain
-				return h
-			}
-		}
-	}
-	return Host{}
-}
-
-// parseLabels reads from the right, since customers choose the labels on the left.
-func parseLabels(labels []string) Host {
-	var h Host
-	for _, label := range slices.Backward(labels) {
-		switch {
-		case label == "vpce", label == "dualstack", label == "global", label == "us-gov":
-		case h.Region == "" && IsRegion(label):
-			h.Region = label
-		default:
-			h.Service = strings.TrimSuffix(label, "-fips")
-			return h
-		}
-	}
-	return h
-}
-
-// In reports whether the host can belong to a partition. A host that is not AWS's can.
-func (h Host) In(name string) bool {
-	return h.domain == "" || slices.ContainsFunc(partitions, func(p partition) bool {
-		return p.name == name && slices.Contains(p.domains, h.domain) && (h.Region == "" || Partition(h.Region) == name)
-	})
 }
 
 // An ARN names an IAM role or policy.

@@ -4,11 +4,14 @@ import (
 	"cmp"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -16,7 +19,23 @@ import (
 	"github.com/credbroker/credbroker/internal/cloud/stsxml"
 )
 
-var nameForm = regexp.MustCompile(`^[\w+=,.@-]{2,64}$`)
+const (
+	maxPolicySize = 2048
+	maxTokenSize  = 4096
+	// emptyTokenSize is about what a real token has before any policy or tag.
+	emptyTokenSize = 400
+)
+
+var (
+	nameForm = regexp.MustCompile(`^[\w+=,.@-]{2,64}$`)
+	tagForm  = regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+@-]*$`)
+)
+
+// A session is STS's answer.
+type session struct {
+	stsxml.Session
+	SessionTokenSize, SessionTokenUtilization int
+}
 
 func roleID(arn string) string {
 	sum := sha256.Sum256([]byte(arn))
@@ -43,6 +62,8 @@ func (s *STS) assume(req request) (any, *refusal) {
 			ID:     "ASIA" + rand.Text()[:16],
 			Secret: "stand-in/" + rand.Text(),
 			Token:  "stand-in+" + rand.Text() + "==",
+
+			TransitiveTags: req.signer.TransitiveTags,
 		},
 		arn:    fmt.Sprintf("arn:%s:sts::%s:assumed-role/%s/%s", arn.Partition, arn.Account, arn.Name, name),
 		userID: roleID(roleARN) + ":" + name,
@@ -50,10 +71,40 @@ func (s *STS) assume(req request) (any, *refusal) {
 		expires: req.now.Add(cmp.Or(req.faults.Grant, life)).UTC().Truncate(time.Second),
 	}
 	s.add(p)
-	return stsxml.Session{
+	issued := stsxml.Session{
 		AccessKeyID: p.ID, SecretAccessKey: p.Secret, SessionToken: p.Token,
 		Expiration: p.expires, ARN: p.arn, UserID: p.userID,
-	}, nil
+	}
+	size := req.tokenSize()
+	return session{issued, size, size * 100 / maxTokenSize}, nil
+}
+
+// members returns one field of each member of a list in the form.
+func (req request) members(list, field string) (values []string) {
+	for i := 1; ; i++ {
+		name := fmt.Sprintf("%s.member.%d.%s", list, i, field)
+		if !req.Form.Has(name) {
+			return values
+		}
+		values = append(values, req.Form.Get(name))
+	}
+}
+
+// policyText is all that counts towards the limit on session policies.
+func (req request) policyText() string {
+	return req.Form.Get("Policy") + strings.Join(req.members("PolicyArns", "arn"), "")
+}
+
+// tokenSize is that of a token with no compression. AWS compresses, in a way that it does not publish.
+func (req request) tokenSize() int {
+	tags := strings.Join(req.members("Tags", "Key"), "") + strings.Join(req.members("Tags", "Value"), "")
+	return emptyTokenSize + base64.StdEncoding.EncodedLen(len(req.policyText())+len(tags))
+}
+
+func tagsFit(texts []string, most int) bool {
+	return !slices.ContainsFunc(texts, func(text string) bool {
+		return utf8.RuneCountInString(text) > most || !tagForm.MatchString(text)
+	})
 }
 
 func invalid(message string) *refusal {
@@ -68,12 +119,17 @@ func (req request) checkLimits() *refusal {
 		return invalid("RoleSessionName must be 2 to 64 of [\\w+=,.@-].")
 	case form.Has("SourceIdentity") && !nameForm.MatchString(form.Get("SourceIdentity")):
 		return invalid("SourceIdentity must be 2 to 64 of [\\w+=,.@-].")
-	case form.Has("ExternalId") && len(form.Get("ExternalId")) < 2:
-		return invalid("ExternalId is too short.")
+	case form.Has("ExternalId") && (len(form.Get("ExternalId")) < 2 || len(form.Get("ExternalId")) > 1224):
+		return invalid("ExternalId must have 2 to 1224 characters.")
 	case form.Has("Tags.member.51.Key"), form.Has("PolicyArns.member.11.arn"):
 		return invalid("At most 50 tags and 10 policy ARNs.")
-	case utf8.RuneCountInString(form.Get("Policy")) > 2048:
-		return invalid("Policy must be at most 2048 characters.")
+	case !tagsFit(req.members("Tags", "Key"), 128), !tagsFit(req.members("Tags", "Value"), 256):
+		return invalid("A tag's key has at most 128, and its value 256, letters, digits, spaces and _.:/=+@-.")
+	case utf8.RuneCountInString(req.policyText()) > maxPolicySize:
+		return invalid("Policy and PolicyArns must be at most 2048 characters together.")
+	case req.tokenSize() > maxTokenSize:
+		return refuse(http.StatusBadRequest, "PackedPolicyTooLarge", "The session token would have %d bytes, of at most %d.",
+			req.tokenSize(), maxTokenSize)
 	case form.Has("Policy") && (json.Unmarshal([]byte(form.Get("Policy")), &policy) != nil || policy.Statement == nil):
 		return refuse(http.StatusBadRequest, "MalformedPolicyDocument", "The policy is not JSON with a Statement.")
 	}
@@ -92,7 +148,7 @@ func (req request) checkTrust(role Role, exists bool) *refusal {
 	case !exists, role.ExternalID != "" && role.ExternalID != form.Get("ExternalId"),
 		awsname.Partition(req.Region) != awsname.ParseARN(form.Get("RoleArn")).Partition:
 		denied = "sts:AssumeRole"
-	case form.Has("Tags.member.1.Key") && !role.Tags:
+	case (form.Has("Tags.member.1.Key") || req.signer.TransitiveTags) && !role.Tags:
 		denied = "sts:TagSession"
 	case form.Has("SourceIdentity") && !role.SourceIdentity:
 		denied = "sts:SetSourceIdentity"

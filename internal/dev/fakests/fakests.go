@@ -37,7 +37,11 @@ type Role struct {
 }
 
 // A Key signs requests. One with a Token is a role session.
-type Key struct{ ID, Secret, Token string }
+type Key struct {
+	ID, Secret, Token string
+	// TransitiveTags says that the session passes tags on, as those of EKS Pod Identity do.
+	TransitiveTags bool
+}
 
 type principal struct {
 	Key

@@ -38,25 +38,45 @@ func (r *resolver) hasRole(doc *config.Credential, role string) bool {
 // inRegion keeps the Credentials that pair the Machine's region, as the agent does.
 // If none does, it keeps one, so that the refusal is about the region.
 func inRegion(docs []*config.Credential, region string) []*config.Credential {
-	url, _ := endpoint.Parse(awsname.EC2(region))
-	var paired []*config.Credential
+	var usual, others []*config.Credential
 	for _, doc := range docs {
-		if slices.Contains(doc.Endpoints, url) {
-			paired = append(paired, doc)
+		switch url, paired := ec2In(doc, region); {
+		case paired && url.String() == awsname.EC2(region):
+			usual = append(usual, doc)
+		case paired:
+			others = append(others, doc)
 		}
 	}
-	if paired == nil {
-		return docs[:min(1, len(docs))]
+	switch {
+	case usual != nil:
+		return usual
+	case others != nil:
+		return others
 	}
-	return paired
+	return docs[:min(1, len(docs))]
+}
+
+// ec2In returns a Credential's EC2 endpoint in a region, or in any if region is empty. It is a FIPS
+// or dual-stack one only if there is no other, since a Machine does not say which the controller calls.
+func ec2In(doc *config.Credential, region string) (found endpoint.URL, paired bool) {
+	for _, url := range doc.Endpoints {
+		in := cmp.Or(region, awsname.ParseHost(url.Host()).Region)
+		if url.String() == awsname.EC2(in) {
+			return url, true
+		}
+		if !paired && awsname.IsEC2(url.String(), in) {
+			found, paired = url, true
+		}
+	}
+	return found, paired
 }
 
 func (aws) agrees(r *resolver, f *providerspec.Field) bool {
 	text, spec := f.Text.Reveal(), r.Credential.Spec.AWS
 	switch f.Role {
 	case providerspec.Region:
-		url, err := endpoint.Parse(awsname.EC2(text))
-		return err == nil && awsname.IsRegion(text) && slices.Contains(r.Credential.Endpoints, url)
+		_, paired := ec2In(r.Credential, text)
+		return awsname.IsRegion(text) && paired
 	case providerspec.RoleARN:
 		return r.hasRole(r.Credential, text)
 	case providerspec.ExternalID:
@@ -75,24 +95,22 @@ func (aws) steer(r *resolver) *fault.Error {
 	if r.Unmodified && f.Text.Empty() {
 		return f.Refuse(fault.SpecRefused, "is empty, and the controller demands one")
 	}
-	for _, url := range r.Credential.Endpoints {
-		region := awsname.ParseHost(url.Host()).Region
-		if url.String() == awsname.EC2(region) && region == cmp.Or(f.Text.Reveal(), region) {
-			r.Endpoint = url
-			r.spec.Set(f, region)
-			if assumes && r.Intercepted {
-				return checkSTS(r, region)
-			}
-			return nil
+	if url, paired := ec2In(r.Credential, f.Text.Reveal()); paired {
+		host := awsname.ParseHost(url.Host())
+		r.Endpoint = url
+		r.spec.Set(f, host.Region)
+		if assumes && r.Intercepted {
+			return checkSTS(r, host)
 		}
+		return nil
 	}
 	return f.Refuse(fault.EndpointNotPaired,
 		"is empty, and Credential %q pairs no https://ec2.REGION.amazonaws.com to take it from", r.Credential.Name)
 }
 
 // checkSTS is for a controller that calls AssumeRole with its placeholder.
-func checkSTS(r *resolver, region string) *fault.Error {
-	sts, _ := endpoint.Parse(awsname.STS(region)) // The region is a paired endpoint's.
+func checkSTS(r *resolver, ec2 awsname.Host) *fault.Error {
+	sts, _ := endpoint.Parse(ec2.STS(ec2.Region)) // The region and the variant are a paired endpoint's.
 	if slices.Contains(r.Credential.Endpoints, sts) {
 		return nil
 	}

@@ -560,12 +560,15 @@ type ProbeResponse struct {
 	// If not: the reason that Issue would give.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// If not: the cause, a hint, and the cloud's request id.
-	Detail        string                 `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
-	RootVersion   string                 `protobuf:"bytes,5,opt,name=root_version,json=rootVersion,proto3" json:"root_version,omitempty"`
-	AccessKeyId   string                 `protobuf:"bytes,6,opt,name=access_key_id,json=accessKeyId,proto3" json:"access_key_id,omitempty"`
-	SessionName   string                 `protobuf:"bytes,7,opt,name=session_name,json=sessionName,proto3" json:"session_name,omitempty"`
-	ExpiresAt     *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
-	Warnings      []string               `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Detail      string                 `protobuf:"bytes,4,opt,name=detail,proto3" json:"detail,omitempty"`
+	RootVersion string                 `protobuf:"bytes,5,opt,name=root_version,json=rootVersion,proto3" json:"root_version,omitempty"`
+	AccessKeyId string                 `protobuf:"bytes,6,opt,name=access_key_id,json=accessKeyId,proto3" json:"access_key_id,omitempty"`
+	SessionName string                 `protobuf:"bytes,7,opt,name=session_name,json=sessionName,proto3" json:"session_name,omitempty"`
+	ExpiresAt   *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=expires_at,json=expiresAt,proto3" json:"expires_at,omitempty"`
+	Warnings    []string               `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// How full the session token is, from 1 to 100, where the cloud limits its
+	// size. AWS refuses a session whose policies and tags do not fit.
+	TokenPercent  int32 `protobuf:"varint,10,opt,name=token_percent,json=tokenPercent,proto3" json:"token_percent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -661,6 +664,13 @@ func (x *ProbeResponse) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *ProbeResponse) GetTokenPercent() int32 {
+	if x != nil {
+		return x.TokenPercent
+	}
+	return 0
 }
 
 type GetPlaceholderRequest struct {
@@ -1689,7 +1699,7 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x05notes\x18\a \x03(\tR\x05notes\x12 \n" +
 	"\vintercepted\x18\b \x01(\bR\vintercepted\"4\n" +
 	"\fProbeRequest\x12$\n" +
-	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xb0\x02\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xd5\x02\n" +
 	"\rProbeResponse\x12\x1e\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\tR\n" +
@@ -1702,7 +1712,9 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\fsession_name\x18\a \x01(\tR\vsessionName\x129\n" +
 	"\n" +
 	"expires_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1a\n" +
-	"\bwarnings\x18\t \x03(\tR\bwarnings\"=\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\x12#\n" +
+	"\rtoken_percent\x18\n" +
+	" \x01(\x05R\ftokenPercent\"=\n" +
 	"\x15GetPlaceholderRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xa3\x01\n" +
 	"\x16GetPlaceholderResponse\x12N\n" +

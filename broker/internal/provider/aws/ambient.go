@@ -57,6 +57,14 @@ func (a *ambient) keys(ctx context.Context, m *minter) (keys sdk.Credentials, er
 	return keys, err
 }
 
+// usesPodIdentity follows the order of ambient.keys.
+func (m *minter) usesPodIdentity() bool {
+	a := m.ambient
+	hasKeys := a.key("AWS_ACCESS_KEY_ID") != "" && a.key("AWS_SECRET_ACCESS_KEY") != ""
+	return m.doc.Spec.From.Ambient != nil && !hasKeys && a.getenv("AWS_WEB_IDENTITY_TOKEN_FILE") == "" &&
+		a.getenv("AWS_CONTAINER_CREDENTIALS_FULL_URI") != ""
+}
+
 func (a *ambient) key(name string) string {
 	value, _ := textfile.Key(a.getenv(name))
 	return value.Reveal()

@@ -62,24 +62,30 @@ func isCustomerManaged(policyARN string) bool { return awsname.ParseARN(policyAR
 // stsIsPaired is needed since an agent answers only for paired hosts.
 // Elsewhere the placeholder would reach AWS, which says only that it knows no such key.
 func (c checker) stsIsPaired(r reach) {
-	var paired []string // the regions of the paired STS endpoints
-	for _, url := range c.doc.Endpoints {
+	var paired []string                      // as a client would name them
+	variants := map[string]awsname.Variant{} // of each region's first other endpoint
+	for _, url := range slices.Backward(c.doc.Endpoints) {
 		switch host := awsname.ParseHost(url.Host()); host.Service {
 		case "sts":
-			paired = append(paired, host.Region)
+			paired = append(paired, host.STS(host.Region))
 		case "": // A proxy or an emulator may serve every API.
 			return
+		default:
+			variants[host.Region] = host.Variant
 		}
 	}
 	for _, region := range r.regions {
+		variant, isKnown := variants[region]
+		wanted := variant.STS(region)
+		inRegion := func(url string) bool { return awsname.ParseHost(url).Region == region }
 		switch {
 		case paired == nil:
 			c.errorf("assumeRoles", "needs STS to be paired, or no call of AssumeRole would reach the broker; "+
-				"add %s to spec.endpoints", awsname.STS(region))
+				"add %s to spec.endpoints", wanted)
 			return
-		case !slices.Contains(paired, region):
-			c.report.Warnf(c.doc.Origin, "spec.aws.assumeRoles", "cannot be assumed by a client in %s, which AWS will "+
-				"answer with InvalidClientTokenId; add %s to spec.endpoints", region, awsname.STS(region))
+		case !slices.ContainsFunc(paired, inRegion), isKnown && !slices.Contains(paired, wanted):
+			c.warnf("assumeRoles", "cannot be assumed by a client in %s, which AWS will "+
+				"answer with InvalidClientTokenId; add %s to spec.endpoints", region, wanted)
 		}
 	}
 }

@@ -8,11 +8,9 @@ package aws
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/aws/aws-sdk-go-v2/service/sts/types"
@@ -30,18 +28,13 @@ const (
 	minTTL        = 15 * time.Minute
 	maxTTL        = 12 * time.Hour
 	maxChainedTTL = time.Hour
-	maxTags       = 50
-	maxPolicyARNs = 10
 )
 
 // comfortableTTL is the least that keeps a cached session clear of the last 15
 // minutes, in which botocore refreshes on every call.
 const comfortableTTL = 20 * time.Minute
 
-var (
-	externalIDForm = regexp.MustCompile(`^[\w+=,.@:/-]{2,}$`)
-	tagForm        = regexp.MustCompile(`^[\p{L}\p{Z}\p{N}_.:/=+@-]*$`)
-)
+var externalIDForm = regexp.MustCompile(`^[\w+=,.@:/-]{2,}$`)
 
 // cloud is what all AWS Credentials share.
 type cloud struct {
@@ -87,12 +80,13 @@ func (c *cloud) Prepare(doc *config.Credential, report *config.Report) provider.
 	check.ttl()
 	m.reach = check.reach(role)
 	m.homeRegion = m.reach.home(doc)
-	m.stsRegion, m.stsEndpoint = check.sts(role, m.homeRegion)
+	m.stsRegion, m.stsEndpoint = check.sts(role, m.reach, m.homeRegion)
 	check.assumeRoles(role, m.reach)
 	if hasRole(spec) {
-		check.sessionPolicy(role, m.reach)
+		policy := check.sessionPolicy(role, m.reach)
 		m.policyARNs = check.policyARNs(role)
 		m.tags = check.tags()
+		check.tokenSize(policy)
 	}
 	if spec.RoleARN == "" {
 		check.bareKey()
@@ -115,6 +109,10 @@ type checker struct {
 
 func (c checker) errorf(field, format string, args ...any) {
 	c.report.Errorf(c.doc.Origin, "spec.aws."+field, format, args...)
+}
+
+func (c checker) warnf(field, format string, args ...any) {
+	c.report.Warnf(c.doc.Origin, "spec.aws."+field, format, args...)
 }
 
 func item(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
@@ -158,7 +156,7 @@ func (r reach) home(doc *config.Credential) string {
 	case hasRole(doc.Spec.AWS) || len(doc.Endpoints) == 0:
 		return ""
 	}
-	return cmp.Or(globalRegion(doc.Endpoints[0].Host()), globalRegions["aws"])
+	return cmp.Or(awsname.ParseHost(doc.Endpoints[0].Host()).SigningRegion(), "us-east-1")
 }
 
 func (c checker) reach(role awsname.ARN) reach {
@@ -169,6 +167,9 @@ func (c checker) reach(role awsname.ARN) reach {
 			c.report.Errorf(c.doc.Origin, "spec.endpoints",
 				"%s is outside the role's partition, %s; use an endpoint or a role of the same partition",
 				url, role.Partition)
+		} else if host.Region != "" && !host.In(awsname.Partition(host.Region)) {
+			c.report.Errorf(c.doc.Origin, "spec.endpoints",
+				"%s has a domain that its region does not use; EC2 there is %s", url, awsname.EC2(host.Region))
 		}
 		// The broker answers a relayed AssumeRole itself, so pairing STS for that gives sessions no more rights.
 		onlyForRelay := host.Service == "sts" && (c.doc.OnlyRelayed() || len(c.doc.Spec.AWS.AssumeRoles) > 0)
@@ -208,7 +209,7 @@ func (c checker) region(field, region string, role awsname.ARN) {
 }
 
 // sts returns the region to sign for, and the operator's STS endpoint if there is one.
-func (c checker) sts(role awsname.ARN, home string) (region string, url *string) {
+func (c checker) sts(role awsname.ARN, r reach, home string) (region string, url *string) {
 	spec := c.doc.Spec.AWS
 	region = cmp.Or(spec.STSRegion, home)
 	if spec.STSRegion != "" {
@@ -223,51 +224,19 @@ func (c checker) sts(role awsname.ARN, home string) (region string, url *string)
 		return region, nil
 	}
 	host := awsname.ParseHost(parsed.Host())
-	if role.Partition != "" && !host.In(role.Partition) {
+	isGlobal := host.Service == "sts" && host.Region == ""
+	optIn := slices.IndexFunc(r.regions, awsname.IsOptIn)
+	switch in := host.SigningRegion(); {
+	case role.Partition != "" && !host.In(role.Partition):
 		c.errorf("stsEndpoint", "is outside the role's partition, %s; remove it to use regional STS", role.Partition)
-	} else if in := cmp.Or(host.Region, "us-east-1"); host.Service == "sts" && region != "" && in != region {
-		c.report.Warnf(c.doc.Origin, "spec.aws.stsEndpoint",
-			"is in %s and will refuse requests that are signed for %s; set stsRegion: %s", in, region, in)
+	case isGlobal && optIn >= 0 && hasRole(spec):
+		c.warnf("stsEndpoint", "is the global endpoint, whose sessions do not work in an opt-in region such as %s "+
+			"unless the account has chosen version 2 tokens; remove it to use regional STS", r.regions[optIn])
+	case host.Service == "sts" && region != "" && awsname.Partition(in) != awsname.Partition(region):
+		c.warnf("stsEndpoint", "is in another partition than %s; remove it to use regional STS", region)
+	case host.Service == "sts" && region != "" && in != region:
+		c.warnf("stsEndpoint", "is in %s and will refuse requests that are signed for %s; "+
+			"remove it to use regional STS, or set stsRegion: %s", in, region, in)
 	}
 	return region, new(parsed.String())
-}
-
-func (c checker) policyARNs(role awsname.ARN) (out []types.PolicyDescriptorType) {
-	arns := c.doc.Spec.AWS.PolicyARNs
-	if len(arns) > maxPolicyARNs {
-		c.errorf("policyARNs", "has more than AWS's limit of %d; merge some", maxPolicyARNs)
-	}
-	for i, text := range arns {
-		if arn := awsname.ParseARN(text); arn.Kind != "policy" || strings.Contains(text, "*") {
-			c.errorf(item("policyARNs", i),
-				"must be the ARN of a managed policy, such as arn:aws:iam::111122223333:policy/machines")
-		} else if role.Partition != "" &&
-			(arn.Partition != role.Partition || arn.Account != role.Account && arn.Account != "aws") {
-			c.errorf(item("policyARNs", i),
-				"must be a policy of the role's account, or one of AWS's own in its partition")
-		}
-		out = append(out, types.PolicyDescriptorType{Arn: &text})
-	}
-	return out
-}
-
-func (c checker) tags() (out []types.Tag) {
-	tags := c.doc.Spec.AWS.Tags
-	if len(tags) > maxTags {
-		c.errorf("tags", "has more than AWS's limit of %d; remove some", maxTags)
-	}
-	seen := map[string]bool{}
-	for _, key := range slices.Sorted(maps.Keys(tags)) {
-		folded, value := strings.ToLower(key), tags[key]
-		switch {
-		case key == "" || len([]rune(key)) > 128 || len([]rune(value)) > 256 || !tagForm.MatchString(key+value):
-			c.errorf("tags",
-				"%.128q: a key has 1 to 128, and a value up to 256, letters, digits, spaces and _.:/=+@-", key)
-		case strings.HasPrefix(folded, "aws:") || seen[folded]:
-			c.errorf("tags", "%q: a key may not begin with aws:, or differ from another only in case; rename it", key)
-		}
-		seen[folded] = true
-		out = append(out, types.Tag{Key: &key, Value: &value})
-	}
-	return out
 }

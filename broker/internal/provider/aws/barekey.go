@@ -70,7 +70,7 @@ func (m bareKey) ProbeURL() string {
 	if m.stsEndpoint != nil {
 		return *m.stsEndpoint
 	}
-	return awsname.STS(m.stsRegion)
+	return awsname.Variant{}.STS(m.stsRegion)
 }
 
 // Probe calls GetCallerIdentity, which every key may.

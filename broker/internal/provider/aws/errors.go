@@ -117,7 +117,9 @@ func (m *minter) hint(code string) string {
 	switch code {
 	case "AccessDenied":
 		needs := "sts:AssumeRole"
-		if m.tags != nil {
+		if m.usesPodIdentity() {
+			needs += ", sts:TagSession (since EKS Pod Identity passes its own tags on)"
+		} else if m.tags != nil {
 			needs += ", sts:TagSession"
 		}
 		if m.doc.Spec.AWS.SourceIdentity {
@@ -133,8 +135,14 @@ func (m *minter) hint(code string) string {
 		return "the root is a session that has expired; renew it"
 	case "RegionDisabledException":
 		return "activate STS in " + m.stsRegion + " for the account, or set spec.aws.stsRegion"
-	case "MalformedPolicyDocument", "PackedPolicyTooLarge":
-		return "correct or shorten spec.aws.policy, policyARNs and tags"
+	case "MalformedPolicyDocument":
+		return "correct spec.aws.policy, and check that each of policyARNs exists"
+	case "PackedPolicyTooLarge":
+		hint := "the session token is over AWS's limit; shorten spec.aws.tags, policy and policyARNs"
+		if m.usesPodIdentity() {
+			hint += ", or disable the session tags of the EKS Pod Identity association"
+		}
+		return hint
 	case "ValidationError":
 		return "check that spec.ttl is within the role's maximum session duration"
 	default:

@@ -43,10 +43,12 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	if err != nil {
 		return nil, err
 	}
-	ttl, warning := m.doc.TTL, ""
+	ttl := m.doc.TTL
+	var warnings []string
 	if keys.SessionToken != "" && ttl > maxChainedTTL {
-		ttl, warning = maxChainedTTL, "sessions last one hour, not spec.ttl: AWS allows no more when the root is "+
-			"itself a role session"
+		ttl = maxChainedTTL
+		warnings = append(warnings,
+			"sessions last one hour, not spec.ttl: AWS allows no more when the root is itself a role session")
 	}
 	spec := m.doc.Spec.AWS
 	name := sessionName(grant)
@@ -68,7 +70,12 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	if err != nil {
 		return nil, err
 	}
-	session.Name, session.Warning = name, warning
+	session.TokenPercent = tokenPercent(out)
+	if session.TokenPercent >= nearlyFull {
+		warnings = append(warnings, "the session token is nearly full, and AWS refuses a session that does not fit; "+
+			"shorten spec.aws.tags, policy or policyARNs")
+	}
+	session.Name, session.Warning = name, strings.Join(warnings, "; ")
 	session.State = &signingKey{id: session.KeyID, secret: session.AWS.SecretAccessKey, token: session.AWS.SessionToken}
 	return session, nil
 }

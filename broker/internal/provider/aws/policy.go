@@ -3,10 +3,6 @@ package aws
 import (
 	"bytes"
 	"encoding/json"
-	"fmt"
-	"maps"
-	"net/netip"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,14 +19,15 @@ const (
 var (
 	// globalServices count as one fixed region, wherever they are called from.
 	globalServices = []string{"cloudfront", "iam", "organizations", "route53"}
-	chaining       = []string{"sts:Assume*", "sts:GetFederationToken"}
-	// iamWrites spares iam:PassRole, which launching a machine needs, and reading.
-	iamWrites = []string{
-		"iam:Add*", "iam:Attach*", "iam:Change*", "iam:Create*", "iam:Deactivate*", "iam:Delete*", "iam:Detach*",
-		"iam:Enable*",
-		"iam:Put*", "iam:Remove*", "iam:Reset*", "iam:Set*", "iam:Tag*", "iam:Untag*", "iam:Update*", "iam:Upload*",
+	// iamAllowed is all that a session may do with IAM, unless IAM is paired. Launching a machine passes a role.
+	iamAllowed = []string{"iam:Get*", "iam:List*", "iam:PassRole"}
+	// iamOthers stands in for "all of IAM but iamAllowed", which a Deny statement cannot say. It leaves out X and Y,
+	// so that it takes no more of the size limit than a document's author could count on.
+	iamOthers = []string{
+		"iam:A*", "iam:B*", "iam:C*", "iam:D*", "iam:E*", "iam:F*", "iam:Gen*", "iam:H*", "iam:I*", "iam:J*", "iam:K*",
+		"iam:M*", "iam:N*", "iam:O*", "iam:Pu*", "iam:Q*", "iam:R*", "iam:S*", "iam:T*", "iam:U*", "iam:V*", "iam:W*",
+		"iam:Z*",
 	}
-	vpcEndpointForm = regexp.MustCompile(`^vpce-[0-9a-f]+$`)
 )
 
 type document struct {
@@ -53,8 +50,8 @@ type condition map[string]map[string]any
 
 // sessionPolicy returns the operator's policy with the confinement added.
 func (c checker) sessionPolicy(role awsname.ARN, r reach) string {
-	statements := c.operatorStatements()
-	for _, s := range slices.Concat(confineReach(r), c.confinePassRole(role), c.confineNetwork(),
+	statements := c.allowed(r)
+	for _, s := range slices.Concat(c.confineReach(r), c.confinePassRole(role), c.confineNetwork(),
 		c.confineMetadata(role)) {
 		s.Effect = "Deny"
 		if s.Resource == nil && s.NotResource == nil {
@@ -69,19 +66,43 @@ func (c checker) sessionPolicy(role awsname.ARN, r reach) string {
 		c.errorf("policy", "cannot be written as JSON: %v", err)
 	}
 	policy := strings.TrimSpace(text.String())
+	inARNs := len(strings.Join(c.doc.Spec.AWS.PolicyARNs, ""))
 	if size := utf8.RuneCountInString(policy); size > maxPolicySize {
 		c.errorf("policy",
 			"comes to %d characters with the confinement added, over AWS's limit of %d; "+
 				"move statements to policyARNs, or shorten the lists",
 			size, maxPolicySize)
+	} else if size+inARNs > maxPolicySize {
+		c.errorf("policyARNs",
+			"come to %d characters with the confinement and spec.aws.policy, over AWS's limit of %d for them together; "+
+				"merge some policies, or shorten their names and the lists",
+			size+inARNs, maxPolicySize)
 	} else if strings.ContainsFunc(policy, func(r rune) bool { return r > 0xff }) {
 		c.errorf("policy", "has a character outside Latin-1, which AWS refuses; remove it")
 	}
 	return policy
 }
 
-func confineReach(r reach) []statement {
-	anywhere := []string{"iam:PassRole", "iam:GetInstanceProfile"} // Controllers need both to launch a machine.
+func (c checker) hasOwnPolicy() bool {
+	return c.doc.Spec.AWS.Policy != nil || len(c.doc.Spec.AWS.PolicyARNs) > 0
+}
+
+// allowed returns the part of the policy that allows. A session gets only what both its role and its policies allow.
+func (c checker) allowed(r reach) []any {
+	switch {
+	case c.hasOwnPolicy():
+		return c.operatorStatements()
+	case slices.Contains(r.services, "iam"):
+		return []any{statement{Effect: "Allow", Action: "*", Resource: "*"}}
+	}
+	return []any{
+		statement{Effect: "Allow", NotAction: "iam:*", Resource: "*"},
+		statement{Effect: "Allow", Action: iamAllowed, Resource: "*"},
+	}
+}
+
+func (c checker) confineReach(r reach) []statement {
+	anywhere := slices.Clone(iamAllowed)
 	for _, service := range globalServices {
 		if slices.Contains(r.services, service) {
 			anywhere = append(anywhere, service+":*")
@@ -93,10 +114,10 @@ func confineReach(r reach) []statement {
 	}}
 	var escapes []string
 	if !slices.Contains(r.services, "sts") {
-		escapes = append(escapes, chaining...)
+		escapes = append(escapes, "sts:*") // AWS answers GetCallerIdentity even if it is denied.
 	}
-	if !slices.Contains(r.services, "iam") {
-		escapes = append(escapes, iamWrites...)
+	if !slices.Contains(r.services, "iam") && c.hasOwnPolicy() {
+		escapes = append(escapes, iamOthers...)
 	}
 	if escapes != nil {
 		out = append(out, statement{Action: escapes})
@@ -128,41 +149,6 @@ func (c checker) confinePassRole(role awsname.ARN) []statement {
 	return []statement{{Action: "iam:PassRole", NotResource: roles}}
 }
 
-// confineNetwork writes one statement, so that a request may come from either list.
-func (c checker) confineNetwork() []statement {
-	spec := c.doc.Spec.AWS
-	when := condition{}
-	if spec.SourceIPs != nil {
-		c.each("sourceIPs", spec.SourceIPs, "an address or a range, such as 203.0.113.0/24", func(s string) bool {
-			_, rangeErr := netip.ParsePrefix(s)
-			addr, addrErr := netip.ParseAddr(s)
-			return rangeErr == nil || addrErr == nil && addr.Zone() == ""
-		})
-		when["NotIpAddress"] = map[string]any{"aws:SourceIp": spec.SourceIPs}
-	}
-	if spec.SourceVPCEndpoints != nil {
-		c.each("sourceVPCEndpoints", spec.SourceVPCEndpoints,
-			"the id of a VPC endpoint, such as vpce-0a1b2c3d", vpcEndpointForm.MatchString)
-		when["StringNotEquals"] = map[string]any{"aws:SourceVpce": spec.SourceVPCEndpoints}
-	}
-	if len(when) == 0 {
-		return nil
-	}
-	when["BoolIfExists"] = map[string]any{"aws:ViaAWSService": "false"}
-	return []statement{{Action: "*", Condition: when}}
-}
-
-func (c checker) each(field string, list []string, what string, valid func(string) bool) {
-	if len(list) == 0 {
-		c.errorf(field, "is empty; list %s, or remove the field to set no limit", what)
-	}
-	for i, s := range list {
-		if !valid(s) {
-			c.errorf(item(field, i), "must be %s", what)
-		}
-	}
-}
-
 func (c checker) confineMetadata(role awsname.ARN) (out []statement) {
 	spec := c.doc.Spec.AWS
 	launch := func(when condition) statement {
@@ -186,63 +172,4 @@ func (c checker) confineMetadata(role awsname.ARN) (out []statement) {
 			statement{Action: []string{"ec2:ModifyInstanceMetadataOptions", "ec2:ModifyInstanceMetadataDefaults"}})
 	}
 	return out
-}
-
-// operatorStatements returns the part of the policy that allows. A session gets
-// only what both its role and its policies allow.
-func (c checker) operatorStatements() []any {
-	spec := c.doc.Spec.AWS
-	if spec.Policy == nil && len(spec.PolicyARNs) == 0 {
-		return []any{statement{Effect: "Allow", Action: "*", Resource: "*"}}
-	}
-	if spec.Policy == nil {
-		return nil
-	}
-	var policy map[string]any
-	_ = json.Unmarshal(spec.Policy, &policy) // Anything but an object has no Statement.
-	statements, ok := policy["Statement"].([]any)
-	if one, single := policy["Statement"].(map[string]any); single {
-		statements, ok = []any{one}, true
-	}
-	if !ok || len(statements) == 0 {
-		c.errorf("policy", "must be an IAM policy with at least one Statement")
-		return nil
-	}
-	c.knownKeys("policy", policy, "Version", "Id", "Statement")
-	if version, set := policy["Version"]; set && version != policyVersion {
-		c.errorf("policy.Version", "must be %s", policyVersion)
-	}
-	allows := len(spec.PolicyARNs) > 0
-	for i, s := range statements {
-		allows = c.statement(item("policy.Statement", i), s) != "Deny" || allows
-	}
-	if !allows {
-		c.errorf("policy", "only denies, so sessions could do nothing; add an Allow statement")
-	}
-	return statements
-}
-
-// statement checks the shape of one of the operator's statements, and returns its effect.
-func (c checker) statement(field string, value any) string {
-	s, _ := value.(map[string]any)
-	c.knownKeys(field, s, "Sid", "Effect", "Action", "NotAction", "Resource", "NotResource", "Condition")
-	effect := fmt.Sprint(s["Effect"])
-	if effect != "Allow" && effect != "Deny" {
-		c.errorf(field+".Effect", "must be Allow or Deny")
-	}
-	for _, key := range []string{"Action", "Resource"} {
-		if (s[key] == nil) == (s["Not"+key] == nil) {
-			c.errorf(field+"."+key, "is needed, or else Not%s, but not both", key)
-		}
-	}
-	return effect
-}
-
-func (c checker) knownKeys(field string, object map[string]any, known ...string) {
-	for _, key := range slices.Sorted(maps.Keys(object)) {
-		if !slices.Contains(known, key) {
-			c.errorf(fmt.Sprintf("%s.%.64s", field, key),
-				"unknown field; the fields here are %s", strings.Join(known, ", "))
-		}
-	}
 }

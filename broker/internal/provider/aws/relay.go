@@ -21,9 +21,6 @@ var _ interface {
 	provider.BodyReader
 } = (*minter)(nil)
 
-// globalRegions are what each partition's global endpoints, such as IAM's, are signed for.
-var globalRegions = map[string]string{"aws": "us-east-1", "aws-cn": "cn-north-1", "aws-us-gov": "us-gov-west-1"}
-
 // rejectedKey has the error types with which JSON APIs refuse a key. Most of them come with status 400.
 var rejectedKey = []string{
 	"ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "UnrecognizedClientException",
@@ -107,16 +104,17 @@ func checkSignable(call *provider.Call) error {
 // regionWithoutName returns the region to sign for at a host whose name has none.
 // A proxy or an emulator goes by the signature's region, so the caller's is kept or refused, but never changed.
 func (m *minter) regionWithoutName(call *provider.Call) (string, error) {
-	if region := globalRegion(call.Grant.Endpoint().Host()); region != "" {
+	if region := awsname.ParseHost(call.Grant.Endpoint().Host()).SigningRegion(); region != "" {
 		return region, nil
 	}
-	signed := signatureIn(call.Received).Region
+	signature := signatureIn(call.Received)
+	signed := signature.Region
 	switch {
 	case signed == "":
 		return m.homeRegion, nil
 	case slices.Contains(m.reach.regions, signed), len(m.reach.regions) == 0 && awsname.IsRegion(signed):
 		return signed, nil
-	case signed == globalRegions[awsname.Partition(m.homeRegion)] && isGlobal(signatureIn(call.Received).Service):
+	case isGlobal(signature.Service) && signed == awsname.GlobalRegion(signature.Service, m.homeRegion):
 		return signed, nil
 	}
 	return "", fault.New(fault.RequestNotAllowed,
@@ -126,22 +124,6 @@ func (m *minter) regionWithoutName(call *provider.Call) (string, error) {
 // isGlobal reports whether SDKs sign a service's calls for the partition's global region, whatever their own is.
 func isGlobal(service string) bool {
 	return service == "iam" || service == "route53" || service == "sts"
-}
-
-// globalRegion returns the region of one of AWS's global endpoints. It is empty for a host that is not AWS's.
-func globalRegion(host string) string {
-	service := awsname.ParseHost(host).Service
-	switch {
-	case service == "":
-		return ""
-	case strings.HasSuffix(host, ".cn") && service == "route53":
-		return "cn-northwest-1"
-	case strings.HasSuffix(host, ".cn"):
-		return globalRegions["aws-cn"]
-	case strings.Contains(host, ".us-gov."):
-		return globalRegions["aws-us-gov"]
-	}
-	return globalRegions["aws"]
 }
 
 // Authorize signs the request with the session's key.

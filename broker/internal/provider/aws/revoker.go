@@ -1,7 +1,6 @@
 package aws
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -66,7 +65,7 @@ func (m ownRole) Deny(ctx context.Context, r root.Root, name string, revoked []s
 		return nil, fmt.Errorf("assuming the revoker role: %s", fault.From(err).Cause())
 	}
 	client := iam.New(iam.Options{
-		Region: cmp.Or(globalRegions[m.role.Partition], m.stsRegion), BaseEndpoint: m.iamEndpoint,
+		Region: awsname.GlobalRegion("iam", m.stsRegion), BaseEndpoint: m.iamEndpoint,
 		Credentials: credentials.StaticCredentialsProvider{Value: keys}, HTTPClient: m.client(),
 		Retryer: sdk.NopRetryer{}, AppID: "credbroker",
 	})

@@ -4,10 +4,12 @@ package awsboot
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"regexp"
@@ -21,7 +23,9 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/bootstrap"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/outbound"
 	"github.com/credbroker/credbroker/internal/retry"
 )
 
@@ -115,32 +119,49 @@ func (c Client) ssm(ctx context.Context, action string, request map[string]any) 
 // errorCode finds the code in S3's XML and in SSM's JSON. The rest of a reply may quote the request.
 var errorCode = regexp.MustCompile(`(?:<Code>|"__type"\s*:\s*"(?:[\w.]*#)?)([A-Za-z.]{1,60})["<]`)
 
+// A reply is what may be recorded of AWS's answer.
+type reply struct {
+	status int
+	code   string
+	// region is where S3 says that the bucket is.
+	region string
+}
+
+// elsewhereCodes are S3's answers, besides a redirect, to a request that went to the wrong region.
+var elsewhereCodes = []string{"AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
+
 // call can be repeated, since each of ours has the same effect twice as once.
 func (c Client) call(ctx context.Context, action, method, url string, header http.Header, body []byte) error {
 	pauses := retry.NewBackoff(200*time.Millisecond, 4*time.Second)
 	for try := 1; ; try++ {
-		status, code, err := c.send(ctx, action, method, url, header.Clone(), body)
-		throttled := status == http.StatusTooManyRequests || strings.Contains(code, "Throttl") || code == "TooManyUpdates"
+		r, err := c.send(ctx, action, method, url, header.Clone(), body)
+		redirected := errors.Is(err, outbound.ErrRedirect)
+		throttled := r.status == http.StatusTooManyRequests || strings.Contains(r.code, "Throttl") ||
+			r.code == "TooManyUpdates"
 		switch {
-		case err == nil && (status/100 == 2 || method == http.MethodDelete && status == http.StatusNotFound):
+		case err == nil && (r.status/100 == 2 || method == http.MethodDelete && r.status == http.StatusNotFound):
 			return nil
-		case err == nil && status < 500 && !throttled:
+		case c.Bucket != "" && r.region != c.Region && (redirected || slices.Contains(elsewhereCodes, r.code)):
+			return fault.New(fault.UpstreamRefused, "the bucket is in %s, not in %s; set spec.s3.region to the bucket's, "+
+				"and pair that region's S3 endpoint in Credential %q", cmp.Or(r.region, "another region"), c.Region, c.Credential)
+		case redirected:
+			return fault.New(fault.UpstreamRefused, "%s: %v; set the storage's endpoint to the final URL",
+				action, outbound.ErrRedirect)
+		case err == nil && r.status < 500 && !throttled:
 			return fault.New(fault.UpstreamRefused, "AWS refused %s (HTTP %d %s); check that the place exists, "+
-				"and that the role of Credential %q may do that", action, status, code, c.Credential)
+				"and that the role of Credential %q may do that", action, r.status, r.code, c.Credential)
 		}
 		if try == maxTries || !pauses.Wait(ctx) {
 			return fault.New(fault.UpstreamUnavailable, "AWS did not answer %s; try again", action).
-				Because("%s: HTTP %d %s: %v", action, status, code, err).Retry(time.Second)
+				Because("%s: HTTP %d %s: %v", action, r.status, r.code, err).Retry(time.Second)
 		}
 	}
 }
 
-func (c Client) send(
-	ctx context.Context, action, method, url string, header http.Header, body []byte,
-) (status int, code string, err error) {
+func (c Client) send(ctx context.Context, action, method, url string, header http.Header, body []byte) (reply, error) {
 	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
-		return 0, "", err
+		return reply{}, err
 	}
 	sum := sha256.Sum256(body)
 	req.Header = header
@@ -148,16 +169,27 @@ func (c Client) send(
 	service, _, _ := strings.Cut(action, ":")
 	err = v4.NewSigner().SignHTTP(ctx, c.keys(), req, hex.EncodeToString(sum[:]), service, c.Region, time.Now())
 	if err != nil {
-		return 0, "", err
+		return reply{}, err
 	}
-	reply, err := c.HTTP.Do(req)
+	resp, err := c.HTTP.Do(req)
+	if redirect, ok := errors.AsType[*outbound.RedirectError](err); ok {
+		return reply{region: bucketRegion(redirect.Header)}, err
+	}
 	if err != nil {
-		return 0, "", err
+		return reply{}, err
 	}
-	defer reply.Body.Close()
-	text, err := io.ReadAll(reply.Body)
+	defer resp.Body.Close()
+	r := reply{status: resp.StatusCode, region: bucketRegion(resp.Header)}
+	text, err := io.ReadAll(resp.Body)
 	if match := errorCode.FindSubmatch(text); match != nil {
-		code = string(match[1])
+		r.code = string(match[1])
 	}
-	return reply.StatusCode, code, err
+	return r, err
+}
+
+func bucketRegion(header http.Header) string {
+	if region := header.Get("X-Amz-Bucket-Region"); awsname.IsRegion(region) {
+		return region
+	}
+	return ""
 }

@@ -48,10 +48,12 @@ type server struct {
 	timeout time.Duration
 	// namesRegion says that each request is for the EC2 endpoint of one region.
 	namesRegion bool
+	// variants are the settings that choose FIPS or dual-stack endpoints, and are on.
+	variants []variantSetting
 }
 
 func newServer(services protocol.Services) protocol.Protocol {
-	s := &server{Services: services, timeout: 3 * time.Second}
+	s := &server{Services: services, timeout: 3 * time.Second, variants: variantSettings(services.Logger)}
 	switch services.Preset {
 	case protocol.MachineController:
 		s.handler = survivable(protocol.Handler{Serve: s.serveAssumeRole, WriteError: writeQueryError})
@@ -64,6 +66,9 @@ func newServer(services protocol.Services) protocol.Protocol {
 		s.handler = protocol.Handler{Serve: s.serveContainer, WriteError: writeContainerError}
 		s.setUpLogin = s.setUpContainer
 		s.timeout = 900 * time.Millisecond // This protocol's clients give up after a second or two.
+	}
+	if err := s.checkVariants(); err != nil {
+		s.Logger.Warn(err.Error())
 	}
 	return s
 }
@@ -96,11 +101,13 @@ func (s *server) Plan(credentials []*pb.CredentialInfo) protocol.Plan {
 }
 
 func isEC2(url string) bool {
-	region := awsname.ParseHost(strings.TrimPrefix(url, "https://")).Region
-	return url == awsname.EC2(region)
+	return awsname.IsEC2(url, awsname.ParseHost(strings.TrimPrefix(url, "https://")).Region)
 }
 
 func (s *server) SetUp(ctx context.Context, command *protocol.Command) error {
+	if err := s.setUpVariants(command); err != nil {
+		return err
+	}
 	// A profile's keys would come before the agent, and the node's role after it.
 	command.Setenv("AWS_SHARED_CREDENTIALS_FILE", os.DevNull)
 	command.Setenv("AWS_CONFIG_FILE", os.DevNull)

@@ -11,6 +11,7 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/feed"
 	"github.com/credbroker/credbroker/internal/agent/inventory"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
+	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/wire"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
@@ -23,7 +24,30 @@ var errNoMatch = errors.New("no Credential matches")
 
 // A request is what a controller asks for. An empty field stands for the default.
 // All of it may be a tenant's input.
-type request struct{ name, role, endpoint string }
+type request struct {
+	name, role string
+	// namesRegion says that the request is for EC2 in region, even if that is empty.
+	namesRegion bool
+	region      string
+}
+
+// endpointIn returns the endpoint to ask a Credential for, which may be nil, and whether the Credential pairs it.
+// A request does not say if EC2 will be called by its usual name, or by a FIPS or dual-stack one.
+func (r request) endpointIn(info *pb.CredentialInfo) (url string, paired bool) {
+	usual := awsname.EC2(r.region)
+	if r.namesRegion && slices.Contains(info.GetEndpoints(), usual) {
+		return usual, true
+	}
+	for _, url := range info.GetEndpoints() {
+		if !r.namesRegion || awsname.IsEC2(url, r.region) {
+			return url, true
+		}
+	}
+	if r.namesRegion {
+		return usual, false
+	}
+	return unnamedEndpoint, false
+}
 
 // selects reports whether a Credential has the request's name and role.
 func (r request) selects(info *pb.CredentialInfo) bool {
@@ -80,12 +104,19 @@ func (s *server) lookUp(
 
 // targetFor returns the one Credential and endpoint that a list has for a request.
 func (s *server) targetFor(list *inventory.List, r request) (feed.Target, error) {
-	var fitting []*pb.CredentialInfo
+	var fitting, byUsualName []*pb.CredentialInfo
 	for _, info := range list.Served(provider) {
-		paired := r.endpoint == "" || slices.Contains(info.GetEndpoints(), r.endpoint)
-		if r.selects(info) && paired && !info.GetRelayOnly() {
-			fitting = append(fitting, info)
+		url, paired := r.endpointIn(info)
+		if !r.selects(info) || !paired || info.GetRelayOnly() {
+			continue
 		}
+		fitting = append(fitting, info)
+		if r.namesRegion && url == awsname.EC2(r.region) {
+			byUsualName = append(byUsualName, info)
+		}
+	}
+	if byUsualName != nil {
+		fitting = byUsualName
 	}
 	if len(fitting) == 0 {
 		return feed.Target{}, errNoMatch
@@ -94,7 +125,8 @@ func (s *server) targetFor(list *inventory.List, r request) (feed.Target, error)
 	if err != nil {
 		return feed.Target{}, err
 	}
-	return feed.Target{Name: info.GetName(), Endpoint: cmp.Or(r.endpoint, info.GetEndpoints()[0])}, nil
+	url, _ := r.endpointIn(info)
+	return feed.Target{Name: info.GetName(), Endpoint: url}, nil
 }
 
 // askBroker puts a request that the list has nothing for to the broker, so that the refusal is
@@ -102,18 +134,19 @@ func (s *server) targetFor(list *inventory.List, r request) (feed.Target, error)
 func (s *server) askBroker(ctx context.Context, list *inventory.List, r request) error {
 	// With nothing to go by, the request is for the role that stands for any.
 	reference := ref.Ref{Kind: ref.Role, Name: cmp.Or(r.role, defaultRole)}
+	url, _ := r.endpointIn(nil)
 	served := list.Served(provider)
 	switch i := slices.IndexFunc(served, r.selects); {
 	case i >= 0:
 		reference = ref.Ref{Name: served[i].GetName()}
-		r.endpoint = cmp.Or(r.endpoint, served[i].GetEndpoints()[0])
+		url, _ = r.endpointIn(served[i])
 	case slices.ContainsFunc(list.All(), r.selects):
 		s.Logger.Warn("a request is for a Credential that --credential leaves out", "name", r.name, "role", r.role)
 		reference.Name = defaultRole
 	case r.name != "":
 		reference = ref.Ref{Name: r.name}
 	}
-	issue := &pb.IssueRequest{Ref: wire.Message(reference), Endpoint: cmp.Or(r.endpoint, unnamedEndpoint)}
+	issue := &pb.IssueRequest{Ref: wire.Message(reference), Endpoint: url}
 	_, err := pb.NewCredentialServiceClient(s.Broker.Conn()).Issue(ctx, issue)
 	if failure, ok := errors.AsType[*client.Error](err); ok && failure.Is(client.ErrInvalid) {
 		failure.Message = "the region or the role is malformed; " +

@@ -7,7 +7,6 @@ import (
 
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
-	"github.com/credbroker/credbroker/internal/cloud/awsname"
 	"github.com/credbroker/credbroker/internal/cloud/sigv4"
 	"github.com/credbroker/credbroker/internal/cloud/stsxml"
 )
@@ -43,7 +42,7 @@ func (s *server) serveAssumeRole(w http.ResponseWriter, r *http.Request) error {
 		!signature.Matches(r, body, s.Placeholders.Main):
 		return refusal.WrongPlaceholder
 	}
-	return s.assume(w, r, form, awsname.EC2(signature.Region))
+	return s.assume(w, r, form, request{namesRegion: true, region: signature.Region})
 }
 
 func (s *server) setUpWebIdentity(command *protocol.Command) error {
@@ -65,7 +64,7 @@ func (s *server) serveWebIdentity(w http.ResponseWriter, r *http.Request) error 
 	if !s.Placeholders.IsMain(form.Get("WebIdentityToken")) {
 		return refusal.WrongPlaceholder
 	}
-	return s.assume(w, r, form, "")
+	return s.assume(w, r, form, request{})
 }
 
 // readAction returns the body of a call to STS, and the form in it. It refuses every action but the given one.
@@ -84,7 +83,7 @@ func (s *server) readAction(w http.ResponseWriter, r *http.Request, action strin
 
 // assume takes only the role from the request. The external id, the session's
 // name and its life are the operator's, whatever the request says.
-func (s *server) assume(w http.ResponseWriter, r *http.Request, form url.Values, endpoint string) error {
+func (s *server) assume(w http.ResponseWriter, r *http.Request, form url.Values, wanted request) error {
 	role := strings.ToValidUTF8(form.Get("RoleArn"), "\ufffd")
 	switch {
 	case role == "" || len(form["RoleArn"]) > 1:
@@ -94,7 +93,8 @@ func (s *server) assume(w http.ResponseWriter, r *http.Request, form url.Values,
 	case role == defaultRole:
 		role = ""
 	}
-	c, err := s.session(r.Context(), request{role: role, endpoint: endpoint})
+	wanted.role = role
+	c, err := s.session(r.Context(), wanted)
 	if err != nil {
 		return err
 	}

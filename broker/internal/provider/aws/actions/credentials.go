@@ -23,6 +23,13 @@ var credentialCalls = sync.OnceValue(func() list {
 	return calls
 })
 
+// stsReads are the calls of STS that return no credential. Whatever AWS adds to STS is taken to return one.
+var stsReads = list{getCallerIdentity, "sts:GetAccessKeyInfo", "sts:DecodeAuthorizationMessage"}
+
+func isCredentialCall(action string) bool {
+	return credentialCalls().has(action) && !stsReads.has(action)
+}
+
 func hasCredentialCalls(service string) bool {
 	prefix := strings.ToLower(service) + ":"
 	return slices.ContainsFunc(credentialCalls(), func(pattern string) bool { return strings.HasPrefix(pattern, prefix) })
@@ -32,7 +39,7 @@ func hasCredentialCalls(service string) bool {
 var parameterReads = list{"ssm:GetParameter*"}
 
 func checkCredentials(c *call) error {
-	if credentialCalls().has(c.Name) {
+	if isCredentialCall(c.Name) {
 		return fault.New(fault.RequestNotAllowed,
 			"%s makes or shows a credential, so the broker never relays it; no setting allows it", c.Name)
 	}

@@ -129,6 +129,13 @@ func TestNames(t *testing.T) {
 		{request(t, "GET", ec2URL+"?Action=DescribeVpcs", ""), "ec2:DescribeVpcs", "eu-west-1"},
 		{form(t, ec2URL, "%41ction=Describe%56pcs"), "ec2:DescribeVpcs", "eu-west-1"},
 		{form(t, "https://iam.amazonaws.com", "Action=GetRole"), "iam:GetRole", ""},
+		{form(t, "https://ec2.eu-west-1.api.aws", "Action=DescribeVpcs"), "ec2:DescribeVpcs", "eu-west-1"},
+		{form(t, "https://ec2-fips.us-gov-west-1.api.aws", "Action=DescribeVpcs"), "ec2:DescribeVpcs", "us-gov-west-1"},
+		{request(t, "GET", "https://fips.eks.us-east-1.amazonaws.com/clusters", ""), "eks:ListClusters", "us-east-1"},
+		{
+			request(t, "GET", "https://efs-fips.us-east-1.api.aws/2015-02-01/file-systems", ""),
+			"elasticfilesystem:DescribeFileSystems", "us-east-1",
+		},
 		{form(t, "https://ec2-fips.us-east-1.amazonaws.com", "Action=DescribeVpcs"), "ec2:DescribeVpcs", "us-east-1"},
 		{form(t, "https://ec2.cn-north-1.amazonaws.com.cn", "Action=DescribeVpcs"), "ec2:DescribeVpcs", "cn-north-1"},
 		{form(t, "https://ec2.eu-west-1.api.aws", "Action=DescribeVpcs"), "ec2:DescribeVpcs", "eu-west-1"},

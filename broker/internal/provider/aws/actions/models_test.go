@@ -259,7 +259,7 @@ func TestModelsShowNoAWSKeyThatIsRelayed(t *testing.T) {
 				continue
 			}
 			found++
-			if action := service.name + ":" + name; !credentialCalls().has(action) {
+			if action := service.name + ":" + name; !isCredentialCall(action) {
 				t.Errorf("the reply to %s has a secret key; add it to credentials.txt", action)
 			}
 		}

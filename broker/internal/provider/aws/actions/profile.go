@@ -161,7 +161,7 @@ func checkProfileFields(doc *config.Credential, report *config.Report) {
 // checkAddition leaves a wildcard alone. Each call that fits one is judged when it is made.
 func checkAddition(doc *config.Credential, field, pattern string, report *config.Report) {
 	switch isOneAction := !strings.Contains(pattern, "*"); {
-	case isOneAction && pattern != AssumeRole && credentialCalls().has(pattern):
+	case isOneAction && pattern != AssumeRole && isCredentialCall(pattern):
 		report.Errorf(doc.Origin, field, "makes or shows a credential, so the broker never relays it; remove it")
 	case isOneAction && escapesPrefixes(pattern):
 		report.Errorf(doc.Origin, field, "could change IAM beyond spec.aws.iamPrefixes, so no profile can have it; remove it")

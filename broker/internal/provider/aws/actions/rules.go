@@ -94,7 +94,7 @@ func checkPattern(doc *config.Credential, field, pattern string, report *config.
 	case s == nil:
 		report.Errorf(doc.Origin, field, "names no service that the broker knows; "+
 			"use the name that calls are signed for, such as ec2, or monitoring for CloudWatch")
-	case pattern != AssumeRole && !strings.Contains(pattern, "*") && credentialCalls().has(pattern):
+	case pattern != AssumeRole && !strings.Contains(pattern, "*") && isCredentialCall(pattern):
 		report.Warnf(doc.Origin, field, "makes or shows a credential, and is refused whatever the rules say; remove it")
 	case len(s.protocols) > 1 || !s.speaks(restProtocol):
 	case s.routes == nil:

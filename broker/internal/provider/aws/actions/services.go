@@ -52,6 +52,7 @@ var services = sync.OnceValue(func() catalog {
 			c.byHost[host] = s
 		}
 	}
+	c.byHost["efs"] = c.byName["elasticfilesystem"] // Its dual-stack hosts have a name that its model does not.
 	for _, row := range rows(routesTable) {
 		name, _, _ := strings.Cut(row[0], ":")
 		s := c.byName[name]
