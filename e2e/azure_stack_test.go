@@ -59,7 +59,7 @@ func TestAzureStack(t *testing.T) {
 
 		acme, globex := r.placeholder("acme"), r.placeholder("globex")
 		r.callStack(acme, stackADFS, "adfs", fakeoauth.ClientID)
-		r.callStack(acme, stackADFS+"/adfs/", fakeoauth.TenantID, fakeoauth.ClientID)
+		r.callStack(acme, stackADFS+"/adfs/", "adfs", fakeoauth.ClientID)
 		r.callStack(globex, stackEntra, fakeoauth.TenantID, fakeoauth.SecondClientID)
 
 		for _, c := range [][2]string{

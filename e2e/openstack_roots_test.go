@@ -92,7 +92,7 @@ func rootsByIDAndByName(t *testing.T, c *cloud) {
 	}
 }
 
-// rootsByIDAndByNameHavePlaceholders replaces acme's root, and logs the openstack CLI in with each new placeholder.
+// rootsByIDAndByNameHavePlaceholders replaces acme's root, and logs a client in with each new placeholder.
 func (o *namedOpenStack) rootsByIDAndByNameHavePlaceholders(a *account) {
 	other, made := a.newTwin(o.t), a.newApplicationCredential(o.t, object{"name": "by-name"})
 	for _, root := range []map[string]string{
@@ -113,7 +113,11 @@ func (o *namedOpenStack) rootsByIDAndByNameHavePlaceholders(a *account) {
 		if root["PASSWORD"] == "" {
 			o.user(fields).expectServers("acme-1", "acme-2", "acme-3")
 		} else {
-			Contains(o.t, o.run(o.cli(fields, "token", "issue", "-f", "value", "-c", "project_id")...), other.projectID)
+			// The broker serves the old root's session until the new one is there.
+			o.eventually("the CLI to get the other project", func() bool {
+				out, _ := o.try(o.cli(fields, "token", "issue", "-f", "value", "-c", "project_id")...)
+				return strings.Contains(out, other.projectID)
+			})
 		}
 	}
 }

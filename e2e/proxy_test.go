@@ -35,7 +35,7 @@ func TestTheBrokersProxy(t *testing.T) {
 		r.setRoot("http", map[string]string{"TOKEN": APIToken("http")})
 		documents := ""
 		specs := map[string]string{
-			"aws":       "{roleARN: " + Role("aws") + ", stsEndpoint: sts.cloud.test}",
+			"aws":       "{roleARN: " + Role("aws") + ", stsEndpoint: sts.cloud.test, regions: [eu-central-1]}",
 			"openstack": "{authURL: keystone.cloud.test}",
 			"azure":     "{authorityHost: login.cloud.test}",
 			"gcp":       "{scopes: [" + computeScope + "]}",

@@ -64,9 +64,15 @@ func (m *minter) scopeFields(r root.Root) map[string]string {
 	}
 	// A client that knows only one domain also looks for the project there. The placeholder's user is in any.
 	bothDomains.set(values, ofProject)
-	if ofProject != ofUser || firstDomain(r, userDomain, projectDomain) != (domain{}) {
+	if ofProject == ofUser && firstDomain(r, userDomain, projectDomain) == (domain{}) {
+		return values
+	}
+	projectDomain.set(values, ofProject)
+	if !has(r, userID) || userDomain.get(r) != (domain{}) { // gophercloud refuses a domain beside a user's id.
 		userDomain.set(values, ofUser)
-		projectDomain.set(values, ofProject)
+	}
+	if ofProject.id != "" && !has(r, domainID) { // To the openstack CLI, a DOMAIN_ID can ask for another scope.
+		bothDomains.set(values, bothDomains.get(r))
 	}
 	return values
 }

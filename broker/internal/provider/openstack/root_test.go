@@ -3,6 +3,7 @@ package openstack
 import (
 	"crypto/sha256"
 	"fmt"
+	"maps"
 	"strings"
 	"testing"
 
@@ -104,5 +105,25 @@ func TestAddedFieldsChangeAVersionAndALoginOnlyIfTheyAreThere(t *testing.T) {
 	}
 	if len(versions) != 5 || len(logins) != 5 {
 		t.Errorf("five roots have %d versions and %d logins", len(versions), len(logins))
+	}
+}
+
+func TestAPlaceholderHasTheRootsDomains(t *testing.T) {
+	m := &minter{spec: &config.OpenStack{}}
+	for words, want := range map[string]string{
+		prod:                                       "map[DOMAIN_NAME:Default]",
+		prod + "DOMAIN_ID=d":                       "map[DOMAIN_ID:d]",
+		prod + "DEFAULT_DOMAIN=d":                  "map[DOMAIN_ID:d]",
+		prod + "PROJECT_DOMAIN_ID=p":               "map[PROJECT_DOMAIN_ID:p USER_DOMAIN_NAME:Default]",
+		prod + "PROJECT_DOMAIN_ID=p USER_ID=1":     "map[PROJECT_DOMAIN_ID:p]",
+		prod + "PROJECT_DOMAIN_ID=p DOMAIN_NAME=D": "map[DOMAIN_NAME:D PROJECT_DOMAIN_ID:p USER_DOMAIN_NAME:D]",
+		prod + "PROJECT_DOMAIN_NAME=P":             "map[DOMAIN_NAME:P PROJECT_DOMAIN_NAME:P USER_DOMAIN_NAME:Default]",
+	} {
+		r, err := fromVariables(t, m, words)
+		values := m.scopeFields(r)
+		maps.DeleteFunc(values, func(name, value string) bool { return value == "" || !strings.Contains(name, "DOMAIN") })
+		if got := fmt.Sprint(values); err != nil || got != want {
+			t.Errorf("%s: got %s (%v), want %s", words, got, err, want)
+		}
 	}
 }
