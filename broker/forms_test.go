@@ -80,6 +80,7 @@ func TestARefusedFormFailsAlone(t *testing.T) {
 		{openStack, "clouds.yaml", "clouds: {a: {auth: {system_scope: all}}}", []string{"SYSTEM_SCOPE asks", "with system_scope"}},
 		{openStack, "config", login + "trust-id=marker", []string{"TRUST_ID asks", "a cloud.conf in the key config", "trust-id"}},
 		{openStack, "cloud.conf", login + "auth-url=https://marker.test", []string{"auth-url in line 5", "spec.openstack.authURL"}},
+		{openStack, "clouds.yaml", "\n", []string{"nothing in the key clouds.yaml"}},
 		{azure, "azure.json", `{"tenantId": "t", "aadClientId": "marker"}`, []string{"CLIENT_SECRET", "an azure.json in the key azure.json"}},
 		{google, "credentialsConfig", `{"type": "external_account"}`, []string{"service_account", "the key credentialsConfig"}},
 		{google, "credentials", key + `"token_uri": "https://marker.test"}`, []string{"token_uri", "the key credentials"}},

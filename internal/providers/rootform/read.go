@@ -184,6 +184,9 @@ func (c contents) form() string {
 	for _, key := range slices.Sorted(maps.Keys(c.files)) {
 		parts = append(parts, c.files[key].title+" in the key "+key)
 	}
+	if parts == nil && c.empty != nil {
+		return "nothing in the key " + c.empty[0]
+	}
 	if parts == nil {
 		return "no known form"
 	}

@@ -212,9 +212,10 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"openstack", texts{"clouds.yaml": cloudsFile + "---\n" + cloudsFile}, "several YAML documents", nil},
 		{"openstack", conf(`password=root-marker\x`), "the key config, read as a cloud.conf, has bad syntax in line 16", nil},
 		{"openstack", conf("user-id"), "has no = and no value", nil},
-		{"openstack", conf(strings.Repeat("#", fileLimit)), "limit of 256 KiB", nil},
+		{"openstack", conf(strings.Repeat("#", fileLimit)), "limit of 64 KiB", nil},
 		{"openstack", conf(strings.Repeat("a=b\n", mostGlobals)), "limit of 1000 settings", nil},
 		{"azure", texts{"azure.json": "{" + strings.Repeat("a,", 2*mostNodes) + "}"}, "limit", nil},
+		{"azure", texts{"azure.json": "// why\n" + azureFile}, "a comment with //", nil},
 		{"azure", texts{"azure.json": keyFile64}, "if it is in base64", nil},
 	} {
 		doc := document()

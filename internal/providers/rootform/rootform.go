@@ -20,7 +20,7 @@ import (
 )
 
 // fileLimit is the most that a whole file may hold. It is parsed at every mint.
-const fileLimit = 256 << 10
+const fileLimit = 64 << 10
 
 // Data is a Secret's data, decoded.
 type Data = map[string][]byte
@@ -73,6 +73,8 @@ type contents struct {
 	// files has the format of each key that was read as a file, and broken has why any of those could not be.
 	files  map[string]*format
 	broken map[string]error
+	// empty has the keys of files with nothing in them.
+	empty []string
 }
 
 // Wants reports whether a key can bear on a provider's root. Other keys need not be read.
@@ -108,7 +110,11 @@ func (v *vocabulary) scan(data Data) contents {
 		}
 		settings, err := v.fileSettings(key, file.format, data[key])
 		isKnown := slices.ContainsFunc(settings, func(s *setting) bool { return s.term != nil })
-		if errors.Is(err, textfile.ErrEmpty) || file.isGeneric && err == nil && !isKnown {
+		if errors.Is(err, textfile.ErrEmpty) {
+			c.empty = append(c.empty, key)
+			continue
+		}
+		if file.isGeneric && err == nil && !isKnown {
 			continue
 		}
 		c.files[key] = file.format

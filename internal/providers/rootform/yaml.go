@@ -14,17 +14,22 @@ import (
 	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
-// mostNodes is enough for a clouds.yaml with 300 clouds.
+// mostNodes is enough for a clouds.yaml with as many clouds as fit in the fileLimit.
 const mostNodes = 10_000
 
 var (
 	cloudsYAML = &format{title: "a clouds.yaml", entryNoun: "cloud", parse: parseCloudsYAML}
 	// cloud-provider-azure reads its file as YAML, and Gardener writes it so.
 	azureJSON = &format{title: "an azure.json", parse: parseAzureJSON}
+
+	slashComment = regexp.MustCompile(`(?:^|\s)/[/*]`)
 )
 
 func parseAzureJSON(text []byte) ([]*setting, error) {
 	top, err := onlyMapping(text)
+	if err != nil && slashComment.Match(text) {
+		return nil, errors.New("has a comment with // or /*, which neither JSON nor YAML allows; remove it")
+	}
 	if err != nil {
 		return nil, err
 	}
