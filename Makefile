@@ -68,7 +68,7 @@ e2e: build peers
 
 # Each of STOCK_PROGRAMS is a variable for a program's path, and a case is selected only if its program is given.
 # CLOUDS chooses among ALL_CLOUDS. PARALLEL cases run at once.
-STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK HETZNER_CCM OPENSTACK_CCM CINDER_CSI
+STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK AWS_CCM HETZNER_CCM OPENSTACK_CCM CINDER_CSI
 ALL_CLOUDS := aws azure digitalocean google hetzner openstack
 CLOUDS ?=
 PARALLEL ?= 3
@@ -76,6 +76,7 @@ GIVEN = $(foreach program,$(STOCK_PROGRAMS),$(if $($(program)),$(program)))
 NOT_GIVEN = $(filter-out $(GIVEN),$(STOCK_PROGRAMS))
 CASES = $(filter $(addsuffix %,$(or $(CLOUDS),$(ALL_CLOUDS))), \
 	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS)) \
+	$(if $(AWS_CCM),awsCloudController) \
 	$(if $(HETZNER_CCM),hetznerCloudController) \
 	$(if $(OPENSTACK_CCM),openstackCloudController) \
 	$(if $(CINDER_CSI),openstackCSI))

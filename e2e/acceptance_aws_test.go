@@ -8,8 +8,39 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/aws/aws-sdk-go-v2/aws"
+
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
+
+const ec2Version = "2016-11-15"
+
+// A query calls an action of one API, with parameters as pairs of a name and a value, and returns the reply.
+type query func(action string, parameters ...string) string
+
+func (m *moto) queryAPI(keys aws.Credentials, service, version string) query {
+	return func(action string, parameters ...string) string {
+		m.w.t.Helper()
+		form := url.Values{"Action": {action}, "Version": {version}}
+		for pair := range slices.Chunk(parameters, 2) {
+			form.Set(pair[0], pair[1])
+		}
+		reply, err := m.call(m.w.t.Context(), keys, service, form)
+		m.w.Must(err)
+		return reply
+	}
+}
+
+func awsRoot(keys aws.Credentials) map[string]string {
+	return map[string]string{"ACCESS_KEY_ID": keys.AccessKeyID, "SECRET_ACCESS_KEY": keys.SecretAccessKey}
+}
+
+func awsVariables(fields map[string]string) []string {
+	return []string{
+		"AWS_ACCESS_KEY_ID=" + fields["ACCESS_KEY_ID"],
+		"AWS_SECRET_ACCESS_KEY=" + fields["SECRET_ACCESS_KEY"],
+	}
+}
 
 // The root is a bare key: the account has no role for the broker.
 func TestAcceptanceAWS(t *testing.T) {
@@ -17,15 +48,7 @@ func TestAcceptanceAWS(t *testing.T) {
 		m := r.startMoto()
 		r.frontAt(m.url, Endpoint)
 		root, own := m.newUser("platform", "ec2:*"), m.newUser("tenant", "ec2:*")
-		ec2 := func(action string, parameters ...string) string {
-			form := url.Values{"Action": {action}, "Version": {"2016-11-15"}}
-			for pair := range slices.Chunk(parameters, 2) {
-				form.Set(pair[0], pair[1])
-			}
-			reply, err := m.call(r.t.Context(), own, "ec2", form)
-			r.Must(err)
-			return reply
-		}
+		ec2 := m.queryAPI(own, "ec2", ec2Version)
 
 		const zone = home + "a"
 		vpc := element(ec2("CreateVpc", "CidrBlock", "10.0.0.0/16"), "vpcId")
@@ -39,14 +62,9 @@ func TestAcceptanceAWS(t *testing.T) {
 
 		return acceptanceCloud{
 			credential: "endpoints: [" + Endpoint + "]\naws: {}",
-			root:       map[string]string{"ACCESS_KEY_ID": root.AccessKeyID, "SECRET_ACCESS_KEY": root.SecretAccessKey},
-			variables: func(fields map[string]string) []string {
-				return []string{
-					"AWS_ACCESS_KEY_ID=" + fields["ACCESS_KEY_ID"],
-					"AWS_SECRET_ACCESS_KEY=" + fields["SECRET_ACCESS_KEY"],
-				}
-			},
-			provider: "aws",
+			root:       awsRoot(root),
+			variables:  awsVariables,
+			provider:   "aws",
 			spec: object{
 				"region": home, "availabilityZone": zone, "vpcId": vpc,
 				"subnetId": element(subnet, "subnetId"), "securityGroupIDs": []string{element(group, "groupId")},

@@ -64,7 +64,7 @@ func TestAcceptanceOpenStackCSI(t *testing.T) {
 			return err == nil
 		})
 		d.liveAVolumesLife(server)
-		r.expectProfileToSuffice(profiles.CSI)
+		r.expectNoRefusal(profiles.CSI)
 
 		err := servers.Delete(t.Context(), o.user(fields).compute, server).Err
 		o.expectStatus("deleting a server as the CSI driver", err, http.StatusForbidden,

@@ -48,7 +48,7 @@ func TestAcceptanceHetznerCloudController(t *testing.T) {
 					program, "--cloud-provider=hcloud", "--allow-untagged-cloud",
 				}
 			},
-			launch:      func(name string) string { return launchAtHetzner(r, root, name) },
+			launch:      func(name string) (string, string) { return name, launchAtHetzner(r, root, name) },
 			forwardings: func() []forwarding { return forwardingsAtHetzner(cloud, "platform") },
 			leftovers:   func() int { return len(cloud.LoadBalancers("platform")) },
 		})

@@ -5,6 +5,7 @@ package e2e
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -21,6 +22,8 @@ const (
 	balancedService = "web"
 	servicePort     = 443
 	serviceNodePort = 30443
+
+	uninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 )
 
 // A balancingCloud describes a cloud and its stock cloud controller to balanceAService.
@@ -31,15 +34,15 @@ type balancingCloud struct {
 	// command returns the controller's variables, its path and its cloud's own flags, for a placeholder.
 	command func(fields map[string]string) []string
 
-	// launch makes a server, as the account's owner, and returns its address.
-	launch func(name string) string
+	// launch makes a server, as the account's owner, and returns the name and the address that its kubelet would register.
+	launch func(name string) (node, address string)
 	// forwardings returns what all load balancers of the account do.
 	forwardings func() []forwarding
 	// leftovers counts the load balancers, and whatever else the controller makes for them.
 	leftovers func() int
 }
 
-// A forwarding leads from a load balancer's port to a port of the server with a name.
+// A forwarding leads from a load balancer's port to a port of a server, which has the name of its Node.
 type forwarding struct {
 	from   int
 	server string
@@ -69,28 +72,32 @@ func balanceAService(r *interceptRig, cloud balancingCloud) {
 	flags := []string{"--kubeconfig", cluster.Admin, "--leader-elect=false", "--secure-port=0", "--webhook-secure-port=0"}
 	r.start(r.inPod(append(cloud.command(fields), flags...)...)...)
 
-	b.join("first")
+	first := b.join("first")
 	b.createService()
-	b.awaitForwardingTo("first")
+	b.awaitForwardingTo(first)
 	r.t.Log("a Node was initialized, and a Service got a load balancer")
 
-	b.join("second")
-	b.awaitForwardingTo("first", "second")
+	second := b.join("second")
+	b.awaitForwardingTo(first, second)
 	r.t.Log("the load balancer got a second Node")
 
+	if cloud.leftovers() == 0 {
+		r.t.Fatal("the test does not see the Service's resources at the cloud, so it could not see any that are left")
+	}
 	b.deleteService()
 	if left := cloud.leftovers(); left > 0 {
 		r.t.Errorf("the Service has left %d resources at the cloud", left)
 	}
 	r.t.Log("the Service was deleted")
-	r.expectProfileToSuffice(profiles.CloudController)
+	r.expectNoRefusal(profiles.CloudController)
 }
 
-// join launches a server and registers its Node as a kubelet would. It returns once the controller has found the server.
-func (b *balancing) join(name string) {
+// join launches a server and registers its Node as a kubelet would. It returns the Node's name once the controller has
+// initialized it.
+func (b *balancing) join(server string) string {
 	b.t.Helper()
-	address := b.cloud.launch(name)
-	uninitialized := object{"key": "node.cloudprovider.kubernetes.io/uninitialized", "value": "true", "effect": "NoSchedule"}
+	name, address := b.cloud.launch(server)
+	uninitialized := object{"key": uninitializedTaint, "value": "true", "effect": "NoSchedule"}
 	node := &kube.Object{Object: object{
 		"apiVersion": "v1", "kind": "Node",
 		"metadata": object{"name": name, "labels": object{"kubernetes.io/hostname": name}},
@@ -104,6 +111,12 @@ func (b *balancing) join(name string) {
 	_, err := b.nodes.Create(b.t.Context(), node, metav1.CreateOptions{})
 	b.Must(err)
 	b.awaitField(b.nodes, name, "spec", "providerID")
+	b.until("the Node "+name+" to lose its taint", func() bool {
+		node, err := b.nodes.Get(b.t.Context(), name, metav1.GetOptions{})
+		b.Must(err)
+		return !strings.Contains(fmt.Sprint(node.Object["spec"]), uninitializedTaint)
+	})
+	return name
 }
 
 func (b *balancing) awaitField(resources dynamic.ResourceInterface, name string, path ...string) {

@@ -48,10 +48,10 @@ func TestAcceptanceOpenStackCloudController(t *testing.T) {
 			command: func(fields map[string]string) []string {
 				return []string{program, "--cloud-provider=openstack", "--cloud-config", o.cloudConfig(fields)}
 			},
-			launch: func(name string) string {
+			launch: func(name string) (string, string) {
 				o.owner.launch(name)
 				servers := o.Servers(o.account.project)
-				return servers[len(servers)-1].Address
+				return name, servers[len(servers)-1].Address
 			},
 			forwardings: o.forwardings,
 			leftovers:   func() int { return len(o.LoadBalancers(o.account.project)) + o.FloatingIPs(o.account.project) },

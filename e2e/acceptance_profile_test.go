@@ -64,6 +64,18 @@ func (r *interceptRig) expectProfileToSuffice(profile string) {
 	}
 }
 
+// expectNoRefusal is expectProfileToSuffice for a case in which the broker has no other cause to refuse either.
+func (r *interceptRig) expectNoRefusal(profile string) {
+	r.t.Helper()
+	r.expectProfileToSuffice(profile)
+	for line := range strings.Lines(r.auditLog()) {
+		if strings.Contains(line, `"verdict":"deny"`) {
+			r.t.Errorf("the broker refused a call: %s", line)
+			break
+		}
+	}
+}
+
 // until is eventually with more patience, and with less load on an API server.
 func (w *world) until(what string, holds func() bool) {
 	w.t.Helper()

@@ -23,7 +23,7 @@ const (
 )
 
 const (
-	// catalogID is the id of the one location, server type and image.
+	// catalogID is the id of the one location, server type, image and type of load balancer.
 	catalogID   = 1
 	maxUserData = 32 << 10
 )
@@ -68,6 +68,7 @@ func New() Cloud {
 	api.Handle("GET /v1/servers/{id}", (*project).getServer)
 	api.Handle("DELETE /v1/servers/{id}", (*project).deleteServer)
 	api.Handle("POST /v1/servers/{id}/actions/{action}", (*project).actOnServer)
+	api.Handle("GET /v1/load_balancer_types", catalog("load_balancer_types", loadBalancerType))
 	api.Handle("GET /v1/load_balancers", (*project).listBalancers)
 	api.Handle("POST /v1/load_balancers", (*project).createBalancer)
 	api.Handle("GET /v1/load_balancers/{id}", onBalancer(getBalancer))
