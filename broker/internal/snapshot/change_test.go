@@ -65,13 +65,16 @@ func parse(tb testing.TB, kind, name, spec string) *Resource {
 	return &Resource{ID: ID{Kind: kind, Name: name}, Set: set, Problems: report.All()}
 }
 
-const endpointURL = "https://ec2.eu-central-1.amazonaws.com"
+const (
+	endpointURL = "https://ec2.eu-central-1.amazonaws.com"
+	ssmURL      = "https://ssm.eu-central-1.amazonaws.com"
+)
 
 func role(name string) string { return "arn:aws:iam::111122223333:role/" + name }
 
 func credentialSpec(source, callers, more string) string {
-	return fmt.Sprintf("{from: {secretRef: {namespace: roots, name: %s}}, callers: [%s], endpoints: [%q], "+
-		"aws: {roleARN: %q}, %s}", source, callers, endpointURL, role(source), more)
+	return fmt.Sprintf("{from: {secretRef: {namespace: roots, name: %s}}, callers: [%s], endpoints: [%q, %q], "+
+		"aws: {roleARN: %q}, %s}", source, callers, endpointURL, ssmURL, role(source), more)
 }
 
 func issuerSpec(iss, more string) string {
@@ -124,7 +127,8 @@ func (w world) resource() (r *Resource) {
 		r = parse(w.t, "Operator", w.pick("a", "b"), "{callers: ["+w.callers()+"], verbs: [read], tenants: ["+name+"]}")
 	case 3:
 		r = parse(w.t, bootstrapKind, w.pick("a", "b"), fmt.Sprintf(
-			"{tenant: %s, callers: [%s], ssm: {credential: %[1]s, region: eu-central-1, prefix: boot}}", name, w.callers()))
+			"{tenant: %s, callers: [%s], storage: [SSMParameterStore], "+
+				"ssm: {credential: %[1]s, region: eu-central-1, prefix: boot}}", name, w.callers()))
 	case 4:
 		r = parse(w.t, config.TemplateKind, w.pick("a", "b"), "{forEachSecret: {namespace: roots}, credential: "+
 			"{callers: ["+w.callers()+"], endpoints: [\"https://api.test\"], http: {auth: bearer}}}")
