@@ -80,6 +80,11 @@ func (p *Policy) stands(l login, now time.Time) bool {
 	return l.caller.pod == nil || l.inspected == p.inspectionOf(l.caller)
 }
 
+// KeepsIssuer reports whether p has the very Issuer that vouched for a caller under an earlier Policy.
+func (p *Policy) KeepsIssuer(earlier *Policy, c Caller) bool {
+	return p.issuerNamed(c.issuer) == earlier.issuerNamed(c.issuer)
+}
+
 // withListed returns the caller with what p's documents say of it.
 func (p *Policy) withListed(c Caller) Caller {
 	for range p.admitting(c) {

@@ -21,6 +21,7 @@ type Call struct {
 	state  *snapshot.State // the documents that the login was checked against
 	// verified has the headers of a relayed request that has proved a placeholder. They may name a role to act in.
 	verified http.Header
+	watches  bool // whether it must hear of a changed root
 }
 
 // NewCall starts a call. The action and the peer's address are only recorded.

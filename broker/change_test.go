@@ -2,12 +2,15 @@ package broker_test
 
 import (
 	"context"
+	"net/http"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/secret"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
@@ -100,6 +103,67 @@ func TestATenantsChangesTouchNoOtherTenant(t *testing.T) {
 		comeRotateAndGo()
 		if n := c.Calls("create", "tokenreviews") - reviews; n > 0 || len(r.STS.Calls()) > mints || len(hosts.made) > 1 {
 			t.Errorf("%d reviews, %d mints and %d lists of hosts", n, len(r.STS.Calls())-mints, len(hosts.made)-1)
+		}
+	})
+}
+
+// duringMint has the next call to STS wait for a change, which takes under the 5 seconds that a try may.
+func duringMint(r *Rig, change func()) {
+	var begun atomic.Bool
+	r.STS.Set(fakests.Faults{Before: func(http.ResponseWriter, *http.Request, fakests.Call) bool {
+		if wasBegun := begun.Swap(true); !wasBegun {
+			change()
+		}
+		return false
+	}})
+}
+
+func TestAnArrivalDuringAMintCausesNoLoginAndNoMint(t *testing.T) {
+	withFleet(t, func(t *testing.T, r *Rig, c *fakekube.Cluster, setRoot func(tenant, key string)) {
+		token := c.Token(Subject("acme"), nil)
+		logIn(r, token)
+		time.Sleep(4500 * time.Millisecond) // The login lapses during the mint.
+		duringMint(r, func() { setRoot("globex", "globex") })
+		reviews, mints := c.Calls("create", "tokenreviews"), len(r.STS.Calls())
+		r.WithToken(token).Get("acme")
+		Contains(t, r.Metrics(), "credbroker_credentials 3")
+		reviews, mints = c.Calls("create", "tokenreviews")-reviews, len(r.STS.Calls())-mints
+		if cache := r.LastAudit().Cache; reviews != 0 || mints != 1 || cache != "miss" {
+			t.Errorf("%d reviews and %d mints, recorded as a %s; want only the caller's own mint", reviews, mints, cache)
+		}
+	})
+}
+
+func TestACallersOwnChangeDuringAMintIsHeeded(t *testing.T) {
+	for change, want := range map[string]fault.Reason{
+		resourceText("Issuer", "cluster", "{kubernetes: {audience: another}}"): fault.Unauthenticated,
+		Credential("acme", "machine-controller", "another"):                    fault.NotAllowed,
+	} {
+		withCluster(t, func(_ *testing.T, r *Rig, c *fakekube.Cluster) {
+			c.Apply(resourceText("Issuer", "cluster", "{kubernetes: {}}") + Credential("acme", "issuer: platform", "issuer: cluster"))
+			r.Start()
+			settleCluster()
+			duringMint(r, func() {
+				c.Apply(change)
+				time.Sleep(time.Second)
+			})
+			r.WithToken(c.Token(Subject("acme"), nil)).Refused("acme", want)
+		})
+	}
+}
+
+func TestAFailedPollOfTheDatabaseWakesNoStream(t *testing.T) {
+	withFleet(t, func(t *testing.T, r *Rig, c *fakekube.Cluster, _ func(tenant, key string)) {
+		watch(t, r.WithToken(c.Token(Subject("acme"), nil)), "acme").next("", 0)
+		reviews := c.Calls("create", "tokenreviews")
+		alter(r, `ALTER TABLE control RENAME TO away`)
+		time.Sleep(6 * time.Second) // The login lapses.
+		Contains(t, r.Metrics(), "credbroker_store_reachable 0")
+		alter(r, `ALTER TABLE away RENAME TO control`)
+		time.Sleep(2 * time.Second)
+		Contains(t, r.Metrics(), "credbroker_store_reachable 1")
+		if n := c.Calls("create", "tokenreviews") - reviews; n > 0 {
+			t.Errorf("the database's return caused %d reviews", n)
 		}
 	})
 }

@@ -88,21 +88,27 @@ func (b *Broker) issue(
 		if err != nil {
 			return Release{}, err
 		}
-		rootChanged := entry.Root.Changed() // Taken before Get, so that a change during the mint is not missed.
+		var rootChanged <-chan struct{}
+		if call.watches {
+			rootChanged = entry.Root.Changed() // Taken before Get, so that a change during the mint is not missed.
+		}
 		session, hitOrMiss, err := b.sessions.Get(ctx, entry, grant, revocations)
 		if err != nil {
 			return Release{}, err
 		}
 
 		// A mint takes time, in which the caller may have lost its right, or the session been revoked.
-		// If anything has changed, the caller logs in under the current documents and is decided on again.
-		changed := b.documents.Current() != call.state || b.revocations.Latest() != revocations
-		if changed || revocations.IsRevoked(session.LeaseID) {
+		// If that may be so, the caller logs in under the current documents and is decided on again.
+		now := b.documents.Current()
+		isUpheld := now == call.state || now.Policy.KeepsIssuer(call.state.Policy, call.caller) &&
+			decide(now.Policy, call.caller, r, rawEndpoint).Grant.Credential() == grant.Credential()
+		if !isUpheld || b.revocations.Latest() != revocations || revocations.IsRevoked(session.LeaseID) {
 			if err := b.login(ctx, call); err != nil {
 				return Release{}, err
 			}
 			continue
 		}
+		call.state = now
 
 		session.Describe(line)
 		line.Cache = hitOrMiss

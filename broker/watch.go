@@ -31,6 +31,7 @@ func (b *Broker) Watch(
 ) error {
 	changes := b.documents.Subscribe(call.caller, r)
 	defer changes.Close()
+	call.watches = true
 	last := Release{LeaseID: heldLease}
 	for {
 		line := call.line()

@@ -155,17 +155,17 @@ func (s *Service) callEnder(ctx context.Context, e *snapshot.Entry, leases []sto
 // and two refused logins at once would use up all the tries that a password gets.
 func (s *Service) beginEndingLogin(ctx context.Context, e *snapshot.Entry, keys root.Root) (func(error) error, error) {
 	select {
-	case e.Ending <- struct{}{}:
+	case e.Health.Ending() <- struct{}{}:
 	case <-ctx.Done():
 		return nil, fault.New(fault.UpstreamUnavailable, "the cloud has not answered an earlier call to end sessions")
 	}
 	endLogin, err := s.opts.Logins.BeginFor(ctx, e.Minter, keys, false)
 	if err != nil {
-		<-e.Ending
+		<-e.Health.Ending()
 		return nil, err
 	}
 	return func(outcome error) error {
-		defer func() { <-e.Ending }()
+		defer func() { <-e.Health.Ending() }()
 		return endLogin(outcome)
 	}, nil
 }

@@ -2,6 +2,7 @@ package revocation
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -85,6 +86,12 @@ func newList(generation int64, revoked []store.Lease, suspensions []store.Suspen
 		}
 	}
 	return list
+}
+
+func (l *List) equal(other *List) bool {
+	own := *l
+	own.replaced = other.replaced
+	return reflect.DeepEqual(&own, other)
 }
 
 // pick returns from, without the fields that are empty in t.

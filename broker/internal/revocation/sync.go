@@ -68,7 +68,12 @@ func (s *Service) readList(ctx context.Context, old *List) (*List, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newList(generation, revoked, suspensions), nil
+	list := newList(generation, revoked, suspensions)
+	// A new List wakes every stream, and each then logs in again. One slow poll must not cause that.
+	if old != nil && !list.needsEnding && list.equal(old) {
+		return old, nil
+	}
+	return list, nil
 }
 
 // AwaitRevoked waits until a lease is revoked. It returns false if ctx ends first.

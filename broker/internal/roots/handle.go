@@ -31,15 +31,18 @@ const (
 	longestPause        = 250 * time.Millisecond
 )
 
+var handlesMade atomic.Uint64
+
 // A Handle is the way to one Credential's root. It is safe for concurrent use.
 type Handle struct {
 	cache  *Cache
 	doc    *config.Credential
 	minter provider.Minter
+	serial uint64 // from 1; it orders the handles of one Secret
 
 	latest        atomic.Pointer[reading]
-	invalidations atomic.Int64 // counts the changes that the source has reported
-	changed       atomic.Pointer[chan struct{}]
+	invalidations atomic.Int64                  // counts the changes that the source has reported
+	changed       atomic.Pointer[chan struct{}] // nil while nobody waits
 	onChange      atomic.Pointer[func()]
 
 	turn     chan struct{} // held during a read, and guards the fields below
@@ -68,10 +71,7 @@ type reading struct {
 
 // Handle returns a new handle for a Credential. It reads nothing yet.
 func (c *Cache) Handle(doc *config.Credential, minter provider.Minter) *Handle {
-	h := &Handle{cache: c, doc: doc, minter: minter, turn: make(chan struct{}, 1)}
-	changed := make(chan struct{})
-	h.changed.Store(&changed)
-	return h
+	return &Handle{cache: c, doc: doc, minter: minter, serial: handlesMade.Add(1), turn: make(chan struct{}, 1)}
 }
 
 // Version returns the version of the root that the source held a moment ago.
@@ -134,7 +134,14 @@ func (h *Handle) Last() Info {
 
 // Changed returns a channel that is closed when this root is next found to have changed.
 // Call it before Version, or a change between the two calls is missed.
-func (h *Handle) Changed() <-chan struct{} { return *h.changed.Load() }
+func (h *Handle) Changed() <-chan struct{} {
+	for {
+		if changed := h.changed.Load(); changed != nil {
+			return *changed
+		}
+		h.changed.CompareAndSwap(nil, new(make(chan struct{})))
+	}
+}
 
 // OnChange is Changed for a listener with no goroutine to spare. It replaces any earlier
 // listener. The function must not block.
@@ -144,9 +151,9 @@ func (h *Handle) OnChange(listener func()) { h.onChange.Store(&listener) }
 func (h *Handle) Watched() bool { return h.doc.Source.Kind == ref.Secret && h.cache.cluster != nil }
 
 func (h *Handle) signalChange() {
-	next := make(chan struct{})
-	previous := h.changed.Swap(&next)
-	close(*previous)
+	if awaited := h.changed.Swap(nil); awaited != nil {
+		close(*awaited)
+	}
 	if listener := h.onChange.Load(); listener != nil {
 		(*listener)()
 	}

@@ -12,6 +12,7 @@
 package roots
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/tidwall/btree"
 
 	"github.com/credbroker/credbroker/broker/internal/background"
 	"github.com/credbroker/credbroker/broker/internal/root"
@@ -75,16 +77,21 @@ type Cache struct {
 
 	mu       sync.Mutex
 	inForce  map[*Handle]bool
-	unread   []*Handle                    // those that have come into force since the last ReadNew
-	users    map[ref.Ref]int              // how many handles in force name each Secret of the API
-	watchers map[ref.Ref]map[*Handle]bool // the handles that have read each Secret of the API
+	unread   []*Handle              // those that have come into force since the last ReadNew
+	users    map[ref.Ref]int        // how many handles in force name each Secret of the API
+	watchers *btree.BTreeG[*Handle] // the handles that have read a Secret of the API, in order of bySecret
+}
+
+func bySecret(a, b *Handle) bool {
+	x, y := a.doc.Source, b.doc.Source
+	return cmp.Or(cmp.Compare(x.Namespace, y.Namespace), cmp.Compare(x.Name, y.Name), cmp.Compare(a.serial, b.serial)) < 0
 }
 
 // New returns an empty Cache. Close it after its tasks have stopped.
 func New(opts Options) *Cache {
 	c := &Cache{
 		env: envsource.Source(opts.Getenv), secrets: dirsource.Source(opts.SecretsDir),
-		tasks: opts.Tasks, logger: opts.Logger, watchers: map[ref.Ref]map[*Handle]bool{},
+		tasks: opts.Tasks, logger: opts.Logger, watchers: btree.NewBTreeGOptions(bySecret, btree.Options{NoLocks: true}),
 		inForce: map[*Handle]bool{}, users: map[ref.Ref]int{},
 	}
 	if opts.Cluster != nil && opts.SecretsDir == "" {
@@ -141,10 +148,7 @@ func (c *Cache) unwatchUnlessHeld(h *Handle) {
 	}
 	name := h.doc.Source
 	h.invalidations.Add(1) // It will hear of no more changes.
-	delete(c.watchers[name], h)
-	if len(c.watchers[name]) == 0 {
-		delete(c.watchers, name)
-	}
+	c.watchers.Delete(h)
 	if c.users[name] == 0 {
 		delete(c.users, name)
 		c.cluster.Forget(name)
@@ -155,15 +159,18 @@ func (c *Cache) unwatchUnlessHeld(h *Handle) {
 func (c *Cache) watch(h *Handle) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.watchers[h.doc.Source] == nil {
-		c.watchers[h.doc.Source] = map[*Handle]bool{}
-	}
-	c.watchers[h.doc.Source][h] = true
+	c.watchers.Set(h)
 }
 
 func (c *Cache) secretChanged(name ref.Ref) {
+	var handles []*Handle
 	c.mu.Lock()
-	handles := slices.Collect(maps.Keys(c.watchers[name]))
+	c.watchers.Ascend(&Handle{doc: &config.Credential{Source: name}}, func(h *Handle) bool {
+		if h.doc.Source == name {
+			handles = append(handles, h)
+		}
+		return h.doc.Source == name
+	})
 	c.mu.Unlock()
 	for _, h := range handles {
 		h.invalidations.Add(1)

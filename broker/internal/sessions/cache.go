@@ -47,7 +47,7 @@ func keyOf(e *snapshot.Entry, grant authz.Grant) slotKey {
 type slot struct {
 	mu          sync.Mutex
 	held        *Session
-	mint        *sharedMint // the running one, or else the last one
+	mint        *sharedMint // the running one, or else the last one if it failed
 	invalidated time.Time
 }
 
@@ -115,7 +115,7 @@ func (c *Cache) startMint(key slotKey, s *slot, e *snapshot.Entry, grant authz.G
 		m.ended, m.session, m.err = time.Now(), minted, err
 		switch {
 		case err == nil:
-			s.held = minted
+			s.held, s.mint = minted, nil
 			c.keep(key, s, minted.Expires)
 		case err.RetryAfter == 0:
 			s.held = nil // The cloud said no, and a later outage must not bring the old session back.

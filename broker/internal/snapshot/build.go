@@ -137,9 +137,9 @@ func (b *builder) prepare(doc *config.Credential, old *Entry) *Entry {
 	}
 	e.specHash, e.problems = sha256.Sum256(text), report.All()
 	if old != nil && old.specHash == e.specHash {
-		e.Root, e.Health, e.Ending = old.Root, old.Health, old.Ending
+		e.Root, e.Health = old.Root, old.Health
 	} else {
-		e.Root, e.Health, e.Ending = b.roots.Handle(doc, e.Minter), &Health{}, make(chan struct{}, 1)
+		e.Root, e.Health = b.roots.Handle(doc, e.Minter), &Health{}
 	}
 	return e
 }

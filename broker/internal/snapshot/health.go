@@ -18,6 +18,7 @@ type Health struct {
 	verdict   Verdict
 	onVerdict func()
 	sweepAt   time.Time
+	ending    chan struct{} // nil until it is needed, which for most Credentials is never
 }
 
 // Mints says how a Credential's latest mints went.
@@ -107,6 +108,16 @@ func (h *Health) OnVerdict(listener func()) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.onVerdict = listener
+}
+
+// Ending is held while this replica logs in with the root to end sessions. It has room for one value.
+func (h *Health) Ending() chan struct{} {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.ending == nil {
+		h.ending = make(chan struct{}, 1)
+	}
+	return h.ending
 }
 
 // ClaimSweep reports whether a sweep was due before a time. If so, it plans the next one.

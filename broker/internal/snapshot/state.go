@@ -208,8 +208,6 @@ type Entry struct {
 	// Root and Health outlast a reload, unless it changes something that the Credential's sessions depend on.
 	Root   *roots.Handle
 	Health *Health
-	// Ending is held while this replica logs in with the root to end sessions. It has room for one value.
-	Ending chan struct{}
 
 	resource *Resource // nil if it is from a file
 	problems []config.Problem

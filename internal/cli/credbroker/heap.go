@@ -13,9 +13,11 @@ import (
 const (
 	// minHeadroom is how much the heap may always grow between two collections.
 	minHeadroom = 14 << 20
-	// A heap that is well below baseSize may grow by smallHeadroom. A larger one may grow by as much as it exceeds that size.
+	// A heap that is well below smallSize may grow by smallHeadroom.
 	smallHeadroom = 20 << 20
-	baseSize      = 64 << 20
+	smallSize     = 64 << 20
+	// A heap may grow by as much as it exceeds largeSize, which is above what 10,000 tenants and their sessions take.
+	largeSize = 96 << 20
 	// runtimeMinHeap, times the GC percentage, is the smallest heap that the runtime collects.
 	runtimeMinHeap = 4 << 20
 
@@ -34,7 +36,7 @@ func paceCollector(ctx context.Context) {
 	adjust := func() {
 		metrics.Read(live)
 		size := max(int64(live[0].Value.Uint64()), runtimeMinHeap) //nolint:gosec // No heap is that large.
-		headroom := max(minHeadroom, size-baseSize, min(smallHeadroom, baseSize-size))
+		headroom := max(minHeadroom, size-largeSize, min(smallHeadroom, smallSize-size))
 		percent := int(100 * headroom / size)
 		// Setting the percentage stops the world, so a change of under a tenth is skipped.
 		if percent < current*9/10 || percent > current*11/10 {

@@ -27,7 +27,7 @@ func (s *Source) ReadKey(ctx context.Context, from ref.Ref, key string) (_ secre
 		return secret.Value{}, "", fmt.Errorf("%s %w", from, errMissing)
 	}
 	v := valueOf(&list.Items[0])
-	encoded, ok := v.data[key]
+	encoded, ok := v.get(key)
 	if !ok {
 		return secret.Value{}, "", fmt.Errorf("%s has no key %s", from, key)
 	}

@@ -63,9 +63,19 @@ type watched struct {
 
 type value struct {
 	kind string
-	data map[string]secret.Value // in base64
+	// The keys are in order, and each has its data in base64. A map would take thrice the memory.
+	keys []string
+	data []secret.Value
 
 	changedAt time.Time
+}
+
+func (v *value) get(key string) (encoded secret.Value, found bool) {
+	at, found := slices.BinarySearch(v.keys, key)
+	if !found {
+		return secret.Value{}, false
+	}
+	return v.data[at], true
 }
 
 // New returns a Source that calls changed when a Secret that was read has changed.
@@ -136,8 +146,9 @@ func (s *Source) Read(ctx context.Context, doc *config.Credential, fields []root
 			return root.Root{}, wrongType
 		}
 	}
-	keys, err := root.FromSecret(doc, name, slices.Sorted(maps.Keys(v.data)), fields, func(key string) ([]byte, error) {
-		return base64.StdEncoding.DecodeString(v.data[key].Reveal())
+	keys, err := root.FromSecret(doc, name, v.keys, fields, func(key string) ([]byte, error) {
+		encoded, _ := v.get(key)
+		return base64.StdEncoding.DecodeString(encoded.Reveal())
 	})
 	keys.Warning, keys.ChangedAt = wrongType, v.changedAt
 	return keys, err
@@ -220,10 +231,10 @@ func (s *Source) watch(r ref.Ref) *watched {
 }
 
 func valueOf(o *kube.Object) *value {
-	v := &value{kind: kube.Text(o, "type"), data: map[string]secret.Value{}, changedAt: dataChangedAt(o)}
 	data, _, _ := unstructured.NestedStringMap(o.Object, "data")
-	for key, text := range data {
-		v.data[key] = secret.New(text)
+	v := &value{kind: kube.Text(o, "type"), keys: slices.Sorted(maps.Keys(data)), changedAt: dataChangedAt(o)}
+	for _, key := range v.keys {
+		v.data = append(v.data, secret.New(data[key]))
 	}
 	return v
 }
@@ -250,5 +261,5 @@ func (v *value) equal(other *value) bool {
 		return v == other
 	}
 	same := func(a, b secret.Value) bool { return a.Reveal() == b.Reveal() }
-	return v.kind == other.kind && maps.EqualFunc(v.data, other.data, same)
+	return v.kind == other.kind && slices.Equal(v.keys, other.keys) && slices.EqualFunc(v.data, other.data, same)
 }
