@@ -146,7 +146,8 @@ func (p *Policy) Explain(scope *Scope, q Question) (Explanation, error) {
 		return Explanation{
 			Reason: fault.NotAllowed,
 			Rule:   fmt.Sprintf("no Credential that you can see has the reference %s", q.Ref),
-			Fix:    "correct the reference, or add a Credential with that name or source",
+			Fix: "correct the reference, or add a Credential with that name or source; " +
+				"if a template should yield it, 'credctl status --failing' shows the Secrets that fail",
 		}, nil
 	case d.Credential != nil && scope.Has(d.Credential.Tenant):
 		return explainEndpoint(d).withProfiles(d, q), nil

@@ -35,7 +35,7 @@ func (c Caller) unmetProfile(doc *config.Credential) string {
 
 // OnlyRelayed reports whether nothing of a Credential is ever handed out to this caller.
 func (c Caller) OnlyRelayed(doc *config.Credential) bool {
-	return doc.OnlyRelayed() || len(c.profilesIn(doc)) > 0
+	return doc.OnlyRelayed() || len(c.profilesIn(doc)) > 0 || c.unmetProfile(doc) != ""
 }
 
 // Profiles returns those of all the caller's entries in the Credential. If there are any, a call must be in one of

@@ -112,7 +112,11 @@ func (b *Broker) status(call *Call, page Page, failingOnly bool) (Status, error)
 			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
 		}
 		if scope.All() {
-			status.InvalidResources = snapshot.FirstProblems(slices.Concat(b.templates.Failures(), call.state.Invalid()))
+			problems := slices.Concat(b.templates.Failures(), call.state.Invalid())
+			if !failingOnly { // A fleet may be empty for a good reason.
+				problems = append(problems, b.templates.Unused()...)
+			}
+			status.InvalidResources = snapshot.FirstProblems(problems)
 		}
 		if err := b.storeStatus.Err(); err != nil && scope.All() {
 			status.StoreError = err.Error()

@@ -13,8 +13,12 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/ref"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	"github.com/credbroker/credbroker/internal/testing/fakekube"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
@@ -376,4 +380,50 @@ func TestTemplateOverMountedSecrets(t *testing.T) {
 		time.Sleep(32 * time.Second)
 		wantSecrets(t, r, 0, 1)
 	})
+}
+
+func TestStatusNamesATemplateThatSelectsNoSecret(t *testing.T) {
+	withCluster(t, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
+		c.Apply(fleetTemplate("namespace: roots", "namespace: rots") + tenantSecret("acme"))
+		_, errs := failures(r.Start(), Operator)
+		Contains(t, errs, "fleet", `selects no Secret in the namespace "rots"`)
+		c.Apply(fleetTemplate())
+		settleYields()
+		if _, errs := failures(r, Operator); errs != "" {
+			t.Error(errs)
+		}
+	})
+}
+
+func TestCheckWarnsOfWhatTemplatesYield(t *testing.T) {
+	withIssuer := fleetTemplate("callers: [", `callers: [{issuer: "$(name)", subject: csi, profile: csi}, `, "  credential:",
+		`  issuer: {jwt: {issuer: "https://$(name).test", audience: a, jwksURL: "https://$(name).test/keys"}}`+"\n  credential:")
+	neighbour := strings.NewReplacer("cluster-acme, name: cloud", "roots, name: acme", "{name: acme}", "{name: globex}").
+		Replace(Credential("acme", FromSecret("acme")...)) + "  tenant: globex\n"
+	for _, c := range []struct{ documents, want string }{
+		{withIssuer, ""},
+		{withIssuer + neighbour, `is also the root of Credential "globex"`},
+		{fleetTemplate("namespace: roots", "namespace: rots"), `selects no Secret in the namespace "rots"`},
+	} {
+		r := New(t)
+		r.Configure(c.documents)
+		r.Write("secrets/roots/acme/accessKeyId", "")
+		var report config.Report
+		broker.CheckWithSecrets(r.Path("config"), r.Path("secrets"), "MACHINE_", &report, &report)
+		r.Must(report.Err())
+		got := fmt.Sprint(report.Warnings())
+		if !strings.Contains(got, c.want) || c.want == "" && len(report.Warnings()) > 0 {
+			t.Errorf("got %s, want %q", got, c.want)
+		}
+	}
+}
+
+func TestExplainPointsToTheSecretsThatFail(t *testing.T) {
+	r := New(t)
+	r.Configure(fleetTemplate())
+	_, policy := broker.Check(r.Path("config"), "MACHINE_", &config.Report{})
+	explanation, err := policy.Explain(nil,
+		authz.Question{Issuer: "platform", Subject: Subject("acme"), Ref: ref.Ref{Name: "acme"}, Endpoint: Endpoint})
+	r.Must(err)
+	Contains(t, explanation.Fix, "credctl status --failing")
 }

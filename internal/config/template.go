@@ -74,6 +74,12 @@ func (t *Template) Selects(secret SecretMeta) bool {
 	return true
 }
 
+// WarnOfNoSecret reports that a template selects none, as when its namespace is mistyped.
+func WarnOfNoSecret(t *Template, r *Report) {
+	r.Warnf(t.Origin, "spec.forEachSecret", "selects no Secret in the namespace %q; unless its first tenant is "+
+		"yet to come, check namespace, namePrefix and matchLabels", t.Spec.ForEachSecret.Namespace)
+}
+
 // NeedsAPI reports whether the template reads labels or annotations, which a mounted Secret does not have.
 func (t *Template) NeedsAPI() bool {
 	return len(t.Spec.ForEachSecret.MatchLabels) > 0 ||

@@ -89,12 +89,12 @@ func (s *Set) checkTenantIssuers(r *Report) {
 		}
 	}
 	if len(names) > 0 {
-		s.warnOfSharedRoots(r)
+		WarnOfSharedRoots(s, r)
 	}
 }
 
-// warnOfSharedRoots finds the Credentials through which a tenant's admin acts in another tenant's account.
-func (s *Set) warnOfSharedRoots(r *Report) {
+// WarnOfSharedRoots finds the Credentials through which a tenant's admin acts in another tenant's account.
+func WarnOfSharedRoots(s *Set, r *Report) {
 	users := map[sharedRoot][]*Credential{} // Each has up to two, of different tenants.
 	for _, c := range s.Credentials {
 		root := c.sharedRoot()

@@ -51,7 +51,19 @@ func CheckYields(opts Options, list Lister, report, failed *config.Report) (*con
 	slices.SortFunc(all.Credentials, func(a, b *config.Credential) int { return strings.Compare(a.Name, b.Name) })
 	slices.SortFunc(all.Issuers, func(a, b *config.Issuer) int { return strings.Compare(a.Name, b.Name) })
 	state.Policy.Warn(&all, report)
+	warnOfSharedRoots(&all, report)
 	return &all, state.Policy
+}
+
+// warnOfSharedRoots adds to what was said of the files. No two yields have one Secret, but a file may name a yield's.
+func warnOfSharedRoots(all *config.Set, report *config.Report) {
+	said := map[config.Problem]bool{}
+	for _, p := range report.Warnings() {
+		said[p] = true
+	}
+	var found config.Report
+	config.WarnOfSharedRoots(all, &found)
+	report.Add(slices.DeleteFunc(found.Warnings(), func(p config.Problem) bool { return said[p] })...)
 }
 
 func yieldAll(templates []*config.Template, list Lister, report *config.Report) (yields []*Resource) {
@@ -59,6 +71,8 @@ func yieldAll(templates []*config.Template, list Lister, report *config.Report) 
 		secrets, err := list(t.Spec.ForEachSecret.Namespace)
 		if err != nil {
 			report.Errorf(t.Origin, "spec.forEachSecret", "its Secrets cannot be listed: %v; check --secrets-dir", err)
+		} else if !t.NeedsAPI() && !slices.ContainsFunc(secrets, t.Selects) {
+			config.WarnOfNoSecret(t, report)
 		}
 		for _, secret := range secrets {
 			if t.Selects(secret) {

@@ -134,6 +134,18 @@ func (r *Runner) Failures() (problems []config.Problem) {
 	return problems
 }
 
+// Unused returns a warning for each template whose Secrets are listed and that selects none, in order of name.
+func (r *Runner) Unused() []config.Problem {
+	var report config.Report
+	summaries := r.summaries()
+	for _, name := range slices.Sorted(maps.Keys(summaries)) {
+		if s := summaries[name]; s.doc != nil && s.Failure == "" && s.Good+s.Overridden+len(s.Bad) == 0 {
+			config.WarnOfNoSecret(s.doc, &report)
+		}
+	}
+	return report.All()
+}
+
 func (r *Runner) register(metrics promauto.Factory) {
 	secrets := func(state string, count func() int) {
 		metrics.NewGaugeFunc(prometheus.GaugeOpts{
