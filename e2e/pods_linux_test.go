@@ -60,8 +60,8 @@ type podPlatform struct {
 
 // TestPods runs the image that 'make image' builds: as the chart's broker, and as the agent that its webhook adds.
 func TestPods(t *testing.T) {
-	if os.Getuid() != 0 && os.Getenv("CI") == "" {
-		t.Skip("only root can run containers as several users")
+	if os.Getuid() != 0 {
+		t.Fatal("only root can run containers as several users; use root, or 'make e2e E2E_FLAGS=-skip=TestPods'")
 	}
 	t.Parallel()
 	intercepted(t, func(r *interceptRig) {
