@@ -18,6 +18,9 @@ import (
 
 // foreignExamples begin the examples that are none of our documents.
 var foreignExamples = []string{
+	"backup:\n",                        // targets for injection
+	"controllers:\n",                   // part of a gardenlet's configuration
+	"placementPolicy:\n",               // values for the chart
 	"env:\n",                           // part of a container
 	"{\n  \"Version\": \"2012-10-17\"", // an IAM policy
 }

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,6 +19,7 @@ import (
 	gocmp "github.com/google/go-cmp/cmp"
 	"sigs.k8s.io/yaml"
 
+	"github.com/credbroker/credbroker/internal/dev/throwaway"
 	"github.com/credbroker/credbroker/internal/kube/inject"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 )
@@ -110,33 +112,18 @@ func (r *webhookRig) admit(namespace, pods, output string) (string, error) {
 	return r.Try(pods, "-n", namespace, "create", "--dry-run=server", "-o", output, "-f", "-")
 }
 
-// A webhookCase is a pod, with the target that the broker takes it for.
-type webhookCase struct {
-	pod    map[string]any
-	target *inject.Target
-}
-
-// webhookCases returns each built-in target, and pods that differ from it in one thing.
-func webhookCases(t *testing.T) (cases map[string]webhookCase, accounts []string) {
-	builtIn, err := inject.BuiltIn(inject.Platforms...)
-	if err != nil {
-		t.Fatal(err)
-	}
-	inForce, err := builtIn.With([]byte(strings.SplitAfter(webhookValues, "targets:\n")[1]))
-	if err != nil {
-		t.Fatal(err)
-	}
-	cases, accounts = map[string]webhookCase{}, []string{"default"}
+// webhookPods returns by name a pod for each target, and pods that differ from it in one thing.
+func webhookPods(targets inject.Targets) (pods map[string]map[string]any, accounts []string) {
+	pods, accounts = map[string]map[string]any{}, []string{"default"}
 	add := func(name, account string, labels map[string]any) {
-		pod := map[string]any{
+		pods[name] = map[string]any{
 			"apiVersion": "v1", "kind": "Pod", "metadata": map[string]any{"name": name, "labels": labels},
 			"spec": map[string]any{"serviceAccountName": account, "containers": []any{map[string]any{"name": "a", "image": "a"}}},
 		}
-		cases[name] = webhookCase{pod, inForce.Match(pod)}
 	}
 	add("backup", "default", map[string]any{"app": "backup"})
 	add("broker", "default", map[string]any{"app": "backup", "app.kubernetes.io/name": "credbroker"})
-	for _, target := range builtIn {
+	for _, target := range targets {
 		labels := map[string]any{}
 		for key, value := range target.PodLabels {
 			labels[key] = value
@@ -152,55 +139,42 @@ func webhookCases(t *testing.T) (cases map[string]webhookCase, accounts []string
 			add(fmt.Sprint(target.Name, "-unlike-", i), "default", other)
 		}
 	}
-	return cases, accounts
+	return pods, accounts
 }
 
-// check creates all the pods, and wants each to get the answer that want gives for its target.
-func (r *webhookRig) check(namespace string, cases map[string]webhookCase, want func(*inject.Target) string) {
+// check creates the pods. Those that the broker takes for targets must get the answer, and all others stay unchanged.
+func (r *webhookRig) check(pods map[string]map[string]any, targets inject.Targets, answer string) {
 	r.t.Helper()
-	var pods []any
-	for _, c := range cases {
-		pods = append(pods, c.pod)
-	}
-	list, err := json.Marshal(map[string]any{"apiVersion": "v1", "kind": "List", "items": pods})
+	list, err := json.Marshal(map[string]any{"apiVersion": "v1", "kind": "List", "items": slices.Collect(maps.Values(pods))})
 	r.Must(err)
-	out, _ := r.admit(namespace, string(list), `jsonpath=<{.metadata.name}:{.spec.initContainers[*].name}>`)
-	for name, c := range cases {
-		got := "refused"
+	out, _ := r.admit("targets", string(list), `jsonpath=<{.metadata.name}:{.spec.initContainers[*].name}>`)
+	for name, pod := range pods {
+		got, want := "refused", "unchanged"
+		if targets.Match(pod) != nil {
+			want = answer
+		}
 		if strings.Contains(out, "<"+name+":>") {
 			got = "unchanged"
 		} else if strings.Contains(out, "<"+name+":credbroker-agent>") {
 			got = "injected"
 		}
-		if got != want(c.target) {
-			r.t.Errorf("in %s, the pod %s is %s, want %s", namespace, name, got, want(c.target))
+		if got != want {
+			r.t.Errorf("the pod %s is %s, want %s", name, got, want)
 		}
 	}
 }
 
 func admissionWebhook(t *testing.T, c deployCluster) {
 	r := newWebhookRig(t, c)
-	cases, accounts := webhookCases(t)
+	builtIn, err := inject.BuiltIn(inject.Platforms...)
+	r.Must(err)
+	allTargets, err := builtIn.With([]byte(strings.SplitAfter(webhookValues, "targets:\n")[1]))
+	r.Must(err)
+	platformTargets := slices.DeleteFunc(slices.Clone(allTargets), func(t inject.Target) bool { return t.RunsIn == inject.TenantCluster })
+	pods, accounts := webhookPods(builtIn)
 	c.namespace(t, "targets", "", accounts...)
 	c.namespace(t, "hardened", "pod-security.kubernetes.io/enforce: restricted", "default")
 	_, _ = c.Try("", "-n", "kube-system", "create", "serviceaccount", "default") // Another subtest may have.
-	// platformTargets and allTargets give the answer for the pods that a webhook is asked about.
-	platformTargets := func(answer string) func(*inject.Target) string {
-		return func(target *inject.Target) string {
-			if target == nil || target.RunsIn == inject.TenantCluster {
-				return "unchanged"
-			}
-			return answer
-		}
-	}
-	allTargets := func(answer string) func(*inject.Target) string {
-		return func(target *inject.Target) string {
-			if target == nil {
-				return "unchanged"
-			}
-			return answer
-		}
-	}
 
 	c.run(t, r.platform, "create", "-f", "-")
 	var admitted string
@@ -218,7 +192,7 @@ func admissionWebhook(t *testing.T, c deployCluster) {
 	Contains(t, out, `violates PodSecurity "restricted`) // So the level was in force.
 	out, _ = r.admit("targets", strings.ReplaceAll(restrictedController, "name: pki", "name: credbroker-state"), "name")
 	Contains(t, out, "denied the request", "a volume named credbroker-state")
-	r.check("targets", cases, platformTargets("injected"))
+	r.check(pods, platformTargets, "injected")
 
 	const driver = `{apiVersion: v1, kind: Pod, metadata: {name: driver, labels: {app: csi-azuredisk-controller}},
   spec: {hostNetwork: true, containers: [{name: azuredisk, image: driver}]}}`
@@ -228,11 +202,12 @@ func admissionWebhook(t *testing.T, c deployCluster) {
 		return strings.Contains(out, "credbroker-agent")
 	})
 	Contains(t, out, `"audience":"credbroker-acme"`, "--addr=localhost:8443", "NET_BIND_SERVICE")
-	r.check("targets", cases, allTargets("injected"))
-	r.checkMetric()
+	r.check(pods, allTargets, "injected")
+	// No review was unchanged, so the API server has asked about no pod that is no target.
+	Contains(t, r.webhookMetrics(r.broker), `webhook_reviews_total{result="refused"} 1`, `webhook_reviews_total{result="unchanged"} 0`)
 
 	r.Must(r.broker.stop(syscall.SIGTERM))
-	r.check("targets", cases, allTargets("refused"))
+	r.check(pods, allTargets, "refused")
 	if out, err := r.admit("kube-system", restrictedController, "name"); err != nil {
 		t.Errorf("with no broker, a pod of the platform's kube-system is refused: %s", out)
 	}
@@ -245,14 +220,41 @@ func admissionWebhook(t *testing.T, c deployCluster) {
 	}
 }
 
-func (r *webhookRig) checkMetric() {
-	reply, err := http.Get("http://" + r.await(r.broker, `msg=serving .*metrics=(\S+)`) + "/metrics")
-	r.Must(err)
+func (w *world) webhookMetrics(broker *process) string {
+	reply, err := http.Get("http://" + w.await(broker, `msg=serving .*metrics=(\S+)`) + "/metrics")
+	w.Must(err)
 	defer reply.Body.Close()
 	metrics, err := io.ReadAll(reply.Body)
-	r.Must(err)
-	// No review was unchanged, so the API server has asked about no pod that is no target.
-	Contains(r.t, string(metrics), `webhook_reviews_total{result="refused"} 1`, `webhook_reviews_total{result="unchanged"} 0`)
+	w.Must(err)
+	return string(metrics)
+}
+
+// With no other flag than the image, the broker's address and CA come from its certificate.
+func TestWebhookListener(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	broker, addr := w.serve("--webhook-listen=127.0.0.1:0", "--webhook-image=agent", "--memory-limit=128Mi")
+	webhook := w.await(broker, `msg=serving .*webhook=(\S+)`)
+	for range 140 { // The listener has room for 128.
+		idle, err := net.Dial("tcp", webhook)
+		w.Must(err)
+		t.Cleanup(func() { _ = idle.Close() })
+	}
+	renewed := throwaway.NewCA()
+	cert, key := renewed.Issue(x509.ExtKeyUsageServerAuth, "127.0.0.1")
+	w.Write("tls.crt", string(cert)+string(renewed.PEM))
+	w.Write("tls.key", string(key))
+
+	pod, err := yaml.YAMLToJSON([]byte(restrictedController))
+	w.Must(err)
+	body := fmt.Sprintf(`{"apiVersion": "admission.k8s.io/v1", "request": {"operation": "CREATE", "kind": {"kind": "Pod"}, "object": %s}}`, pod)
+	var review struct{ Response struct{ Patch []byte } }
+	w.Must(json.Unmarshal([]byte(w.run("curl", "-sSf", "--cacert", w.Write("renewed.crt", string(renewed.PEM)), "-d", body, "https://"+webhook)), &review))
+	_, port, _ := net.SplitHostPort(addr)
+	Contains(t, string(review.Response.Patch), "--addr=broker.test:"+port, strings.ReplaceAll(string(renewed.PEM), "\n", `\n`))
+	if metrics := w.webhookMetrics(broker); !regexp.MustCompile(`evicted_total\{listener="webhook"\} [1-9]`).MatchString(metrics) {
+		t.Error("no idle connection was closed to make room")
+	}
 }
 
 func TestWebhookChartValues(t *testing.T) {

@@ -38,7 +38,7 @@ All other documents are printed as they are.`,
 		Args: cobra.NoArgs,
 	}
 	cmd.Flags().StringArrayVarP(&paths, "filename", "f", nil, "a YAML or JSON `FILE`, or - for stdin; may be repeated")
-	cmd.Flags().BoolVar(&printTargets, "print-targets", false, "print the pods that get an agent, as --targets reads them")
+	cmd.Flags().BoolVar(&printTargets, "print-targets", false, "print the targets, as --targets reads them")
 	settings.AddFlags(cmd.Flags(), "")
 	_ = cmd.MarkFlagRequired("platform")
 

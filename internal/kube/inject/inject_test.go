@@ -147,6 +147,10 @@ var podCases = map[string]struct {
 		ports: [{containerPort: 8888}, {containerPort: 9912}], env: [{name: HTTPS_PROXY, value: "http://proxy:8888"}]}]`, []string{
 		"agent --answer-for-proxy=false", "agent --metrics-listen=:9913", "main value:http://127.0.0.1:9914",
 	}},
+	"a proxy on the host's network": {`hostNetwork: true,
+		containers: [{name: main, env: [{name: HTTPS_PROXY, value: "http://proxy:3128"}]}]`, []string{
+		"agent --answer-for-proxy=false", "main value:http://127.0.", "main !127.0.0.",
+	}},
 	"a proxy from elsewhere": {`containers: [{name: main, envFrom: [{secretRef: {name: settings}}]}]`, []string{
 		"agent {name:HTTPS_PROXY,valueFrom:{secretKeyRef:{key:HTTPS_PROXY,name:settings,optional:true}}}", "agent !envFrom",
 		"agent {name:NO_PROXY,value:$(POD_NO_PROXY),$(POD_no_proxy),broker.system.svc}",

@@ -123,11 +123,10 @@ func possibleProxyVariables(container object) (variables []object) {
 }
 
 // leadProxyToAgent changes the clients' HTTPS_PROXY where the agent cannot answer in the proxy's place:
-// a hosts file cannot lead an address elsewhere, and the proxy's port may be one that the pod listens on.
+// a hosts file cannot lead an address elsewhere, and the proxy's port may be one that the pod or its node listens on.
 func (j *injection) leadProxyToAgent(taken map[string]bool) {
 	proxy := proxyOf(j.agent)
-	canAnswer := proxy == nil || isName(proxy.Hostname()) && !taken[proxy.Port()]
-	if canAnswer {
+	if proxy == nil || isName(proxy.Hostname()) && !taken[cmp.Or(proxy.Port(), "80")] && !j.onHostNetwork() {
 		j.addFlag("listen", "127.0.0.1:0")
 		return
 	}

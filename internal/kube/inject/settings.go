@@ -35,7 +35,8 @@ func (s *Settings) AddFlags(f *pflag.FlagSet, prefix string) {
 	s.prefix = prefix
 	f.StringSliceVar(&s.Platforms, prefix+"platform", s.Platforms,
 		"the `NAME` of a platform whose pods get the agent: "+strings.Join(Platforms, ", "))
-	f.StringVar(&s.targetsFile, prefix+"targets", "", "a YAML `FILE` of targets that add to the platform's, or replace some")
+	f.StringVar(&s.targetsFile, prefix+"targets", "",
+		"a YAML `FILE` of targets that add to the platform's, or replace some")
 	f.StringVar(&s.Image, prefix+"image", "", "the `IMAGE` of the injected agent")
 	f.StringVar(&s.Broker, prefix+"broker", "", "the `HOST:PORT` at which the injected agent reaches the broker")
 	f.StringVar(&s.audience, prefix+"audience", "credbroker", "the `AUDIENCE` of the injected agent's token")

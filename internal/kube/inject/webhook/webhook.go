@@ -67,7 +67,8 @@ type handler struct {
 	reviews *prometheus.CounterVec
 }
 
-// New returns the handler. Its listener must count what a connection has sent, since a body is read before it has a claim.
+// New returns the handler.
+// Its listener must count what a connection has sent, since a body is read before it has a claim.
 func New(opts Options, memory *budget.Budget, metrics prometheus.Registerer) http.Handler {
 	h := &handler{Options: opts, memory: memory, turn: make(chan struct{}, 1)}
 	h.reviews = promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
