@@ -35,6 +35,6 @@ semantic_version() (
 # build VERSION OS/ARCH PACKAGES DIR
 # Only the linker's flags differ from 'make build', so the two share compiled packages.
 build() {
-	CGO_ENABLED=0 GOOS=${2%/*} GOARCH=${2#*/} go build -trimpath -buildvcs=false -o "$4/" \
+	CGO_ENABLED=0 GOOS=${2%/*} GOARCH=${2#*/} go build -trimpath -tags grpcnotrace -buildvcs=false -o "$4/" \
 		-ldflags "-s -w -X github.com/credbroker/credbroker/internal/version.release=$1" "$3"
 }

@@ -39,8 +39,13 @@ func Usagef(format string, args ...any) error { return Exit{Invalid, fmt.Errorf(
 func Run(root *cobra.Command) int {
 	root.Version = version.String()
 	root.SilenceUsage, root.SilenceErrors = true, true
-	const aboutVariables = "\nEvery flag has a variable: --some-flag is CREDBROKER_SOME_FLAG. The flag wins.\n"
-	root.SetUsageTemplate(root.UsageTemplate() + aboutVariables)
+	// A usage template would bring in text/template, and the linker would then keep every exported method.
+	printUsage := root.UsageFunc()
+	root.SetUsageFunc(func(cmd *cobra.Command) error {
+		err := printUsage(cmd)
+		cmd.Print("\nEvery flag has a variable: --some-flag is CREDBROKER_SOME_FLAG. The flag wins.\n")
+		return err
+	})
 	root.AddCommand(&cobra.Command{
 		Use: "version", Short: "Print the release", Args: cobra.NoArgs, Example: "  " + root.Name() + " version",
 		Run: func(cmd *cobra.Command, _ []string) {
