@@ -5,6 +5,8 @@ package e2e
 import (
 	"encoding/xml"
 	"fmt"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -41,7 +43,10 @@ func TestAcceptanceAWSCloudController(t *testing.T) {
 	t.Parallel()
 	intercepted(t, func(r *interceptRig) {
 		m := r.startMoto()
-		r.frontAt(m.url, Endpoint, realELB, realSTS)
+		r.frontAt(m.url, Endpoint, realSTS)
+		elb := r.proxyTo(m.url)
+		elb.ModifyResponse = addDefaultHealthCheck
+		r.serveAt(elb, realELB)
 		c := newAWSCluster(m)
 		m.checkSignatures()
 
@@ -63,6 +68,25 @@ func TestAcceptanceAWSCloudController(t *testing.T) {
 			leftovers:   c.leftovers,
 		})
 	})
+}
+
+// addDefaultHealthCheck mends moto's description of a load balancer that has no health check yet.
+// The controller takes it for granted that there is one, and panics without it.
+func addDefaultHealthCheck(resp *http.Response) error {
+	const name, check = "<LoadBalancerName>", "<HealthCheck><Target>TCP:80</Target></HealthCheck>"
+	original := resp.Body
+	defer original.Close()
+	body, err := io.ReadAll(original)
+	if err != nil {
+		return err
+	}
+	reply := string(body)
+	if strings.Contains(reply, "<LoadBalancerDescriptions>") && !strings.Contains(reply, "<HealthCheck>") {
+		reply = strings.ReplaceAll(reply, name, check+name)
+	}
+	resp.Body, resp.ContentLength = io.NopCloser(strings.NewReader(reply)), int64(len(reply))
+	resp.Header.Del("Content-Length")
+	return nil
 }
 
 // An awsCluster is what a platform has prepared in an account, as the account's owner sees it.

@@ -77,16 +77,21 @@ func (r *interceptRig) serveAt(cloud http.Handler, origins ...string) {
 // The program gets each request's own Host header, so a signature stays valid.
 func (r *interceptRig) frontAt(backend string, origins ...string) {
 	r.t.Helper()
+	r.serveAt(r.proxyTo(backend), origins...)
+}
+
+func (r *interceptRig) proxyTo(backend string) *httputil.ReverseProxy {
+	r.t.Helper()
 	u, err := url.Parse(backend)
 	r.Must(err)
-	r.serveAt(&httputil.ReverseProxy{
+	return &httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = u.Scheme, u.Host, p.In.URL.RawQuery
 			p.SetXForwarded()
 		},
 		// An idle connection would block Keystone's one thread.
 		Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true},
-	}, origins...)
+	}
 }
 
 func (r *interceptRig) recording(cloud http.Handler) http.Handler {
