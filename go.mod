@@ -66,7 +66,11 @@ require (
 	sigs.k8s.io/yaml v1.6.0
 )
 
-require software.sslmate.com/src/go-pkcs12 v0.7.4
+require (
+	github.com/andybalholm/brotli v1.3.0
+	github.com/coregx/ahocorasick v0.3.1
+	software.sslmate.com/src/go-pkcs12 v0.7.4
+)
 
 require (
 	cloud.google.com/go/compute/metadata v0.10.0 // indirect

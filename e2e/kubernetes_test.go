@@ -166,6 +166,7 @@ func TestKubernetes(t *testing.T) {
 		t.Error("a root has leaked")
 	}
 	secretsMigrate(p)
+	exposure(p)
 }
 
 func secretsFromTheAPI(p *platform, token string) {

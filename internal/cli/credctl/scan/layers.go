@@ -1,19 +1,17 @@
 package scan
 
 import (
-	"compress/gzip"
-	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"mime"
 	"mime/multipart"
 	"mime/quotedprintable"
-	"net/url"
 	"regexp"
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
+	"github.com/credbroker/credbroker/internal/cli/credctl/unpack"
 	"github.com/credbroker/credbroker/internal/text/mimehead"
 	"github.com/credbroker/credbroker/internal/text/printable"
 	"github.com/credbroker/credbroker/internal/text/textfile"
@@ -27,15 +25,9 @@ const (
 	growth    = 16
 	// Nodes and findings count too, since each YAML text inside a value can multiply them with aliases.
 	nodeSize, findingSize = 8, 128
-
-	gzipMagic = "\x1f\x8b\x08"
 )
 
-var (
-	dataURL   = regexp.MustCompile(`\A(?i:data):([\w/+.;=-]*),`)
-	mimeStart = regexp.MustCompile(`\A(?i:content-type|mime-version):`)
-	escape    = regexp.MustCompile(`%[0-9a-fA-F]{2}`)
-)
+var mimeStart = regexp.MustCompile(`\A(?i:content-type|mime-version):`)
 
 // value examines bytes that may be anything, one layer further in.
 func (s *scanner) value(data string, at place) {
@@ -47,7 +39,7 @@ func (s *scanner) value(data string, at place) {
 	case at.layers > maxLayers:
 		s.fail(at, fmt.Sprintf("is nested deeper than the limit of %d values and encodings; unpack it, and scan that",
 			maxLayers))
-	case strings.HasPrefix(data, gzipMagic):
+	case strings.HasPrefix(data, unpack.GzipMagic):
 		s.inflate(data, at)
 	case printable.Is(data):
 		s.content(data, at)
@@ -80,11 +72,11 @@ func (s *scanner) decoded(encoding, data string, at place) {
 // content examines a text by what it looks like, whatever it was declared to be.
 func (s *scanner) content(text string, at place) {
 	trimmed := strings.TrimSpace(text)
-	if data, ok := fromBase64(trimmed); ok && isPayload(data) {
+	if data, ok := unpack.Base64(trimmed); ok && unpack.IsPayload(data) {
 		s.decoded("base64", data, at)
 		return
 	}
-	if dataURL.MatchString(trimmed) {
+	if unpack.IsDataURL(trimmed) {
 		s.dataURL(trimmed, at)
 		return
 	}
@@ -101,15 +93,8 @@ func (s *scanner) content(text string, at place) {
 }
 
 func (s *scanner) inflate(data string, at place) {
-	var plain []byte
-	r, err := gzip.NewReader(strings.NewReader(data))
-	if err == nil {
-		plain, err = io.ReadAll(io.LimitReader(r, maxInflated+1))
-		if errors.Is(err, gzip.ErrHeader) {
-			err = nil // Like gunzip, pass over what follows the stream.
-		}
-	}
-	if len(plain) > maxInflated {
+	plain, err := unpack.Gzip(data, maxInflated)
+	if errors.Is(err, unpack.ErrTooLarge) {
 		s.budget -= len(plain)
 		s.fail(at, fmt.Sprintf("grows past the limit of %d MiB when decompressed; unpack it, and scan that", maxInflated>>20))
 		return
@@ -117,16 +102,11 @@ func (s *scanner) inflate(data string, at place) {
 	if err != nil {
 		s.fail(at, "is gzip that is damaged or cut short; compress it again")
 	}
-	s.decoded("gzip", string(plain), at)
+	s.decoded("gzip", plain, at)
 }
 
 func (s *scanner) dataURL(text string, at place) {
-	header := dataURL.FindStringSubmatch(text)
-	data := escape.ReplaceAllStringFunc(text[len(header[0]):], func(escaped string) string {
-		plain, _ := url.PathUnescape(escaped) // The pattern has checked it.
-		return plain
-	})
-	if strings.HasSuffix(strings.ToLower(header[1]), ";base64") {
+	if data, isBase64 := unpack.DataURL(text); isBase64 {
 		s.declaredBase64("data URL", data, at)
 	} else {
 		s.decoded("data URL", data, at)
@@ -134,7 +114,7 @@ func (s *scanner) dataURL(text string, at place) {
 }
 
 func (s *scanner) declaredBase64(encoding, text string, at place) {
-	if data, ok := fromBase64(text); ok {
+	if data, ok := unpack.Base64(text); ok {
 		s.decoded(encoding, data, at)
 		return
 	}
@@ -142,42 +122,6 @@ func (s *scanner) declaredBase64(encoding, text string, at place) {
 		s.fail(at, "is declared as base64, but is not; encode it again, or correct its encoding")
 	}
 	s.value(text, at)
-}
-
-// fromBase64 takes either alphabet, with or without padding and line breaks.
-func fromBase64(text string) (string, bool) {
-	standard := strings.Map(func(r rune) rune {
-		switch r {
-		case ' ', '\t', '\n', '\r':
-			return -1
-		case '-':
-			return '+'
-		case '_':
-			return '/'
-		}
-		return r
-	}, text)
-	data, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(standard, "="))
-	return string(data), err == nil
-}
-
-// isPayload reports whether decoded bytes are something that a person encoded,
-// and not the noise from a word that happens to be valid base64.
-func isPayload(data string) bool {
-	const shortest = 12
-	if len(data) < shortest {
-		return false
-	}
-	if strings.HasPrefix(data, gzipMagic) || strings.HasPrefix(data, "\ufeff") {
-		return true
-	}
-	hasUTF16Mark := strings.HasPrefix(data, "\xff\xfe") || strings.HasPrefix(data, "\xfe\xff")
-	if hasUTF16Mark && (data[2] == 0 || data[3] == 0) {
-		return true
-	}
-	// Look at the first 64 bytes. Up to three may be lost, if the cut falls inside a character.
-	head := strings.ToValidUTF8(data[:min(len(data), 64)], "")
-	return len(head) >= min(len(data), 61) && printable.Is(strings.Join(strings.Fields(head), ""))
 }
 
 // multipart examines a MIME message, and reports whether the text was one.

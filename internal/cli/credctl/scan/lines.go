@@ -3,6 +3,8 @@ package scan
 import (
 	"regexp"
 	"strings"
+
+	"github.com/credbroker/credbroker/internal/cli/credctl/unpack"
 )
 
 const quotes = `"'\“”‘’`
@@ -43,9 +45,9 @@ func (s *scanner) lines(text string, at place) {
 	for _, span := range encoded.FindAllStringIndex(text, -1) {
 		at = at.down(strings.Count(text[counted:span[0]], "\n"))
 		counted = span[0]
-		if run := text[span[0]:span[1]]; dataURL.MatchString(run) {
+		if run := text[span[0]:span[1]]; unpack.IsDataURL(run) {
 			s.dataURL(run, at)
-		} else if data, _ := fromBase64(run); isPayload(data) { // The run may have taken in the next word.
+		} else if data, _ := unpack.Base64(run); unpack.IsPayload(data) { // The run may have taken in the next word.
 			s.decoded("base64", data, at)
 		}
 	}

@@ -134,3 +134,6 @@ func shape(line, text string) string {
 	}
 	return ""
 }
+
+// NamesSecret reports whether a key's name says that its value may be a secret.
+func NamesSecret(key string) bool { return suggestsSecret(key) }

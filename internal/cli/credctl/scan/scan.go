@@ -16,6 +16,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
+	"github.com/credbroker/credbroker/internal/cli/credctl/unpack"
 	"github.com/credbroker/credbroker/internal/text/printable"
 	"github.com/credbroker/credbroker/internal/text/textfile"
 )
@@ -84,7 +85,7 @@ func read(name string, r io.Reader) (*scanner, error) {
 		return s, InputError{err}
 	}
 	s.budget = allowance + growth*len(s.raw)
-	if len(s.raw) <= manifest.MaxSize && bytes.HasPrefix(s.raw, []byte(gzipMagic)) {
+	if len(s.raw) <= manifest.MaxSize && bytes.HasPrefix(s.raw, []byte(unpack.GzipMagic)) {
 		s.value(string(s.raw), place{line: 1})
 		return s, s.err
 	}

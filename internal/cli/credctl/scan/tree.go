@@ -11,6 +11,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/credbroker/credbroker/internal/cli/credctl/manifest"
+	"github.com/credbroker/credbroker/internal/cli/credctl/unpack"
 	"github.com/credbroker/credbroker/internal/text/printable"
 	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
@@ -107,7 +108,7 @@ func get(n *yaml.Node, names ...string) *yaml.Node {
 func textOf(n *yaml.Node) string {
 	text := n.Value
 	if n.Tag == "!!binary" {
-		text, _ = fromBase64(text)
+		text, _ = unpack.Base64(text)
 	}
 	return text
 }
@@ -214,7 +215,7 @@ func (e entry) holds() string {
 	case e.parent == "permissions" && key == "id-token": // of a GitHub workflow
 		return ""
 	case key == "auth": // of a registry
-		if login, _ := fromBase64(e.Value.Value); strings.Contains(login, ":") && printable.Is(login) {
+		if login, _ := unpack.Base64(e.Value.Value); strings.Contains(login, ":") && printable.Is(login) {
 			return "registry login"
 		}
 		return ""
