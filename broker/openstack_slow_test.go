@@ -13,6 +13,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/fault"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
@@ -89,6 +90,39 @@ func TestAnImpatientCallerGetsASlowKeystonesTokenOnALaterTry(t *testing.T) {
 		o.Must(try())
 		o.expectCredentials(1)
 	})
+}
+
+func TestAnOldSessionStandsInOnlyForItsOwnProject(t *testing.T) {
+	for _, c := range []struct {
+		password, project string
+		whileMinting      bool
+		served            bool
+	}{
+		{password: "rotated", project: fakekeystone.Project, served: true},
+		{password: fakekeystone.Password, project: "other"},
+		{password: fakekeystone.Password, project: "other", whileMinting: true},
+	} {
+		withOpenStack(t, func(t *testing.T, o *openstack) {
+			o.takesForEachPost(3 * time.Second)
+			acme := o.Start().As(Subject("acme"))
+			var first sync.WaitGroup
+			first.Go(func() {
+				if _, err := acme.Try("acme", novaURL); err != nil {
+					t.Error(err)
+				}
+			})
+			defer first.Wait()
+			time.Sleep(time.Second)
+			if !c.whileMinting {
+				first.Wait()
+			}
+			o.mount("username", fakekeystone.Username, "password", c.password, "project", c.project)
+			time.Sleep(2 * time.Second)
+			if _, err := acme.Try("acme", novaURL); (err == nil) != c.served {
+				t.Errorf("%+v: got %v", c, err)
+			}
+		})
+	}
 }
 
 func TestAMintThatTimesOutLeavesNothingAtKeystone(t *testing.T) {

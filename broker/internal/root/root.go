@@ -29,6 +29,8 @@ type Field struct {
 	Variables []string
 	// ClientPrefix is what the cloud's own clients put before the name, such as OS_.
 	ClientPrefix string
+	// Scope says that the value chooses where sessions act, as a project does, and not who logs in.
+	Scope bool
 
 	// These are set by [Declared].
 	provider string
@@ -40,6 +42,12 @@ func (f Field) Parse(raw []byte) (secret.Value, error) {
 	return rootform.ParseValue(f.provider, f.Name, raw)
 }
 
+// AsScope returns the field with Scope set.
+func (f Field) AsScope() Field {
+	f.Scope = true
+	return f
+}
+
 // Always is the GuessableBelow of a password.
 const Always = math.MaxInt
 
@@ -47,7 +55,11 @@ const Always = math.MaxInt
 type Version struct {
 	shown string
 	whole [sha256.Size]byte
+	scope [sha256.Size]byte
 }
+
+// SameScope reports whether two roots agree in every field that is a [Field.Scope].
+func (v Version) SameScope(other Version) bool { return v.scope == other.scope }
 
 // String returns the part that may be shown and stored.
 func (v Version) String() string { return v.shown }
@@ -80,7 +92,7 @@ var Ambient = Root{Version: Version{shown: "ambient"}}
 // is absent, lookup returns an empty value, and missing says so in words.
 func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing func(Field) string) (Root, error) {
 	r := Root{fields: fields, values: make(map[string]secret.Value, len(fields))}
-	shown, whole := sha256.New(), sha256.New()
+	shown, whole, scope := sha256.New(), sha256.New(), sha256.New()
 	var problems []string
 	for _, f := range fields {
 		value, err := lookup(f)
@@ -91,6 +103,9 @@ func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing 
 		}
 		r.values[f.Name] = value
 		_, _ = whole.Write(f.inVersion(value))
+		if f.Scope {
+			_, _ = scope.Write(f.inVersion(value))
+		}
 		if len(value.Reveal()) >= f.GuessableBelow {
 			_, _ = shown.Write(f.inVersion(value))
 		}
@@ -98,7 +113,11 @@ func Assemble(fields []Field, lookup func(Field) (secret.Value, error), missing 
 	if problems != nil {
 		return Root{}, errors.New(strings.Join(problems, "; "))
 	}
-	r.Version = Version{hex.EncodeToString(shown.Sum(nil)[:6]), [sha256.Size]byte(whole.Sum(nil))}
+	r.Version = Version{
+		shown: hex.EncodeToString(shown.Sum(nil)[:6]),
+		whole: [sha256.Size]byte(whole.Sum(nil)),
+		scope: [sha256.Size]byte(scope.Sum(nil)),
+	}
 	return r, nil
 }
 

@@ -80,6 +80,9 @@ func (c *Cache) Get(
 		s.held = nil
 	}
 	held := s.held
+	if held != nil && !held.RootVersion.SameScope(rootVersion) {
+		held = nil // A session for another project is no stand-in, however slow the cloud is.
+	}
 	if held != nil && held.RootVersion == rootVersion && time.Now().Before(held.RenewAt) {
 		s.mu.Unlock()
 		return held, hit, nil
@@ -95,7 +98,7 @@ func (c *Cache) Get(
 // answers reports whether a new request can take this mint's result. It needs the slot's lock.
 func (m *sharedMint) answers(rootVersion root.Version) bool {
 	if m.ended.IsZero() {
-		return true
+		return m.rootVersion.SameScope(rootVersion)
 	}
 	// A suspension is not remembered, since a resume takes effect at once.
 	permanent := m.err != nil && m.err.RetryAfter == 0 && m.err.Reason != fault.Suspended

@@ -30,9 +30,9 @@ func field(name string, guessableBelow int) root.Field {
 }
 
 var (
-	tenantID       = field("TENANT_ID", 0)
+	tenantID       = field("TENANT_ID", 0).AsScope()
 	clientID       = field("CLIENT_ID", 0)
-	subscriptionID = field("SUBSCRIPTION_ID", 0)
+	subscriptionID = field("SUBSCRIPTION_ID", 0).AsScope()
 	clientSecret   = field("CLIENT_SECRET", 32)
 	federatedToken = field("FEDERATED_TOKEN", 0)
 	password       = field("CLIENT_CERTIFICATE_PASSWORD", root.Always)
