@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"cmp"
 	"encoding/base64"
 	"fmt"
 	"testing"
@@ -59,7 +60,9 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 	add("aws", controller, "endpoints: ["+ec2+", https://sts.eu-central-1.amazonaws.com, https://ec2.eu-west-1.amazonaws.com], "+
 		`aws: {assumeRoles: ["`+Role("globex")+`"]}`)
 	add("aws-csi", "csi", "endpoints: [https://ec2.us-east-2.amazonaws.com], aws: {}")
-	add("openstack", controller, "endpoints: ["+authURL+"], openstack: {authURL: "+authURL+", projectName: prod, domainName: corp}")
+	const onOpenStack = "endpoints: [" + authURL + "], openstack: {authURL: " + authURL
+	add("openstack", controller, onOpenStack+", projectName: prod, domainName: corp}")
+	add("by-root", controller, onOpenStack+", domainName: users}")
 	add("azure", controller, onAzure+"}")
 	add("google", controller, "endpoints: ["+projects+"acme, "+projects+"shared], gcp: {scopes: ["+computeScope+"], projectID: acme}")
 	add("hetzner", controller, "endpoints: [https://api.hetzner.cloud/v1], http: {api: hetzner}")
@@ -90,6 +93,7 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 		{"openstack", `"projectName": "prod", "tenantName": "unread", "domainName": "corp"`, "", "RELAYED openstack"},
 		{"openstack", `"projectName": "other"`, "", "projectName is not paired"},
 		{"openstack", `"domainName": "other"`, "", "domainName is not paired"},
+		{"openstack", `"domainName": "other"`, "by-root", "only a mint can check cloudProviderSpec.domainName"},
 		{"openstack", `"projectID": "a", "domainName": "unread"`, "", "only a mint can check cloudProviderSpec.projectID"},
 		{"openstack", `"username": "a", "password": "b", "applicationCredentialSecret": "unread"`, "", "TENANTS_OWN"},
 		{"openstack", `"applicationCredentialID": "a", "applicationCredentialSecret": "b", "username": "unread"`, "", "TENANTS_OWN"},
@@ -116,6 +120,9 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 		{"vultr", ``, "", "does not pair"},
 		{"kubevirt", `"auth": {"kubeconfig": "users: []"}`, "", "is not in base64"},
 	} {
+		if c.provider == "openstack" {
+			c.only = cmp.Or(c.only, "openstack")
+		}
 		v, err := r.As(Subject("acme")).ExplainProviderSpec(t.Context(), &pb.ExplainProviderSpecRequest{
 			ProviderSpec: specOf(c.provider, c.fields), Intercepted: true, Credential: c.only,
 		})

@@ -23,7 +23,10 @@ func (openStack) agrees(r *resolver, f *providerspec.Field) bool {
 		providerspec.ProjectID:   spec.ProjectID,
 	}
 	if r.Intercepted { // The placeholder's user is in any domain, but its project is not.
-		stated[providerspec.Domain] = cmp.Or(spec.ProjectDomainName, spec.DomainName)
+		stated[providerspec.Domain] = spec.ProjectDomainName
+		if spec.ProjectName+spec.ProjectID != "" { // Or else the root may give its project a domain.
+			stated[providerspec.Domain] = cmp.Or(spec.ProjectDomainName, spec.DomainName)
+		}
 	}
 	switch {
 	case f.Role == providerspec.Keystone:

@@ -55,8 +55,9 @@ func (m *minter) userDomain(r root.Root) domain {
 // projectDomain is where a project's name is looked up.
 func (m *minter) projectDomain(r root.Root) domain {
 	inSpec := domain{name: cmp.Or(m.spec.ProjectDomainName, m.spec.DomainName)}
-	if m.spec.ProjectName+m.spec.ProjectDomainName == "" {
-		// The project is the root's, so the domain that the root gives it comes before that of the document's user.
+	// The document's domainName replaces the root's one domain, but not a second one that the root gives its project.
+	hasSecond := projectDomain.get(r) != firstDomain(r, userDomain, bothDomains)
+	if hasSecond && m.spec.ProjectName+m.spec.ProjectDomainName == "" {
 		inSpec = cmp.Or(projectDomain.get(r), inSpec)
 	}
 	return cmp.Or(inSpec, firstDomain(r, projectDomain, bothDomains, defaultDomain), m.userDomain(r))

@@ -54,6 +54,8 @@ func TestWhichDomainAppliesToWhat(t *testing.T) {
 		{root: prod + "TENANT_ID=1 PROJECT_DOMAIN_ID=p", want: "/Default /"},
 		{config.OpenStack{DomainName: "S"}, prod + "DOMAIN_ID=d", "/S /S"},
 		{config.OpenStack{DomainName: "S"}, prod + "PROJECT_DOMAIN_ID=p", "/S p/"},
+		{config.OpenStack{DomainName: "S"}, prod + "USER_DOMAIN_NAME=U PROJECT_DOMAIN_NAME=P", "/S /P"},
+		{config.OpenStack{DomainName: "S"}, prod + "USER_DOMAIN_NAME=D PROJECT_DOMAIN_NAME=D", "/S /S"},
 		{config.OpenStack{DomainName: "S", ProjectName: "x"}, prod + "PROJECT_DOMAIN_ID=p", "/S /S"},
 		{config.OpenStack{ProjectDomainName: "S"}, prod + "PROJECT_DOMAIN_ID=p", "/Default /S"},
 	} {
@@ -81,12 +83,32 @@ func TestAVariableThatIsNotUsedIsRefusedByName(t *testing.T) {
 		prod + "OS_TRUST_ID=marker":                 "MACHINE_OS_TRUST_ID is not read",
 		prod + "OS_PROJECT_DOMAIN_ID=marker":        "rename it to MACHINE_PROJECT_DOMAIN_ID",
 		prod + "OS_DEFAULT_DOMAIN=marker":           "MACHINE_OS_DEFAULT_DOMAIN is not read",
+		"OS_USERNAME=u OS_PASSWORD=marker":          "rename it to MACHINE_PASSWORD",
 		byName:                                      "USERNAME or USER_ID of its owner",
 		"USERNAME=u APPLICATION_CREDENTIAL_NAME=n ": "needs APPLICATION_CREDENTIAL_SECRET",
 	} {
 		_, err := fromVariables(t, &minter{spec: &config.OpenStack{}}, words)
 		if text := fmt.Sprint(err); !strings.Contains(text, want) || strings.Contains(text, "marker") {
 			t.Errorf("%s: got %q, want %q and no value", words, text, want)
+		}
+	}
+}
+
+func TestTheVariablesOfAnotherRootChangeNothing(t *testing.T) {
+	m := &minter{spec: &config.OpenStack{}}
+	for _, own := range []string{prod, user + "PROJECT_ID=1 "} {
+		alone, _ := fromVariables(t, m, own)
+		for _, other := range []string{
+			"TENANT_ID=entra CLIENT_ID=c CLIENT_SECRET=s",
+			"TENANT_ID=entra FEDERATED_TOKEN=t",
+			"OS_USERNAME=v OS_PASSWORD=other OS_PROJECT_NAME=test",
+			"OS_APPLICATION_CREDENTIAL_ID=a OS_APPLICATION_CREDENTIAL_SECRET=s",
+			"OS_TENANT_ID=entra OS_CLIENT_SECRET=s",
+			"TOKEN=t ACCESS_KEY_ID=a SECRET_ACCESS_KEY=s",
+		} {
+			if r, err := fromVariables(t, m, own+other); err != nil || r.Version != alone.Version {
+				t.Errorf("%s beside %s: got the version %s (%v), want %s", own, other, r.Version, err, alone.Version)
+			}
 		}
 	}
 }
@@ -121,7 +143,9 @@ func TestAPlaceholderHasTheRootsDomains(t *testing.T) {
 	} {
 		r, err := fromVariables(t, m, words)
 		values := m.scopeFields(r)
-		maps.DeleteFunc(values, func(name, value string) bool { return value == "" || !strings.Contains(name, "DOMAIN") })
+		maps.DeleteFunc(values, func(name, value string) bool {
+			return value == "" || !strings.Contains(name, "DOMAIN")
+		})
 		if got := fmt.Sprint(values); err != nil || got != want {
 			t.Errorf("%s: got %s (%v), want %s", words, got, err, want)
 		}
