@@ -15,7 +15,7 @@ var (
 	variableDefault = regexp.MustCompile(`^\$[{(]\w+:?[=-](.*).$`)
 	// templateMarker matches a variable, or its like in another template language.
 	templateMarker = regexp.MustCompile(variable.String() +
-		`|<< *[\w.][\w .-]*>>|<%=? [^<>\n]*%>|\{%-? [^{}\n]*%\}|\[\[ [^\[\]\n]* \]\]|\(\( ?[a-z][a-z_./-]* ?\)\)`)
+		`|<< *[\w.][\w .,:/()-]*>>|<%=? [^<>\n]*%>|\{%-? [^{}\n]*%\}|\[\[ [^\[\]\n]* \]\]|\(\( ?[a-z][a-z_./-]* ?\)\)`)
 	scheme = regexp.MustCompile(`^(?i:bearer|basic)( +|$)`)
 	// placeholder matches values that are not secrets, although their key suggests one.
 	placeholder = regexp.MustCompile(`^(?:(?i:true|false|yes|no|on|off|null|none|redacted|data\+omitted)|` +

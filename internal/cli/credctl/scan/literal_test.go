@@ -46,6 +46,7 @@ func TestPasswordsThatLookLikeSyntaxAreFound(t *testing.T) {
 
 func TestBlanksAreNotFound(t *testing.T) {
 	for _, blank := range []string{
+		"<< FILL-IN: token (read/write) >>",
 		"<< FILL_IN_TOKEN >>", "<<TOKEN>>", "<< KUBECONFIG_BASE64 >>", "<< your token >>", "<your-token>", "<your token>",
 		"<base64EncodedKey>", "${X}", "${DB_PASSWORD:-${FALLBACK}}", "{{ .X }}", "{{.X}}", "${{ secrets.X }}", "<%= @x %>",
 		"[[ .X ]]", "((db-password))", "{password}", "[PASSWORD]", "[REDACTED]", "#{Password}#", "%{token}", "%(password)s",
