@@ -183,13 +183,18 @@ func (s *settings) runIntercepted(a *agent.Agent, agentURL string, cmd *exec.Cmd
 			cmd.Env = append(cmd.Env, name+"="+bundle)
 		}
 	}
+	cmd.Env = s.withAgentAsProxy(cmd.Env, agentURL)
+	return child.RunWithMounts(cmd, signals, mounts)
+}
+
+// withAgentAsProxy puts the agent in the place of an intercepted command's proxy, which would not read its hosts file.
+func (s *settings) withAgentAsProxy(env []string, agentURL string) []string {
 	if proxyIn("HTTPS_PROXY") != nil {
-		cmd.Env = append(cmd.Env, "HTTPS_PROXY="+agentURL, "https_proxy="+agentURL)
+		env = append(env, "HTTPS_PROXY="+agentURL, "https_proxy="+agentURL)
 	} else if proxyIn("ALL_PROXY") != nil {
 		s.Logger.Warn("a command that reads ALL_PROXY goes round the agent; name that proxy in HTTPS_PROXY too")
 	}
-	cmd.Env = withLoopbackUnproxied(cmd.Env, agentURL)
-	return child.RunWithMounts(cmd, signals, mounts)
+	return withLoopbackUnproxied(env, agentURL)
 }
 
 // awaitInterception waits until the hosts file is right, since a command would send its placeholder to the cloud

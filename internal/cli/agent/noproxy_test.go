@@ -1,6 +1,8 @@
 package agent
 
 import (
+	"log/slog"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,6 +24,31 @@ func TestLoopbackGoesToNoProxy(t *testing.T) {
 		added := withLoopbackUnproxied(env, agentURL)[len(env):]
 		if got := strings.Join(added, " "); got != want {
 			t.Errorf("%s: got %q, want %q", given, got, want)
+		}
+	}
+}
+
+func TestAnInterceptedCommandsProxy(t *testing.T) {
+	const agentURL = "http://127.0.0.1:9911"
+	for given, want := range map[string]struct{ replaced, warned bool }{
+		"HTTP_PROXY":            {},
+		"https_proxy":           {replaced: true},
+		"ALL_PROXY HTTPS_PROXY": {replaced: true},
+		"ALL_PROXY":             {warned: true},
+		"all_proxy":             {warned: true},
+	} {
+		for _, name := range proxyVariables {
+			t.Setenv(name, "")
+		}
+		for name := range strings.FieldsSeq(given) {
+			t.Setenv(name, "proxy.test:3128")
+		}
+		var log strings.Builder
+		var s settings
+		s.Logger = slog.New(slog.NewTextHandler(&log, nil))
+		replaced := slices.Contains(s.withAgentAsProxy(nil, agentURL), "HTTPS_PROXY="+agentURL)
+		if replaced != want.replaced || strings.Contains(log.String(), "ALL_PROXY") != want.warned {
+			t.Errorf("%s: replaced is %v, and the log has %q; want %+v", given, replaced, log.String(), want)
 		}
 	}
 }
