@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 	"unicode/utf16"
+	"unicode/utf8"
 
 	"github.com/credbroker/credbroker/internal/cli/credctl/unpack"
 )
@@ -94,8 +95,8 @@ const (
 )
 
 var inBase64 = func() (table [256]bool) {
-	for b := range table {
-		table[b] = isAlphanumeric(byte(b)) || strings.ContainsRune("+/-_", rune(b)) //nolint:gosec // It is below 256.
+	for b := range byte(utf8.RuneSelf) {
+		table[b] = isAlphanumeric(b) || strings.IndexByte("+/-_", b) >= 0
 	}
 	return table
 }()

@@ -162,6 +162,7 @@ func TestRootsThatCannotBeSearchedInFull(t *testing.T) {
 	cluster := home(
 		rootOf("weak", "username", "u", "password", "admin"),
 		rootOf("odd", "blob", "odd-0123456789", "user", "user-0123456"),
+		rootOf("broken", "clouds.yaml", "clouds: {a: {auth: {password: Pa55word-0123"),
 		rootOf("empty", "region", "eu-central-1"),
 		rootOf("swapped", "accessKeyId", stand.KeyID(), "secretAccessKey", "derived/0123456789"),
 		secretOf("roots/opaque", "token", token),
@@ -170,6 +171,7 @@ func TestRootsThatCannotBeSearchedInFull(t *testing.T) {
 	summary := finds(t, Search{}, []http.Handler{cluster}, "c0: Secret a/b data.x (plain) odd")
 	for _, want := range []string{
 		"roots/weak has a short", "roots/odd is in no known form", "roots/opaque looks like a root",
+		`"name":"broken","reason":"is damaged`,
 		`"name":"empty","reason":"holds nothing`, `"name":"swapped","reason":"holds a placeholder`,
 	} {
 		if !strings.Contains(inJSON(summary), want) {

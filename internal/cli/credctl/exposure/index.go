@@ -40,18 +40,11 @@ type index struct {
 	folded    []byte
 }
 
-// symbolOf gives both cases of a letter the same symbol.
-var symbolOf = func() (table [256]byte) {
-	for b := range table {
-		table[b] = byte(b|0x20) % symbols //nolint:gosec // It is below 256.
-	}
-	return table
-}()
-
+// fold gives each byte a symbol, which is the same for both cases of a letter.
 func fold(into []byte, text string) []byte {
 	into = append(into[:0], text...)
 	for i, b := range into {
-		into[i] = symbolOf[b]
+		into[i] = (b | 0x20) % symbols
 	}
 	return into
 }

@@ -53,9 +53,9 @@ func wrapped(text string, width int, separator string) string {
 	return string(bytes.Join(slices.Collect(slices.Chunk([]byte(text), width)), []byte(separator)))
 }
 
-func noise(seed uint64, size int) string {
+func noise(seed byte, size int) string {
 	data := make([]byte, size)
-	_, _ = rand.NewChaCha8([32]byte{byte(seed), byte(seed >> 8)}).Read(data)
+	_, _ = rand.NewChaCha8([32]byte{seed}).Read(data)
 	return string(data)
 }
 
@@ -209,6 +209,10 @@ func TestWhatCannotBeOpenedIsAProblem(t *testing.T) {
 		}
 	}
 	d := diggerFor(t, awkward)
+	d.inflated = maxInflated - 100
+	if found := d.examineBrotli("a.br", brotlied(strings.Repeat(" ", 1000))); !strings.Contains(found.problem, "when decompressed") {
+		t.Errorf("got %q", found.problem)
+	}
 	d.examined = maxExamined
 	if found := d.examine("", "text"); !strings.Contains(found.problem, "in all its layers") {
 		t.Errorf("got %q", found.problem)

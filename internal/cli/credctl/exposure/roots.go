@@ -3,6 +3,7 @@ package exposure
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -124,12 +125,15 @@ func (set *rootSet) fail(r *root, text string) {
 func (set *rootSet) addLogin(r *root, data rootform.Data) {
 	match, isKnown := rootform.Recognize(data)
 	values := secretsOf(match.Provider, data)
+	_, err := rootform.Read(match.Provider, data, "")
 	switch {
 	case holdsPlaceholder(match.Provider, data):
 		set.fail(r, "holds a placeholder, so its root cannot be searched for")
 		return
 	case len(values) == 0:
 		set.fail(r, "holds nothing that looks like a secret, so its root cannot be searched for")
+	case err != nil && !errors.Is(err, rootform.ErrEntry): // Every cloud or profile of a file is searched for.
+		set.fail(r, "is damaged, so a copy of its secret may be missed; 'credctl status' says what is wrong with it")
 	case !isKnown:
 		set.note(r, "is in no known form, so only copies of its whole values are found")
 	}
