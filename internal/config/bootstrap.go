@@ -209,7 +209,8 @@ func (b *Bootstrap) checkAWS(field, service string, s AWSStorage, r *Report) {
 	if !keyIDForm.MatchString(s.KMSKeyID) {
 		r.Errorf(b.Origin, field+".kmsKeyID", "must be a key's id, ARN or alias")
 	} else if key := keyRegion.FindStringSubmatch(s.KMSKeyID); key != nil && key[1] != s.Region {
-		r.Errorf(b.Origin, field+".kmsKeyID", "is a key in %s, and AWS encrypts only with one in %s.region", key[1], field)
+		r.Errorf(b.Origin, field+".kmsKeyID",
+			"is a key in %s, and AWS encrypts only with one in %s.region", key[1], field)
 	}
 }
 

@@ -6,7 +6,8 @@ import (
 	"strings"
 )
 
-// A Variant is one of the four kinds of endpoint that an SDK's settings choose among. The zero Variant is the usual one.
+// A Variant is one of the four kinds of endpoint that an SDK's settings choose among.
+// The zero Variant is the usual one.
 type Variant struct{ FIPS, DualStack bool }
 
 // EC2 returns the URL that an SDK calls for a region. Whatever in region could

@@ -128,7 +128,8 @@ func (req request) checkLimits() *refusal {
 	case utf8.RuneCountInString(req.policyText()) > maxPolicySize:
 		return invalid("Policy and PolicyArns must be at most 2048 characters together.")
 	case req.tokenSize() > maxTokenSize:
-		return refuse(http.StatusBadRequest, "PackedPolicyTooLarge", "The session token would have %d bytes, of at most %d.",
+		return refuse(http.StatusBadRequest, "PackedPolicyTooLarge",
+			"The session token would have %d bytes, of at most %d.",
 			req.tokenSize(), maxTokenSize)
 	case form.Has("Policy") && (json.Unmarshal([]byte(form.Get("Policy")), &policy) != nil || policy.Statement == nil):
 		return refuse(http.StatusBadRequest, "MalformedPolicyDocument", "The policy is not JSON with a Statement.")

@@ -115,7 +115,8 @@ func checkSTS(r *resolver, ec2 awsname.Host) *fault.Error {
 		return nil
 	}
 	return r.field(providerspec.RoleARN).Refuse(fault.EndpointNotPaired,
-		"makes the controller call %s, which Credential %q does not pair; %s until it does", sts, r.Credential.Name, stuck)
+		"makes the controller call %s, which Credential %q does not pair; %s until it does",
+		sts, r.Credential.Name, stuck)
 }
 
 // forgetUnused goes by the key's id, since nothing marks the secret of a placeholder.

@@ -99,14 +99,16 @@ func (openStack) forgetUnused(r *resolver) {
 }
 
 func hasProjectID(r *resolver) bool {
-	return r.find(func(f *providerspec.Field) bool { return f.Role == providerspec.ProjectID && !f.Text.Empty() }) != nil
+	isGiven := func(f *providerspec.Field) bool { return f.Role == providerspec.ProjectID && !f.Text.Empty() }
+	return r.find(isGiven) != nil
 }
 
 func (openStack) checkOwnBehindAgent(r *resolver, _ *providerspec.Field) *fault.Error {
 	isPassword := r.named("applicationCredentialID").Text.Empty()
 	if r.Intercepted { // The Keystone, the project and the domain that the login inherits are the real ones.
 		if isPassword {
-			r.note("if the platform's Secret has an application credential, the controller uses that and not this password")
+			r.note("if the platform's Secret has an application credential, " +
+				"the controller uses that and not this password")
 		}
 		return nil
 	}

@@ -201,7 +201,8 @@ func (r *resolver) choose() *fault.Error {
 	var denial *fault.Error
 	r.Credential, denial = r.cloud.choose(r, listed)
 	if denial == nil && r.Intercepted && len(r.serving()) > 1 {
-		r.note("this holds if the controller has the placeholder of %q; name another with --credential", r.Credential.Name)
+		r.note("this holds if the controller has the placeholder of %q; name another with --credential",
+			r.Credential.Name)
 	}
 	return denial
 }

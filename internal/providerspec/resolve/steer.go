@@ -21,7 +21,8 @@ func disagrees(f *providerspec.Field, doc *config.Credential) *fault.Error {
 	}
 	if f.Role == providerspec.ProjectID || f.Role == providerspec.ProjectName {
 		return f.Refuse(fault.EndpointNotPaired,
-			"is not the project of Credential %q; leave it empty, or have the operator add a Credential for it", doc.Name)
+			"is not the project of Credential %q; leave it empty, or have the operator add a Credential for it",
+			doc.Name)
 	}
 	if f.Role == providerspec.Region {
 		return f.Refuse(fault.EndpointNotPaired,

@@ -58,7 +58,8 @@ func (r *resolver) checkRelayedCalls(profiles []string) *fault.Error {
 		lists := func(profile string) bool { return doc.ProfileAllows(profile, operation) }
 		if len(profiles) > 0 && !slices.ContainsFunc(profiles, lists) {
 			return fault.New(fault.RequestNotAllowed,
-				"%s is not in the caller's profile in Credential %q, which is %s; give it the profile machine-controller",
+				"%s is not in the caller's profile in Credential %q, which is %s; "+
+					"give it the profile machine-controller",
 				operation, doc.Name, strings.Join(profiles, " and "))
 		}
 	}

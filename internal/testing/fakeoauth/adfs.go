@@ -11,7 +11,8 @@ const adfsTenant = "adfs"
 func adfsDiscovery(w http.ResponseWriter, r *http.Request) {
 	base := "https://" + r.Host + "/" + adfsTenant
 	reply(w, http.StatusOK, object{
-		"issuer": base, "token_endpoint": base + "/oauth2/token/", "authorization_endpoint": base + "/oauth2/authorize/",
+		"issuer": base, "token_endpoint": base + "/oauth2/token/",
+		"authorization_endpoint": base + "/oauth2/authorize/",
 	})
 }
 
@@ -22,6 +23,7 @@ func (c *Clouds) adfsToken(w http.ResponseWriter, r *http.Request) {
 		c.entraToken(w, r)
 	} else if client, ok := entraClient(w, r); ok {
 		token := c.issue(Grant{client, r.PostFormValue("resource"), time.Hour})
-		reply(w, http.StatusOK, object{"token_type": "bearer", "expires_in": time.Hour.Seconds(), "access_token": token})
+		reply(w, http.StatusOK,
+			object{"token_type": "bearer", "expires_in": time.Hour.Seconds(), "access_token": token})
 	}
 }

@@ -76,8 +76,9 @@ func (c checker) sourceIPsCanMatch() {
 	}
 	for i, text := range spec.SourceIPs {
 		if isNeverPublic(text) {
-			warn(c.doc.Origin, item("spec.aws.sourceIPs", i), "is private or reserved and can never match, since AWS sees "+
-				"only a public address; list the NAT gateway's, or a VPC endpoint in sourceVPCEndpoints")
+			warn(c.doc.Origin, item("spec.aws.sourceIPs", i),
+				"is private or reserved and can never match, since AWS sees only a public address; "+
+					"list the NAT gateway's, or a VPC endpoint in sourceVPCEndpoints")
 		}
 	}
 	for _, url := range c.doc.Endpoints {

@@ -74,7 +74,8 @@ func (c checker) sessionPolicy(role awsname.ARN, r reach) string {
 			size, maxPolicySize)
 	} else if size+inARNs > maxPolicySize {
 		c.errorf("policyARNs",
-			"come to %d characters with the confinement and spec.aws.policy, over AWS's limit of %d for them together; "+
+			"come to %d characters with the confinement and spec.aws.policy, "+
+				"over AWS's limit of %d for them together; "+
 				"merge some policies, or shorten their names and the lists",
 			size+inARNs, maxPolicySize)
 	} else if strings.ContainsFunc(policy, func(r rune) bool { return r > 0xff }) {

@@ -73,7 +73,8 @@ func (c checker) tags() (out []types.Tag) {
 		case strings.HasPrefix(folded, "aws:") || seen[folded]:
 			c.errorf("tags", "%q: a key may not begin with aws:, or differ from another only in case; rename it", key)
 		case c.doc.Spec.From.Ambient != nil && slices.Contains(podIdentityTags, folded):
-			c.warnf("tags", "%q is a tag that EKS Pod Identity passes on, and AWS refuses to set it again; rename it", key)
+			c.warnf("tags",
+				"%q is a tag that EKS Pod Identity passes on, and AWS refuses to set it again; rename it", key)
 		}
 		seen[folded] = true
 		out = append(out, types.Tag{Key: &key, Value: &value})

@@ -71,9 +71,11 @@ func (m *minter) parse(text []byte) (k key, tokenURL endpoint.URL, err error) {
 		return key{}, tokenURL, errors.New(
 			"SERVICE_ACCOUNT must be the JSON of a key with the type service_account, or that in base64")
 	}
-	if k.Universe != "" && k.Universe != "googleapis.com" && (k.TokenURI == "" || slices.Contains(googlesOwn, k.TokenURI)) {
+	isElsewhere := k.Universe != "" && k.Universe != "googleapis.com"
+	if isElsewhere && (k.TokenURI == "" || slices.Contains(googlesOwn, k.TokenURI)) {
 		return key{}, tokenURL, errors.New(
-			"the key's universe_domain is not googleapis.com, so it needs a token_uri of its own; add that, and pair it")
+			"the key's universe_domain is not googleapis.com, so it needs a token_uri of its own; " +
+				"add that, and pair it")
 	}
 	tokenURL, err = endpoint.Parse(cmp.Or(k.TokenURI, googlename.TokenURL))
 	if err != nil || !slices.Contains(googlesOwn, tokenURL.String()) &&

@@ -99,11 +99,13 @@ func checkAuthType(r root.Root) error {
 	plugin := strings.TrimPrefix(strings.ToLower(r.Get(authType).Reveal()), "v3")
 	switch {
 	case plugin == "password" && !isPassword(r):
-		return errors.New("AUTH_TYPE asks for a password, but the root has an application credential; remove one of them")
+		return errors.New(
+			"AUTH_TYPE asks for a password, but the root has an application credential; remove one of them")
 	case plugin == "applicationcredential" && isPassword(r):
 		return errors.New("AUTH_TYPE asks for an application credential, but there is no APPLICATION_CREDENTIAL_SECRET")
 	case plugin != "" && plugin != "password" && plugin != "applicationcredential":
-		return errors.New("AUTH_TYPE must be password, v3password or v3applicationcredential; no other login is supported")
+		return errors.New(
+			"AUTH_TYPE must be password, v3password or v3applicationcredential; no other login is supported")
 	}
 	return nil
 }

@@ -142,8 +142,9 @@ func (c Client) call(ctx context.Context, action, method, url string, header htt
 		case err == nil && (r.status/100 == 2 || method == http.MethodDelete && r.status == http.StatusNotFound):
 			return nil
 		case c.Bucket != "" && r.region != c.Region && (redirected || slices.Contains(elsewhereCodes, r.code)):
-			return fault.New(fault.UpstreamRefused, "the bucket is in %s, not in %s; set spec.s3.region to the bucket's, "+
-				"and pair that region's S3 endpoint in Credential %q", cmp.Or(r.region, "another region"), c.Region, c.Credential)
+			return fault.New(fault.UpstreamRefused, "the bucket is in %s, not in %s; "+
+				"set spec.s3.region to the bucket's, and pair that region's S3 endpoint in Credential %q",
+				cmp.Or(r.region, "another region"), c.Region, c.Credential)
 		case redirected:
 			return fault.New(fault.UpstreamRefused, "%s: %v; set the storage's endpoint to the final URL",
 				action, outbound.ErrRedirect)

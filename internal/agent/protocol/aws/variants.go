@@ -79,7 +79,8 @@ func (s *server) checkVariants() error {
 		return nil
 	}
 	return fmt.Errorf("%s makes an AWS SDK refuse the agent as its STS under --preset %s; use --intercept, "+
-		"or switch it off and set AWS_ENDPOINT_URL_EC2 to the FIPS or dual-stack endpoint", s.variants[0].source, s.Preset.Name)
+		"or switch it off and set AWS_ENDPOINT_URL_EC2 to the FIPS or dual-stack endpoint",
+		s.variants[0].source, s.Preset.Name)
 }
 
 // setUpVariants keeps the settings for a command, which cannot read the shared config.

@@ -70,7 +70,8 @@ func (s *server) SetUp(ctx context.Context, command *protocol.Command) error {
 		command.Setenv("AZURE_TENANT_ID", placeholderID)
 		command.Setenv("AZURE_CLIENT_ID", placeholderID)
 		command.Setenv("AZURE_CLIENT_SECRET", s.clientSecret())
-		authority, _ := relay.SplitLink(credentials[0].GetAzureAuthorityHost()) // azidentity refuses a tenant under /adfs.
+		// azidentity refuses a tenant under /adfs.
+		authority, _ := relay.SplitLink(credentials[0].GetAzureAuthorityHost())
 		command.Setenv("AZURE_AUTHORITY_HOST", authority.String())
 	} else {
 		command.Setenv("IDENTITY_ENDPOINT", command.AgentURL+identityPath)

@@ -110,7 +110,8 @@ func (l login) format(r *http.Request) (tokenFormat, error) {
 	switch {
 	case !l.readable:
 		return 0, refusal.Malformed("the login is no form, or is over the limit of %d KiB", protocol.MaxBody>>10)
-	case !tokenPath.MatchString(r.URL.Path), r.Method != http.MethodPost, l.form.Get("grant_type") != "client_credentials":
+	case !tokenPath.MatchString(r.URL.Path), r.Method != http.MethodPost,
+		l.form.Get("grant_type") != "client_credentials":
 		return 0, refusal.Malformed("a placeholder is only for the client credentials grant, at a tenant's token endpoint")
 	}
 	return formatOf(r.URL.Path, l.form), nil

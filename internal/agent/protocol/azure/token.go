@@ -24,7 +24,8 @@ const (
 // formatOf returns the version that a login speaks. AD FS has both at one path, and goes by the form.
 func formatOf(path string, form url.Values) tokenFormat {
 	path = strings.ToLower(path)
-	if strings.Contains(path, "/oauth2/v2.0/") || strings.HasPrefix(path, "/"+azurename.ADFS+"/") && !form.Has("resource") {
+	isADFS := strings.HasPrefix(path, "/"+azurename.ADFS+"/")
+	if strings.Contains(path, "/oauth2/v2.0/") || isADFS && !form.Has("resource") {
 		return formatV2
 	}
 	return formatV1

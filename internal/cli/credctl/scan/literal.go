@@ -66,14 +66,16 @@ func isBlank(value string) bool {
 	if match := enclosed.FindStringSubmatch(value); match != nil {
 		name := strings.Join(match[1:], "")
 		isSecretsName := suggestsSecret(name) && !looksGenerated(name)
-		return isSecretsName || capitals.MatchString(name) || instruction.MatchString(name) || placeholder.MatchString(name)
+		return isSecretsName || capitals.MatchString(name) ||
+			instruction.MatchString(name) || placeholder.MatchString(name)
 	}
 	return instruction.MatchString(value) || capitals.MatchString(value) && suggestsSecret(value)
 }
 
 // looksGenerated reports whether a value is one word that no person would choose as a name.
 func looksGenerated(value string) bool {
-	if len(value) < 8 || len(value) > maxGenerated || strings.ContainsAny(value, " \n") || strings.Contains(value, "://") {
+	if len(value) < 8 || len(value) > maxGenerated ||
+		strings.ContainsAny(value, " \n") || strings.Contains(value, "://") {
 		return false
 	}
 	word := numberedWord.ReplaceAllString(value, "")
