@@ -172,6 +172,7 @@ func (b *Broker) credentialStatus(state *snapshot.State, e *snapshot.Entry, scop
 	if keys.Warning != nil && sourceErr == nil {
 		status.Warnings = append(status.Warnings, keys.Warning.Error())
 	}
+	status.Warnings = append(status.Warnings, keys.Unused...)
 	if mints.Warning != "" {
 		status.Warnings = append(status.Warnings, mints.Warning)
 	}

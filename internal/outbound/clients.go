@@ -42,6 +42,17 @@ func (c *Clients) Relay(caBundle string) func() http.RoundTripper {
 	return sync.OnceValue(func() http.RoundTripper { return relayTransport(poolOf(caBundle), c.dial) })
 }
 
+// Trusting returns a client and a relay's transport that trust some CAs besides the system's.
+// They share no connection with any others.
+func (c *Clients) Trusting(certificates string) (*http.Client, http.RoundTripper) {
+	pool, err := x509.SystemCertPool() // It is a copy.
+	if err != nil {
+		pool = x509.NewCertPool()
+	}
+	pool.AppendCertsFromPEM([]byte(certificates))
+	return Client(pool, c.dial), relayTransport(pool, c.dial)
+}
+
 // poolOf trusts no CA if the bundle cannot be read. Checking the document has reported that.
 func poolOf(caBundle string) *x509.CertPool {
 	pool, err := pemfile.Pool([]byte(caBundle))

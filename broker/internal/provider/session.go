@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"net/http"
 	"sync"
 	"time"
 
@@ -29,6 +30,8 @@ type Session struct {
 
 	// Header is for a Relayer that uses HeaderAuth.
 	Header *Header
+	// Transport, if set, carries this session's relayed calls in place of its Relayer's.
+	Transport http.RoundTripper
 	// State is for a Relayer that keeps more, such as a signing key or cookies.
 	// It must be safe for concurrent use, and hold each secret as a secret.Value.
 	State any

@@ -143,8 +143,12 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 		return Result{}, refusal
 	}
 
+	transport := x.call.Session.Transport
+	if transport == nil {
+		transport = x.relayer.Transport()
+	}
 	var result Result
-	reply, err := x.relayer.Transport().RoundTrip(out)
+	reply, err := transport.RoundTrip(out)
 	if err == nil {
 		defer reply.Body.Close()
 		result.Status = reply.StatusCode

@@ -1,6 +1,7 @@
 package root
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"slices"
@@ -33,10 +34,9 @@ func FromSecret(
 		}
 		data[key] = raw
 	}
-	secrets := rootform.Secrets(provider, data)
 	found, err := rootform.Read(provider, data, doc.Spec.RootEntry)
 	if errors.Is(err, rootform.ErrEntry) {
-		return Root{spare: secrets}, refusal{fmt.Errorf("in %s, %w", name, err)}
+		return Root{spare: rootform.Secrets(provider, data)}, refusal{fmt.Errorf("in %s, %w", name, err)}
 	} else if err != nil {
 		return Root{}, fmt.Errorf("in %s, %w", name, err)
 	}
@@ -45,7 +45,8 @@ func FromSecret(
 		func(f Field) (secret.Value, error) { return found.Get(f.Name), nil },
 		func(f Field) string { return name + " " + found.Missing(f.Name) })
 	r.Form = found.Form()
-	r.spare = slices.DeleteFunc(secrets, func(value secret.Value) bool {
+	r.takeTrust(doc, found)
+	r.spare = slices.DeleteFunc(found.Secrets(), func(value secret.Value) bool {
 		return slices.ContainsFunc(fields, func(f Field) bool { return r.Get(f).Reveal() == value.Reveal() })
 	})
 	// A refused setting comes first, since it is often why a field is missing.
@@ -58,8 +59,8 @@ func FromSecret(
 }
 
 // CheckConditions is for a source that cannot list its keys. It fails if lookup has a value, such
-// as an AUTH_URL, that the Credential does not agree with.
-func (r Root) CheckConditions(doc *config.Credential, lookup func(name string) string) error {
+// as an AUTH_URL, that the Credential does not agree with. Otherwise it sets the root's CA and Unused.
+func (r *Root) CheckConditions(doc *config.Credential, lookup func(name string) string) error {
 	provider, data := providerOf(r.fields), rootform.Data{}
 	for _, name := range rootform.Conditions(provider) {
 		if value := lookup(name); value != "" {
@@ -79,7 +80,18 @@ func (r Root) CheckConditions(doc *config.Credential, lookup func(name string) s
 	if err != nil {
 		return refusal{err}
 	}
+	r.takeTrust(doc, found)
 	return nil
+}
+
+// takeTrust puts the CA in the version and its scope, so that no session goes on with an old CA.
+// The part of the version that is shown stays the same.
+func (r *Root) takeTrust(doc *config.Credential, found *rootform.Root) {
+	r.CA, r.Unused = found.CA(doc), found.Warnings(doc)
+	if r.CA != "" {
+		r.Version.whole = sha256.Sum256(append(r.Version.whole[:], r.CA...))
+		r.Version.scope = sha256.Sum256(append(r.Version.scope[:], r.CA...))
+	}
 }
 
 func providerOf(fields []Field) string {

@@ -58,7 +58,7 @@ type Version struct {
 	scope [sha256.Size]byte
 }
 
-// SameScope reports whether two roots agree in every field that is a [Field.Scope].
+// SameScope reports whether two roots agree in every field that is a [Field.Scope], and in their CA.
 func (v Version) SameScope(other Version) bool { return v.scope == other.scope }
 
 // String returns the part that may be shown and stored.
@@ -72,7 +72,12 @@ type Root struct {
 	// Warning is an ErrWrongType that the operator has chosen to let pass, or nil.
 	Warning error
 	// Form says for a message what was read from a Secret. It is empty for other sources.
-	Form   string
+	Form string
+	// CA is PEM text of CAs to trust besides the system's, for this root's own connections. It is empty if the
+	// document has a caBundle.
+	CA string
+	// Unused has a warning for each setting of the source that has no effect.
+	Unused []string
 	fields []Field
 	values map[string]secret.Value
 	// spare are the secrets in the source that the login does not use, such as those of another profile.

@@ -2,18 +2,13 @@ package rootform
 
 import (
 	"cmp"
-	"crypto/x509"
 	"slices"
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/cloud/azurename"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
-	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
-
-// mostCAs bounds the certificates of a root that are compared with the system's.
-const mostCAs = 16
 
 // A claim is a setting that says how the login is made, and the Credential that decides it.
 type claim struct {
@@ -36,11 +31,16 @@ func isChosenEntry(c claim) bool { return c.value == c.root.Entry }
 
 func hasCABundle(c claim) bool { return c.doc.Spec.CABundle != "" }
 
+func hasCA(c claim) bool { return hasCABundle(c) || c.root.ca != "" }
+
 func isPaired(c claim) bool { return c.pairs(c.value) }
 
+// pairs also accepts the address of a whole API, of which the document pairs only a part.
 func (c claim) pairs(address string) bool {
 	url, err := endpoint.Parse(address)
-	return err == nil && slices.ContainsFunc(c.doc.Endpoints, func(entry endpoint.URL) bool { return entry.Covers(url) })
+	return err == nil && slices.ContainsFunc(c.doc.Endpoints, func(entry endpoint.URL) bool {
+		return entry.Covers(url) || url.Covers(entry)
+	})
 }
 
 func (c claim) isAddress(other string) bool {
@@ -49,33 +49,15 @@ func (c claim) isAddress(other string) bool {
 	return err == nil && own == url
 }
 
-// needsNoOtherCA refuses a private CA that the document does not answer with its own. A root's CA is never
-// trusted, so this only says early, and by name, what would else be a failed handshake.
-func needsNoOtherCA(c claim) bool {
-	spec := c.doc.Spec
-	if hasCABundle(c) || spec.OpenStack != nil && strings.HasPrefix(spec.OpenStack.Keystone().String(), "http://") {
-		return true
-	}
-	certificates := pemfile.DER([]byte(c.value))
-	if len(certificates) == 0 || len(certificates) > mostCAs { // It is a file's path, or a system's whole bundle.
-		return true
-	}
-	return slices.ContainsFunc(certificates, func(der []byte) bool {
-		certificate, err := x509.ParseCertificate(der)
-		if err != nil {
-			return false
-		}
-		_, err = certificate.Verify(x509.VerifyOptions{})
-		return err == nil
-	})
-}
-
 func isDocumentsRole(c claim) bool {
 	spec := c.doc.Spec.AWS
 	return c.err == nil && (c.value == spec.RoleARN || slices.Contains(spec.AssumeRoles, c.value))
 }
 
-func isDocumentsExternalID(c claim) bool { return c.err == nil && c.value == c.doc.Spec.AWS.ExternalID }
+// isDocumentsExternalID accepts any id with no role beside it, since no reader sends that.
+func isDocumentsExternalID(c claim) bool {
+	return !c.root.stated["ROLE_ARN"] || c.err == nil && c.value == c.doc.Spec.AWS.ExternalID
+}
 
 func isAWSEndpoint(c claim) bool { return isPaired(c) || c.isAddress(c.doc.Spec.AWS.STSEndpoint) }
 
@@ -89,7 +71,13 @@ var azureClouds = map[string]string{
 
 func isDocumentsAzureCloud(c claim) bool {
 	spec := c.doc.Spec.Azure
-	return azureClouds[strings.ToLower(c.value)] == cmp.Or(spec.Cloud, azurename.Clouds()[0].Name)
+	named := azureClouds[strings.ToLower(c.value)]
+	for _, cloud := range azurename.Clouds() {
+		if spec.Cloud == "" && cloud.Authority == spec.Authority().Origin() { // spec.azure.authorityHost can choose a cloud too.
+			return named == cloud.Name
+		}
+	}
+	return named == cmp.Or(spec.Cloud, azurename.Clouds()[0].Name)
 }
 
 func isAzureManager(c claim) bool { return c.pairs(azurename.Endpoint(c.value)) }

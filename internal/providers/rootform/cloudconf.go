@@ -34,7 +34,7 @@ func parseCloudConf(text []byte) ([]*setting, error) {
 	if err := gcfg.FatalOnly(gcfg.ReadStringInto(&struct{}{}, string(text))); err != nil {
 		// The library's message can quote a part of a value.
 		return nil, fmt.Errorf("has bad syntax in line %s; it needs [Global], and then lines of name = \"value\", "+
-			`with \\ for a backslash and \" for a quote`, gcfgLine.FindString(err.Error()))
+			`with - and not _ in a name, \\ for a backslash and \" for a quote`, gcfgLine.FindString(err.Error()))
 	}
 	files := token.NewFileSet()
 	file := files.AddFile("", files.Base(), len(text))

@@ -1,6 +1,7 @@
 package rootform
 
 import (
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"maps"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/secret"
+	"github.com/credbroker/credbroker/internal/text/pemfile"
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
@@ -30,6 +32,7 @@ type Root struct {
 	fields   map[string]*setting
 	// stated has the main name of each term that is set.
 	stated map[string]bool
+	ca     string
 }
 
 // Read returns the root in a Secret's data. entry chooses among the clouds or profiles of a file, and may be empty
@@ -57,7 +60,30 @@ func Read(provider string, data Data, entry string) (*Root, error) {
 	if err := r.fill(); err != nil {
 		return nil, err
 	}
+	r.ca = r.certificates()
 	return r, nil
+}
+
+// certificates returns those of the settings that name a CA, in PEM. A path has none.
+func (r *Root) certificates() string {
+	var all []byte
+	for _, s := range r.settings {
+		if s.term == nil || !s.term.isCA || s.isSuperseded {
+			continue
+		}
+		for _, der := range pemfile.DER([]byte(s.value)) {
+			all = append(all, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der})...)
+		}
+	}
+	return string(all)
+}
+
+// CA returns the certificates that the Secret trusts for its cloud, in PEM. It is empty if the document has its own.
+func (r *Root) CA(doc *config.Credential) string {
+	if doc.Spec.CABundle != "" {
+		return ""
+	}
+	return r.ca
 }
 
 // entries returns the names of the clouds or profiles, and the first setting that is in one.
@@ -209,10 +235,21 @@ func (r *Root) Check(doc *config.Credential) error {
 		case !s.isSet() || s.isSuperseded:
 		case s.term == nil && s.isAuth:
 			problems = append(problems, fmt.Sprintf("%s is a part of a login that the broker does not know; remove it", s))
-		case s.term == nil || s.term.field != "":
+		case s.term == nil || s.term.field != "" || s.term.onlyWarns:
 		case s.term.isRefused() || !s.term.accepts(claim{s, r, doc}):
 			problems = append(problems, fmt.Sprintf("%s %s", s, s.term.refusal))
 		}
 	}
 	return errorOf(problems)
+}
+
+// Warnings names the settings that have no effect for this Credential, and without which the login may still work.
+func (r *Root) Warnings(doc *config.Credential) (warnings []string) {
+	for _, s := range r.settings {
+		isWeighed := s.term != nil && s.term.onlyWarns && s.isSet() && !s.isSuperseded
+		if isWeighed && len(warnings) < mostListed && !s.term.accepts(claim{s, r, doc}) {
+			warnings = append(warnings, fmt.Sprintf("%s %s", s, s.term.refusal))
+		}
+	}
+	return warnings
 }

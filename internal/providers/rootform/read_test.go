@@ -15,6 +15,7 @@ import (
 	awsconfig "github.com/aws/aws-sdk-go-v2/config"
 
 	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/endpoint"
 )
 
 // wholeFiles has one file of each format.
@@ -137,7 +138,7 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		return texts{"azure.json": "{" + pair + `, "aadClientSecret": "` + marker + `"}`}
 	}
 	key := func(name, value string) texts { return texts{"password": marker, name: value} }
-	withCA := func(s *spec) { s.CABundle = "set" }
+	large := azureFile + strings.Repeat(" ", fileLimit-len(azureFile))
 	const elsewhere = "https://" + "root-marker.example"
 
 	for _, c := range []struct {
@@ -149,7 +150,8 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 	}{
 		{"aws", profile("role_arn = " + role + "2"), "role_arn in line 5 of the key credentials (an AWS credentials file)",
 			func(s *spec) { s.AWS.AssumeRoles = []string{role + "2"} }},
-		{"aws", profile("external_id = root-marker"), "spec.aws.externalID", func(s *spec) { s.AWS.ExternalID = "root-marker" }},
+		{"aws", profile("external_id = root-marker\nrole_arn = " + role), "spec.aws.externalID",
+			func(s *spec) { s.AWS.ExternalID = "root-marker" }},
 		{"aws", profile("endpoint_url = " + elsewhere), "endpoint_url", func(s *spec) { s.AWS.STSEndpoint = elsewhere + "/" }},
 		{"aws", profile("source_profile = other"), "source_profile", nil},
 		{"aws", profile("credential_process = /bin/root-marker"), "credential_process", nil},
@@ -165,11 +167,6 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"openstack", key("authURL", strings.Replace(keystone, "https", "http", 1)), "authURL", nil},
 		{"openstack", conf("auth-url=" + elsewhere), "auth-url in line 16 of the key config (a cloud.conf)", nil},
 		{"openstack", cloud("identity_endpoint_override: " + elsewhere), "identity_endpoint_override", nil},
-		{"openstack", key("insecure", "true"), "the key insecure turns off", withCA},
-		{"openstack", cloud("verify: false"), "spec.caBundle", withCA},
-		{"openstack", conf("tls-insecure=true"), "tls-insecure", withCA},
-		{"openstack", with(cloud(""), "cacert", privateCA(t)), "the key cacert is not trusted", withCA},
-		{"openstack", key("caCert", privateCA(t)), "spec.caBundle", func(s *spec) { s.OpenStack.AuthURL = "http://127.0.0.1" }},
 		{"openstack", key("clientCert", "a\nb"), "clientCert", nil},
 		{"openstack", cloud("key: /etc/key.pem"), "key in line 11", nil},
 		{"openstack", conf("cert-file=/a"), "cert-file", nil},
@@ -184,6 +181,8 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"openstack", key("OS_IDENTITY_API_VERSION", "2.0"), "must be 3", nil},
 
 		{"azure", inAzure(`"cloud": "AzureChinaCloud"`), "spec.azure.cloud", func(s *spec) { s.Azure.Cloud = "AzureChinaCloud" }},
+		{"azure", texts{"AZURE_CLOUD": "AzureChina"}, "the key AZURE_CLOUD",
+			func(s *spec) { s.Azure.AuthorityHost = "https://login.chinacloudapi.cn/" }},
 		{"azure", inAzure(`"resourceManagerEndpoint": "` + elsewhere + `"`), "resourceManagerEndpoint in line 1", nil},
 		{"azure", texts{"AZURE_AUTHORITY_HOST": elsewhere}, "AZURE_AUTHORITY_HOST", func(s *spec) { s.Azure.AuthorityHost = elsewhere }},
 		{"azure", inAzure(`"useManagedIdentityExtension": true`), "useManagedIdentityExtension", nil},
@@ -192,12 +191,13 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"azure", inAzure(`"auxiliaryTokenProvider": {"vaultName": "v"}`), "auxiliaryTokenProvider", nil},
 		{"azure", inAzure(`"networkResourceTenantID": "u"`), "second tenant", func(s *spec) { s.Azure.TenantID = "U" }},
 		{"azure", inAzure(`"identitySystem": "adfs"`), "identitySystem", func(s *spec) { s.Azure.AuthorityHost = elsewhere + "/adfs" }},
-		{"azure", inAzure(`"cloud": "AZURESTACKCLOUD"`), "spec.azure.cloud", func(s *spec) { s.Azure.Cloud = "AzureStackCloud" }},
+		{"azure", inAzure(`"cloud": "AZURESTACKCLOUD"`), "spec.azure.cloud", func(s *spec) {
+			s.Azure.Cloud, s.Azure.AuthorityHost = "AzureStackCloud", "https://login.microsoftonline.com"
+		}},
 		{"azure", texts{"AZURE_RESOURCE_MANAGER_AUDIENCE": elsewhere + "/a/"}, "spec.azure.audience",
 			func(s *spec) { s.Azure.Audience = elsewhere + "/a" }},
 		{"azure", texts{"AUTH_MODE": "podidentity"}, "AUTH_MODE", nil},
 		{"http", texts{"token": marker, "HCLOUD_ENDPOINT": elsewhere}, "HCLOUD_ENDPOINT", nil},
-		{"http-basic", key("proxyURL", elsewhere), "proxyURL", nil},
 
 		// These cannot be read.
 		{"aws", with(profile(""), "secretAccessKey", marker+"2"), "differ; keep one", nil},
@@ -211,10 +211,12 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"openstack", texts{"clouds.yaml": "prod: {auth: {}}"}, "has no cloud under clouds", nil},
 		{"openstack", texts{"clouds.yaml": cloudsFile + "---\n" + cloudsFile}, "several YAML documents", nil},
 		{"openstack", conf(`password=root-marker\x`), "the key config, read as a cloud.conf, has bad syntax in line 16", nil},
+		{"openstack", conf("user_id=root-marker"), "- and not _ in a name", nil},
 		{"openstack", conf("user-id"), "has no = and no value", nil},
 		{"openstack", conf(strings.Repeat("#", fileLimit)), "limit of 64 KiB", nil},
 		{"openstack", conf(strings.Repeat("a=b\n", mostGlobals)), "limit of 1000 settings", nil},
 		{"azure", texts{"azure.json": "{" + strings.Repeat("a,", 2*mostNodes) + "}"}, "limit", nil},
+		{"azure", texts{"azure.json": large, "control-plane-azure.json": large, "worker-node-azure.json": large}, "128 KiB in all", nil},
 		{"azure", texts{"azure.json": "// why\n" + azureFile}, "a comment with //", nil},
 		{"azure", texts{"azure.json": keyFile64}, "if it is in base64", nil},
 	} {
@@ -229,6 +231,67 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		c.mend(&doc.Spec)
 		if _, err := fieldsIn(c.provider, dataOf(c.keys), doc); err != nil {
 			t.Errorf("%s, with a document that agrees: %v", c.want, err)
+		}
+	}
+}
+
+func TestWhatAgreesWithTheDocumentPasses(t *testing.T) {
+	doc := document()
+	doc.Spec.OpenStack.AuthURL = "https://keystone.example/identity/v3"
+	doc.Endpoints[0], _ = endpoint.Parse("https://management.azure.com/subscriptions/s")
+	for provider, secrets := range map[string][]texts{
+		"openstack": {
+			{"authURL": "https://keystone.example/identity"},
+			{"authURL": "HTTPS://Keystone.Example:443/identity/v3/\r\n"},
+			{"clouds.yaml": "clouds: {a: {auth: {auth_url: 'https://keystone.example:443/identity/'}}}"},
+		},
+		"azure": {
+			{"azure.json": `{"resourceManagerEndpoint": "https://management.azure.com/"}`},
+			{"AZURE_RESOURCE_MANAGER_AUDIENCE": "https://management.core.windows.net/"},
+		},
+		"aws": {{"assumeRoleARN": "", "assumeRoleExternalID": "left-over"}},
+	} {
+		for _, keys := range secrets {
+			if _, err := fieldsIn(provider, dataOf(keys), doc); err != nil {
+				t.Errorf("%q: %v", keys, err)
+			}
+		}
+	}
+}
+
+func TestARootsTrustIsUsedOrNamed(t *testing.T) {
+	ca := privateCA(t)
+	cloud := func(line string) texts { return texts{"clouds.yaml": cloudsFile + "    " + line} }
+	for _, c := range []struct {
+		provider    string
+		keys        texts
+		ca, warning string
+	}{
+		{"openstack", with(cloud("cacert: /etc/certs/cacert"), "cacert", ca), ca, ""},
+		{"openstack", cloud("cacert: |\n      " + strings.ReplaceAll(ca, "\n", "\n      ")), ca, ""},
+		{"openstack", texts{"caCert": "\ufeff" + strings.ReplaceAll(ca, "\n", " \r\n"), "insecure": "true"}, ca, ""},
+		{"openstack", texts{"cloud.conf": "[Global]\nca-file=/ca.crt", "keystone-ca.crt": ca}, ca, ""},
+		{"openstack", texts{"insecure": "false", "caCert": ""}, "", ""},
+		{"openstack", texts{"caCert": ca[:100]}, "", "the key caCert holds no certificate"},
+		{"openstack", cloud("cacert: /root-marker"), "", "cacert in line 11 of the key clouds.yaml"},
+		{"openstack", texts{"insecure": "true"}, "", "the key insecure has no effect"},
+		{"openstack", cloud("verify: false"), "", "spec.caBundle"},
+		{"openstack", texts{"cloud.conf": "[Global]\ntls-insecure=true"}, "", "tls-insecure in line 2"},
+		{"aws", texts{"credentials": profileFile + "ca_bundle = /root-marker"}, "", "ca_bundle in line 5"},
+		{"http-basic", texts{"proxyURL": "https://root-marker.example"}, "", "the key proxyURL is not used"},
+	} {
+		doc := document()
+		r, err := Read(c.provider, dataOf(c.keys), "")
+		if err != nil || r.Check(doc) != nil {
+			t.Fatalf("%q is refused: %v", c.keys, err)
+		}
+		got := strings.Join(r.Warnings(doc), "; ")
+		if r.CA(doc) != c.ca || !strings.Contains(got, c.warning) || (got == "") != (c.warning == "") || strings.Contains(got, "marker") {
+			t.Errorf("%q has the CA %q, and the warning %q", c.keys, r.CA(doc), got)
+		}
+		doc.Spec.CABundle = "set"
+		if r.CA(doc) != "" || strings.Contains(fmt.Sprint(r.Warnings(doc)), "caBundle") {
+			t.Errorf("%q has, beside a caBundle, the CA %q and the warnings %q", c.keys, r.CA(doc), r.Warnings(doc))
 		}
 	}
 }

@@ -69,6 +69,13 @@ func Secrets(provider string, data Data) []secret.Value {
 	for _, key := range slices.Sorted(maps.Keys(c.broken)) {
 		texts = append(texts, string(data[key]))
 	}
+	return valuesOf(texts)
+}
+
+// Secrets is [Secrets] of the data that the root was read from, with no second parse.
+func (r *Root) Secrets() []secret.Value { return valuesOf(r.vocabulary.secretsIn(r.contents.settings)) }
+
+func valuesOf(texts []string) []secret.Value {
 	values := make([]secret.Value, len(texts))
 	for i, text := range texts {
 		values[i] = secret.New(text)

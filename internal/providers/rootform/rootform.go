@@ -19,8 +19,14 @@ import (
 	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
-// fileLimit is the most that a whole file may hold. It is parsed at every mint.
-const fileLimit = 64 << 10
+// Whole files are parsed at every read of their Secret, so one has a limit, and so have all of them together.
+const (
+	fileLimit  = 64 << 10
+	filesLimit = 2 * fileLimit
+)
+
+var errManyFiles = fmt.Errorf("takes the Secret's files past their limit of %d KiB in all; remove those that are not used",
+	filesLimit>>10)
 
 // Data is a Secret's data, decoded.
 type Data = map[string][]byte
@@ -99,6 +105,7 @@ func Conditions(provider string) []string {
 func (v *vocabulary) scan(data Data) contents {
 	c := contents{files: map[string]*format{}, broken: map[string]error{}}
 	var doubtful []string
+	parsed := 0
 	for _, key := range slices.Sorted(maps.Keys(data)) {
 		if !Wants(v.provider, key) {
 			continue
@@ -108,7 +115,13 @@ func (v *vocabulary) scan(data Data) contents {
 			c.settings = append(c.settings, v.keySetting(key, data[key]))
 			continue
 		}
-		settings, err := v.fileSettings(key, file.format, data[key])
+		if len(data[key]) <= fileLimit { // A larger one is refused unread.
+			parsed += len(data[key])
+		}
+		settings, err := []*setting(nil), errManyFiles
+		if parsed <= filesLimit {
+			settings, err = v.fileSettings(key, file.format, data[key])
+		}
 		isKnown := slices.ContainsFunc(settings, func(s *setting) bool { return s.term != nil })
 		if errors.Is(err, textfile.ErrEmpty) {
 			c.empty = append(c.empty, key)

@@ -1,10 +1,10 @@
 package rootform
 
 const (
-	onlyCABundle = "is not trusted, since only the document says whom the root is sent to; " +
-		"put the CA's certificate in spec.caBundle"
-	alwaysVerifies = "turns off the check of the cloud's certificate, which the broker always makes; " +
-		"remove it, or put the CA's certificate in spec.caBundle"
+	noCertificate = "holds no certificate that is used, and a path is never opened; " +
+		"if the cloud's CA is private, put it in spec.caBundle"
+	alwaysVerifies = "has no effect, since the broker always checks the cloud's certificate; " +
+		"if the cloud's CA is private, put it in spec.caBundle"
 	notPaired     = "is not one of spec.endpoints; an address in a root must agree with the document"
 	notAWSKey     = "asks for a login that is not by access key; give the Secret an access key instead"
 	notAzureKey   = "asks for the identity of a pod or a VM; give the Secret a client secret, or use from.ambient"
@@ -36,7 +36,7 @@ var aws = &vocabulary{
 		checked(isChosenEntry, "takes the key from another profile; "+
 			"choose that one with spec.rootEntry, and put the role in spec.aws.roleARN", "SOURCE_PROFILE"),
 		checked(isAWSEndpoint, notPaired, "ENDPOINT_URL", "ENDPOINT_URL_STS"),
-		checked(needsNoOtherCA, onlyCABundle, "CA_BUNDLE").document(),
+		checked(hasCABundle, noCertificate, "CA_BUNDLE").document().warns(),
 		refused("asks for a one-time code, which the broker cannot give; use a key that needs none", "MFA_SERIAL"),
 		refused(notAWSKey, "WEB_IDENTITY_TOKEN_FILE", "workloadIdentityTokenFile"),
 		refused(notAWSKey, "CREDENTIAL_PROCESS"),
@@ -136,9 +136,9 @@ var openStack = &vocabulary{
 		checked(isVersion3, "must be 3", "IDENTITY_API_VERSION"),
 		checked(isSpareToken, "is a Keystone token, which expires and cannot be a root; "+
 			"use a password or an application credential alone", "TOKEN", "AUTH_TOKEN").secret(),
-		checked(needsNoOtherCA, onlyCABundle, "CACERT", "keystone-ca.crt", "ca-file", "certAuthority").document(),
-		checked(either(isOff, hasCABundle), alwaysVerifies, "INSECURE", "tls-insecure"),
-		checked(either(isOn, hasCABundle), alwaysVerifies, "VERIFY"),
+		checked(hasCA, noCertificate, "CACERT", "keystone-ca.crt", "ca-file", "certAuthority").document().warns().ca(),
+		checked(either(isOff, hasCA), alwaysVerifies, "INSECURE", "tls-insecure").warns(),
+		checked(either(isOn, hasCA), alwaysVerifies, "VERIFY").warns(),
 		checked(either(isOff, hasCloudsYAML), "sends the reader to a clouds.yaml that the Secret lacks; add it as a key",
 			"use-clouds", "clouds-file").inFiles(),
 		checked(needsNoOtherFile, "names a cloud that is not the one that is read; "+
@@ -159,8 +159,8 @@ var httpBasic = &vocabulary{
 		identity("USERNAME"),
 		field("PASSWORD"),
 		field("TOKEN"),
-		refused("names a proxy, and a root cannot choose where it is sent; set HTTPS_PROXY for the broker instead",
-			"PROXY_URL"),
+		checked(func(claim) bool { return false }, "is not used, since a root cannot choose where it is sent; "+
+			"if the API needs a proxy, set HTTPS_PROXY for the broker", "PROXY_URL").warns(),
 	},
 }
 

@@ -46,7 +46,11 @@ type term struct {
 	// accepts reports whether the broker does what a condition says. If it is nil, the broker never does.
 	accepts func(claim) bool
 	// refusal reads on from the name of a setting that is not accepted.
-	refusal  string
+	refusal string
+	// onlyWarns says that the login is the same without the setting, so that it is tried all the same.
+	onlyWarns bool
+	// isCA says that the value may hold certificates for [Root.CA].
+	isCA     bool
 	isSecret bool
 }
 
@@ -81,6 +85,16 @@ func (t *term) document() *term {
 
 func (t *term) secret() *term {
 	t.isSecret = true
+	return t
+}
+
+func (t *term) warns() *term {
+	t.onlyWarns = true
+	return t
+}
+
+func (t *term) ca() *term {
+	t.isCA = true
 	return t
 }
 

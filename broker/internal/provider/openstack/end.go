@@ -53,7 +53,7 @@ func (m *minter) deleteLease(ctx context.Context, login func() (*token, error), 
 	if err != nil {
 		return err
 	}
-	found, err := m.keystone.deleteCredential(ctx, owner, l.KeyID)
+	found, err := deleteCredential(ctx, owner, l.KeyID)
 	if err == nil && !found && !strings.HasPrefix(l.SessionName, m.namePrefix()+ownerMark(owner)) {
 		return otherOwner // That another user or Keystone does not have it proves nothing.
 	}

@@ -36,7 +36,7 @@ type heldToken struct {
 	outcome error
 }
 
-func (h *heldTokens) add(keyID string, k keystone, t *token) {
+func (h *heldTokens) add(keyID string, t *token) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for len(h.queue) > 0 && (len(h.queue) >= maxHeld || time.Since(h.queue[0].expires) > time.Minute) {
@@ -47,7 +47,7 @@ func (h *heldTokens) add(keyID string, k keystone, t *token) {
 		h.byKey = map[string]*heldToken{}
 	}
 	held := &heldToken{
-		keyID: keyID, keystone: k, value: t.value, expires: t.local(t.ExpiresAt),
+		keyID: keyID, keystone: t.issuer, value: t.value, expires: t.local(t.ExpiresAt),
 		hasRules: len(t.Credential.AccessRules) > 0, turn: make(chan struct{}, 1),
 	}
 	h.byKey[keyID], h.queue = held, append(h.queue, held)

@@ -11,6 +11,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/tokens"
 
+	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/text/printable"
@@ -23,6 +24,23 @@ var idForm = regexp.MustCompile(`^[\w-][\w.@-]{0,127}$`)
 type keystone struct {
 	url    endpoint.URL
 	client func() *http.Client
+	// ca is the root's CA that the client trusts, and relay trusts it too. Both are zero if the root has none.
+	ca    string
+	relay http.RoundTripper
+}
+
+// keystoneFor returns the way to Keystone for a root. One that brings a CA gets connections of its own.
+func (m *minter) keystoneFor(r root.Root) keystone {
+	if r.CA == "" {
+		return m.keystone
+	}
+	if last := m.withRootsCA.Load(); last != nil && last.ca == r.CA {
+		return *last
+	}
+	client, relay := m.clients.Trusting(r.CA)
+	k := keystone{url: m.keystone.url, client: func() *http.Client { return client }, ca: r.CA, relay: relay}
+	m.withRootsCA.Store(&k)
+	return k
 }
 
 // as returns a client that sends a token, unless that is empty.
@@ -43,6 +61,8 @@ type token struct {
 	} `json:"application_credential"`
 
 	value secret.Value
+	// issuer is how the token was got, and so where it may be sent.
+	issuer keystone
 	// asked is when the login began, by the broker's clock. IssuedAt is about the same moment, by Keystone's.
 	asked time.Time
 }
@@ -96,7 +116,7 @@ func (k keystone) login(ctx context.Context, s step, options *tokens.AuthOptions
 		return nil, s.explain(err)
 	}
 	t, value := &body.Token, result.Header.Get("X-Subject-Token")
-	t.value, t.asked = secret.New(value), asked
+	t.value, t.issuer, t.asked = secret.New(value), k, asked
 	switch {
 	case value == "" || !printable.Is(value) || t.IssuedAt.IsZero() || t.life() <= 0 || !idForm.MatchString(t.User.ID):
 		return nil, unavailable.Because(
@@ -114,11 +134,11 @@ type listedCredential struct {
 }
 
 // listCredentials does without gophercloud's pager, which would take the owner's token to wherever a link points.
-func (k keystone) listCredentials(ctx context.Context, owner *token, filter url.Values) ([]listedCredential, error) {
+func listCredentials(ctx context.Context, owner *token, filter url.Values) ([]listedCredential, error) {
 	var list struct {
 		Credentials []listedCredential `json:"application_credentials"`
 	}
-	client := k.as(owner.value)
+	client := owner.issuer.as(owner.value)
 	address := client.ServiceURL("users", owner.User.ID, "application_credentials")
 	if filter != nil {
 		address += "?" + filter.Encode()
@@ -130,11 +150,11 @@ func (k keystone) listCredentials(ctx context.Context, owner *token, filter url.
 }
 
 // deleteCredential reports whether there was one to delete.
-func (k keystone) deleteCredential(ctx context.Context, owner *token, id string) (found bool, err error) {
+func deleteCredential(ctx context.Context, owner *token, id string) (found bool, err error) {
 	if !idForm.MatchString(id) {
 		return false, refused.Because("an application credential has an id that is unfit for a URL; delete it by hand")
 	}
-	err = applicationcredentials.Delete(ctx, k.as(owner.value), owner.User.ID, id).Err
+	err = applicationcredentials.Delete(ctx, owner.issuer.as(owner.value), owner.User.ID, id).Err
 	if err != nil && !gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
 		return false, deleting.explain(err)
 	}

@@ -30,7 +30,7 @@ func (m *minter) Login(r root.Root) provider.Login {
 		Password: true,
 		Scope:    fmt.Sprintf("%q %q %q %q", scope.ProjectID, scope.ProjectName, scope.DomainID, scope.DomainName),
 		Unscoped: func(ctx context.Context) error {
-			if err := tokens.Create(ctx, m.keystone.as(secret.Value{}), who).Err; err != nil {
+			if err := tokens.Create(ctx, m.keystoneFor(r).as(secret.Value{}), who).Err; err != nil {
 				return passwordLogin.explain(err)
 			}
 			return nil
@@ -81,7 +81,7 @@ func (m *minter) login(ctx context.Context, r root.Root) (*token, error) {
 	if isPassword(r) {
 		options.Scope, s = m.scope(r), passwordLogin
 	}
-	return m.keystone.login(ctx, s, options)
+	return m.keystoneFor(r).login(ctx, s, options)
 }
 
 // agrees ignores case, as Keystone does. Nothing disagrees with what is not given.

@@ -64,7 +64,7 @@ func (m *minter) fromPassword(ctx context.Context, r root.Root) (*provider.Sessi
 	}
 
 	var s *provider.Session
-	t, err := m.keystone.login(ctx, leaseLogin,
+	t, err := owner.issuer.login(ctx, leaseLogin,
 		&tokens.AuthOptions{ApplicationCredentialID: id, ApplicationCredentialSecret: key.Reveal()})
 	if err == nil {
 		// Older Keystones let a token outlast its application credential. The sweep ends it.
@@ -111,7 +111,7 @@ func (m *minter) fromCredential(ctx context.Context, r root.Root) (*provider.Ses
 	if err != nil {
 		return nil, err
 	}
-	m.held.add(keyID, m.keystone, t)
+	m.held.add(keyID, t)
 	return s, nil
 }
 
@@ -151,7 +151,8 @@ func (m *minter) session(
 	}
 	return &provider.Session{
 		KeyID: keyID, Name: name, Expires: d.ExpiresAt.Time, Warning: m.warning(r, t, d.Catalog), Description: text,
-		Header: &provider.Header{Name: "X-Auth-Token", Value: t.value, Secrets: []secret.Value{t.value}},
+		Header:    &provider.Header{Name: "X-Auth-Token", Value: t.value, Secrets: []secret.Value{t.value}},
+		Transport: t.issuer.relay,
 		OpenStack: &provider.OpenStack{
 			Token: t.value, ProjectID: t.Project.ID, UserID: t.User.ID, Catalog: flatten(d.Catalog),
 			Identity: identityURLs(t.Catalog),

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
@@ -50,6 +51,8 @@ type minter struct {
 	keystone  keystone
 	transport func() http.RoundTripper
 	abandoned abandoned
+	// withRootsCA is the way to Keystone for the last root that had a CA.
+	withRootsCA atomic.Pointer[keystone]
 }
 
 var _ interface {

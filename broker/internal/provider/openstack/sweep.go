@@ -18,7 +18,7 @@ func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time
 		return 0, next, err
 	}
 	listed := time.Now()
-	credentials, err := m.keystone.listCredentials(ctx, owner, nil)
+	credentials, err := listCredentials(ctx, owner, nil)
 	if err != nil {
 		return 0, next, err
 	}
@@ -30,7 +30,7 @@ func (m *minter) Sweep(ctx context.Context, r root.Root) (removed int, next time
 			next = earlier(next, owner.local(c.ExpiresAt))
 			continue
 		}
-		found, err := m.keystone.deleteCredential(ctx, owner, c.ID)
+		found, err := deleteCredential(ctx, owner, c.ID)
 		failure = cmp.Or(failure, err)
 		if err == nil {
 			m.abandoned.forget(c.Name)

@@ -48,7 +48,7 @@ func (m *minter) create(
 	var reply struct {
 		Made struct{ ID, Secret string } `json:"application_credential"`
 	}
-	err = applicationcredentials.Create(patient, m.keystone.as(owner.value), owner.User.ID, options).ExtractInto(&reply)
+	err = applicationcredentials.Create(patient, owner.issuer.as(owner.value), owner.User.ID, options).ExtractInto(&reply)
 	switch {
 	case isRejection(err):
 		return "", key, creating.explain(err)
@@ -73,13 +73,13 @@ func (m *minter) undo(ctx context.Context, owner *token, name, id string, failur
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 	defer cancel()
 	if id == "" {
-		listed, _ := m.keystone.listCredentials(ctx, owner, url.Values{"name": {name}}) // The sweep tries again.
+		listed, _ := listCredentials(ctx, owner, url.Values{"name": {name}}) // The sweep tries again.
 		if i := slices.IndexFunc(listed, func(c listedCredential) bool { return c.Name == name }); i >= 0 {
 			id = listed[i].ID
 		}
 	}
 	if id != "" {
-		if _, err := m.keystone.deleteCredential(ctx, owner, id); err == nil {
+		if _, err := deleteCredential(ctx, owner, id); err == nil {
 			return failure
 		}
 	}
