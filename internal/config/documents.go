@@ -179,6 +179,12 @@ type CredentialSpec struct {
 	// Issues Google Cloud access tokens.
 	// +nullable
 	GCP *GCP `json:"gcp,omitempty"`
+	// Relays requests to Nutanix's Prism, with a session that the caller never sees.
+	// +nullable
+	Nutanix *Nutanix `json:"nutanix,omitempty"`
+	// Relays requests to VMware Cloud Director, with a session that the caller never sees.
+	// +nullable
+	VCD *VCD `json:"vcd,omitempty"`
 	// Relays requests to an HTTP API, and adds an API token that the caller never sees.
 	// +nullable
 	HTTP *HTTP `json:"http,omitempty"`

@@ -207,6 +207,17 @@ type GCP struct {
 	VMServiceAccounts []string `json:"vmServiceAccounts,omitzero"`
 }
 
+// Nutanix describes the sessions of a Nutanix Credential, whose one endpoint is Prism. The provider checks it.
+type Nutanix struct{}
+
+// VCD describes the sessions of a Credential for VMware Cloud Director, which is its one endpoint. The provider
+// checks it.
+type VCD struct {
+	// The name of the organization to log in to. It overrides the root credential's.
+	// +nullable
+	Organization string `json:"organization,omitempty"`
+}
+
 // HTTP describes an API token, which is only ever relayed. The provider checks it.
 type HTTP struct {
 	// The name of a known API, such as hetzner or digitalocean. It sets auth, gives env and probe their defaults,

@@ -25,6 +25,7 @@ type Provider struct {
 	// MachineName is the cloudProvider of a Machine, if that is not the Name.
 	MachineName string
 	// ServedAs is the SpecField of another provider, whose Credentials serve the Machines of this one.
+	// If this one has a SpecField too, both kinds do.
 	ServedAs string
 
 	// Fields are the parts of the root.
@@ -44,12 +45,20 @@ func Served() []Provider {
 
 // ForMachines returns the SpecField of the Credentials that serve a Machine's cloudProvider, or "" if none can.
 func ForMachines(cloudProvider string) string {
+	p := forMachines(cloudProvider)
+	return cmp.Or(p.SpecField, p.ServedAs)
+}
+
+// ServedAs returns the ServedAs of a Machine's cloudProvider.
+func ServedAs(cloudProvider string) string { return forMachines(cloudProvider).ServedAs }
+
+func forMachines(cloudProvider string) Provider {
 	for _, p := range table {
 		if cmp.Or(p.MachineName, p.Name) == cloudProvider {
-			return cmp.Or(p.SpecField, p.ServedAs)
+			return p
 		}
 	}
-	return ""
+	return Provider{}
 }
 
 // SpecFields lists every SpecField for a message, as in "a, b and c".

@@ -46,6 +46,22 @@ var table = []Provider{
 		},
 	},
 	{
+		Name: "nutanix", SpecField: "nutanix", Title: "Nutanix", ServedAs: "http",
+		Fields: []Field{
+			public("USERNAME", "NUTANIX_USERNAME"),
+			secret("PASSWORD", "NUTANIX_PASSWORD"),
+		},
+	},
+	{
+		Name: "vcd", SpecField: "vcd", Title: "VMware Cloud Director", MachineName: "vmware-cloud-director",
+		Fields: []Field{
+			public("ORG"),
+			public("USERNAME", "VCD_USER"),
+			secret("PASSWORD", "VCD_PASSWORD"),
+			secret("API_TOKEN", "VCD_API_TOKEN"),
+		},
+	},
+	{
 		Name: "http", SpecField: "http", Title: "an HTTP API",
 		Fields: []Field{secret("TOKEN")},
 	},
@@ -70,19 +86,10 @@ var table = []Provider{
 	{Name: "hetzner", ServedAs: "http", Fields: []Field{secret("TOKEN", "HZ_TOKEN", "HCLOUD_TOKEN")}},
 	{Name: "kubevirt", Fields: []Field{secret("KUBECONFIG", "KUBEVIRT_KUBECONFIG")}},
 	{Name: "linode", ServedAs: "http", Fields: []Field{secret("TOKEN", "LINODE_TOKEN")}},
-	{Name: "nutanix", ServedAs: "http", Fields: []Field{
-		public("USERNAME", "NUTANIX_USERNAME"),
-		secret("PASSWORD", "NUTANIX_PASSWORD"),
-	}},
 	{Name: "opennebula", Fields: []Field{public("USERNAME", "ONE_USERNAME"), secret("PASSWORD", "ONE_PASSWORD")}},
 	{Name: "scaleway", Fields: []Field{
 		public("ACCESS_KEY", "SCW_ACCESS_KEY"),
 		secret("SECRET_KEY", "SCW_SECRET_KEY"),
-	}},
-	{Name: "vmware-cloud-director", Fields: []Field{
-		public("USERNAME", "VCD_USER"),
-		secret("PASSWORD", "VCD_PASSWORD"),
-		secret("API_TOKEN", "VCD_API_TOKEN"),
 	}},
 	{Name: "vsphere", Fields: []Field{
 		public("USERNAME", "VSPHERE_USERNAME"),

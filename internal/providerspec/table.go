@@ -50,6 +50,8 @@ type Provider struct {
 	Name string
 	// Kind is the provider of the Credentials that serve it, or "" if none can.
 	Kind string
+	// ServedAs, unless empty, is a provider for many APIs whose Credentials can serve it. It may be the Kind.
+	ServedAs string
 	// API is what the controller calls, where no field says.
 	API string
 	// DefaultPort is what the controller uses if the field with the role Port is empty.
@@ -89,7 +91,7 @@ func login(prefix string, more ...Key) []Key {
 // withKinds takes each provider's Kind from the table of providers.
 func withKinds(rows []Provider) []Provider {
 	for i, p := range rows {
-		rows[i].Kind = providers.ForMachines(p.Name)
+		rows[i].Kind, rows[i].ServedAs = providers.ForMachines(p.Name), providers.ServedAs(p.Name)
 	}
 	return rows
 }
@@ -204,7 +206,7 @@ func (p Provider) Sources(variable string) []string {
 		_, short, _ := strings.Cut(key.Variable, "_")
 		own := strings.ToUpper(wordStart.ReplaceAllString(key.Path[strings.LastIndexByte(key.Path, '.')+1:], "${1}_$2"))
 		suffixes := []string{own, short, key.Variable}
-		if p.Kind == "http" && key.Role == Secret {
+		if p.ServedAs == "http" && key.Role == Secret {
 			suffixes = append(suffixes, "TOKEN")
 		}
 		for _, suffix := range suffixes {

@@ -152,7 +152,8 @@ func (r *resolver) listed() []*config.Credential {
 
 // serves reports whether a Credential is for the spec's provider.
 func (r *resolver) serves(doc *config.Credential) bool {
-	return doc.Provider() == r.spec.Provider.Kind && r.cloud.serves(r, doc)
+	kind := doc.Provider()
+	return (kind == r.spec.Provider.Kind || kind == r.spec.Provider.ServedAs) && cloudOf(kind).serves(r, doc)
 }
 
 // serving returns the caller's Credentials for the spec's provider.

@@ -433,6 +433,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              nutanix:
+                description: Relays requests to Nutanix's Prism, with a session that
+                  the caller never sees.
+                nullable: true
+                type: object
               openstack:
                 description: Issues Keystone tokens, or relays requests to OpenStack.
                 nullable: true
@@ -582,6 +587,17 @@ spec:
                 nullable: true
                 pattern: ^([0-9.]+(h|m|s))+$
                 type: string
+              vcd:
+                description: Relays requests to VMware Cloud Director, with a session
+                  that the caller never sees.
+                nullable: true
+                properties:
+                  organization:
+                    description: The name of the organization to log in to. It overrides
+                      the root credential's.
+                    nullable: true
+                    type: string
+                type: object
             required:
             - callers
             - endpoints
