@@ -176,7 +176,7 @@ func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.M
 	}
 	sweepEvery := 8 * opts.StorePoll
 	b.sessions = sessions.New(sessions.Options{
-		Store: opts.Store, StoreStatus: b.storeStatus, Revocations: b.revocations, Logins: logins,
+		Store: opts.Store, StoreStatus: b.storeStatus, Revocations: b.revocations, Documents: b.documents, Logins: logins,
 		TenantRate: opts.TenantRate, CloudTimeout: cloudTimeout, Retention: opts.Retention,
 		PruneEvery: min(30*sweepEvery, max(opts.Retention, sweepEvery)),
 		Recorder:   b.recorder, Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,

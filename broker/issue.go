@@ -8,6 +8,7 @@ import (
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/revocation"
+	"github.com/credbroker/credbroker/broker/internal/sessions"
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
@@ -27,7 +28,7 @@ type Release struct {
 	LeaseID  string
 
 	description []byte
-	forRelaying *provider.Session // nil unless the grant is for relaying
+	forRelaying *sessions.Session // nil unless the grant is for relaying
 	grant       authz.Grant
 	entry       *snapshot.Entry
 	// These tell Watch when to decide again.
@@ -36,11 +37,11 @@ type Release struct {
 }
 
 // with adds as much of a session as the grant's purpose allows.
-func (r Release) with(s *provider.Session) Release {
+func (r Release) with(s *sessions.Session) Release {
 	r.description = s.Description
 	switch r.grant.Purpose() {
 	case providers.ForHandingOut:
-		r.Session = s
+		r.Session = s.Session
 	case providers.ForRelaying:
 		r.forRelaying = s
 	case providers.ForDescribing, providers.ForOwnUse:
@@ -84,7 +85,7 @@ func (b *Broker) issue(
 		}
 
 		// The session comes from the cache, or from a new mint. A relayed call may act in a role that it has assumed.
-		entry, err := call.state.Entry(grant.Credential().Name).InRoleOf(call.verified)
+		entry, err := call.state.Entry(grant.Credential().Name).InRoleOf(grant, call.verified)
 		if err != nil {
 			return Release{}, err
 		}
@@ -116,7 +117,7 @@ func (b *Broker) issue(
 			Credential: grant.Credential(), Endpoint: grant.Endpoint(),
 			RenewAt: session.RenewAt, LeaseID: session.LeaseID,
 			grant: grant, entry: entry, revocations: revocations, rootChanged: rootChanged,
-		}.with(session.Session), nil
+		}.with(session), nil
 	}
 }
 

@@ -60,40 +60,56 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 		}
 		call.verified = x.Header
 	}
+	unsent, err := b.relayOnce(ctx, call, x, verified, line)
+	if unsent != nil { // The server had ended the shared session. The second try logs in.
+		x.Body = unsent
+		_, err = b.relayOnce(ctx, call, x, verified, line)
+	}
+	return err
+}
+
+// relayOnce returns the request's body if the request had no effect, and can be repeated with another session.
+func (b *Broker) relayOnce(
+	ctx context.Context, call *Call, x Exchange, verified placeholder.Placeholder, line audit.Entry,
+) (unsent io.Reader, _ error) {
 	decide := func(p *authz.Policy, c authz.Caller, _ ref.Ref, _ string) authz.Decision {
 		return b.decideRelay(p, c, x)
 	}
 	release, err := b.issue(ctx, call, x.Ref, x.URL, decide, &line)
 	if err != nil {
-		return b.recorder.Outcome(&line, err)
+		return nil, b.recorder.Outcome(&line, err)
 	}
-	e := release.entry
+	e, session := release.entry, release.forRelaying.Session
+	var result relay.Result
+	done := b.sessions.Use(release.forRelaying)
+	defer func() { done(result.Expired) }()
+
 	guarded := &whileAllowed{Exchange: x, broker: b, call: call, grant: release.grant}
 	request := relay.Request{
 		Header: x.Header, Length: x.Length, Body: guarded, Placeholder: verified, BodySHA256: x.BodySHA256,
 	}
-	exchange, err := relay.Prepare(ctx, e.Minter.(provider.Relayer), release.grant, release.forRelaying, request)
+	exchange, err := relay.Prepare(ctx, e.Minter.(provider.Relayer), release.grant, session, request)
 	if err == nil { // A profile may have changed while the caller held its body back.
 		guarded.operation = &exchange.Operation
 		err = guarded.check()
 	}
 	line.Operation = printable.Clip(exchange.Operation.Name, maxOperationName)
 	if err := b.recorder.Outcome(&line, err); err != nil {
-		return err
+		return nil, err
 	}
 	if exchange.Operation.Answer != nil {
-		return answer(x.Reply, exchange.Operation)
+		return nil, answer(x.Reply, exchange.Operation)
 	}
 
 	ctx, stop := guarded.watch(ctx)
 	defer stop()
-	result, err := exchange.Send(ctx, guarded)
+	result, err = exchange.Send(ctx, guarded)
 	if result.Rejected {
-		b.sessions.Invalidate(e, release.grant, release.forRelaying)
+		b.sessions.Invalidate(e, release.grant, session)
 	}
 	b.metrics.relayed(e.Doc.Provider(), result, err)
 	b.recordReply(line, result, err)
-	return err
+	return result.Unsent, err
 }
 
 // recordReply writes the second line of a relayed call. The request has its line already, so nothing is held back.

@@ -20,11 +20,13 @@ type (
 
 // Revoke makes every replica drop the selected sessions, and ends them at the cloud if it can.
 func (b *Broker) Revoke(ctx context.Context, call *Call, o Order) (Revocation, error) {
+	defer b.sessions.LogOutRevoked()
 	return b.revocations.Revoke(ctx, call.loggedIn(), o)
 }
 
 // Suspend revokes, and refuses new requests until Resume.
 func (b *Broker) Suspend(ctx context.Context, call *Call, o Order) (Revocation, error) {
+	defer b.sessions.LogOutRevoked()
 	return b.revocations.Suspend(ctx, call.loggedIn(), o)
 }
 

@@ -46,7 +46,8 @@ type Call struct {
 	Header http.Header
 	// Received has all of the caller's headers, its credentials too. It is only for reading.
 	Received http.Header
-	// Body is the whole body if a BodyReader asked for it, and otherwise nil. Inspect may replace it.
+	// Body is the whole body if a BodyReader asked for it, and otherwise nil. Inspect may replace it, and must
+	// not change its bytes.
 	Body []byte
 	// Placeholder is the one that the request has proved. It is zero if the caller named the Credential.
 	Placeholder placeholder.Placeholder
@@ -55,6 +56,9 @@ type Call struct {
 	// Mask finds the secrets that the reply must not show. The request is not sent without
 	// one. If the reply brings a new secret, such as a cookie, Observe must replace it.
 	Mask *mask.Matcher
+	// Transport, if Authorize sets it, carries this one request. It is for a protocol in which the provider must read
+	// a reply's body, or make calls of its own.
+	Transport http.RoundTripper
 }
 
 // IsPlainJSON reports whether a server will read a body as the broker does: as JSON in UTF-8, and not as a form.
@@ -76,6 +80,8 @@ type Operation struct {
 	Answer []byte
 	// AnswerType is the Answer's media type, if that is not JSON.
 	AnswerType string
+	// Long gives the call the longer limits of an upload or a long poll.
+	Long bool
 }
 
 // HeaderAuth gives a Relayer that embeds it the Authorize for a session that is one fixed header.

@@ -28,10 +28,10 @@ func (x *Exchange) bufferBody(ctx context.Context, limit int) error {
 		size = most
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, maxTime)
+	ctx, cancel := context.WithTimeout(ctx, usualLimits.time)
 	defer cancel()
 	// The buffer never grows. Its one spare byte shows that there is more.
-	body, err := readInto(make([]byte, size+1), &limited{ctx, x.request.Body, maxRequest, errLargeRequest})
+	body, err := readInto(make([]byte, size+1), usualLimits.onBody(ctx, x.request.Body))
 	if refusal, ok := errors.AsType[*fault.Error](err); ok {
 		return refusal
 	}
@@ -44,7 +44,7 @@ func (x *Exchange) bufferBody(ctx context.Context, limit int) error {
 	case x.request.Length >= 0 && length != x.request.Length:
 		return fault.New(fault.InvalidRequest, "the body does not have the length that the request states")
 	}
-	x.call.Body = body
+	x.call.Body, x.received = body, body
 	return nil
 }
 

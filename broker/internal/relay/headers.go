@@ -53,9 +53,8 @@ func check(req Request, query string) error {
 	switch {
 	case size > maxHeaderSize:
 		return fault.New(fault.InvalidRequest, "the headers are over the limit of %d KiB", maxHeaderSize>>10)
-	case req.Length > maxRequest || req.Length < -1:
-		return fault.New(fault.InvalidRequest,
-			"the request's length is not from 0 to the limit of %d MiB", maxRequest>>20)
+	case req.Length < -1:
+		return usualLimits.badLength()
 	}
 	for _, parameter := range strings.FieldsFunc(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, _, _ := strings.Cut(parameter, "=")

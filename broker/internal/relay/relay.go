@@ -3,6 +3,7 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -22,22 +23,18 @@ import (
 	"github.com/credbroker/credbroker/internal/providers"
 )
 
-// The limits of one exchange.
-const (
-	maxRequest = 32 << 20
-	maxReply   = 1 << 30
-	maxTime    = 2 * time.Minute
-)
+const maxReply = 1 << 30
 
 var (
-	errLargeRequest = limitError(fmt.Sprintf("the request is over the limit of %d MiB", maxRequest>>20))
-	errLargeReply   = limitError(fmt.Sprintf("the reply is over the limit of %d GiB", maxReply>>30))
-	errSlow         = limitError(fmt.Sprintf("the exchange took longer than the limit of %v", maxTime))
-	errUnreadable   = limitError(
+	errLargeReply = limitError(fmt.Sprintf("the reply is over the limit of %d GiB", maxReply>>30))
+	errUnreadable = limitError(
 		"the reply is a range, an upgrade, or in an encoding in which the credential could not be masked")
 	errTangled = limitError(
 		"the reply has escapes that are too long or too tangled for the credential to be masked")
 )
+
+var errExpired = fault.New(fault.UpstreamUnavailable,
+	"the server had ended the broker's session, so the request had no effect; try again").Retry(time.Second)
 
 var errNoMask = errors.New("the provider did not say which secrets to mask in the reply, so nothing was sent")
 
@@ -74,6 +71,10 @@ type Result struct {
 	Echoed bool
 	// Rejected says that the cloud seems not to accept the session any more.
 	Rejected bool
+	// Expired takes the place of Rejected for a SessionKeeper, whose server has confirmed it. Nothing was written.
+	Expired bool
+	// Unsent is the request's whole body, if the session had expired and the request can be repeated.
+	Unsent io.Reader
 }
 
 // An Exchange is a request that its provider has inspected, and that has not been sent.
@@ -84,6 +85,8 @@ type Exchange struct {
 	relayer   provider.Relayer
 	call      provider.Call
 	request   Request
+	received  []byte // the body as it came, if it was read whole
+	limits    limits
 	guard     guardedBody
 	connected atomic.Bool
 }
@@ -107,7 +110,7 @@ func Prepare(
 			Grant: grant, Session: session, Placeholder: req.Placeholder,
 			Header: requestHeader(req.Header), Received: req.Header,
 		},
-		request: req,
+		request: req, limits: usualLimits,
 	}
 	if reader, ok := relayer.(provider.BodyReader); ok && req.Length != 0 {
 		if err := x.bufferBody(ctx, reader.BodyLimit(&x.call)); err != nil {
@@ -124,6 +127,12 @@ func Prepare(
 	if denial := grant.CheckOperation(operation.Name); denial != nil {
 		return &Exchange{Operation: operation}, denial
 	}
+	if operation.Long {
+		x.limits = longLimits
+	}
+	if req.Length > x.limits.request {
+		return &Exchange{Operation: operation}, x.limits.badLength()
+	}
 	x.Operation = operation
 	if body := x.call.Body; body != nil {
 		x.request.Body, x.request.Length = bytes.NewReader(body), int64(len(body))
@@ -133,8 +142,12 @@ func Prepare(
 
 // Send has the provider authorize the request, and sends it once. Its error is a *fault.Error.
 func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, maxTime, errSlow)
+	ctx, cancel := context.WithTimeoutCause(ctx, x.limits.time, x.limits.tooSlow)
 	defer cancel()
+	streams := x.call.Body == nil && x.request.Length != 0
+	if streams && x.hasExpired(ctx) {
+		return Result{Expired: true, Unsent: x.request.Body}, errExpired
+	}
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) { x.connected.Store(true) },
 	})
@@ -143,7 +156,7 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 		return Result{}, refusal
 	}
 
-	transport := x.call.Session.Transport
+	transport := cmp.Or(x.call.Transport, x.call.Session.Transport)
 	if transport == nil {
 		transport = x.relayer.Transport()
 	}
@@ -154,6 +167,15 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 		result.Status = reply.StatusCode
 		result.Rejected = x.relayer.Observe(&x.call, reply.StatusCode, reply.Header)
 		result.RequestID = requestID(reply.Header, x.call.Mask)
+		if _, keeps := x.relayer.(provider.SessionKeeper); keeps && result.Rejected {
+			result.Rejected, result.Expired = false, x.hasExpired(ctx)
+		}
+		if result.Expired {
+			if !streams {
+				result.Unsent = bytes.NewReader(x.received)
+			}
+			return result, errExpired
+		}
 		result.Echoed, err = pass(reply, x.call.Mask, w)
 	}
 	if err == nil {
@@ -165,6 +187,16 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 	return result, failure(ctx, err, x.connected.Load(), x.call.Mask)
 }
 
+// hasExpired reports whether the server of a SessionKeeper says that it no longer knows the session.
+func (x *Exchange) hasExpired(ctx context.Context) bool {
+	keeper, keeps := x.relayer.(provider.SessionKeeper)
+	if !keeps {
+		return false
+	}
+	alive, err := keeper.IsAlive(ctx, x.call.Session)
+	return err == nil && !alive
+}
+
 // outgoing returns the authorized request.
 func (x *Exchange) outgoing(ctx context.Context) (*http.Request, *fault.Error) {
 	method, target := x.call.Grant.Request()
@@ -173,9 +205,9 @@ func (x *Exchange) outgoing(ctx context.Context) (*http.Request, *fault.Error) {
 	case x.request.Length == 0:
 	case x.call.Grant.Credential().Spec.Rules == nil && len(x.call.Grant.Profiles()) == 0:
 		// Every method is allowed, so _method gets round nothing.
-		body = &limited{ctx, x.request.Body, maxRequest, errLargeRequest}
+		body = x.limits.onBody(ctx, x.request.Body)
 	default:
-		x.guard.body = &limited{ctx, x.request.Body, maxRequest, errLargeRequest}
+		x.guard.body = x.limits.onBody(ctx, x.request.Body)
 		var refusal *fault.Error
 		body, refusal = x.guard.open(method, x.call.Header, x.request.Length)
 		if refusal != nil {
@@ -234,8 +266,8 @@ func contentEncoding(header http.Header) string {
 }
 
 func failure(ctx context.Context, err error, connected bool, m *mask.Matcher) *fault.Error {
-	if errors.Is(context.Cause(ctx), errSlow) {
-		err = errSlow
+	if slow, ok := errors.AsType[limitError](context.Cause(ctx)); ok {
+		err = slow
 	}
 	// net/http quotes what it could not parse, which may be an echo.
 	detail, _ := m.Mask(err.Error())
@@ -251,25 +283,4 @@ func failure(ctx context.Context, err error, connected bool, m *mask.Matcher) *f
 		what = own.Message
 	}
 	return fault.New(fault.RelayFailed, "%s; the request may have had its effect", what).Because("%s", detail)
-}
-
-// limited fails where io.LimitReader would pretend that the body had ended. It also
-// fails once the exchange's time is up, since net/http waits for a request's body.
-type limited struct {
-	ctx context.Context //nolint:containedctx // Read has none.
-	io.Reader
-	left int64
-	err  error
-}
-
-func (l *limited) Read(p []byte) (int, error) {
-	if err := l.ctx.Err(); err != nil {
-		return 0, err
-	}
-	n, err := l.Reader.Read(p)
-	l.left -= int64(n)
-	if l.left < 0 {
-		return 0, l.err
-	}
-	return n, err
 }

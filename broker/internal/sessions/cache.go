@@ -76,7 +76,7 @@ func (c *Cache) Get(
 	s, _ := c.slots.ComputeIfAbsent(key, func() (*slot, bool) { return &slot{}, false })
 
 	s.mu.Lock()
-	if s.held != nil && revocations.IsRevoked(s.held.LeaseID) {
+	if s.held != nil && (revocations.IsRevoked(s.held.LeaseID) || s.held.isRetired()) {
 		s.held = nil
 	}
 	held := s.held

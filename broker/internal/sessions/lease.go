@@ -38,7 +38,7 @@ func (c *Cache) mintAndLease(ctx context.Context, e *snapshot.Entry, grant authz
 		}
 		retry.Sleep(ctx, min(time.Until(revocations.NextMint(e.Doc.Tenant)), revocation.MintGap))
 
-		minted, failure := c.Mint(ctx, e, grant, ForUse)
+		minted, failure := c.mintOrShare(ctx, e, grant)
 		if failure != nil {
 			return nil, failure
 		}
@@ -48,6 +48,7 @@ func (c *Cache) mintAndLease(ctx context.Context, e *snapshot.Entry, grant authz
 			continue
 		}
 		lease := newLease(e, grant, minted)
+		c.kept.noteLease(minted, lease.ID)
 		err := c.addLease(ctx, lease, grant, revocations)
 		if errors.Is(err, errOvertaken) {
 			continue

@@ -49,6 +49,8 @@ func (c *Cache) Mint(ctx context.Context, e *snapshot.Entry, grant authz.Grant, 
 	var failure *fault.Error
 	if err != nil {
 		failure = fault.From(err)
+	} else if why != ForUse {
+		_ = c.callLogOut(ctx, e, minted.Session) // The root was accepted, and a failure is in the log.
 	}
 	if e.Role != "" { // A further role says nothing of the Credential's own session.
 		if failure != nil {

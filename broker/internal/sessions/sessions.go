@@ -6,6 +6,9 @@
 // is stored as a lease before anyone gets it, so that it can be revoked (lease.go). A session is
 // renewed only when it is asked for, so an idle caller costs nothing.
 //
+// Where a server allows only so many sessions, the callers of a Credential share one, each under its own lease
+// (kept.go), and the cache logs it out (logout.go).
+//
 // The package authorizes nothing. It takes a Grant, which only the policy can make.
 package sessions
 
@@ -26,6 +29,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/record"
 	"github.com/credbroker/credbroker/broker/internal/revocation"
 	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/broker/internal/storestatus"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/limit"
@@ -46,6 +50,7 @@ type Options struct {
 	Store       *store.Store
 	StoreStatus *storestatus.Status
 	Revocations *revocation.Service
+	Documents   *snapshot.Loader
 	Logins      *lockout.Logins
 	// TenantRate is the calls a second that one tenant may cause upstream. Zero is no limit.
 	TenantRate float64
@@ -67,11 +72,17 @@ type Cache struct {
 	tenantRate *limit.Table[string]
 	leaseQuota *quota.Quota
 	upstream   *prometheus.HistogramVec
+	kept       *keptSessions
+	// untidy wakes keepTidy.
+	untidy chan struct{}
 }
 
 // New returns an empty Cache. Close it after its tasks have stopped.
 func New(opts Options) *Cache {
-	c := &Cache{opts: opts, tenantRate: limit.NewTable[string](opts.TenantRate, tenantBurst)}
+	c := &Cache{
+		opts: opts, tenantRate: limit.NewTable[string](opts.TenantRate, tenantBurst),
+		kept: newKeptSessions(), untidy: make(chan struct{}, 1),
+	}
 	c.slots = otter.Must(&otter.Options[slotKey, *slot]{
 		MaximumSize: maxSessions, ExpiryCalculator: otter.ExpiryCreating[slotKey, *slot](2 * c.longestMint()),
 	})
@@ -85,13 +96,19 @@ func New(opts Options) *Cache {
 	return c
 }
 
-// Run deletes old leases until ctx ends.
+// Run deletes old leases and logs shared sessions out, until ctx ends.
 func (c *Cache) Run(ctx context.Context) {
+	c.opts.Tasks.Go(c.keepTidy)
 	retry.Every(ctx, c.opts.PruneEvery, func() { c.prune(ctx) })
 }
 
-// Close stops the cache's own goroutines.
-func (c *Cache) Close() { c.slots.StopAllGoroutines() }
+// Close logs the shared sessions out, and stops the cache's own goroutines.
+func (c *Cache) Close() {
+	ctx, cancel := context.WithTimeout(context.Background(), logoutTimeout)
+	defer cancel()
+	c.logOutAll(ctx, func(*kept) string { return "the broker is stopping" })
+	c.slots.StopAllGoroutines()
+}
 
 // A Session is a provider's session, and what the broker knows about it.
 type Session struct {
@@ -100,6 +117,8 @@ type Session struct {
 	// LeaseID is empty if the session was not minted for the cache.
 	LeaseID string
 	RenewAt time.Time
+
+	kept *kept // nil unless callers share it
 }
 
 // Describe adds the session to an audit line.
@@ -108,7 +127,9 @@ func (s *Session) Describe(line *audit.Entry) {
 	line.RootVersion, line.LeaseID = s.RootVersion.String(), s.LeaseID
 }
 
-func (s *Session) usable() bool { return s != nil && time.Until(s.Expires) > lastMoments }
+func (s *Session) usable() bool {
+	return s != nil && time.Until(s.Expires) > lastMoments && !s.isRetired()
+}
 
 // renewalTime is about half-way through a session's life, and before the refresh
 // window. A session that is too short for that is still reused, so that it

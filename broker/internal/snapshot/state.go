@@ -221,14 +221,17 @@ func (e *Entry) deniableRole() (role string, canDeny bool) {
 	return "", false
 }
 
-// InRoleOf returns the Entry that mints for a request which has proved a placeholder. That is e itself,
-// unless the request acts in a further role. The header is nil for any other request.
-func (e *Entry) InRoleOf(verified http.Header) (*Entry, error) {
-	switcher, ok := e.Minter.(provider.RoleSwitcher)
-	if !ok || verified == nil {
-		return e, nil
+// InRoleOf returns the Entry that mints for a request. That is e itself, unless the request acts in a further role,
+// or is for a further API. The header is nil unless the request has proved a placeholder.
+func (e *Entry) InRoleOf(grant authz.Grant, verified http.Header) (_ *Entry, err error) {
+	var role string
+	var minter provider.Minter
+	if divided, ok := e.Minter.(provider.Divided); ok {
+		_, target := grant.Request()
+		role, minter = divided.APIOf(target)
+	} else if switcher, ok := e.Minter.(provider.RoleSwitcher); ok && verified != nil {
+		role, minter, err = switcher.SwitchRole(verified)
 	}
-	role, minter, err := switcher.SwitchRole(verified)
 	if err != nil || role == "" {
 		return e, err
 	}

@@ -32,9 +32,13 @@ func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper
 	if err != nil {
 		return err
 	}
+	limit := timeout
+	if to.Long {
+		limit = longTimeout
+	}
 	return exchange{
 		transport: transport,
-		timeout:   timeout,
+		timeout:   limit,
 		address:   func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = target, "" },
 		onReply: func(reply *http.Response) {
 			if to.RewriteLink != nil {

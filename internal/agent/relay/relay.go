@@ -18,6 +18,9 @@ import (
 // timeout is a little over the broker's limit, whose error says more.
 const timeout = 130 * time.Second
 
+// longTimeout is the same for an upload or a long poll.
+const longTimeout = time.Hour + 10*time.Second
+
 // A Relay is safe for concurrent use.
 type Relay struct {
 	broker *client.Client
@@ -38,6 +41,8 @@ type Destination struct {
 	Path string
 	// RewriteLink, unless nil, turns a link in the reply into one at the agent.
 	RewriteLink func(link string) string
+	// Long says that the request may be an upload or a long poll, for which the broker has a longer limit.
+	Long bool
 }
 
 // URL returns the destination with the request's query.
