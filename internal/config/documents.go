@@ -185,6 +185,11 @@ type CredentialSpec struct {
 	// Relays requests to VMware Cloud Director, with a session that the caller never sees.
 	// +nullable
 	VCD *VCD `json:"vcd,omitempty"`
+	// Relays requests to a vCenter, with a session that the caller never sees. Write it as vsphere: {}.
+	// +kubebuilder:validation:Schemaless
+	// +kubebuilder:validation:Type=object
+	// +nullable
+	VSphere *VSphere `json:"vsphere,omitempty"`
 	// Relays requests to an HTTP API, and adds an API token that the caller never sees.
 	// +nullable
 	HTTP *HTTP `json:"http,omitempty"`

@@ -218,6 +218,9 @@ type VCD struct {
 	Organization string `json:"organization,omitempty"`
 }
 
+// VSphere says that a Credential is for the vCenter at its one endpoint. It has no settings.
+type VSphere struct{}
+
 // HTTP describes an API token, which is only ever relayed. The provider checks it.
 type HTTP struct {
 	// The name of a known API, such as hetzner or digitalocean. It sets auth, gives env and probe their defaults,

@@ -6,7 +6,7 @@ import (
 )
 
 // loginToken matches a Secret, and what NewLoginToken may have put after it.
-var loginToken = regexp.MustCompile(`^([a-z2-7]+)(?:\.([A-Z2-7]{26}))?$`)
+var loginToken = regexp.MustCompile(`^([a-z0-9]+)(?:\.([A-Z2-7]{26}))?$`)
 
 // NewLoginToken returns the session that a login with a Secret gets: the Secret, a dot, and a random name for this
 // one login. So nobody need remember it, and the broker can still tell the logins of one placeholder apart.

@@ -30,13 +30,17 @@ const (
 var letters = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding(base32.NoPadding)
 
 // A Placeholder belongs to one Credential. It does not depend on the root. The zero Placeholder matches nothing.
-type Placeholder struct{ seed secret.Value }
+type Placeholder struct {
+	seed     secret.Value
+	isSecond bool
+}
 
 // New derives one version of a Credential's placeholder. The tenant is part of it, so that a name which
 // passes to another tenant is not opened by the first tenant's placeholder.
 func New(key secret.Value, tenant, credential string, version int) Placeholder {
 	purpose := fmt.Sprintf("credbroker placeholder %q %q %d", tenant, credential, version)
-	return Placeholder{secret.New(string(must(hkdf.Key(sha256.New, []byte(key.Reveal()), nil, purpose, sha256.Size))))}
+	seed := must(hkdf.Key(sha256.New, []byte(key.Reveal()), nil, purpose, sha256.Size))
+	return Placeholder{seed: secret.New(string(seed))}
 }
 
 // IsZero reports whether p is the zero Placeholder.
@@ -65,7 +69,21 @@ func (p Placeholder) KeyID() string { return keyIDPrefix + strings.ToUpper(p.ID(
 // Secret stands in for a token, a password or a client secret. It is also the token that a login returns.
 func (p Placeholder) Secret() secret.Value {
 	start := secretPrefix + p.ID()
+	if p.isSecond {
+		return secret.New(start + p.text("second secret", secretLength-len(start)-len(secondMark)) + secondMark)
+	}
 	return secret.New(start + p.text("secret", secretLength-len(start)))
+}
+
+// secondMark ends the Secret of a second user. It is not among the letters.
+const secondMark = "0"
+
+// Second returns the placeholder of a root's second user. It has the same id, and a Secret that the first does not give.
+func (p Placeholder) Second() Placeholder { return Placeholder{seed: p.seed, isSecond: true} }
+
+// IsSecond reports whether a text begins as the Secret of a Second does. That proves nothing.
+func IsSecond(text string) bool {
+	return len(text) >= secretLength && strings.HasSuffix(text[:secretLength], secondMark)
 }
 
 // HasSecret reports whether text is exactly the Secret. The time that it takes says nothing about the Secret.

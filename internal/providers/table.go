@@ -62,6 +62,15 @@ var table = []Provider{
 		},
 	},
 	{
+		Name: "vsphere", SpecField: "vsphere", Title: "vSphere",
+		Fields: []Field{
+			public("USERNAME", "VSPHERE_USERNAME", "VSPHERE_USER", "GOVC_USERNAME"),
+			secret("PASSWORD", "VSPHERE_PASSWORD", "GOVC_PASSWORD"),
+			public("INFRA_USERNAME"),
+			secret("INFRA_PASSWORD"),
+		},
+	},
+	{
 		Name: "http", SpecField: "http", Title: "an HTTP API",
 		Fields: []Field{secret("TOKEN")},
 	},
@@ -90,10 +99,6 @@ var table = []Provider{
 	{Name: "scaleway", Fields: []Field{
 		public("ACCESS_KEY", "SCW_ACCESS_KEY"),
 		secret("SECRET_KEY", "SCW_SECRET_KEY"),
-	}},
-	{Name: "vsphere", Fields: []Field{
-		public("USERNAME", "VSPHERE_USERNAME"),
-		secret("PASSWORD", "VSPHERE_PASSWORD"),
 	}},
 	{Name: "vultr", ServedAs: "http", Fields: []Field{secret("API_KEY", "VULTR_API_KEY")}},
 }

@@ -223,21 +223,28 @@ func (e *Entry) deniableRole() (role string, canDeny bool) {
 
 // InRoleOf returns the Entry that mints for a request. That is e itself, unless the request acts in a further role,
 // or is for a further API. The header is nil unless the request has proved a placeholder.
-func (e *Entry) InRoleOf(grant authz.Grant, verified http.Header) (_ *Entry, err error) {
-	var role string
-	var minter provider.Minter
+func (e *Entry) InRoleOf(grant authz.Grant, verified http.Header) (*Entry, error) {
+	if switcher, ok := e.Minter.(provider.RoleSwitcher); ok && verified != nil {
+		role, minter, err := switcher.SwitchRole(verified)
+		if err != nil {
+			return e, err
+		}
+		e = e.inRole(role, minter)
+	}
 	if divided, ok := e.Minter.(provider.Divided); ok {
 		_, target := grant.Request()
-		role, minter = divided.APIOf(target)
-	} else if switcher, ok := e.Minter.(provider.RoleSwitcher); ok && verified != nil {
-		role, minter, err = switcher.SwitchRole(verified)
+		e = e.inRole(divided.APIOf(target))
 	}
-	if err != nil || role == "" {
-		return e, err
+	return e, nil
+}
+
+func (e *Entry) inRole(role string, minter provider.Minter) *Entry {
+	if role == "" {
+		return e
 	}
 	inRole := *e
-	inRole.Role, inRole.Minter = role, minter
-	return &inRole, nil
+	inRole.Role, inRole.Minter = strings.TrimPrefix(e.Role+":"+role, ":"), minter
+	return &inRole
 }
 
 // CanVerify reports whether there is a call that shows if the cloud accepts the root.

@@ -18,6 +18,20 @@ type Interceptor interface {
 	Intercept(r *http.Request, at Host) (Handler, bool)
 }
 
+// InterceptOnly completes an Interceptor that embeds it, if that has no preset: it serves only the broker's placeholders.
+type InterceptOnly struct{}
+
+// Routes returns none.
+func (InterceptOnly) Routes() []Route { return nil }
+
+// Plan only counts the Credentials.
+func (InterceptOnly) Plan(credentials []*pb.CredentialInfo) Plan {
+	return Plan{Relayed: len(credentials)}
+}
+
+// SetUp changes nothing.
+func (InterceptOnly) SetUp(context.Context, *Command) error { return nil }
+
 // A Host is an origin that is paired with some of the caller's Credentials.
 type Host struct {
 	// Origin has no path. The agent has checked that a request's Host header names it.

@@ -30,7 +30,7 @@ const (
 
 // syntax has what a pattern of each form must match. It leaves out all that path.Match gives a meaning to, but the *.
 var syntax = map[form]*regexp.Regexp{
-	action:           regexp.MustCompile(`^[A-Za-z0-9-]+:[A-Za-z0-9*]+$`),
+	action:           regexp.MustCompile(`^[A-Za-z0-9-]+:[\w*]+$`),
 	managerOperation: regexp.MustCompile(`^[A-Za-z0-9]+(\.[A-Za-z0-9]+)+(/[\w*-]+)+$`),
 	request:          regexp.MustCompile(`^` + requestSyntax + `$`),
 	serviceRequest:   regexp.MustCompile(`^[a-z][a-z0-9-]* ` + requestSyntax + `$`),

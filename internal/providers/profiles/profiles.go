@@ -4,7 +4,7 @@
 //
 // A provider gives each relayed call an operation's name, in one of four forms:
 //
-//	ec2:RunInstances                           an AWS action
+//	ec2:RunInstances                           an AWS action, or a method of vSphere's SOAP APIs
 //	Microsoft.Compute/virtualMachines/write    an operation of Azure Resource Manager
 //	DELETE /v1/servers/42                      a method and an escaped path, with no query
 //	compute DELETE /servers/42                 the same, after the type of a service

@@ -598,6 +598,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+              vsphere:
+                description: 'Relays requests to a vCenter, with a session that the
+                  caller never sees. Write it as vsphere: {}.'
+                nullable: true
+                type: object
             required:
             - callers
             - endpoints
