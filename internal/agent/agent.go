@@ -64,6 +64,8 @@ type Options struct {
 	MemoryLimit int64
 	// Interception, unless nil, is run by the Agent, and takes the place of Dialer and RootCAs.
 	Interception *intercept.Service
+	// PinnedBroker, unless nil, is a client that keeps to one replica, for a cloud whose sessions have state.
+	PinnedBroker *client.Client
 }
 
 // An Agent is the http.Handler that a controller calls.
@@ -117,6 +119,7 @@ func Start(ctx context.Context, broker *client.Client, opts Options) *Agent {
 	a.inventory = inventory.New(broker, providerNames(), opts.References, a.prepare)
 	a.feeds = feed.New(ctx, broker, opts.Logger, a.ready.happen)
 	a.relay = relay.New(broker, a.startPassingOn(ctx, opts), opts.MemoryLimit, metrics)
+	a.relay.PinTo(opts.PinnedBroker)
 	a.startProtocols(protocol.Services{
 		Preset:       opts.Preset,
 		Placeholders: podsecret.Set{Main: opts.Placeholder, PodKey: opts.PodKey},

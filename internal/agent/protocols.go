@@ -11,6 +11,7 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/protocol/azure"
 	"github.com/credbroker/credbroker/internal/agent/protocol/google"
 	"github.com/credbroker/credbroker/internal/agent/protocol/openstack"
+	"github.com/credbroker/credbroker/internal/agent/protocol/vsphere"
 )
 
 // definitions is the one list of protocols. To add one, write its package under protocol/, and add a line here.
@@ -21,6 +22,7 @@ var definitions = []protocol.Definition{
 	aws.Definition,
 	azure.Definition,
 	openstack.Definition,
+	vsphere.Definition,
 	apitoken.Definition,
 	google.Definition,
 }

@@ -13,6 +13,7 @@ import (
 	"crypto/sha256"
 	"iter"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/tidwall/btree"

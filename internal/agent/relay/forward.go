@@ -22,8 +22,8 @@ type exchange struct {
 	timeout   time.Duration
 	// address says where the outgoing request goes.
 	address func(*httputil.ProxyRequest)
-	// onReply may change the reply.
-	onReply func(*http.Response)
+	// onReply may change the reply, or refuse it.
+	onReply func(*http.Response) error
 }
 
 // forward sends a request to a destination through a transport, and streams the reply back.
@@ -40,10 +40,14 @@ func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper
 		transport: transport,
 		timeout:   limit,
 		address:   func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = target, "" },
-		onReply: func(reply *http.Response) {
+		onReply: func(reply *http.Response) error {
 			if to.RewriteLink != nil {
 				rewriteLinks(reply, to.RewriteLink)
 			}
+			if to.OnReply != nil {
+				return to.OnReply(reply)
+			}
+			return nil
 		},
 	}.run(w, r)
 }
@@ -70,15 +74,12 @@ func (e exchange) run(w http.ResponseWriter, r *http.Request) error {
 
 	var failure error
 	proxy := &httputil.ReverseProxy{
-		Transport:    e.transport,
-		BufferPool:   copyBuffers,
-		ErrorLog:     noLog,
-		Rewrite:      e.address,
-		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
-		ModifyResponse: func(reply *http.Response) error {
-			e.onReply(reply)
-			return nil
-		},
+		Transport:      e.transport,
+		BufferPool:     copyBuffers,
+		ErrorLog:       noLog,
+		Rewrite:        e.address,
+		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+		ModifyResponse: e.onReply,
 	}
 	proxy.ServeHTTP(w, r)
 	return failure

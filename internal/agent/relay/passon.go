@@ -52,7 +52,10 @@ func (rl *Relay) passOn(w http.ResponseWriter, r *http.Request, transport http.R
 				}
 			}
 		},
-		onReply: func(*http.Response) { w.Header()["Content-Type"] = nil }, // Or the server would guess a missing one.
+		onReply: func(*http.Response) error {
+			w.Header()["Content-Type"] = nil // Or the server would guess a missing one.
+			return nil
+		},
 	}.run(w, r)
 	if _, isRefusal := errors.AsType[refusal.Error](err); err == nil || isRefusal {
 		return err

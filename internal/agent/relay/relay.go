@@ -3,6 +3,7 @@
 package relay
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"time"
@@ -24,6 +25,7 @@ const longTimeout = time.Hour + 10*time.Second
 // A Relay is safe for concurrent use.
 type Relay struct {
 	broker *client.Client
+	pinned *client.Client
 	direct http.RoundTripper
 	memory memory
 }
@@ -31,8 +33,14 @@ type Relay struct {
 // New returns a Relay for a process that is to stay within memoryLimit bytes.
 // The transport direct makes the requests that do not go through the broker.
 func New(broker *client.Client, direct http.RoundTripper, memoryLimit int64, metrics promauto.Factory) *Relay {
-	return &Relay{broker: broker, direct: direct, memory: newMemory(memoryLimit, metrics)}
+	return &Relay{broker: broker, pinned: broker, direct: direct, memory: newMemory(memoryLimit, metrics)}
 }
+
+// PinTo gives a new Relay a client that keeps to one replica. Without one, it has only the usual client.
+func (rl *Relay) PinTo(pinned *client.Client) { rl.pinned = cmp.Or(pinned, rl.broker) }
+
+// Pinned returns the way to that replica, for a protocol's own requests. Their contexts must have a placeholder.
+func (rl *Relay) Pinned() http.RoundTripper { return rl.pinned.Relay("") }
 
 // A Destination is where a request to the agent is really meant for.
 type Destination struct {
@@ -43,6 +51,10 @@ type Destination struct {
 	RewriteLink func(link string) string
 	// Long says that the request may be an upload or a long poll, for which the broker has a longer limit.
 	Long bool
+	// Pinned has ByPlaceholder keep to one replica, for as long as its connection lasts.
+	Pinned bool
+	// OnReply, unless nil, sees the head of the reply. If it returns an error, nothing is written.
+	OnReply func(*http.Response) error
 }
 
 // URL returns the destination with the request's query.
@@ -74,7 +86,11 @@ func (rl *Relay) ByPlaceholder(w http.ResponseWriter, r *http.Request, p wire.Pl
 		return err
 	}
 	defer release()
-	return forward(w, r.WithContext(wire.WithPlaceholder(r.Context(), p)), rl.broker.Relay(""), to)
+	transport := rl.broker.Relay("")
+	if to.Pinned {
+		transport = rl.Pinned()
+	}
+	return forward(w, r.WithContext(wire.WithPlaceholder(r.Context(), p)), transport, to)
 }
 
 // Direct sends on, as it is, a request that has no placeholder. The broker never sees it.

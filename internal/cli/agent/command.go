@@ -159,12 +159,21 @@ func (s *settings) check(hasCommand bool) (err error) {
 	return err
 }
 
+// oneReplica has a client choose an address at random, and keep to it. It connects only at its first call.
+const oneReplica = `{"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]}`
+
 func (s *settings) run(ctx context.Context, command []string) error {
-	broker, err := client.New(*s.broker, grpc.WithStaticStreamWindowSize(relay.Window))
+	window := grpc.WithStaticStreamWindowSize(relay.Window)
+	broker, err := client.New(*s.broker, window)
 	if err != nil {
 		return cli.Exit{Status: cli.Invalid, Err: err}
 	}
 	defer broker.Close()
+	s.PinnedBroker, err = client.New(*s.broker, window, grpc.WithDefaultServiceConfig(oneReplica))
+	if err != nil {
+		return cli.Exit{Status: cli.Invalid, Err: err}
+	}
+	defer s.PinnedBroker.Close()
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	go s.memory.Enforce(ctx)

@@ -8,6 +8,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider/azure"
 	"github.com/credbroker/credbroker/broker/internal/provider/gcp"
 	"github.com/credbroker/credbroker/broker/internal/provider/openstack"
+	"github.com/credbroker/credbroker/broker/internal/provider/vsphere"
 	"github.com/credbroker/credbroker/internal/outbound"
 )
 
@@ -19,5 +20,6 @@ func New(dial outbound.DialFunc, getenv func(string) string, installation func()
 		"gcp":       gcp.New(dial, getenv),
 		"http":      apitoken.New(dial),
 		"openstack": openstack.New(dial, installation),
+		"vsphere":   vsphere.New(dial),
 	}
 }
