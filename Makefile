@@ -72,6 +72,7 @@ e2e: build peers
 # CLOUDS chooses among ALL_CLOUDS. PARALLEL cases run at once.
 STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK AWS_CCM HETZNER_CCM OPENSTACK_CCM CINDER_CSI
 ALL_CLOUDS := aws azure digitalocean google hetzner openstack
+ALL_CLOUDS += anexia kubevirt linode scaleway vultr
 CLOUDS ?=
 PARALLEL ?= 3
 GIVEN = $(foreach program,$(STOCK_PROGRAMS),$(if $($(program)),$(program)))

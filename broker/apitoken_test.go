@@ -155,6 +155,25 @@ func TestKnownAPIRefusesCallsThatShowACredential(t *testing.T) {
 			},
 			allowed: []string{"/v1/servers/7/actions/reset", "/v1/servers/7/actions", "/v1/zones/example.com/rrsets"},
 		},
+		"anexia": {
+			refused: []string{"/api/kubernetes/v1/cluster.json/1", "/api/kubernetes-dev/v1/cluster.json", "/api/e5e/v1/function.json"},
+			allowed: []string{"/api/vsphere/v1/info.json/1/info", "/api/LBaaS/v1/bind.json", "/api/core/v1/resource.json"},
+		},
+		"linode": {
+			refused: []string{
+				"/v4/profile/tokens", "/v4beta/profile/tokens/1", "/v4/object-storage/keys", "/v4/lke/clusters/1/kubeconfig",
+				"/v4/account/users", "/v4/databases/mysql/instances/1/credentials",
+			},
+			allowed: []string{"/v4/profile", "/v4/linode/instances/1", "/v4/lke/clusters/1"},
+		},
+		"scaleway": {
+			refused: []string{"/iam/v1alpha1/api-keys", "/k8s/v1/regions/a/clusters/1/kubeconfig", "/secret-manager/v1beta1", "/"},
+			allowed: []string{"/instance/v1/zones/a/servers", "/marketplace/v2/local-images"},
+		},
+		"vultr": {
+			refused: []string{"/v2/users", "/v2/object-storage/1", "/v2/kubernetes/clusters/1/config", "/v2/bare-metals/1/vnc"},
+			allowed: []string{"/v2/instances", "/v2/ssh-keys", "/v2/kubernetes/clusters/1"},
+		},
 		"digitalocean": {
 			refused: []string{
 				"/v2/kubernetes/clusters/1/kubeconfig", "/v2/kubernetes/clusters/1/credentials.json", "/v2/spaces/keys",
@@ -212,7 +231,7 @@ func TestKnownAPIWithholdsARootPassword(t *testing.T) {
 		}
 		answer(http.StatusCreated, `{"server": {"id": 9007199254740993}, "root_password": "hunter2"}`)
 		for _, path := range []string{"/v1/servers", "/v1/Servers/", "/v1/servers/7/actions/rebuild"} {
-			Contains(t, a.ok("POST", knownHost+path, nil), `{"root_password":null,"server":{"id":9007199254740993}}`)
+			Contains(t, a.ok("POST", knownHost+path, nil), `{"server":{"id":9007199254740993},"root_password":null}`)
 		}
 		for _, unreadable := range []string{`root_password=hunter2`, `{"root_password": "hunter2"}` + strings.Repeat(" ", 32<<10)} {
 			answer(http.StatusCreated, unreadable)
@@ -220,5 +239,48 @@ func TestKnownAPIWithholdsARootPassword(t *testing.T) {
 		}
 		answer(http.StatusBadGateway, "<html>")
 		Contains(t, a.ok("POST", API+"/servers", nil), "502", "<html>")
+	})
+}
+
+func TestKnownAPIWithholdsFieldsOfALongList(t *testing.T) {
+	withKnownAPI(t, "vultr", func(t *testing.T, a *relayRig) {
+		list := func(item string) string {
+			return `{"instances":[` + strings.Repeat(item+",", 5000) + item + `],"meta":{}}`
+		}
+		answer := func(body string) {
+			a.answers(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, body) })
+		}
+		whole := list(`{"kvm":"hunter2","tags":["kvm",1.50,true],"default\u005fpassword":{"a":"hunter2"}}`)
+		answer(whole)
+		Contains(t, a.ok("GET", knownHost+"/v2/instances", nil), list(`{"kvm":null,"tags":["kvm",1.50,true],"default_password":null}`))
+		for _, unreadable := range []string{whole[:len(whole)-1], whole + "hunter2", strings.Repeat("[", 100) + strings.Repeat("]", 100)} {
+			answer(unreadable)
+			if text := a.fails(fault.RelayFailed, "GET", knownHost+"/v2/instances", nil); strings.Contains(text, "hunter2") {
+				t.Error("an unreadable reply showed the password")
+			}
+		}
+	})
+}
+
+func TestScalewaysPlaceholderIsAKeyPair(t *testing.T) {
+	withKnownAPI(t, "scaleway", func(t *testing.T, a *relayRig) {
+		p := placeholder.New(secret.New(PlaceholderKey), "acme", "acme-api", 1)
+		whole := p.UUID().Reveal()
+		for token, isGood := range map[string]bool{whole: true, whole[:35] + "x": false, p.Secret().Reveal(): false} {
+			ctx := wire.WithPlaceholder(t.Context(), wire.Placeholder{ID: p.ID()})
+			req, err := http.NewRequestWithContext(ctx, http.MethodGet, knownHost+"/instance/v1", http.NoBody)
+			a.Must(err)
+			req.Header.Set("X-Auth-Token", token)
+			reply, err := a.Client(Target, Subject("acme")).Relay("").RoundTrip(req)
+			if err == nil {
+				a.Must(reply.Body.Close())
+			}
+			if (err == nil) != isGood {
+				t.Errorf("%s got %v", token, err)
+			}
+		}
+		if seen := a.seen(); len(seen) != 1 || seen[0].Header.Get("X-Auth-Token") != APIToken("acme") {
+			t.Errorf("the API got %v", seen)
+		}
 	})
 }

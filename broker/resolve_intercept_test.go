@@ -69,9 +69,18 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 	add("digitalocean", controller, "endpoints: [https://api.digitalocean.com/v2], http: {api: digitalocean}")
 	add("linode", "", "endpoints: [https://api.linode.com/v4], http: {auth: bearer, env: ANY_TOKEN}")
 	add("vultr", "", "endpoints: [https://vultr.test], http: {auth: bearer, env: VULTR_API_KEY}")
+	add("anexia", controller, "endpoints: [https://engine.anexia-it.com/api], http: {api: anexia}")
+	add("scaleway", controller, "endpoints: [https://api.scaleway.com], http: {api: scaleway}")
+	add("kubevirt", controller, "endpoints: [https://infra.test:6443], kubevirt: {namespaces: [acme]}")
 	r.Configure(documents)
 	r.Start()
 
+	kubeconfigWith := func(cluster, token string) string {
+		return `"auth": {"kubeconfig": "` + base64.StdEncoding.EncodeToString([]byte(
+			`{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], `+
+				`clusters: [{name: a, cluster: {`+cluster+`}}], users: [{name: a, user: {token: `+token+`}}]}`)) + `"}`
+	}
+	const infra, ca = "server: https://infra.test:6443", ", certificate-authority-data: YQ=="
 	copied := placeholder.New(secret.New("key"), "acme", "aws", 1)
 	copiedKey := base64.StdEncoding.EncodeToString([]byte(`{"client_email": "` + copied.Name() + `@a.test"}`))
 	const central, role = `"region": "eu-central-1", `, `"assumeRoleARN": `
@@ -118,6 +127,15 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 		{"digitalocean", ``, "", "RELAYED digitalocean"},
 		{"linode", ``, "", "RELAYED linode"},
 		{"vultr", ``, "", "does not pair"},
+		{"anexia", ``, "", "RELAYED anexia"},
+		{"scaleway", ``, "", "RELAYED scaleway"},
+		{"scaleway", `"accessKey": "` + copied.AccessKey() + `", "secretKey": "` + copied.UUID().Reveal() + `"`, "", "RELAYED scaleway"},
+		{"scaleway", `"accessKey": "a"`, "", "secretKey is empty though"},
+		{"kubevirt", ``, "", "RELAYED kubevirt https://infra.test:6443"},
+		{"kubevirt", kubeconfigWith(infra, copied.Secret().Reveal()), "", "RELAYED kubevirt"},
+		{"kubevirt", kubeconfigWith(infra, "own"), "", "TENANTS_OWN"},
+		{"kubevirt", kubeconfigWith(infra+ca, "own"), "", "where the agent answers"},
+		{"kubevirt", kubeconfigWith("server: https://own.test"+ca, "own"), "", "TENANTS_OWN"},
 		{"kubevirt", `"auth": {"kubeconfig": "users: []"}`, "", "is not in base64"},
 	} {
 		if c.provider == "openstack" {

@@ -206,7 +206,7 @@ func (s *scenario) surviveAMissingRoot() {
 func (s *scenario) expectEvent(machine, cause string, since time.Time) {
 	s.t.Helper()
 	s.cluster.until("an event of "+machine+" to name "+cause, func() bool {
-		return strings.Contains(s.cluster.events(machine), cause)
+		return strings.Contains(strings.ToUpper(s.cluster.events(machine)), cause) // Scaleway's client lowers the case.
 	})
 	took := time.Since(since).Round(100 * time.Millisecond)
 	if took > eventPromise {

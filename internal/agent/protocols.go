@@ -10,6 +10,7 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/protocol/aws"
 	"github.com/credbroker/credbroker/internal/agent/protocol/azure"
 	"github.com/credbroker/credbroker/internal/agent/protocol/google"
+	"github.com/credbroker/credbroker/internal/agent/protocol/kubevirt"
 	"github.com/credbroker/credbroker/internal/agent/protocol/openstack"
 	"github.com/credbroker/credbroker/internal/agent/protocol/vsphere"
 )
@@ -25,6 +26,7 @@ var definitions = []protocol.Definition{
 	vsphere.Definition,
 	apitoken.Definition,
 	google.Definition,
+	kubevirt.Definition,
 }
 
 // A Preset names the kind of controller that an Agent serves.

@@ -193,6 +193,9 @@ type CredentialSpec struct {
 	// Relays requests to an HTTP API, and adds an API token that the caller never sees.
 	// +nullable
 	HTTP *HTTP `json:"http,omitempty"`
+	// Relays requests to the Kubernetes API of a KubeVirt cluster, with a kubeconfig that the caller never sees.
+	// +nullable
+	KubeVirt *KubeVirt `json:"kubevirt,omitempty"`
 }
 
 // References returns every way in which a caller can select the Credential.

@@ -39,3 +39,18 @@ func (c *Credential) applyKnownAPI(r *Report) {
 		spec.Probe = ""
 	}
 }
+
+// RootForm returns the name under which package rootform knows the Credential's root.
+func (c *Credential) RootForm() string {
+	spec := c.Spec.HTTP
+	if spec == nil {
+		return c.Provider()
+	}
+	if api := knownapi.Named(spec.API); api != nil && api.KeyPair {
+		return "scaleway"
+	}
+	if spec.Auth == "basic" {
+		return "http-basic"
+	}
+	return "http"
+}

@@ -18,7 +18,7 @@ func TestKnownAPI(t *testing.T) {
 		{api + "/v1", object{"api": "hetzner"}, HTTP{Env: "HZ_TOKEN", Probe: "/v1/locations"}, ""},
 		{api, object{"api": "hetzner", "env": "HCLOUD_TOKEN", "probe": "/v1/isos"}, HTTP{Env: "HCLOUD_TOKEN", Probe: "/v1/isos"}, ""},
 		{api + "/v1/volumes", object{"api": "hetzner"}, HTTP{Env: "HZ_TOKEN"}, ""},
-		{api + "/v1", object{"api": "Hetzner"}, HTTP{}, "must be one of digitalocean, hetzner"},
+		{api + "/v1", object{"api": "Hetzner"}, HTTP{}, "must be one of anexia, digitalocean, hetzner"},
 		{api + "/v1", object{"api": "hetzner", "auth": "basic"}, HTTP{}, "remove auth"},
 		{api + "/v1", object{"api": "digitalocean"}, HTTP{}, "write https://api.digitalocean.com/v2"},
 		{"https://proxy.example/hetzner/v1", object{"api": "hetzner"}, HTTP{}, "does not begin with /v1"},

@@ -83,7 +83,7 @@ func (c *Credential) checkAddedOperation(field, pattern string, r *Report) {
 		return
 	}
 	_, path, _ := strings.Cut(pattern, " ")
-	if api := knownapi.Named(c.ProfileCloud()); api != nil && api.Refused.Match(splitPath(path)) {
+	if api := knownapi.Named(c.ProfileCloud()); api != nil && api.Refuses(splitPath(path)) {
 		r.Errorf(c.Origin, field, "makes or shows a credential, so the broker never relays it; remove it")
 	}
 }

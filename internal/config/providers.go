@@ -223,8 +223,8 @@ type VSphere struct{}
 
 // HTTP describes an API token, which is only ever relayed. The provider checks it.
 type HTTP struct {
-	// The name of a known API, such as hetzner or digitalocean. It sets auth, gives env and probe their defaults,
-	// and has the API's calls that make or show a credential refused.
+	// The name of a known API, which is anexia, digitalocean, hetzner, linode, scaleway or vultr. It sets auth, gives
+	// env and probe their defaults, and has the API's calls that make or show a credential refused.
 	// +nullable
 	API string `json:"api,omitempty"`
 	// How the token is sent: bearer, basic or header. It is required unless api is set.

@@ -1,6 +1,7 @@
 package outbound
 
 import (
+	"crypto/tls"
 	"crypto/x509"
 	"net/http"
 	"sync"
@@ -51,6 +52,18 @@ func (c *Clients) Trusting(certificates string) (*http.Client, http.RoundTripper
 	}
 	pool.AppendCertsFromPEM([]byte(certificates))
 	return Client(pool, c.dial), relayTransport(pool, c.dial)
+}
+
+// Presenting returns a relay's transport that has a client certificate, unless there is none.
+// It trusts only caBundle, unless that is empty, and shares no connection with any other.
+func (c *Clients) Presenting(certificates []tls.Certificate, caBundle string) http.RoundTripper {
+	var roots *x509.CertPool
+	if caBundle != "" {
+		roots = poolOf(caBundle)
+	}
+	t := relayTransport(roots, c.dial)
+	t.TLSClientConfig.Certificates = certificates
+	return t
 }
 
 // poolOf trusts no CA if the bundle cannot be read. Checking the document has reported that.

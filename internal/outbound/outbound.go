@@ -44,7 +44,7 @@ func Client(roots *x509.CertPool, dial DialFunc) *http.Client {
 	return &http.Client{Transport: guard{transport(roots, dial)}}
 }
 
-func relayTransport(roots *x509.CertPool, dial DialFunc) http.RoundTripper {
+func relayTransport(roots *x509.CertPool, dial DialFunc) *http.Transport {
 	t := transport(roots, dial)
 	t.DisableCompression, t.MaxResponseHeaderBytes = true, 256<<10
 	return t

@@ -5,17 +5,18 @@ import (
 	"strings"
 )
 
-// forms matches a Secret, a Name or a KeyID, and captures the id. It also matches a Secret whose end is wrong
-// or missing, so that a damaged placeholder is refused, and not sent to the cloud.
-var forms = regexp.MustCompile(
-	secretPrefix + `([a-z2-7]{16})[a-z0-9]*|` + namePrefix + `([a-z2-7]{16})\b|` + keyIDPrefix + `([A-Z2-7]{16})`)
+// forms matches a Secret, a Name, a KeyID or a UUID, and captures the id. It also matches a Secret or a UUID whose
+// end is wrong or missing, so that a damaged placeholder is refused, and not sent to the cloud.
+var forms = regexp.MustCompile(secretPrefix + `([a-z2-7]{16})[a-z0-9]*|` + namePrefix + `([a-z2-7]{16})\b|` +
+	keyIDPrefix + `([A-Z2-7]{16})|(` + uuidForm + `)[0-9a-f]*`)
 
 // mayHold spares nearly every text the regular expression.
 func mayHold(text string) bool {
-	return strings.Contains(text, secretPrefix) || strings.Contains(text, keyIDPrefix)
+	return strings.Contains(text, secretPrefix) || strings.Contains(text, keyIDPrefix) ||
+		strings.Contains(text, uuidPrefix)
 }
 
-// Find returns the id of the first Secret, Name or KeyID anywhere in a text. That proves nothing.
+// Find returns the id of the first Secret, Name, KeyID or UUID anywhere in a text. That proves nothing.
 func Find(text string) (id string, ok bool) {
 	if !mayHold(text) {
 		return "", false
@@ -23,6 +24,9 @@ func Find(text string) (id string, ok bool) {
 	match := forms.FindStringSubmatch(text)
 	if match == nil {
 		return "", false
+	}
+	if uuid := match[len(match)-1]; uuid != "" {
+		return idInUUID(uuid), true
 	}
 	return strings.ToLower(strings.Join(match[1:], "")), true
 }
@@ -35,8 +39,8 @@ func Redact(text string) string {
 	return forms.ReplaceAllLiteralString(text, "[placeholder]")
 }
 
-// secretForm matches a Secret, or enough of its start to be no ordinary word.
-var secretForm = regexp.MustCompile(secretPrefix + `[a-z2-7]{32}`)
+// secretForm matches a Secret or a UUID, or enough of its start to be no ordinary word.
+var secretForm = regexp.MustCompile(secretPrefix + `[a-z2-7]{32}|` + uuidForm)
 
-// HoldsSecret reports whether a text has a Secret in it. A Name or a KeyID opens nothing, and does not count.
+// HoldsSecret reports whether a text has a Secret or a UUID in it. A Name or a KeyID opens nothing.
 func HoldsSecret(text string) bool { return mayHold(text) && secretForm.MatchString(text) }

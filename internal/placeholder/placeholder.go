@@ -91,7 +91,7 @@ func (p Placeholder) HasSecret(text string) bool {
 	return !p.IsZero() && subtle.ConstantTimeCompare([]byte(text), []byte(p.Secret().Reveal())) == 1
 }
 
-// must is for HKDF, which fails only if it is asked for more bytes than it can give.
+// must is for what cannot fail here: HKDF with a small size, and decoding text whose form is known.
 func must(derived []byte, err error) []byte {
 	if err != nil {
 		panic(err)

@@ -23,6 +23,8 @@ func TestTheDerivationNeverChanges(t *testing.T) {
 		acme.Name():            "credbroker-" + id,
 		acme.KeyID():           "CRBK" + strings.ToUpper(id),
 		acme.Secret().Reveal(): "credbroker" + id + "ppxtz5o7cogzjnehsxsm4w4jsozwqkqkv74w73",
+		acme.UUID().Reveal():   "c0edbe19-0c70-8651-0cd5-fadce8d77704",
+		acme.AccessKey():       "SCWCREDBROKER4S7XCNG",
 		hex.EncodeToString(acme.Derive("other", 4)): "7aa98d60",
 	} {
 		if got != want {
@@ -84,5 +86,25 @@ func TestFindAndRedact(t *testing.T) {
 		if _, ok := placeholder.Find(text); ok || placeholder.Redact(text) != text {
 			t.Errorf("%q is taken for a placeholder", text)
 		}
+	}
+}
+
+func TestAUUIDIsFoundButProvedOnlyWhole(t *testing.T) {
+	whole := acme.UUID().Reveal()
+	for _, text := range []string{whole, whole[:32], whole[:35] + "x"} {
+		id, _ := placeholder.Find("key " + text)
+		if id != acme.ID() || !placeholder.HoldsSecret(text) || acme.HasUUID(text) != (text == whole) {
+			t.Errorf("%s has the id %q, and matches: %v", text, id, acme.HasUUID(text))
+		}
+	}
+	if got := placeholder.Redact("/a/" + whole + "/b"); got != "/a/[placeholder]/b" {
+		t.Errorf("redacting gave %s", got)
+	}
+	if _, found := placeholder.Find(whole[:14] + "4" + whole[15:]); found {
+		t.Error("a random UUID was taken for a placeholder")
+	}
+	var zero placeholder.Placeholder
+	if zero.HasUUID(zero.UUID().Reveal()) {
+		t.Error("the zero Placeholder has a UUID that anyone can work out")
 	}
 }

@@ -74,6 +74,10 @@ var table = []Provider{
 		Name: "http", SpecField: "http", Title: "an HTTP API",
 		Fields: []Field{secret("TOKEN")},
 	},
+	{
+		Name: "kubevirt", SpecField: "kubevirt", Title: "KubeVirt",
+		Fields: []Field{secret("KUBECONFIG", "KUBEVIRT_KUBECONFIG")},
+	},
 	// This is the root of an http Credential with basic authentication.
 	{Name: "http-basic", Fields: []Field{
 		{"USERNAME", BasicUser, nil},
@@ -93,10 +97,9 @@ var table = []Provider{
 	}},
 	{Name: "equinixmetal", ServedAs: "http", Fields: []Field{secret("TOKEN", "METAL_AUTH_TOKEN", "PACKET_API_KEY")}},
 	{Name: "hetzner", ServedAs: "http", Fields: []Field{secret("TOKEN", "HZ_TOKEN", "HCLOUD_TOKEN")}},
-	{Name: "kubevirt", Fields: []Field{secret("KUBECONFIG", "KUBEVIRT_KUBECONFIG")}},
 	{Name: "linode", ServedAs: "http", Fields: []Field{secret("TOKEN", "LINODE_TOKEN")}},
 	{Name: "opennebula", Fields: []Field{public("USERNAME", "ONE_USERNAME"), secret("PASSWORD", "ONE_PASSWORD")}},
-	{Name: "scaleway", Fields: []Field{
+	{Name: "scaleway", ServedAs: "http", Fields: []Field{
 		public("ACCESS_KEY", "SCW_ACCESS_KEY"),
 		secret("SECRET_KEY", "SCW_SECRET_KEY"),
 	}},

@@ -142,16 +142,19 @@ var table = withKinds([]Provider{
 	token("hetzner", "https://api.hetzner.cloud/v1", "token", "HZ_TOKEN", "POST /v1/servers", "DELETE /v1/servers/ID"),
 	token("digitalocean", "https://api.digitalocean.com/v2", "token", "DO_TOKEN",
 		"POST /v2/droplets", "DELETE /v2/droplets/ID"),
-	token("linode", "https://api.linode.com/v4", "token", "LINODE_TOKEN"),
-	token("anexia", "https://engine.anexia-it.com/api", "token", "ANEXIA_TOKEN"),
-	token("vultr", "https://api.vultr.com/v2", "apiKey", "VULTR_API_KEY"),
+	token("linode", "https://api.linode.com/v4", "token", "LINODE_TOKEN",
+		"POST /v4/linode/instances", "DELETE /v4/linode/instances/ID"),
+	token("anexia", "https://engine.anexia-it.com/api", "token", "ANEXIA_TOKEN",
+		"POST /api/vsphere/v1/provisioning/vm.json/LOCATION/templates/ID", "DELETE /api/vsphere/v1/provisioning/vm.json/ID"),
+	token("vultr", "https://api.vultr.com/v2", "apiKey", "VULTR_API_KEY",
+		"POST /v2/instances", "DELETE /v2/instances/ID"),
 	{Name: "equinixmetal", API: "https://api.equinix.com/metal/v1", OldVariable: "PACKET_API_KEY", Keys: []Key{
 		credential("token", "METAL_AUTH_TOKEN", 1),
 	}},
-	{Name: "scaleway", Keys: []Key{
+	{Name: "scaleway", API: "https://api.scaleway.com", Keys: []Key{
 		credential("accessKey", "SCW_ACCESS_KEY", 1),
 		credential("secretKey", "SCW_SECRET_KEY", 1),
-	}},
+	}, Operations: []string{"POST /instance/v1/zones/ZONE/servers", "POST /instance/v1/zones/ZONE/servers/ID/action"}},
 	{Name: "alibaba", Keys: []Key{
 		credential("accessKeyID", "ALIBABA_ACCESS_KEY_ID", 1),
 		credential("accessKeySecret", "ALIBABA_ACCESS_KEY_SECRET", 1),
@@ -175,7 +178,10 @@ var table = withKinds([]Provider{
 		steers("allowInsecure", Insecure, "VCD_ALLOW_UNVERIFIED_SSL"),
 	}, Overrides: map[string][]string{"apiToken": {"username", "password"}}},
 	{Name: "opennebula", Keys: login("ONE", steers("endpoint", Server, "ONE_ENDPOINT"))},
-	{Name: "kubevirt", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "KUBEVIRT_KUBECONFIG", 1}}},
+	{Name: "kubevirt", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "KUBEVIRT_KUBECONFIG", 1}}, Operations: []string{
+		"POST /apis/kubevirt.io/v1/namespaces/NAMESPACE/virtualmachines",
+		"DELETE /apis/kubevirt.io/v1/namespaces/NAMESPACE/virtualmachines/NAME",
+	}},
 	// This key is under driverSpec, where there is a driver.
 	{Name: "baremetal", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "TINK_KUBECONFIG", 1}}},
 })

@@ -15,7 +15,11 @@ type API struct {
 	Host, Base string
 	// Auth, Header, Scheme, Env and Probe are the values of those fields of spec.http.
 	Auth, Header, Scheme, Env, Probe string
+	// KeyPair says that the root has Scaleway's form: an access key, and a secret key that is a UUID and the token.
+	KeyPair bool
 
+	// Only, unless nil, has the paths that may be relayed. It is for an API with credentials in most of its products.
+	Only Paths
 	// Refused has the paths of the calls that make or show a credential. They are refused for every method.
 	Refused Paths
 	// RefusedActions has such calls where the body names them, at a path that harmless calls share.
@@ -25,6 +29,13 @@ type API struct {
 
 	// Error returns the JSON body with which the API's clients expect a failure.
 	Error func(code, message string) map[string]any
+	// OutageStatus, unless 0, is sent in place of any 5xx of the agent's own, for clients that mishandle those.
+	OutageStatus int
+}
+
+// Refuses reports whether a call to a path could make or show a credential.
+func (api *API) Refuses(segments []string) bool {
+	return api.Refused.Match(segments) || api.Only != nil && !api.Only.Match(segments)
 }
 
 // An Action is a call that is told from the others at its Paths by its Name, in a short JSON body.
@@ -33,10 +44,12 @@ type Action struct {
 	Name  string
 }
 
-// A Field is at the top level of the JSON reply to a POST to one of the Paths.
+// A Field is at any depth of the JSON replies at one of the Paths.
 type Field struct {
-	Paths Paths
-	Name  string
+	// Method is empty if it does not matter.
+	Method string
+	Paths  Paths
+	Name   string
 }
 
 // Paths are patterns in lower case, in which * stands for one segment, and a last ** for any number of them.

@@ -30,7 +30,8 @@
 //	[machine-controller csi]
 //	GET /v1/servers/*
 //
-// A file has all four profiles. A profile never lifts a provider's own refusals, such as that of a call which makes or
+// A file has at least machine-controller. A profile that it lacks allows only what an operator adds.
+// A profile never lifts a provider's own refusals, such as that of a call which makes or
 // shows a credential.
 package profiles
 

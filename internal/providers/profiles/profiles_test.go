@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/credbroker/credbroker/internal/cloud/knownapi"
+	"github.com/credbroker/credbroker/internal/providers"
 )
 
 func TestPatterns(t *testing.T) {
@@ -66,19 +67,27 @@ func TestCheck(t *testing.T) {
 	}
 }
 
-func TestEveryRelayedCloudHasEveryProfile(t *testing.T) {
-	want := append(knownapi.Names(), "aws", "azure", "gcp", "openstack")
+func TestEveryRelayedCloudHasProfiles(t *testing.T) {
+	want := knownapi.Names()
+	for _, p := range providers.Served() {
+		if p.SpecField != "http" {
+			want = append(want, p.SpecField)
+		}
+	}
+	withAll := []string{"aws", "azure", "digitalocean", "gcp", "hetzner", "openstack"}
 	if slices.Sort(want); !slices.Equal(Clouds(), want) {
 		t.Errorf("there are files for %v, and not for %v", Clouds(), want)
 	}
 	for cloud, c := range catalogs() {
 		for _, profile := range Names() {
-			if len(c[profile]) == 0 {
+			if len(c[profile]) == 0 && (profile == MachineController || slices.Contains(withAll, cloud)) {
 				t.Errorf("%s.txt does not have %s", cloud, profile)
 			}
 		}
-		if len(c) > len(Names()) {
-			t.Errorf("%s.txt has a heading that is no profile", cloud)
+		for heading := range c {
+			if !slices.Contains(Names(), heading) {
+				t.Errorf("%s.txt has a heading that is no profile", cloud)
+			}
 		}
 	}
 }
@@ -114,7 +123,7 @@ func TestNoProfileOfAKnownAPIHasACredentialCall(t *testing.T) {
 					method, _, _ := strings.Cut(p.methods, ",")
 					return p.covers(parse(RequestName("", method, strings.ReplaceAll(path, "*", "1"))))
 				}
-				if refused.Match(p.segments) || slices.ContainsFunc(refused, coversRefused) {
+				if knownapi.Named(cloud).Refuses(p.segments) || slices.ContainsFunc(refused, coversRefused) {
 					t.Errorf("%s.txt: %q covers a call that makes or shows a credential", cloud, p.text)
 				}
 			}

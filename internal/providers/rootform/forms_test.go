@@ -20,6 +20,8 @@ const (
 	role     = "arn:aws:iam::111122223333:role/machines"
 	keyFile  = `{"type": "service_account", "private_key": "` + marker + `", "client_email": "a@b.example"}`
 
+	kubeconfigFile = `users: [{name: a, user: {token: "` + marker + `"}}]`
+
 	profileFile = "[default]\naws_access_key_id = AKIAROOT\naws_secret_access_key = " + marker + "\nregion = eu-west-1\n"
 	cloudsFile  = `clouds:
   prod:
@@ -176,6 +178,12 @@ var forms = []form{
 	{"Cluster API on Hetzner", "http", texts{"hcloud": marker, "robot-user": "", "robot-password": "", "network": "7"}, apiToken},
 	{"Cluster API on DigitalOcean", "http", texts{"credentials": marker + "\n"}, apiToken},
 	{"DigitalOcean's cloud controller", "http", texts{"access-token": marker}, apiToken},
+	{"a Machine's field", "http", texts{"apiKey": marker}, apiToken},
+	{"its clients' variables", "http", texts{"LINODE_TOKEN": marker}, apiToken},
+	{"its clients' variables", "scaleway", texts{
+		"SCW_ACCESS_KEY": "ann", "SCW_SECRET_KEY": marker,
+	}, texts{"ACCESS_KEY": "ann", "SECRET_KEY": marker}},
+	{"Kubermatic", "kubevirt", texts{"kubeConfig": kubeconfigFile}, texts{"KUBECONFIG": kubeconfigFile}},
 	{"Kubermatic on Nutanix", "http-basic", texts{
 		"username": "ann", "password": marker, "csiUsername": "csi", "csiPassword": "another",
 	}, texts{"USERNAME": "ann", "PASSWORD": marker}},

@@ -90,6 +90,7 @@ func (v *vocabulary) secretsIn(settings []*setting) []string {
 			continue
 		}
 		texts = append(texts, s.value)
+		texts = append(texts, v.secretsWithin(s.value)...)
 		// A private key is the same in another key file.
 		if key := googleKeyIn(s.value); s.term.isDocument && key.PrivateKey != "" {
 			texts = append(texts, key.PrivateKey)

@@ -145,6 +145,7 @@ func (r *Root) verify(result Data, placeholder map[string]string, written map[st
 	own := slices.Collect(maps.Values(placeholder))
 	for _, value := range own {
 		own = append(own, googleKeyIn(value).PrivateKey)
+		own = append(own, r.vocabulary.secretsWithin(value)...)
 	}
 	for _, old := range r.vocabulary.secretsIn(slices.DeleteFunc(slices.Clone(r.settings), r.isBystander)) {
 		if slices.Contains(own, old) { // The Secret had this placeholder already.

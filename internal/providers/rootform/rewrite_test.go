@@ -27,6 +27,10 @@ func placeholderFor(provider string, root texts) texts {
 		return texts{"SERVICE_ACCOUNT": `{"type": "service_account", "private_key": "` + stand + `"}`}
 	case provider == "http":
 		return texts{"TOKEN": stand}
+	case provider == "kubevirt":
+		return texts{"KUBECONFIG": `users: [{user: {token: ` + stand + `}}]`}
+	case provider == "scaleway":
+		return texts{"ACCESS_KEY": "place", "SECRET_KEY": stand}
 	case root["APPLICATION_CREDENTIAL_SECRET"] != "":
 		return texts{"APPLICATION_CREDENTIAL_ID": "1e5", "APPLICATION_CREDENTIAL_SECRET": stand}
 	default:

@@ -1,5 +1,7 @@
 package rootform
 
+import "github.com/credbroker/credbroker/internal/cloud/kubeconfig"
+
 const (
 	noCertificate = "holds no certificate that is used, and a path is never opened; " +
 		"if the cloud's CA is private, put it in spec.caBundle"
@@ -13,7 +15,7 @@ const (
 )
 
 // vocabularies are in the order in which Recognize tries them. docs/root-forms.md lists them for users.
-var vocabularies = indexed(aws, gcp, azure, openStack, httpBasic, httpToken)
+var vocabularies = indexed(aws, gcp, azure, openStack, scaleway, httpBasic, httpToken, kubeVirt)
 
 var aws = &vocabulary{
 	provider: "aws", prefix: "AWS",
@@ -152,6 +154,17 @@ var openStack = &vocabulary{
 	},
 }
 
+var scaleway = &vocabulary{
+	provider: "scaleway", prefix: "SCW",
+	signs: [][]string{{"ACCESS_KEY"}, {"SECRET_KEY"}},
+	terms: []*term{
+		identity("ACCESS_KEY"),
+		field("SECRET_KEY"),
+		fallback("SECRET_KEY", "TOKEN"),
+		checked(isPaired, notPaired, "SCW_API_URL"),
+	},
+}
+
 var httpBasic = &vocabulary{
 	provider: "http-basic",
 	signs:    [][]string{{"USERNAME"}, {"PASSWORD", "TOKEN"}},
@@ -169,7 +182,16 @@ var httpToken = &vocabulary{
 	signs:    [][]string{{"TOKEN"}},
 	terms: []*term{
 		field("TOKEN", "apiToken", "apiKey", "hcloudToken", "hcloud", "accessToken"),
-		fallback("TOKEN", "credentials", "HZ_TOKEN", "DO_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN"),
+		fallback("TOKEN", "credentials", "HZ_TOKEN", "DO_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN",
+			"ANEXIA_TOKEN", "LINODE_TOKEN", "VULTR_API_KEY"),
 		checked(isPaired, notPaired, "HCLOUD_ENDPOINT"),
 	},
+}
+
+// The provider judges what is in the kubeconfig.
+var kubeVirt = &vocabulary{
+	provider: "kubevirt", prefix: "KUBEVIRT",
+	signs:  [][]string{{"KUBECONFIG"}},
+	within: kubeconfig.Secrets,
+	terms:  []*term{field("KUBECONFIG", "infra-kubeconfig").document()},
 }

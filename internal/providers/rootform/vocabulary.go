@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/providers"
+	"github.com/credbroker/credbroker/internal/secret"
 )
 
 // A vocabulary is the names that bear on one provider's login. Every other name is ignored.
@@ -21,6 +22,8 @@ type vocabulary struct {
 	// If there is a fits, only a value that it accepts counts.
 	signs [][]string
 	fits  func(value string) bool
+	// within, unless nil, returns the secrets inside a document, which are the same in another one.
+	within func(document []byte) []string
 
 	byName map[string]*term
 }
@@ -173,4 +176,11 @@ func (v *vocabulary) isSecret(t *term) bool {
 
 func (v *vocabulary) holdsSecret(s *setting) bool {
 	return s.term != nil && s.value != "" && v.isSecret(s.term)
+}
+
+func (v *vocabulary) secretsWithin(value string) []string {
+	if v.within == nil {
+		return nil
+	}
+	return v.within(Decoded(secret.New(value)))
 }

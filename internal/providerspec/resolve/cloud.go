@@ -30,7 +30,7 @@ type cloud interface {
 // differs from generic.
 var clouds = map[string]cloud{
 	"aws": aws{}, "openstack": openStack{}, "azure": azure{}, "gcp": gcp{},
-	"http": apiToken{},
+	"http": apiToken{}, "kubevirt": kubeVirt{},
 }
 
 func cloudOf(provider string) cloud {

@@ -48,7 +48,7 @@ func isPlaceholder(f *providerspec.Field) bool {
 	text := f.Text.Reveal()
 	decoded, _ := base64.StdEncoding.DecodeString(text) // A key for Google may be in base64.
 	_, found := placeholder.Find(text + " " + string(decoded))
-	return found || placeholder.HasKeystoneID(text) || azurename.IsPlaceholderClientID(text)
+	return found || placeholder.HasIdentifier(text) || azurename.IsPlaceholderClientID(text)
 }
 
 // checkRelayedCalls refuses a caller whose profiles let it make no machine, or delete none.

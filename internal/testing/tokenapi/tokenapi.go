@@ -1,5 +1,5 @@
 // Package tokenapi has what the stand-ins for clouds with API tokens share: accounts that
-// each open to one bearer token, and a record of the calls.
+// each open to one token, and a record of the calls.
 package tokenapi
 
 import (
@@ -31,6 +31,8 @@ type API[State any] struct {
 	mux             *http.ServeMux
 	unauthorized    Reply
 	requestIDHeader string
+	// A token comes in tokenHeader, after tokenPrefix.
+	tokenHeader, tokenPrefix string
 
 	mu     sync.Mutex
 	tokens map[string]string // by account
@@ -42,10 +44,16 @@ type API[State any] struct {
 func New[State any](requestIDHeader string, unauthorized, notFound Reply) *API[State] {
 	api := &API[State]{
 		mux: http.NewServeMux(), unauthorized: unauthorized, requestIDHeader: requestIDHeader,
+		tokenHeader: "Authorization", tokenPrefix: "Bearer ",
 		tokens: map[string]string{}, states: map[string]*State{},
 	}
 	api.Handle("/", func(*State, *http.Request) Reply { return notFound })
 	return api
+}
+
+// TakeTokenIn is for an API whose token is not a bearer's. Call it before the first request.
+func (api *API[State]) TakeTokenIn(header, prefix string) {
+	api.tokenHeader, api.tokenPrefix = header, prefix
 }
 
 // SetToken makes a token the only one of an account. The account is made if it is new.
@@ -98,7 +106,7 @@ func (api *API[State]) ServeHTTP(w http.ResponseWriter, r *http.Request) { api.m
 
 func (api *API[State]) accountOf(r *http.Request) string {
 	for account, token := range api.tokens {
-		if slices.Equal(r.Header.Values("Authorization"), []string{"Bearer " + token}) {
+		if slices.Equal(r.Header.Values(api.tokenHeader), []string{api.tokenPrefix + token}) {
 			return account
 		}
 	}

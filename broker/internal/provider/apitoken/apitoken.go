@@ -52,6 +52,8 @@ type minter struct {
 	provider.HeaderAuth
 	doc       *config.Credential
 	transport func() http.RoundTripper
+	// token is the field of the root that is sent.
+	token root.Field
 }
 
 func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.Minter {
@@ -77,11 +79,17 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 			"is not set, so a caller can do all that the token can at the endpoints; "+
 				"list the methods and paths that it needs")
 	}
-	m := &minter{doc: doc, transport: c.clients.Relay(doc.Spec.CABundle)}
-	if api := knownapi.Named(spec.API); api != nil {
+	m := &minter{doc: doc, token: token, transport: c.clients.Relay(doc.Spec.CABundle)}
+	api := knownapi.Named(spec.API)
+	switch {
+	case api == nil:
+		return m
+	case api.KeyPair:
+		m.token = secretKey
+		return keyPairMinter{knownMinter{m, api}}
+	default:
 		return knownMinter{m, api}
 	}
-	return m
 }
 
 func checkAuth(spec *config.HTTP, errorf func(field, format string, args ...any)) {
@@ -121,7 +129,7 @@ func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provi
 	if err := provider.CheckGrant(grant, m.doc); err != nil {
 		return nil, err
 	}
-	spec, value := m.doc.Spec.HTTP, r.Get(token)
+	spec, value := m.doc.Spec.HTTP, r.Get(m.token)
 	scheme, secrets := spec.Scheme, r.Secrets()
 	switch spec.Auth {
 	case "bearer":

@@ -49,7 +49,7 @@ func (m knownMinter) BodyLimit(call *provider.Call) int {
 func (m knownMinter) Inspect(call *provider.Call) (provider.Operation, error) {
 	method, target := call.Grant.Request()
 	named := provider.Operation{Name: profiles.RequestName("", method, target.Path())}
-	if m.api.Refused.Match(target.Segments) {
+	if m.api.Refuses(target.Segments) {
 		return named, refuse(method + " " + printable.Clip(target.Path(), 200))
 	}
 	for _, action := range m.refusedActionsAt(call) {

@@ -7,6 +7,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider/aws"
 	"github.com/credbroker/credbroker/broker/internal/provider/azure"
 	"github.com/credbroker/credbroker/broker/internal/provider/gcp"
+	"github.com/credbroker/credbroker/broker/internal/provider/kubevirt"
 	"github.com/credbroker/credbroker/broker/internal/provider/openstack"
 	"github.com/credbroker/credbroker/broker/internal/provider/vsphere"
 	"github.com/credbroker/credbroker/internal/outbound"
@@ -19,6 +20,7 @@ func New(dial outbound.DialFunc, getenv func(string) string, installation func()
 		"azure":     azure.New(dial, getenv),
 		"gcp":       gcp.New(dial, getenv),
 		"http":      apitoken.New(dial),
+		"kubevirt":  kubevirt.New(dial),
 		"openstack": openstack.New(dial, installation),
 		"vsphere":   vsphere.New(dial),
 	}

@@ -26,7 +26,7 @@ func TestTheTableAndTheCodeAgree(t *testing.T) {
 			t.Error("the Minter is not a Relayer")
 		}
 		for _, f := range c.minter.Fields() {
-			form, err := rootform.Read(r.row.Name, rootform.Data{f.Name: []byte("value")}, "")
+			form, err := rootform.Read(c.doc.RootForm(), rootform.Data{f.Name: []byte("value")}, "")
 			if err != nil || form.Get(f.Name).Empty() {
 				t.Errorf("package rootform does not read the field %s from a Secret: %v", f.Name, err)
 			}

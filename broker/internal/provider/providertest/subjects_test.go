@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/credbroker/credbroker/internal/cloud/knownapi"
 	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
 	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
@@ -55,6 +56,29 @@ var subjects = map[string]func() subject{
 			cloud:    &fakeoauth.Clouds{},
 		}
 	},
+	"http/scaleway": func() subject {
+		return subject{
+			endpoint: "https://api.scaleway.com",
+			action:   "/instance/v1/zones/fr-par-1/servers",
+			spec:     `{"api": "scaleway"}`,
+			root:     map[string]string{"SECRET_KEY": "5ca1e000-1111-4222-8333-444455556666"},
+			cloud:    http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		}
+	},
+	"http/anexia": func() subject { return knownSubject("anexia", "/vsphere/v1/provisioning/vm.json") },
+	"http/linode": func() subject { return knownSubject("linode", "/linode/instances") },
+	"http/vultr":  func() subject { return knownSubject("vultr", "/instances") },
+	"kubevirt": func() subject {
+		return subject{
+			endpoint: "https://cluster.test:6443",
+			action:   "/apis/kubevirt.io/v1/namespaces/acme/virtualmachines",
+			spec:     `{}`,
+			root: map[string]string{"KUBECONFIG": `{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], ` +
+				`clusters: [{name: a, cluster: {server: "https://cluster.test:6443"}}], ` +
+				`users: [{name: a, user: {token: root/marker+0123456789}}]}`},
+			cloud: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+		}
+	},
 	"http": func() subject {
 		return subject{
 			endpoint: "https://api.test/v1",
@@ -63,6 +87,17 @@ var subjects = map[string]func() subject{
 			cloud:    http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
 		}
 	},
+}
+
+func knownSubject(name, action string) subject {
+	api := knownapi.Named(name)
+	return subject{
+		endpoint: "https://" + api.Host + api.Base,
+		action:   action,
+		spec:     `{"api": "` + name + `"}`,
+		root:     map[string]string{"TOKEN": "root/marker+0123456789"},
+		cloud:    http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
+	}
 }
 
 const awsRole = "arn:aws:iam::111122223333:role/acme"

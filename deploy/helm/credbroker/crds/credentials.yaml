@@ -398,8 +398,8 @@ spec:
                 properties:
                   api:
                     description: |-
-                      The name of a known API, such as hetzner or digitalocean. It sets auth, gives env and probe their defaults,
-                      and has the API's calls that make or show a credential refused.
+                      The name of a known API, which is anexia, digitalocean, hetzner, linode, scaleway or vultr. It sets auth, gives
+                      env and probe their defaults, and has the API's calls that make or show a credential refused.
                     nullable: true
                     type: string
                   auth:
@@ -432,6 +432,36 @@ spec:
                       auth is header.
                     nullable: true
                     type: string
+                type: object
+              kubevirt:
+                description: Relays requests to the Kubernetes API of a KubeVirt cluster,
+                  with a kubeconfig that the caller never sees.
+                nullable: true
+                properties:
+                  namespaces:
+                    description: The namespaces in which calls may be made. Without
+                      the field, they may be made in any.
+                    items:
+                      type: string
+                    minItems: 1
+                    nullable: true
+                    type: array
+                  readSecrets:
+                    description: The names of the Secrets that may be read, such as
+                      a Machine's extraHeadersSecretRef. The default is none.
+                    items:
+                      type: string
+                    nullable: true
+                    type: array
+                  resources:
+                    description: |-
+                      The resources that calls may be for, each as RESOURCE.GROUP or RESOURCE.GROUP/SUBRESOURCE. The core group is left
+                      out, as in secrets. The default is those of a machine controller.
+                    items:
+                      type: string
+                    minItems: 1
+                    nullable: true
+                    type: array
                 type: object
               nutanix:
                 description: Relays requests to Nutanix's Prism, with a session that

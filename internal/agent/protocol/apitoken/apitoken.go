@@ -12,7 +12,9 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/placeholder"
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/relay"
+	"github.com/credbroker/credbroker/internal/cloud/knownapi"
 	"github.com/credbroker/credbroker/internal/endpoint"
+	shapes "github.com/credbroker/credbroker/internal/placeholder"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
@@ -63,9 +65,13 @@ func (s *server) SetUp(_ context.Context, command *protocol.Command) error {
 	return nil
 }
 
-// placeholderFor returns 64 characters, as Hetzner's clients demand.
+// placeholderFor returns 64 characters, as Hetzner's clients demand, or else the UUID that Scaleway's do.
 func (s *server) placeholderFor(info *pb.CredentialInfo) string {
-	return s.Placeholders.Derive("token " + cmp.Or(info.GetHttp().GetEnv(), info.GetName()))
+	digits := s.Placeholders.Derive("token " + cmp.Or(info.GetHttp().GetEnv(), info.GetName()))
+	if info.GetHttp().GetEnv() == knownapi.Named("scaleway").Env {
+		return shapes.AsUUID(digits)
+	}
+	return digits
 }
 
 // hasPlaceholder reports whether a request has a Credential's placeholder where its token belongs.

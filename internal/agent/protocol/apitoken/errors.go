@@ -27,6 +27,9 @@ func errorWriter(host string) func(http.ResponseWriter, refusal.Error) {
 			protocol.WriteError(w, refused)
 			return
 		}
+		if refused.Status >= http.StatusInternalServerError && api.OutageStatus != 0 {
+			refused.Status = api.OutageStatus
+		}
 		protocol.WriteJSON(w, refused.Status, api.Error(strings.ToLower(refused.Reason), refused.Message))
 	}
 }

@@ -26,6 +26,8 @@ func TestInterceptTakesEveryPartOfAPlaceholder(t *testing.T) {
 	}{
 		"the host's own header":    {http.Header{"X-Key": {token}}, true},
 		"Authorization":            {http.Header{"Authorization": {"Bearer " + token}}, true},
+		"a UUID":                   {http.Header{"X-Key": {p.UUID().Reveal()}}, true},
+		"a tenant's own UUID":      {http.Header{"X-Key": {"c0edb123-4567-4abc-8def-0123456789ab"}}, false},
 		"a second value":           {http.Header{"X-Key": {"own", token}}, true},
 		"a token cut short":        {http.Header{"X-Key": {token[:30]}}, true},
 		"a user and a password":    {http.Header{"Authorization": basic(p.Name() + ":" + token)}, true},
@@ -53,6 +55,11 @@ func TestErrorsAreInTheAPIsForm(t *testing.T) {
 		{"api.hetzner.cloud", fault.SourceUnavailable, 403, `{"error":{"code":"source_unavailable","message":"why"}}`},
 		{"api.digitalocean.com", fault.Unauthenticated, 403, `{"id":"unauthenticated","message":"why"}`},
 		{"api.digitalocean.com", fault.ShuttingDown, 503, `{"id":"shutting_down","message":"why"}`},
+		{"api.linode.com", fault.ShuttingDown, 502, `{"errors":[{"reason":"why"}]}`},
+		{"api.vultr.com", fault.ShuttingDown, 424, `"error":"why"`},
+		{"api.vultr.com", fault.Suspended, 403, `"error":"why"`},
+		{"api.scaleway.com", fault.Suspended, 403, `{"message":"why","type":"suspended"}`},
+		{"engine.anexia-it.com", fault.Suspended, 403, `{"error":{"code":424,"message":"why"}}`},
 		{"api.example", fault.SourceUnavailable, 403, `"message":"why"`},
 	} {
 		w := httptest.NewRecorder()

@@ -1,0 +1,169 @@
+package kubevirt
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"mime"
+	"net/http"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protowire"
+	kubejson "sigs.k8s.io/json"
+
+	"github.com/credbroker/credbroker/broker/internal/provider"
+	"github.com/credbroker/credbroker/internal/fault"
+)
+
+// This file keeps a caller from a service account's token, which a Secret can hold and a VM can mount.
+
+const (
+	// maxReadSecret bounds a Secret that is read, in the memory that is set aside for a request's body.
+	maxReadSecret = provider.MaxBody / 2
+
+	protobufType  = "application/vnd.kubernetes.protobuf"
+	protobufMagic = "k8s\x00"
+	// These are the numbers of Unknown.raw and Secret.type, and of the last field of either message.
+	rawField, typeField, lastField = 2, 3, 5
+)
+
+var (
+	errUnreadable = fault.New(fault.InvalidRequest,
+		"the broker must inspect this body; send one uncompressed JSON object that has no key twice")
+	errNotOpaque = refuse("only a Secret of the type Opaque is relayed, since others can hold a token")
+
+	// mountKeys, here in lower case, give a VM or an image's importer a whole Secret or a service account's token.
+	mountKeys = []string{"secret", "secretextraheaders", "serviceaccount"}
+)
+
+// bodyCheckFor returns nil if a request's body can pass unread.
+func bodyCheckFor(r request) func(http.Header, []byte) error {
+	switch {
+	case !r.writesObject():
+		return nil
+	case r.isFor("secrets"):
+		return checkNewSecret
+	case strings.HasSuffix("."+r.group, ".kubevirt.io"):
+		return checkMounts
+	default:
+		return nil
+	}
+}
+
+// mediaTypeOf returns "" for a body that the server might read otherwise than its bytes say.
+func mediaTypeOf(header http.Header) string {
+	mediaType, _, err := mime.ParseMediaType(strings.Join(header.Values("Content-Type"), ","))
+	if err != nil || len(header.Values("Content-Encoding")) > 0 {
+		return ""
+	}
+	return mediaType
+}
+
+// checkMounts looks at every key, so it does not matter what the server makes of one that is there twice.
+// It goes by keys whose value is an object or a list, since a label can have any name.
+func checkMounts(header http.Header, body []byte) error {
+	if mediaType := mediaTypeOf(header); mediaType != "application/json" && mediaType != "application/merge-patch+json" {
+		return errUnreadable
+	}
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	for key := ""; ; {
+		token, err := decoder.Token()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			return errUnreadable
+		}
+		opens := token == json.Delim('{') || token == json.Delim('[')
+		if opens && slices.Contains(mountKeys, strings.ToLower(key)) {
+			return refuse("the object has %s, which could give a VM a token, so the broker does not relay it", key)
+		}
+		key, _ = token.(string)
+	}
+}
+
+func checkNewSecret(header http.Header, body []byte) error {
+	switch mediaTypeOf(header) {
+	case "application/json":
+		return checkSecretInJSON(body)
+	case protobufType:
+		return checkSecretInProtobuf(body)
+	default:
+		return errUnreadable
+	}
+}
+
+func checkSecretInJSON(body []byte) error {
+	var secret struct {
+		Type string `json:"type"`
+	}
+	// This is the API server's own library.
+	duplicates, err := kubejson.UnmarshalStrict(body, &secret, kubejson.DisallowDuplicateFields)
+	if err != nil || len(duplicates) > 0 {
+		return errUnreadable
+	}
+	return checkType(secret.Type)
+}
+
+func checkType(secretType string) error {
+	if secretType != "" && secretType != "Opaque" {
+		return errNotOpaque
+	}
+	return nil
+}
+
+func checkSecretInProtobuf(body []byte) error {
+	envelope, hasMagic := bytes.CutPrefix(body, []byte(protobufMagic))
+	if !hasMagic {
+		return errUnreadable
+	}
+	return eachValue(envelope, rawField, func(secret []byte) error {
+		return eachValue(secret, typeField, func(secretType []byte) error { return checkType(string(secretType)) })
+	})
+}
+
+// eachValue checks every value that a message has for a field, so it does not matter which the server takes.
+func eachValue(message []byte, field protowire.Number, check func([]byte) error) error {
+	for len(message) > 0 {
+		number, kind, size := protowire.ConsumeField(message)
+		isPlain := kind == protowire.BytesType || kind == protowire.VarintType && number != field
+		if size < 0 || number > lastField || !isPlain {
+			return errUnreadable
+		}
+		if number == field {
+			_, _, tagSize := protowire.ConsumeTag(message)
+			value, _ := protowire.ConsumeBytes(message[tagSize:])
+			if err := check(value); err != nil {
+				return err
+			}
+		}
+		message = message[size:]
+	}
+	return nil
+}
+
+// readsSecret is a key in the context of a request for a Secret.
+type readsSecret struct{}
+
+// A secretGuard is a transport that passes a Secret on only if it is opaque.
+type secretGuard struct{ next http.RoundTripper }
+
+func (g secretGuard) RoundTrip(req *http.Request) (*http.Response, error) {
+	reply, err := g.next.RoundTrip(req)
+	if err != nil || req.Context().Value(readsSecret{}) == nil || reply.StatusCode/100 != 2 {
+		return reply, err
+	}
+	defer reply.Body.Close()
+	body, err := io.ReadAll(io.LimitReader(reply.Body, maxReadSecret+1))
+	if err != nil {
+		return nil, err
+	}
+	if len(body) > maxReadSecret || checkSecretInJSON(body) != nil {
+		return nil, fault.New(fault.RelayFailed,
+			"the reply is not a Secret of the type Opaque and of at most %d KiB, so it was not passed on", maxReadSecret>>10)
+	}
+	reply.Body = io.NopCloser(bytes.NewReader(body))
+	return reply, nil
+}
