@@ -72,8 +72,8 @@ var azureClouds = map[string]string{
 func isDocumentsAzureCloud(c claim) bool {
 	spec := c.doc.Spec.Azure
 	named := azureClouds[strings.ToLower(c.value)]
-	for _, cloud := range azurename.Clouds() {
-		if spec.Cloud == "" && cloud.Authority == spec.Authority().Origin() { // spec.azure.authorityHost can choose a cloud too.
+	for _, cloud := range azurename.Clouds() { // spec.azure.authorityHost can choose a cloud too.
+		if spec.Cloud == "" && cloud.Authority == spec.Authority().Origin() {
 			return named == cloud.Name
 		}
 	}

@@ -25,8 +25,8 @@ const (
 	filesLimit = 2 * fileLimit
 )
 
-var errManyFiles = fmt.Errorf("takes the Secret's files past their limit of %d KiB in all; remove those that are not used",
-	filesLimit>>10)
+var errManyFiles = fmt.Errorf(
+	"takes the Secret's files past their limit of %d KiB in all; remove those that are not used", filesLimit>>10)
 
 // Data is a Secret's data, decoded.
 type Data = map[string][]byte

@@ -48,7 +48,8 @@ func (m *minter) create(
 	var reply struct {
 		Made struct{ ID, Secret string } `json:"application_credential"`
 	}
-	err = applicationcredentials.Create(patient, owner.issuer.as(owner.value), owner.User.ID, options).ExtractInto(&reply)
+	client := owner.issuer.as(owner.value)
+	err = applicationcredentials.Create(patient, client, owner.User.ID, options).ExtractInto(&reply)
 	switch {
 	case isRejection(err):
 		return "", key, creating.explain(err)
