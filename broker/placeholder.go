@@ -12,6 +12,7 @@ import (
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/kube/adoption"
 	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -22,7 +23,7 @@ var errWrongPlaceholder = fault.New(fault.NotAllowed,
 	"the placeholder is not that of any Credential that lists this caller; 'credctl placeholder' gives the current one")
 
 // Placeholder returns what a platform is to hold in place of a Credential's root, by the names of the root's fields.
-func (b *Broker) Placeholder(ctx context.Context, call *Call, r ref.Ref) (map[string]string, error) {
+func (b *Broker) Placeholder(ctx context.Context, call *Call, r ref.Ref, stamp adoption.Stamp) (map[string]string, error) {
 	serve := func(scope authz.Scope, line *audit.Entry) (map[string]string, error) {
 		decision := call.state.Policy.DecideProbe(scope, r)
 		describe(line, r, decision.Credential)
@@ -38,7 +39,7 @@ func (b *Broker) Placeholder(ctx context.Context, call *Call, r ref.Ref) (map[st
 		if err != nil {
 			return nil, err
 		}
-		return owner.Placeholder(current, func() (root.Root, error) { return entry.Root.Read(ctx) })
+		return owner.Placeholder(current, func() (root.Root, error) { return entry.Root.ReadStamped(ctx, stamp) })
 	}
 	return operated(b, call, config.VerbPlaceholder, serve)
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker"
+	"github.com/credbroker/credbroker/internal/config"
+	"github.com/credbroker/credbroker/internal/kube/adoption"
 	"github.com/credbroker/credbroker/internal/version"
 	"github.com/credbroker/credbroker/internal/wire"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
@@ -58,14 +60,15 @@ func (s adminService) Explain(ctx context.Context, req *pb.ExplainRequest) (*pb.
 }
 
 func (s adminService) Probe(ctx context.Context, req *pb.ProbeRequest) (*pb.ProbeResponse, error) {
-	p, err := s.broker.Probe(ctx, callOf(ctx), wire.Ref(req.GetRef()))
+	stamp := adoption.Stamp{Value: req.GetStamp(), IsNext: req.GetNext()}
+	p, err := s.broker.ProbeStamped(ctx, callOf(ctx), wire.Ref(req.GetRef()), stamp)
 	if err != nil {
 		return nil, err
 	}
 	reply := &pb.ProbeResponse{
 		Credential: p.Credential, Ok: p.Failure == nil, RootVersion: p.RootVersion,
 		AccessKeyId: p.KeyID, SessionName: p.SessionName, ExpiresAt: timestamp(p.Expires), Warnings: p.Warnings,
-		TokenPercent: p.TokenPercent,
+		TokenPercent: p.TokenPercent, Verified: p.Verified, Suspended: p.Suspended,
 	}
 	if p.Failure != nil {
 		reply.Reason, reply.Detail = string(p.Failure.Reason), text(p.Failure.Cause())
@@ -76,7 +79,7 @@ func (s adminService) Probe(ctx context.Context, req *pb.ProbeRequest) (*pb.Prob
 func (s adminService) GetPlaceholder(
 	ctx context.Context, req *pb.GetPlaceholderRequest,
 ) (*pb.GetPlaceholderResponse, error) {
-	fields, err := s.broker.Placeholder(ctx, callOf(ctx), wire.Ref(req.GetRef()))
+	fields, err := s.broker.Placeholder(ctx, callOf(ctx), wire.Ref(req.GetRef()), adoption.Stamp{Value: req.GetStamp()})
 	if err != nil {
 		return nil, err
 	}
@@ -86,15 +89,21 @@ func (s adminService) GetPlaceholder(
 func (s adminService) ShowCredential(
 	ctx context.Context, req *pb.ShowCredentialRequest,
 ) (*pb.ShowCredentialResponse, error) {
-	doc, err := s.broker.Show(callOf(ctx), wire.Ref(req.GetRef()))
+	var supposed *config.SecretMeta
+	if meta := req.GetSuppose(); meta != nil {
+		supposed = &config.SecretMeta{Labels: meta.GetLabels(), Annotations: meta.GetAnnotations()}
+	}
+	shown, err := s.broker.Show(callOf(ctx), wire.Ref(req.GetRef()), supposed)
 	if err != nil {
 		return nil, err
 	}
-	document, err := doc.Document()
+	document, err := shown.Doc.Document()
 	if err != nil {
 		return nil, err
 	}
-	return &pb.ShowCredentialResponse{Document: string(document), Template: doc.Template}, nil
+	return &pb.ShowCredentialResponse{
+		Document: string(document), Template: shown.Doc.Template, TenantIssuers: shown.TenantIssuers,
+	}, nil
 }
 
 func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.StatusResponse, error) {

@@ -35,6 +35,9 @@ var (
 	}
 )
 
+// CopiesData reports whether an annotation is one in which a well-known tool keeps a copy of a Secret's data.
+func CopiesData(annotation string) bool { return slices.Contains(dataAnnotations, annotation) }
+
 func (v variable) check() error {
 	source, key, _ := strings.Cut(string(v), ".")
 	switch {
@@ -43,7 +46,7 @@ func (v variable) check() error {
 	case source != "labels" && source != "annotations" || !metadataKey.MatchString(key):
 		return fmt.Errorf("has the unknown variable $(%s); the variables are $(name), $(labels.KEY) and "+
 			"$(annotations.KEY)", printable.Clip(string(v), 64))
-	case source == "annotations" && slices.Contains(dataAnnotations, key):
+	case source == "annotations" && CopiesData(key):
 		return fmt.Errorf("has $(%s), which holds the Secret's data; use an annotation of your own", v)
 	}
 	return nil

@@ -23,6 +23,10 @@ func (refusal) Is(target error) bool { return target == ErrRefused }
 func FromSecret(
 	doc *config.Credential, name string, keys []string, fields []Field, read func(key string) ([]byte, error),
 ) (Root, error) {
+	keys, read, err := stampedKeys(fields, keys, read)
+	if err != nil {
+		return Root{}, err
+	}
 	provider, data := providerOf(fields), rootform.Data{}
 	for _, key := range keys {
 		if !rootform.Wants(provider, key) {

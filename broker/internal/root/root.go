@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/credbroker/credbroker/internal/kube/adoption"
 	"github.com/credbroker/credbroker/internal/providers"
 	"github.com/credbroker/credbroker/internal/providers/rootform"
 	"github.com/credbroker/credbroker/internal/secret"
@@ -35,6 +36,8 @@ type Field struct {
 	// These are set by [Declared].
 	provider string
 	secrecy  providers.Secrecy
+	// stamp is set by [Stamped].
+	stamp adoption.Stamp
 }
 
 // Parse returns the value in a source's bytes. Its errors read on from the name of the source.

@@ -14,6 +14,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/kube/adoption"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/retry"
 )
@@ -108,6 +109,21 @@ func (h *Handle) Read(ctx context.Context) (root.Root, error) {
 	return h.read(ctx)
 }
 
+// ReadStamped is Read for one write of a Secret. It fails with [root.ErrUnseen] until the source has that.
+func (h *Handle) ReadStamped(ctx context.Context, stamp adoption.Stamp) (root.Root, error) {
+	if stamp == (adoption.Stamp{}) {
+		return h.Read(ctx)
+	}
+	if stamp.Value == "" || h.doc.Source.Kind != ref.Secret {
+		return root.Root{}, fault.New(fault.InvalidRequest, "give a stamp, and a Credential that reads a Secret")
+	}
+	keys, err := h.readWhole(ctx, root.Stamped(h.minter.Fields(), stamp))
+	if errors.Is(err, root.ErrUnseen) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, root.ErrTransient) {
+		return root.Root{}, root.ErrUnseen
+	}
+	return keys, h.describe(keys, err).Err
+}
+
 // ReadParts returns what there is of a root, which need not be whole to be worth stealing.
 func (h *Handle) ReadParts(ctx context.Context) (root.Root, error) {
 	fields := slices.Clone(h.minter.Fields())
@@ -191,7 +207,7 @@ func (h *Handle) read(ctx context.Context) (root.Root, error) {
 	if h.Watched() {
 		h.cache.watch(h)
 	}
-	keys, err := h.readWhole(ctx)
+	keys, err := h.readWhole(ctx, h.minter.Fields())
 	if err != nil && ctx.Err() != nil { // The caller has given up, which says nothing about the source.
 		return root.Root{}, ctx.Err()
 	}
@@ -212,10 +228,10 @@ func (h *Handle) read(ctx context.Context) (root.Root, error) {
 }
 
 // readWhole fails unless the root has all that its provider needs.
-func (h *Handle) readWhole(ctx context.Context) (keys root.Root, err error) {
+func (h *Handle) readWhole(ctx context.Context, fields []root.Field) (keys root.Root, err error) {
 	// A refresh has no interceptor above it, and parsing a root runs a provider's code.
 	err = provider.Recovered(func() error {
-		keys, err = h.readSource(ctx, h.minter.Fields())
+		keys, err = h.readSource(ctx, fields)
 		checker, ok := h.minter.(provider.Checker)
 		if err != nil || !ok {
 			return err

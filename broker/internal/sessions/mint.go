@@ -11,6 +11,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/kube/adoption"
 	"github.com/credbroker/credbroker/internal/retry"
 	"github.com/credbroker/credbroker/internal/store"
 )
@@ -39,8 +40,16 @@ const (
 // Mint asks the cloud for a new session, and notes how that went. The session
 // has no lease and is not cached, so it must not be given to a caller.
 func (c *Cache) Mint(ctx context.Context, e *snapshot.Entry, grant authz.Grant, why Purpose) (*Session, *fault.Error) {
+	return c.MintStamped(ctx, e, grant, why, adoption.Stamp{})
+}
+
+// MintStamped is Mint from one write of the root's Secret.
+func (c *Cache) MintStamped(
+	ctx context.Context, e *snapshot.Entry, grant authz.Grant, why Purpose, stamp adoption.Stamp,
+) (*Session, *fault.Error) {
 	_, isProber := e.Minter.(provider.Prober)
-	m := &mint{cache: c, entry: e, grant: grant, why: why, callsCloud: !isProber || why != ForUse && e.CanVerify()}
+	m := &mint{cache: c, entry: e, grant: grant, why: why, stamp: stamp}
+	m.callsCloud = !isProber || why != ForUse && e.CanVerify()
 	var minted *Session
 	err := provider.Recovered(func() (err error) { // No interceptor stands above a mint.
 		minted, err = m.run(ctx)
@@ -49,6 +58,9 @@ func (c *Cache) Mint(ctx context.Context, e *snapshot.Entry, grant authz.Grant, 
 	var failure *fault.Error
 	if err != nil {
 		failure = fault.From(err)
+	}
+	if stamp.IsNext || errors.Is(err, root.ErrUnseen) { // Neither says anything of the root in force.
+		return minted, failure
 	}
 	if e.Role != "" { // A further role says nothing of the Credential's own session.
 		if failure != nil {
@@ -81,6 +93,7 @@ type mint struct {
 	entry *snapshot.Entry
 	grant authz.Grant
 	why   Purpose
+	stamp adoption.Stamp
 	// callsCloud is false for a Prober's session that is not tried out.
 	callsCloud bool
 	keys       root.Root
@@ -109,7 +122,7 @@ func (m *mint) run(ctx context.Context) (_ *Session, err error) {
 	if m.cache.opts.Recorder.Log.Err() != nil {
 		return nil, record.ErrAuditDown
 	}
-	m.keys, err = m.entry.Root.Read(ctx)
+	m.keys, err = m.entry.Root.ReadStamped(ctx, m.stamp)
 	if err != nil {
 		return nil, transientIfTimeout(err)
 	}

@@ -38,7 +38,7 @@ Exit status: 0 done or allowed, 1 failed, 2 bad usage or invalid input, 3 denied
 		validateCommand(), explainCommand(r), showCommand(r), profilesCommand(),
 		leasesCommand(r), revokeCommand(r), suspendCommand(r), resumeCommand(r),
 		secretsCommand(), resolveCommand(r), bootstrapCommand(r), scanCommand(), injectCommand(r),
-		exposureCommand(),
+		adoptCommand(r), exposureCommand(),
 	)
 	return root
 }

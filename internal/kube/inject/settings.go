@@ -30,13 +30,18 @@ type Settings struct {
 	targetsFile, audience, resources string
 }
 
-// AddFlags adds the flags, each with the prefix before its name. The default platforms are those in the Settings.
-func (s *Settings) AddFlags(f *pflag.FlagSet, prefix string) {
+// AddTargetFlags adds only the flags that Targets reads.
+func (s *Settings) AddTargetFlags(f *pflag.FlagSet, prefix string) {
 	s.prefix = prefix
 	f.StringSliceVar(&s.Platforms, prefix+"platform", s.Platforms,
 		"the `NAME` of a platform whose pods get the agent: "+strings.Join(Platforms, ", "))
 	f.StringVar(&s.targetsFile, prefix+"targets", "",
 		"a YAML `FILE` of targets that add to the platform's, or replace some")
+}
+
+// AddFlags adds the flags, each with the prefix before its name. The default platforms are those in the Settings.
+func (s *Settings) AddFlags(f *pflag.FlagSet, prefix string) {
+	s.AddTargetFlags(f, prefix)
 	f.StringVar(&s.Image, prefix+"image", "", "the `IMAGE` of the injected agent")
 	f.StringVar(&s.Broker, prefix+"broker", "", "the `HOST:PORT` at which the injected agent reaches the broker")
 	f.StringVar(&s.audience, prefix+"audience", "credbroker", "the `AUDIENCE` of the injected agent's token")

@@ -508,8 +508,14 @@ func (x *ExplainProviderSpecResponse) GetIntercepted() bool {
 }
 
 type ProbeRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// If set, the root's Secret must have this text in its key .credbroker.stamp.
+	// Until the replica has seen that, the call fails with SOURCE_UNAVAILABLE.
+	Stamp string `protobuf:"bytes,2,opt,name=stamp,proto3" json:"stamp,omitempty"`
+	// Tries the root whose keys, and stamp, begin with ".credbroker.next.". The
+	// root in force and its status stay as they are. It needs a stamp.
+	Next          bool `protobuf:"varint,3,opt,name=next,proto3" json:"next,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -551,6 +557,20 @@ func (x *ProbeRequest) GetRef() *Ref {
 	return nil
 }
 
+func (x *ProbeRequest) GetStamp() string {
+	if x != nil {
+		return x.Stamp
+	}
+	return ""
+}
+
+func (x *ProbeRequest) GetNext() bool {
+	if x != nil {
+		return x.Next
+	}
+	return false
+}
+
 type ProbeResponse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
 	Credential string                 `protobuf:"bytes,1,opt,name=credential,proto3" json:"credential,omitempty"`
@@ -568,7 +588,11 @@ type ProbeResponse struct {
 	Warnings    []string               `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// How full the session token is, from 1 to 100, where the cloud limits its
 	// size. AWS refuses a session whose policies and tags do not fit.
-	TokenPercent  int32 `protobuf:"varint,10,opt,name=token_percent,json=tokenPercent,proto3" json:"token_percent,omitempty"`
+	TokenPercent int32 `protobuf:"varint,10,opt,name=token_percent,json=tokenPercent,proto3" json:"token_percent,omitempty"`
+	// Whether a call was made to the cloud, which accepted the root.
+	Verified bool `protobuf:"varint,11,opt,name=verified,proto3" json:"verified,omitempty"`
+	// Whether all the Credential's callers are refused.
+	Suspended     bool `protobuf:"varint,12,opt,name=suspended,proto3" json:"suspended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -673,9 +697,25 @@ func (x *ProbeResponse) GetTokenPercent() int32 {
 	return 0
 }
 
+func (x *ProbeResponse) GetVerified() bool {
+	if x != nil {
+		return x.Verified
+	}
+	return false
+}
+
+func (x *ProbeResponse) GetSuspended() bool {
+	if x != nil {
+		return x.Suspended
+	}
+	return false
+}
+
 type GetPlaceholderRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// As for Probe. It counts if the root decides which fields the reply has.
+	Stamp         string `protobuf:"bytes,2,opt,name=stamp,proto3" json:"stamp,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -715,6 +755,13 @@ func (x *GetPlaceholderRequest) GetRef() *Ref {
 		return x.Ref
 	}
 	return nil
+}
+
+func (x *GetPlaceholderRequest) GetStamp() string {
+	if x != nil {
+		return x.Stamp
+	}
+	return ""
 }
 
 type GetPlaceholderResponse struct {
@@ -763,8 +810,11 @@ func (x *GetPlaceholderResponse) GetFields() map[string]string {
 }
 
 type ShowCredentialRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Ref           *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Ref   *Ref                   `protobuf:"bytes,1,opt,name=ref,proto3" json:"ref,omitempty"`
+	// If set, the ref is a Secret's, which need not exist. The reply has the
+	// Credential that would read a Secret with this metadata.
+	Suppose       *SecretMetadata `protobuf:"bytes,2,opt,name=suppose,proto3" json:"suppose,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -806,19 +856,80 @@ func (x *ShowCredentialRequest) GetRef() *Ref {
 	return nil
 }
 
+func (x *ShowCredentialRequest) GetSuppose() *SecretMetadata {
+	if x != nil {
+		return x.Suppose
+	}
+	return nil
+}
+
+type SecretMetadata struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Labels        map[string]string      `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Annotations   map[string]string      `protobuf:"bytes,2,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SecretMetadata) Reset() {
+	*x = SecretMetadata{}
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SecretMetadata) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SecretMetadata) ProtoMessage() {}
+
+func (x *SecretMetadata) ProtoReflect() protoreflect.Message {
+	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SecretMetadata.ProtoReflect.Descriptor instead.
+func (*SecretMetadata) Descriptor() ([]byte, []int) {
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *SecretMetadata) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *SecretMetadata) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
 type ShowCredentialResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The whole document, as JSON.
 	Document string `protobuf:"bytes,1,opt,name=document,proto3" json:"document,omitempty"`
 	// The CredentialTemplate that yields it. Empty for a written Credential.
-	Template      string `protobuf:"bytes,2,opt,name=template,proto3" json:"template,omitempty"`
+	Template string `protobuf:"bytes,2,opt,name=template,proto3" json:"template,omitempty"`
+	// The Issuers of its callers that stand for the tenant's own cluster.
+	TenantIssuers []string `protobuf:"bytes,3,rep,name=tenant_issuers,json=tenantIssuers,proto3" json:"tenant_issuers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ShowCredentialResponse) Reset() {
 	*x = ShowCredentialResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -830,7 +941,7 @@ func (x *ShowCredentialResponse) String() string {
 func (*ShowCredentialResponse) ProtoMessage() {}
 
 func (x *ShowCredentialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[11]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -843,7 +954,7 @@ func (x *ShowCredentialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShowCredentialResponse.ProtoReflect.Descriptor instead.
 func (*ShowCredentialResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{11}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ShowCredentialResponse) GetDocument() string {
@@ -858,6 +969,13 @@ func (x *ShowCredentialResponse) GetTemplate() string {
 		return x.Template
 	}
 	return ""
+}
+
+func (x *ShowCredentialResponse) GetTenantIssuers() []string {
+	if x != nil {
+		return x.TenantIssuers
+	}
+	return nil
 }
 
 type StatusRequest struct {
@@ -876,7 +994,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1006,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[12]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1019,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{12}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StatusRequest) GetPageSize() int32 {
@@ -951,7 +1069,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -963,7 +1081,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[13]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -976,7 +1094,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{13}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *StatusResponse) GetVersion() string {
@@ -1063,7 +1181,7 @@ type CredentialStatus struct {
 
 func (x *CredentialStatus) Reset() {
 	*x = CredentialStatus{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1193,7 @@ func (x *CredentialStatus) String() string {
 func (*CredentialStatus) ProtoMessage() {}
 
 func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[14]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1206,7 @@ func (x *CredentialStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CredentialStatus.ProtoReflect.Descriptor instead.
 func (*CredentialStatus) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *CredentialStatus) GetName() string {
@@ -1197,7 +1315,7 @@ type ListLeasesRequest struct {
 
 func (x *ListLeasesRequest) Reset() {
 	*x = ListLeasesRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1209,7 +1327,7 @@ func (x *ListLeasesRequest) String() string {
 func (*ListLeasesRequest) ProtoMessage() {}
 
 func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[15]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1222,7 +1340,7 @@ func (x *ListLeasesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesRequest.ProtoReflect.Descriptor instead.
 func (*ListLeasesRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ListLeasesRequest) GetSelector() *Selector {
@@ -1285,7 +1403,7 @@ type ListLeasesResponse struct {
 
 func (x *ListLeasesResponse) Reset() {
 	*x = ListLeasesResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1297,7 +1415,7 @@ func (x *ListLeasesResponse) String() string {
 func (*ListLeasesResponse) ProtoMessage() {}
 
 func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[16]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1310,7 +1428,7 @@ func (x *ListLeasesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListLeasesResponse.ProtoReflect.Descriptor instead.
 func (*ListLeasesResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ListLeasesResponse) GetLeases() []*Lease {
@@ -1342,7 +1460,7 @@ type RevokeRequest struct {
 
 func (x *RevokeRequest) Reset() {
 	*x = RevokeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1354,7 +1472,7 @@ func (x *RevokeRequest) String() string {
 func (*RevokeRequest) ProtoMessage() {}
 
 func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[17]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1367,7 +1485,7 @@ func (x *RevokeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeRequest.ProtoReflect.Descriptor instead.
 func (*RevokeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RevokeRequest) GetSelector() *Selector {
@@ -1400,7 +1518,7 @@ type RevokeResponse struct {
 
 func (x *RevokeResponse) Reset() {
 	*x = RevokeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1530,7 @@ func (x *RevokeResponse) String() string {
 func (*RevokeResponse) ProtoMessage() {}
 
 func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[18]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1543,7 @@ func (x *RevokeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeResponse.ProtoReflect.Descriptor instead.
 func (*RevokeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RevokeResponse) GetRevocation() *Revocation {
@@ -1449,7 +1567,7 @@ type SuspendRequest struct {
 
 func (x *SuspendRequest) Reset() {
 	*x = SuspendRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1461,7 +1579,7 @@ func (x *SuspendRequest) String() string {
 func (*SuspendRequest) ProtoMessage() {}
 
 func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[19]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1474,7 +1592,7 @@ func (x *SuspendRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendRequest.ProtoReflect.Descriptor instead.
 func (*SuspendRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *SuspendRequest) GetSelector() *Selector {
@@ -1507,7 +1625,7 @@ type SuspendResponse struct {
 
 func (x *SuspendResponse) Reset() {
 	*x = SuspendResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1637,7 @@ func (x *SuspendResponse) String() string {
 func (*SuspendResponse) ProtoMessage() {}
 
 func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[20]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1650,7 @@ func (x *SuspendResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SuspendResponse.ProtoReflect.Descriptor instead.
 func (*SuspendResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SuspendResponse) GetRevocation() *Revocation {
@@ -1553,7 +1671,7 @@ type ResumeRequest struct {
 
 func (x *ResumeRequest) Reset() {
 	*x = ResumeRequest{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[21]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +1683,7 @@ func (x *ResumeRequest) String() string {
 func (*ResumeRequest) ProtoMessage() {}
 
 func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[21]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +1696,7 @@ func (x *ResumeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeRequest.ProtoReflect.Descriptor instead.
 func (*ResumeRequest) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResumeRequest) GetSelector() *Selector {
@@ -1607,7 +1725,7 @@ type ResumeResponse struct {
 
 func (x *ResumeResponse) Reset() {
 	*x = ResumeResponse{}
-	mi := &file_credbroker_v1_admin_proto_msgTypes[22]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1619,7 +1737,7 @@ func (x *ResumeResponse) String() string {
 func (*ResumeResponse) ProtoMessage() {}
 
 func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_credbroker_v1_admin_proto_msgTypes[22]
+	mi := &file_credbroker_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1632,7 +1750,7 @@ func (x *ResumeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResumeResponse.ProtoReflect.Descriptor instead.
 func (*ResumeResponse) Descriptor() ([]byte, []int) {
-	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_credbroker_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ResumeResponse) GetLifted() []*Suspension {
@@ -1697,9 +1815,11 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\x05field\x18\x05 \x01(\tR\x05field\x12\x18\n" +
 	"\amessage\x18\x06 \x01(\tR\amessage\x12\x14\n" +
 	"\x05notes\x18\a \x03(\tR\x05notes\x12 \n" +
-	"\vintercepted\x18\b \x01(\bR\vintercepted\"4\n" +
+	"\vintercepted\x18\b \x01(\bR\vintercepted\"^\n" +
 	"\fProbeRequest\x12$\n" +
-	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xd5\x02\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x14\n" +
+	"\x05stamp\x18\x02 \x01(\tR\x05stamp\x12\x12\n" +
+	"\x04next\x18\x03 \x01(\bR\x04next\"\x8f\x03\n" +
 	"\rProbeResponse\x12\x1e\n" +
 	"\n" +
 	"credential\x18\x01 \x01(\tR\n" +
@@ -1714,19 +1834,33 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"expires_at\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\texpiresAt\x12\x1a\n" +
 	"\bwarnings\x18\t \x03(\tR\bwarnings\x12#\n" +
 	"\rtoken_percent\x18\n" +
-	" \x01(\x05R\ftokenPercent\"=\n" +
+	" \x01(\x05R\ftokenPercent\x12\x1a\n" +
+	"\bverified\x18\v \x01(\bR\bverified\x12\x1c\n" +
+	"\tsuspended\x18\f \x01(\bR\tsuspended\"S\n" +
 	"\x15GetPlaceholderRequest\x12$\n" +
-	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"\xa3\x01\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x12\x14\n" +
+	"\x05stamp\x18\x02 \x01(\tR\x05stamp\"\xa3\x01\n" +
 	"\x16GetPlaceholderResponse\x12N\n" +
 	"\x06fields\x18\x01 \x03(\v21.credbroker.v1.GetPlaceholderResponse.FieldsEntryB\x03\x80\x01\x01R\x06fields\x1a9\n" +
 	"\vFieldsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"=\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"v\n" +
 	"\x15ShowCredentialRequest\x12$\n" +
-	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\"P\n" +
+	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x127\n" +
+	"\asuppose\x18\x02 \x01(\v2\x1d.credbroker.v1.SecretMetadataR\asuppose\"\xa0\x02\n" +
+	"\x0eSecretMetadata\x12A\n" +
+	"\x06labels\x18\x01 \x03(\v2).credbroker.v1.SecretMetadata.LabelsEntryR\x06labels\x12P\n" +
+	"\vannotations\x18\x02 \x03(\v2..credbroker.v1.SecretMetadata.AnnotationsEntryR\vannotations\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"w\n" +
 	"\x16ShowCredentialResponse\x12\x1a\n" +
 	"\bdocument\x18\x01 \x01(\tR\bdocument\x12\x1a\n" +
-	"\btemplate\x18\x02 \x01(\tR\btemplate\"n\n" +
+	"\btemplate\x18\x02 \x01(\tR\btemplate\x12%\n" +
+	"\x0etenant_issuers\x18\x03 \x03(\tR\rtenantIssuers\"n\n" +
 	"\rStatusRequest\x12\x1b\n" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
@@ -1818,7 +1952,7 @@ func file_credbroker_v1_admin_proto_rawDescGZIP() []byte {
 	return file_credbroker_v1_admin_proto_rawDescData
 }
 
-var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_credbroker_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*WhoAmIRequest)(nil),               // 0: credbroker.v1.WhoAmIRequest
 	(*WhoAmIResponse)(nil),              // 1: credbroker.v1.WhoAmIResponse
@@ -1831,79 +1965,85 @@ var file_credbroker_v1_admin_proto_goTypes = []any{
 	(*GetPlaceholderRequest)(nil),       // 8: credbroker.v1.GetPlaceholderRequest
 	(*GetPlaceholderResponse)(nil),      // 9: credbroker.v1.GetPlaceholderResponse
 	(*ShowCredentialRequest)(nil),       // 10: credbroker.v1.ShowCredentialRequest
-	(*ShowCredentialResponse)(nil),      // 11: credbroker.v1.ShowCredentialResponse
-	(*StatusRequest)(nil),               // 12: credbroker.v1.StatusRequest
-	(*StatusResponse)(nil),              // 13: credbroker.v1.StatusResponse
-	(*CredentialStatus)(nil),            // 14: credbroker.v1.CredentialStatus
-	(*ListLeasesRequest)(nil),           // 15: credbroker.v1.ListLeasesRequest
-	(*ListLeasesResponse)(nil),          // 16: credbroker.v1.ListLeasesResponse
-	(*RevokeRequest)(nil),               // 17: credbroker.v1.RevokeRequest
-	(*RevokeResponse)(nil),              // 18: credbroker.v1.RevokeResponse
-	(*SuspendRequest)(nil),              // 19: credbroker.v1.SuspendRequest
-	(*SuspendResponse)(nil),             // 20: credbroker.v1.SuspendResponse
-	(*ResumeRequest)(nil),               // 21: credbroker.v1.ResumeRequest
-	(*ResumeResponse)(nil),              // 22: credbroker.v1.ResumeResponse
-	nil,                                 // 23: credbroker.v1.GetPlaceholderResponse.FieldsEntry
-	(*timestamppb.Timestamp)(nil),       // 24: google.protobuf.Timestamp
-	(*Ref)(nil),                         // 25: credbroker.v1.Ref
-	(SpecOutcome)(0),                    // 26: credbroker.v1.SpecOutcome
-	(*Suspension)(nil),                  // 27: credbroker.v1.Suspension
-	(*Selector)(nil),                    // 28: credbroker.v1.Selector
-	(*Lease)(nil),                       // 29: credbroker.v1.Lease
-	(*Revocation)(nil),                  // 30: credbroker.v1.Revocation
+	(*SecretMetadata)(nil),              // 11: credbroker.v1.SecretMetadata
+	(*ShowCredentialResponse)(nil),      // 12: credbroker.v1.ShowCredentialResponse
+	(*StatusRequest)(nil),               // 13: credbroker.v1.StatusRequest
+	(*StatusResponse)(nil),              // 14: credbroker.v1.StatusResponse
+	(*CredentialStatus)(nil),            // 15: credbroker.v1.CredentialStatus
+	(*ListLeasesRequest)(nil),           // 16: credbroker.v1.ListLeasesRequest
+	(*ListLeasesResponse)(nil),          // 17: credbroker.v1.ListLeasesResponse
+	(*RevokeRequest)(nil),               // 18: credbroker.v1.RevokeRequest
+	(*RevokeResponse)(nil),              // 19: credbroker.v1.RevokeResponse
+	(*SuspendRequest)(nil),              // 20: credbroker.v1.SuspendRequest
+	(*SuspendResponse)(nil),             // 21: credbroker.v1.SuspendResponse
+	(*ResumeRequest)(nil),               // 22: credbroker.v1.ResumeRequest
+	(*ResumeResponse)(nil),              // 23: credbroker.v1.ResumeResponse
+	nil,                                 // 24: credbroker.v1.GetPlaceholderResponse.FieldsEntry
+	nil,                                 // 25: credbroker.v1.SecretMetadata.LabelsEntry
+	nil,                                 // 26: credbroker.v1.SecretMetadata.AnnotationsEntry
+	(*timestamppb.Timestamp)(nil),       // 27: google.protobuf.Timestamp
+	(*Ref)(nil),                         // 28: credbroker.v1.Ref
+	(SpecOutcome)(0),                    // 29: credbroker.v1.SpecOutcome
+	(*Suspension)(nil),                  // 30: credbroker.v1.Suspension
+	(*Selector)(nil),                    // 31: credbroker.v1.Selector
+	(*Lease)(nil),                       // 32: credbroker.v1.Lease
+	(*Revocation)(nil),                  // 33: credbroker.v1.Revocation
 }
 var file_credbroker_v1_admin_proto_depIdxs = []int32{
-	24, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
-	25, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
-	26, // 2: credbroker.v1.ExplainProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
-	25, // 3: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
-	24, // 4: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
-	25, // 5: credbroker.v1.GetPlaceholderRequest.ref:type_name -> credbroker.v1.Ref
-	23, // 6: credbroker.v1.GetPlaceholderResponse.fields:type_name -> credbroker.v1.GetPlaceholderResponse.FieldsEntry
-	25, // 7: credbroker.v1.ShowCredentialRequest.ref:type_name -> credbroker.v1.Ref
-	24, // 8: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
-	14, // 9: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
-	27, // 10: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
-	24, // 11: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
-	24, // 12: credbroker.v1.CredentialStatus.root_changed_at:type_name -> google.protobuf.Timestamp
-	28, // 13: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
-	24, // 14: credbroker.v1.ListLeasesRequest.since:type_name -> google.protobuf.Timestamp
-	24, // 15: credbroker.v1.ListLeasesRequest.until:type_name -> google.protobuf.Timestamp
-	29, // 16: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
-	28, // 17: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
-	30, // 18: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
-	28, // 19: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
-	30, // 20: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
-	28, // 21: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
-	27, // 22: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
-	27, // 23: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
-	0,  // 24: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
-	2,  // 25: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
-	4,  // 26: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
-	6,  // 27: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
-	8,  // 28: credbroker.v1.AdminService.GetPlaceholder:input_type -> credbroker.v1.GetPlaceholderRequest
-	10, // 29: credbroker.v1.AdminService.ShowCredential:input_type -> credbroker.v1.ShowCredentialRequest
-	12, // 30: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
-	15, // 31: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
-	17, // 32: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
-	19, // 33: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
-	21, // 34: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
-	1,  // 35: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
-	3,  // 36: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
-	5,  // 37: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
-	7,  // 38: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
-	9,  // 39: credbroker.v1.AdminService.GetPlaceholder:output_type -> credbroker.v1.GetPlaceholderResponse
-	11, // 40: credbroker.v1.AdminService.ShowCredential:output_type -> credbroker.v1.ShowCredentialResponse
-	13, // 41: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
-	16, // 42: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
-	18, // 43: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
-	20, // 44: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
-	22, // 45: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
-	35, // [35:46] is the sub-list for method output_type
-	24, // [24:35] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	27, // 0: credbroker.v1.WhoAmIResponse.expires_at:type_name -> google.protobuf.Timestamp
+	28, // 1: credbroker.v1.ExplainRequest.ref:type_name -> credbroker.v1.Ref
+	29, // 2: credbroker.v1.ExplainProviderSpecResponse.outcome:type_name -> credbroker.v1.SpecOutcome
+	28, // 3: credbroker.v1.ProbeRequest.ref:type_name -> credbroker.v1.Ref
+	27, // 4: credbroker.v1.ProbeResponse.expires_at:type_name -> google.protobuf.Timestamp
+	28, // 5: credbroker.v1.GetPlaceholderRequest.ref:type_name -> credbroker.v1.Ref
+	24, // 6: credbroker.v1.GetPlaceholderResponse.fields:type_name -> credbroker.v1.GetPlaceholderResponse.FieldsEntry
+	28, // 7: credbroker.v1.ShowCredentialRequest.ref:type_name -> credbroker.v1.Ref
+	11, // 8: credbroker.v1.ShowCredentialRequest.suppose:type_name -> credbroker.v1.SecretMetadata
+	25, // 9: credbroker.v1.SecretMetadata.labels:type_name -> credbroker.v1.SecretMetadata.LabelsEntry
+	26, // 10: credbroker.v1.SecretMetadata.annotations:type_name -> credbroker.v1.SecretMetadata.AnnotationsEntry
+	27, // 11: credbroker.v1.StatusResponse.config_loaded_at:type_name -> google.protobuf.Timestamp
+	15, // 12: credbroker.v1.StatusResponse.credentials:type_name -> credbroker.v1.CredentialStatus
+	30, // 13: credbroker.v1.StatusResponse.suspensions:type_name -> credbroker.v1.Suspension
+	27, // 14: credbroker.v1.CredentialStatus.last_mint_at:type_name -> google.protobuf.Timestamp
+	27, // 15: credbroker.v1.CredentialStatus.root_changed_at:type_name -> google.protobuf.Timestamp
+	31, // 16: credbroker.v1.ListLeasesRequest.selector:type_name -> credbroker.v1.Selector
+	27, // 17: credbroker.v1.ListLeasesRequest.since:type_name -> google.protobuf.Timestamp
+	27, // 18: credbroker.v1.ListLeasesRequest.until:type_name -> google.protobuf.Timestamp
+	32, // 19: credbroker.v1.ListLeasesResponse.leases:type_name -> credbroker.v1.Lease
+	31, // 20: credbroker.v1.RevokeRequest.selector:type_name -> credbroker.v1.Selector
+	33, // 21: credbroker.v1.RevokeResponse.revocation:type_name -> credbroker.v1.Revocation
+	31, // 22: credbroker.v1.SuspendRequest.selector:type_name -> credbroker.v1.Selector
+	33, // 23: credbroker.v1.SuspendResponse.revocation:type_name -> credbroker.v1.Revocation
+	31, // 24: credbroker.v1.ResumeRequest.selector:type_name -> credbroker.v1.Selector
+	30, // 25: credbroker.v1.ResumeResponse.lifted:type_name -> credbroker.v1.Suspension
+	30, // 26: credbroker.v1.ResumeResponse.remaining:type_name -> credbroker.v1.Suspension
+	0,  // 27: credbroker.v1.AdminService.WhoAmI:input_type -> credbroker.v1.WhoAmIRequest
+	2,  // 28: credbroker.v1.AdminService.Explain:input_type -> credbroker.v1.ExplainRequest
+	4,  // 29: credbroker.v1.AdminService.ExplainProviderSpec:input_type -> credbroker.v1.ExplainProviderSpecRequest
+	6,  // 30: credbroker.v1.AdminService.Probe:input_type -> credbroker.v1.ProbeRequest
+	8,  // 31: credbroker.v1.AdminService.GetPlaceholder:input_type -> credbroker.v1.GetPlaceholderRequest
+	10, // 32: credbroker.v1.AdminService.ShowCredential:input_type -> credbroker.v1.ShowCredentialRequest
+	13, // 33: credbroker.v1.AdminService.Status:input_type -> credbroker.v1.StatusRequest
+	16, // 34: credbroker.v1.AdminService.ListLeases:input_type -> credbroker.v1.ListLeasesRequest
+	18, // 35: credbroker.v1.AdminService.Revoke:input_type -> credbroker.v1.RevokeRequest
+	20, // 36: credbroker.v1.AdminService.Suspend:input_type -> credbroker.v1.SuspendRequest
+	22, // 37: credbroker.v1.AdminService.Resume:input_type -> credbroker.v1.ResumeRequest
+	1,  // 38: credbroker.v1.AdminService.WhoAmI:output_type -> credbroker.v1.WhoAmIResponse
+	3,  // 39: credbroker.v1.AdminService.Explain:output_type -> credbroker.v1.ExplainResponse
+	5,  // 40: credbroker.v1.AdminService.ExplainProviderSpec:output_type -> credbroker.v1.ExplainProviderSpecResponse
+	7,  // 41: credbroker.v1.AdminService.Probe:output_type -> credbroker.v1.ProbeResponse
+	9,  // 42: credbroker.v1.AdminService.GetPlaceholder:output_type -> credbroker.v1.GetPlaceholderResponse
+	12, // 43: credbroker.v1.AdminService.ShowCredential:output_type -> credbroker.v1.ShowCredentialResponse
+	14, // 44: credbroker.v1.AdminService.Status:output_type -> credbroker.v1.StatusResponse
+	17, // 45: credbroker.v1.AdminService.ListLeases:output_type -> credbroker.v1.ListLeasesResponse
+	19, // 46: credbroker.v1.AdminService.Revoke:output_type -> credbroker.v1.RevokeResponse
+	21, // 47: credbroker.v1.AdminService.Suspend:output_type -> credbroker.v1.SuspendResponse
+	23, // 48: credbroker.v1.AdminService.Resume:output_type -> credbroker.v1.ResumeResponse
+	38, // [38:49] is the sub-list for method output_type
+	27, // [27:38] is the sub-list for method input_type
+	27, // [27:27] is the sub-list for extension type_name
+	27, // [27:27] is the sub-list for extension extendee
+	0,  // [0:27] is the sub-list for field type_name
 }
 
 func init() { file_credbroker_v1_admin_proto_init() }
@@ -1919,7 +2059,7 @@ func file_credbroker_v1_admin_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credbroker_v1_admin_proto_rawDesc), len(file_credbroker_v1_admin_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -1,0 +1,66 @@
+package adopt
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/credbroker/credbroker/internal/kube"
+	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+)
+
+func planFor(t *testing.T, source string, p Plan) Plan {
+	t.Helper()
+	var err error
+	p.From, err = ParsePattern(source)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return p
+}
+
+func TestSelecting(t *testing.T) {
+	withRig(t, func(r *rig) {
+		for _, text := range []string{"a/key-1", "a/key-2", "a/key-3", "b/key-4", "a/other", "a/key-root"} {
+			name, err := parseName(text)
+			r.Must(err)
+			r.cluster.edit(name, func(o *kube.Object) {
+				o.SetLabels(values{"name": name.Name})
+				if name.Name == "key-root" {
+					o.Object["type"] = rootType
+				}
+			})
+		}
+		for want, plan := range map[string]Plan{
+			"[a/key-1 a/key-2 a/key-3]": planFor(t, "a/key-*", Plan{}),
+			"[a/key-2 b/key-4]":         planFor(t, "*/key-*", Plan{Selector: "name notin (key-1, key-3)"}),
+			"[a/missing]":               planFor(t, " a/missing\n", Plan{}),
+		} {
+			names, err := r.adopter.Select(r.t.Context(), plan)
+			r.Must(err)
+			r.wantEqual(fmt.Sprint(names), want)
+		}
+	})
+}
+
+func TestPlans(t *testing.T) {
+	plan := planFor(t, "garden-*/key-*", Plan{
+		To: "roots/$(1).$(name)", Labels: []string{"project=$(1)"}, Annotations: []string{"a=$(namespace)=$(2)"},
+		TenantKubeconfigs: []string{"$(2).yaml"},
+	})
+	job, err := plan.Job(Name{"garden-shop", "key-a-b"})
+	const want = "{garden-shop/key-a-b roots/shop.key-a-b map[project:shop] map[a:garden-shop=a-b]  [a-b.yaml] true} <nil>"
+	if got := fmt.Sprint(job, err); got != want || plan.Check() != nil {
+		t.Errorf("got %s, %v", got, plan.Check())
+	}
+	for want, bad := range map[string]Plan{
+		"the same for every Secret":    {To: "roots/one"},
+		"--to must be NAMESPACE/NAME":  {To: "$(name)"},
+		"$(2) is no variable":          {To: "roots/$(2)"},
+		"$(labels.a) is no variable":   {To: "roots/$(1)", Labels: []string{"a=$(labels.a)"}},
+		"--label must be KEY=VALUE":    {To: "roots/$(1)", Labels: []string{"a"}},
+		"Kubernetes does not allow":    {To: "roots/$(1)", Labels: []string{"a=b c"}},
+		"cannot set credbroker.io/ado": {To: "roots/$(1)", Annotations: []string{"credbroker.io/adopted-from=a/b"}},
+	} {
+		Contains(t, fmt.Sprint(planFor(t, "a/*", bad).Check()), want)
+	}
+}
