@@ -38,7 +38,12 @@ func (c *Call) line() audit.Entry {
 	return audit.Entry{
 		RequestID: c.id, Action: c.action, Peer: c.peer,
 		Issuer: c.caller.Issuer(), Caller: c.caller.Subject(), Pod: pod, Node: node,
+		UnlistedAgent: c.isUnlistedAgent(),
 	}
+}
+
+func (c *Call) isUnlistedAgent() bool {
+	return c.action == "WatchHosts" && c.caller.Subject() != "" && !c.caller.Listed()
 }
 
 // loggedIn returns the call as the packages under internal take it.
@@ -65,8 +70,9 @@ func (b *Broker) login(ctx context.Context, call *Call) error {
 }
 
 // Refuse records that a call was turned away before any decision, and returns
-// err. A flood of such calls is recorded in sum.
+// the error to answer with. A flood of such calls is recorded in sum.
 func (b *Broker) Refuse(call *Call, err error) error {
+	err = explainToUnlistedAgent(call, err)
 	b.recorder.Refusal(call.line(), err)
 	return err
 }

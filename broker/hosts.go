@@ -8,6 +8,7 @@ import (
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/pairing"
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
+	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/retry"
 )
@@ -55,6 +56,16 @@ func (b *Broker) WatchHosts(ctx context.Context, call *Call, stream HostsStream)
 		}
 		changes.Follow(call.caller)
 	}
+}
+
+// explainToUnlistedAgent tells an agent that finds no room that it has nothing to intercept, so that its pod can start.
+// Any other error stays as it is.
+func explainToUnlistedAgent(call *Call, err error) error {
+	if !call.isUnlistedAgent() || fault.From(err).Reason != fault.RateLimited {
+		return err
+	}
+	return fault.New(fault.NotAllowed, "no document lists this caller, so no host is paired with it; "+
+		"the broker has no room for more streams of such callers").Because("%v", err).Retry(time.Second)
 }
 
 // A hostListing is what a stream keeps of its last list.

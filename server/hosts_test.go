@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -100,6 +101,81 @@ func TestWatchHostsSendsEachChangeOfTheCallersOrigins(t *testing.T) {
 		}
 		if want := []string{"allow 2", "allow 1", "allow 0", "deny 0"}; !slices.Equal(lines, want) {
 			t.Errorf("audited as %q, want %q", lines, want)
+		}
+	})
+}
+
+func TestAFleetOfUnlistedAgentsLearnsThatItIsUnlistedAndIsAuditedInSum(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t)
+		r.ServerOptions.MemoryLimit, r.ServerOptions.CallerRate = smallLimit, 0
+		r.Configure(pairing("first", "acme", "https://a.test"))
+		r.Start()
+		ask := func(c *Caller) error {
+			_, err := watchHosts(r, c).Recv()
+			return err
+		}
+		// The one that comes first fills the group's share with streams.
+		first := r.As("nobody")
+		var err error
+		for i := 0; err == nil && i < 1000; i++ {
+			err = ask(first)
+		}
+		const fleet, tries = 3, 300
+		var asking sync.WaitGroup // All at once, since a refusal can take two seconds, in which the allowance grows.
+		for i := range fleet {
+			agent := r.As(fmt.Sprint("nobody-", i))
+			for range tries {
+				asking.Go(func() {
+					if err := ask(agent); Reason(err) != fault.NotAllowed {
+						t.Errorf("an unlisted agent with no room got %v, and must hear that it has no hosts", err)
+					}
+				})
+			}
+		}
+		asking.Wait()
+
+		listed := r.As("platform")
+		r.Must(ask(listed))
+		for i, err := 0, error(nil); Reason(err) != fault.RateLimited; i++ {
+			err = ask(listed)
+			if Reason(err) == fault.NotAllowed || i > 1000 {
+				t.Fatalf("a listed agent with no room got %v, and must wait", err)
+			}
+		}
+
+		time.Sleep(6 * time.Second)
+		lines, summed := 0, 0
+		for _, line := range r.AuditLines() {
+			if line.Reason == string(fault.NotAllowed) {
+				lines, summed = lines+1, summed+max(line.Count, 1)
+			}
+		}
+		if lines > 600 || summed != fleet*tries+1 {
+			t.Errorf("%d refusals took %d lines, which stand for %d", fleet*tries+1, lines, summed)
+		}
+	})
+}
+
+func TestEmptyListsOfUnlistedAgentsAreAuditedInSum(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t)
+		r.ServerOptions.CallerRate = 0
+		r.Start()
+		const streams = 700
+		agents := []*Caller{r.As("nobody"), r.As("no one")}
+		for i := range streams {
+			nextList(r, watchHosts(r, agents[i%2]))
+		}
+		time.Sleep(6 * time.Second)
+		lines, summed := 0, 0
+		for _, line := range r.AuditLines() {
+			if line.Caller != "" {
+				lines, summed = lines+1, summed+max(line.Count, 1)
+			}
+		}
+		if lines > 600 || summed != streams {
+			t.Errorf("%d empty lists took %d lines, which stand for %d", streams, lines, summed)
 		}
 	})
 }

@@ -29,6 +29,7 @@ import (
 	derived "github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/secret"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
 // An intercepted is a controller that sees only the agent's two files. Its connections to the agent are real
@@ -381,6 +382,27 @@ func TestRefusedLoginStartsTheControllerButAnOutageDoesNot(t *testing.T) {
 
 	p.Write("config/base.yaml", documents)
 	p.Broker.Reload()
+	p.eventually("the paired host", func() bool {
+		return strings.Contains(p.post(p.origin+"/v1/servers", tokenOf("acme")), "the account of acme")
+	})
+}
+
+func TestUnlistedControllerStartsWhenTheBrokerHasNoRoomForIt(t *testing.T) {
+	p := newIntercepted(t)
+	p.interception.StartIfRefused = true
+	p.ServerOptions.MemoryLimit, p.ServerOptions.CallerRate = 32<<20, 0
+	p.Configure("")
+	other := p.Start().As("nobody")
+	for err := error(nil); err == nil; { // This fills the share of the callers that no document lists.
+		stream, opened := other.WatchHosts(t.Context(), &pb.WatchHostsRequest{})
+		p.Must(opened)
+		_, err = stream.Recv()
+	}
+	p.startAgent()
+	p.eventually("readiness", func() bool { return strings.Contains(p.probe("/readyz"), "200 OK") })
+	Contains(t, p.log.String(), "no room")
+
+	p.Configure(p.credential("acme"))
 	p.eventually("the paired host", func() bool {
 		return strings.Contains(p.post(p.origin+"/v1/servers", tokenOf("acme")), "the account of acme")
 	})

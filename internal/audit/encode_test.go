@@ -18,7 +18,7 @@ func TestEveryFieldIsWritten(t *testing.T) {
 	} {
 		fill := func(text string) (e Entry) {
 			for _, field := range reflect.ValueOf(&e).Elem().Fields() {
-				field.Set(reflect.ValueOf(map[reflect.Kind]any{reflect.String: text, reflect.Int: 7, reflect.Struct: now, reflect.Slice: []string{text, text}}[field.Kind()]))
+				field.Set(reflect.ValueOf(map[reflect.Kind]any{reflect.Bool: false, reflect.String: text, reflect.Int: 7, reflect.Struct: now, reflect.Slice: []string{text, text}}[field.Kind()]))
 			}
 			return e
 		}

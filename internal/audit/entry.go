@@ -51,4 +51,6 @@ type Entry struct {
 	Note     string `json:"note,omitempty"`
 	// Count is the number of events that a summary stands for, or of leases revoked.
 	Count int `json:"count,omitempty"`
+	// UnlistedAgent marks a WatchHosts of a caller that no document lists. It is not written.
+	UnlistedAgent bool `json:"-"`
 }

@@ -53,11 +53,15 @@ func (l *Log) WriteOrSumChecked(e Entry) error {
 
 // admit reports whether the entry may have a line of its own. If not, it counts the entry for a summary.
 func (f *flood) admit(e Entry) bool {
-	key, allowance := sumKey{e.Verdict, e.Reason, e.Issuer, e.Caller}, f.callers
-	if e.Caller == "" {
+	key := sumKey{e.Verdict, e.Reason, e.Issuer, e.Caller}
+	allowance, holder := f.callers, key
+	switch {
+	case e.Caller == "":
 		allowance = f.anonymous
+	case e.UnlistedAgent: // A whole fleet of these asks over and over, so they have one allowance between them.
+		holder.issuer, holder.caller = "", ""
 	}
-	if _, ok := allowance.Take(key, 0); ok {
+	if _, ok := allowance.Take(holder, 0); ok {
 		return true
 	}
 	f.mu.Lock()

@@ -66,7 +66,9 @@ func Do[T any](r *Recorder, line audit.Entry, serve func(line *audit.Entry) (T, 
 func (r *Recorder) Outcome(line *audit.Entry, outcome error) error {
 	r.SetVerdict(line, outcome)
 	write := r.Log.Write
-	if line.Verdict != audit.Allow && line.RequestID != "" { // A caller can repeat a failure at will.
+	// A caller can repeat a failure at will. A fleet of agents that no document lists gets only empty lists.
+	isEmptyList := line.UnlistedAgent && line.Count == 0
+	if (line.Verdict != audit.Allow || isEmptyList) && line.RequestID != "" {
 		write = r.Log.WriteOrSumChecked
 	}
 	err := write(*line)

@@ -47,7 +47,7 @@ type Options struct {
 	Proxies []*url.URL
 	// AuthorityDir may hold a CA, as tls.crt and tls.key, to sign with in place of the agent's own.
 	AuthorityDir string
-	// StartIfRefused takes a refused login to mean that no host is paired, until the broker says otherwise.
+	// StartIfRefused takes a refused caller to mean that no host is paired, until the broker says otherwise.
 	StartIfRefused bool
 
 	Dialer      tunnel.Dialer

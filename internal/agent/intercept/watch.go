@@ -66,12 +66,13 @@ func (s *Service) Run(ctx context.Context, broker grpc.ClientConnInterface, read
 	}
 }
 
-// acceptRefusal lets a pod start that the broker does not know, as before there is an Issuer for its cluster.
+// acceptRefusal lets a pod start that the broker does not know, as before there is an Issuer for its cluster,
+// or that no document lists, when the broker has no room for its stream.
 // An outage is no refusal: the pod may then hold placeholders, and has to wait.
 func (s *Service) acceptRefusal(ctx context.Context) {
 	if s.startIfRefused && s.refused.Load() && s.table.Load() == noList {
-		s.logger.Warn("the broker refuses this caller's login, so the controller starts with no host intercepted; " +
-			"the agent keeps asking")
+		s.logger.Warn("the broker refuses this caller's login, or does not list it, so the controller starts " +
+			"with no host intercepted; the agent keeps asking")
 		s.apply(ctx, newTableBuilder(s.maxList).table())
 	}
 }
@@ -92,7 +93,7 @@ func (s *Service) watch(ctx context.Context, broker pb.CredentialServiceClient, 
 			return
 		}
 		s.following.Store(false)
-		s.refused.Store(status.Code(err) == codes.Unauthenticated)
+		s.refused.Store(status.Code(err) == codes.Unauthenticated || status.Code(err) == codes.PermissionDenied)
 		// Streams end in the ordinary course of things. The next one shows if anything is wrong.
 		if served {
 			pauses.Reset()
