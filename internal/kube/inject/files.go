@@ -1,6 +1,7 @@
 package inject
 
 import (
+	"cmp"
 	"fmt"
 	"path"
 	"reflect"
@@ -49,15 +50,19 @@ func (j *injection) shareCAs() error {
 	count := 0
 	for _, client := range j.clients {
 		system, files := systemCAMounts(client), j.caFilesOf(client)
+		dirs := caDirsOf(client)
 		count += len(system) + len(files)
+		for _, dir := range dirs {
+			count += 1 + len(mountsIn(client, dir))
+		}
 		if count > maxCAFiles {
 			return fmt.Errorf("it is over the limit of %d files and volumes of CAs", maxCAFiles)
 		}
 		for _, mount := range system {
 			j.mountInAgent(mount, path.Clean(text(mount, "mountPath")))
 		}
-		if dirs := variable(client, "SSL_CERT_DIR"); dirs != "" {
-			setVariable(j.agent, "SSL_CERT_DIR", defaultCADirs+":"+dirs)
+		for _, dir := range dirs {
+			j.trustDirInAgent(client, dir)
 		}
 		for _, file := range files {
 			j.trustInAgent(client, file)
@@ -70,11 +75,37 @@ func (j *injection) shareCAs() error {
 
 // trustInAgent has the agent read a client's file of CAs.
 func (j *injection) trustInAgent(client object, file string) {
-	mount, within := mountOf(client, file)
-	if mount == nil {
+	at := j.showToAgent(client, file)
+	if at == "" {
 		j.warn("%.128q lies in the image, where the agent cannot read it; "+
 			"if it has CAs that are not public, put it in a volume", file)
 		return
+	}
+	j.addFlag("extra-ca-file", csvField(at))
+}
+
+// trustDirInAgent has the agent read what volumes put in a client's directory of CAs.
+func (j *injection) trustDirInAgent(client object, dir string) {
+	dirs := cmp.Or(variable(j.agent, "SSL_CERT_DIR"), defaultCADirs)
+	if whole := j.showToAgent(client, dir); whole != "" {
+		dirs += ":" + whole
+	}
+	if files := mountsIn(client, dir); len(files) > 0 {
+		at := fmt.Sprintf("/trusted/files-%d", len(children(j.agent, "volumeMounts")))
+		for _, mount := range files {
+			j.mountInAgent(mount, path.Join(at, path.Base(text(mount, "mountPath"))))
+		}
+		dirs += ":" + at
+	}
+	setVariable(j.agent, "SSL_CERT_DIR", dirs)
+}
+
+// showToAgent mounts the volume that holds a client's path, and returns that path as the agent sees it.
+// It returns "" if the path lies in the image.
+func (j *injection) showToAgent(client object, name string) string {
+	mount, within := mountOf(client, name)
+	if mount == nil {
+		return ""
 	}
 	place := slices.IndexFunc(j.trusted, func(other object) bool { return reflect.DeepEqual(other, mount) })
 	if place < 0 {
@@ -83,7 +114,18 @@ func (j *injection) trustInAgent(client object, file string) {
 	}
 	at := fmt.Sprintf("/trusted/%d", place+1)
 	j.mountInAgent(mount, at)
-	j.addFlag("extra-ca-file", csvField(path.Join(at, within)))
+	return path.Join(at, within)
+}
+
+// caDirsOf returns the directories in a client's SSL_CERT_DIR, apart from the system's.
+func caDirsOf(client object) (dirs []string) {
+	for value := range strings.SplitSeq(variable(client, "SSL_CERT_DIR"), ":") {
+		dir := resolve(client, value)
+		if dir != "" && !slices.Contains(strings.Split(defaultCADirs, ":"), dir) && len(dirs) <= maxCAFiles {
+			dirs = append(dirs, dir)
+		}
+	}
+	return dirs
 }
 
 // csvField quotes a value for a flag that takes a list.
@@ -140,30 +182,32 @@ func (j *injection) trustByDefault(client object) {
 		return
 	}
 	mountFile(client, "ca.crt", clientDir+"/ca.crt")
+	// A variable in env would hide one of the same name in envFrom.
+	hasSources := len(children(client, "envFrom")) > 0
+	mayHaveFile := isSet(client, "SSL_CERT_FILE") || hasSources
 	switch dirs := variable(client, "SSL_CERT_DIR"); {
-	case !isSet(client, "SSL_CERT_FILE"):
+	case !mayHaveFile:
 		setVariable(client, "SSL_CERT_FILE", clientDir+"/ca.crt")
-	case !isSet(client, "SSL_CERT_DIR"):
-		setVariable(client, "SSL_CERT_DIR", clientDir+":"+defaultCADirs)
+		if dirs != "" { // Now only these lead to the image's bundle.
+			setVariable(client, "SSL_CERT_DIR", dirs+":"+defaultCADirs)
+		}
 	case dirs != "":
 		setVariable(client, "SSL_CERT_DIR", clientDir+":"+dirs)
-	default:
+	case isSet(client, "SSL_CERT_DIR"):
 		j.warn("the pod's spec shows neither SSL_CERT_FILE nor SSL_CERT_DIR; add %s to the second", clientDir)
+	case hasSources: // If no source has the variable, the reference stays as it is, and names no directory.
+		setVariable(client, "SSL_CERT_DIR", clientDir+":"+defaultCADirs+":$(SSL_CERT_DIR)")
+	default:
+		setVariable(client, "SSL_CERT_DIR", clientDir+":"+defaultCADirs)
 	}
 }
 
 // systemCAMounts returns the volumes that a client has in place of the system's CAs.
 func systemCAMounts(client object) []object {
-	dirs := slices.Clone(systemCADirs)
-	for dir := range strings.SplitSeq(variable(client, "SSL_CERT_DIR"), ":") {
-		if len(dirs) < maxCAFiles {
-			dirs = append(dirs, path.Clean(dir))
-		}
-	}
 	return slices.DeleteFunc(children(client, "volumeMounts"), func(mount object) bool {
 		at := path.Clean(text(mount, "mountPath"))
 		overlaps := func(dir string) bool { return isWithin(at, dir) || isWithin(dir, at) }
 		// A volume at /etc or /usr would hide the agent's own files.
-		return strings.Count(at, "/") < 2 || !slices.ContainsFunc(dirs, overlaps)
+		return strings.Count(at, "/") < 2 || !slices.ContainsFunc(systemCADirs, overlaps)
 	})
 }

@@ -130,6 +130,15 @@ var podCases = map[string]struct {
 		{name: keys, mountPath: /etc/ssl/private}, {name: etc, mountPath: /etc}]}]`, []string{
 		"agent {mountPath:/etc/ssl,name:ssl,readOnly:true}", "agent !name:keys", "agent !name:etc",
 	}},
+	"directories of CAs": {`containers: [{name: main, env: [{name: SSL_CERT_DIR, value: "/certs:/state:/opt/in/image"}],
+		volumeMounts: [{name: certs, mountPath: /certs}, {name: one, subPath: ca, mountPath: /state/one.pem}]}]`, []string{
+		"main SSL_CERT_DIR,value:/certs:/state:/opt/in/image:/etc/ssl/certs:/etc/pki/tls/certs}", // These have the image's bundle.
+		"agent {mountPath:/trusted/1,name:certs,", "agent {mountPath:/trusted/files-4/one.pem,name:one,", "agent !/state/one",
+		"agent SSL_CERT_DIR,value:/etc/ssl/certs:/etc/pki/tls/certs:/trusted/1:/trusted/files-4}",
+	}},
+	"variables for CAs that may come from elsewhere": {`containers: [{name: main, envFrom: [{configMapRef: {name: a}}]}]`, []string{
+		"main !SSL_CERT_FILE", "main SSL_CERT_DIR,value:/etc/credbroker-agent:/etc/ssl/certs:/etc/pki/tls/certs:$(SSL_CERT_DIR)}",
+	}},
 	"a hosts file of its own": {`containers: [{name: main,
 		volumeMounts: [{name: own, mountPath: /etc/hosts, mountPropagation: Bidirectional}]}]`, []string{
 		covered("/etc/hosts", "hosts"), "main !name:own", "agent {mountPath:/etc/hosts,name:own,readOnly:true}",

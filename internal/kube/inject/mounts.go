@@ -82,6 +82,18 @@ func mountOf(container object, file string) (found object, rest string) {
 	return found, rest
 }
 
+// mountsIn returns the container's own mounts that are entries of a directory.
+func mountsIn(container object, dir string) (found []object) {
+	list, _ := container["volumeMounts"].([]any)
+	for _, item := range list {
+		mount, _ := item.(object)
+		if path.Dir(path.Clean(text(mount, "mountPath"))) == dir && mount["name"] != filesVolume {
+			found = append(found, mount)
+		}
+	}
+	return found
+}
+
 func mountAt(container object, file string) object {
 	if mount, rest := mountOf(container, file); rest == "" {
 		return mount

@@ -113,6 +113,8 @@ func TestCostliestReviewsFitTheirClaim(t *testing.T) {
 		"containers":       list(`{"name": "a"}`, 64),
 		"many mounts": `{"name": "a", "env": [{"name": "SSL_CERT_DIR", "value": "/` + long[:maxBody/2] + `"}], "volumeMounts": [` +
 			list(`{"mountPath": "/a/b"}`, maxValues/3) + `]}`,
+		"many directories": `{"name": "a", "env": [{"name": "SSL_CERT_DIR", "value": "` + strings.Repeat("/a:", 1000) + `"}], "volumeMounts": [` +
+			list(`{"mountPath": "/a/b"}`, maxValues/3) + `]}`,
 		"a long source": `{"name": "a", "envFrom": [{"secretRef": {"name": "` + long + `"}}]}`,
 	} {
 		h, body := newHandler(t), []byte(reviewOf("machine-controller", containers))
