@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"crypto/x509"
+	"encoding/base64"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -272,9 +273,15 @@ func TestWebhookChartValues(t *testing.T) {
 		"webhook.enabled=true":                             "needs the broker's CA",
 		certManager + ",webhook.tenantHost=broker.test":    "needs webhook.caBundle",
 		certManager + ",webhook.targets.a.runsIn=platform": "podLabels",
+		certManager + ",webhook.audience=null":             "--reset-then-reuse-values",
 	} {
 		Contains(t, w.fails(deployHelm(t, "template credbroker", values)...), refusal)
 	}
+
+	fromWindows := "\ufeff" + strings.ReplaceAll(string(w.CA.PEM), "\n", "\r\n")
+	command := append(deployHelm(t, "template credbroker", "webhook.enabled=true"),
+		"--set-file", "webhook.caBundle="+w.Write("windows.crt", fromWindows+fromWindows))
+	Contains(t, w.run(command...), `"caBundle":"`+base64.StdEncoding.EncodeToString(slices.Concat(w.CA.PEM, w.CA.PEM))+`"`)
 
 	Contains(t, w.run(deployHelm(t, "template credbroker --kube-version 1.35.0", "injection.enabled=true")...), "k8s.io/v1beta1")
 	out := w.run(deployHelm(t, "template credbroker --kube-version 1.36.0-eks", "injection.enabled=true")...)

@@ -4,10 +4,17 @@
 {{- if contains "PRIVATE KEY" .Values.webhook.caBundle }}
 {{- fail "webhook.caBundle holds a private key: give only the CA's certificate" }}
 {{- end }}
-{{- .Values.webhook.caBundle }}
+{{- include "credbroker.certificates" .Values.webhook.caBundle | required "webhook.caBundle holds no whole certificate in PEM" }}
 {{- else if not .Values.tls.certManager.enabled }}
 {{- $secret := lookup "v1" "Secret" .Release.Namespace (include "credbroker.tlsSecret" .) }}
-{{- get ($secret.data | default dict) "ca.crt" | b64dec | required "webhook.enabled needs the broker's CA: use --set-file webhook.caBundle=ca.crt, or tls.certManager, or put ca.crt in the TLS Secret" }}
+{{- get ($secret.data | default dict) "ca.crt" | b64dec | include "credbroker.certificates" | required "webhook.enabled needs the broker's CA: use --set-file webhook.caBundle=ca.crt, or tls.certManager, or put ca.crt in the TLS Secret" }}
+{{- end }}
+{{- end }}
+
+{{/* Only the certificates in a text. An API server would miss one that follows a byte order mark. */}}
+{{- define "credbroker.certificates" -}}
+{{- range regexFindAll "-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----" . -1 }}
+{{- regexReplaceAll "\\s*\\n\\s*" . "\n" | println }}
 {{- end }}
 {{- end }}
 

@@ -1,4 +1,7 @@
 {{- if (.Values.webhook).enabled }}
+{{- if not .Values.webhook.audience }}
+{{- fail "webhook.audience is missing, as all the webhook's defaults are after --reuse-values from an older chart: use --reset-then-reuse-values" }}
+{{- end }}
 {{- $name := include "credbroker.name" . }}
 {{- $ca := include "credbroker.webhookCA" . }}
 {{- $clientConfig := dict "service" (dict "name" $name "namespace" .Release.Namespace "port" 9443 "path" "/inject") }}
