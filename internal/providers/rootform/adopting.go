@@ -21,7 +21,7 @@ func (r *Root) Login() map[string]bool {
 // PinnedCAs returns the separate keys that hold CAs. A controller that finds one trusts no other.
 func (r *Root) PinnedCAs() (keys []string) {
 	for _, s := range r.settings {
-		if s.format == nil && s.isSet() && s.term.refusal == onlyCABundle {
+		if s.format == nil && s.isSet() && s.term.refusal == noCertificate {
 			keys = append(keys, s.key)
 		}
 	}
