@@ -98,7 +98,7 @@ func TestResolveFindsAnyVariantOfEC2(t *testing.T) {
 				got, err := c.ResolveProviderSpec(t.Context(), []byte(specOf("aws", fields)), nil)
 				r.Must(err)
 				Contains(t, got.Spec.Reveal(), `"region":"eu-central-1"`)
-				if endpoint := r.LastAudit().Endpoint; endpoint != want {
+				if endpoint := r.LastDecision().Endpoint; endpoint != want {
 					t.Errorf("of %s, it chose %s", paired, endpoint)
 				}
 			}

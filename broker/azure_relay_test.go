@@ -99,7 +99,7 @@ func TestAzureRelayNamesOperations(t *testing.T) {
 			{"GET " + graph + "/v1.0/servicePrincipals", ""},
 		} {
 			Contains(t, r.relay(c.request, nil), fakeoauth.ClientID)
-			if got := r.LastAudit().Operation; got != c.want {
+			if got := r.LastDecision().Operation; got != c.want {
 				t.Errorf("%s is %q, want %q", c.request, got, c.want)
 			}
 		}
@@ -172,7 +172,7 @@ func TestAzureRelayKeepsItsTokens(t *testing.T) {
 		lease := func() string {
 			time.Sleep(time.Minute)
 			r.relay("GET "+azureVM, nil)
-			return r.LastAudit().LeaseID
+			return r.LastDecision().LeaseID
 		}
 		first := lease()
 		r.status.Store(http.StatusUnauthorized)

@@ -39,7 +39,7 @@ func TestProfileLimitsOperations(t *testing.T) {
 		Contains(t, r.ec2Action("CreateVolume"), "200 OK")
 		Contains(t, r.ec2Action("TerminateInstances"),
 			"REQUEST_NOT_ALLOWED: ec2:TerminateInstances is not in the profile csi", "spec.addToProfiles.csi")
-		if line := r.LastAudit(); line.Profile != "csi" || line.Operation != "ec2:TerminateInstances" || line.Verdict != "deny" {
+		if line := r.LastDecision(); line.Profile != "csi" || line.Operation != "ec2:TerminateInstances" || line.Verdict != "deny" {
 			t.Errorf("the audit line is %+v", line)
 		}
 

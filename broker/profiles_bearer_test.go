@@ -183,7 +183,7 @@ func TestAzureCSIAttachesADiskAndMakesNoVM(t *testing.T) {
 
 		r.Must(relayAs(r, "machine-controller", "acme", "PUT "+vm+wholeVM("owner", "")))
 		r.Must(relayAs(r, "csi", "acme", "PUT "+vm+wholeVM("intruder", ","+dataDisks)))
-		if line := r.LastAudit(); line.Operation != "Microsoft.Compute/virtualMachines/dataDisks/write" {
+		if line := r.LastDecision(); line.Operation != "Microsoft.Compute/virtualMachines/dataDisks/write" {
 			t.Errorf("the audit line is %+v", line)
 		}
 		req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, vm, nil)

@@ -75,7 +75,7 @@ func checkCloudCalls(t *testing.T, r *Rig, credential string, calls []cloudCall)
 			if reasonOf(err) != want {
 				t.Errorf("%s as %s: got %v, want %q", c.request, profile, err, want)
 			}
-			if got := r.LastAudit().Operation; got != c.operation {
+			if got := r.LastDecision().Operation; got != c.operation {
 				t.Errorf("%s is %q, want %q", c.request, got, c.operation)
 			}
 		}
@@ -128,7 +128,7 @@ func TestOperationsNameHasNoPlaceholder(t *testing.T) {
 	token := placeholder.New(secret.New(PlaceholderKey), "acme", "acme-api", 1).Secret().Reveal()
 	withKnownAPI(t, "hetzner", func(t *testing.T, a *relayRig) {
 		a.ok("GET", knownHost+"/v1/servers/"+token, nil)
-		if got := a.LastAudit().Operation; got != "GET /v1/servers/[placeholder]" {
+		if got := a.LastDecision().Operation; got != "GET /v1/servers/[placeholder]" {
 			t.Errorf("the operation is %q", got)
 		}
 	})

@@ -179,8 +179,8 @@ func TestRelayRefusals(t *testing.T) {
 			"GET https://api.cloud.test:8443/v1/servers?x=": fault.EndpointNotPaired,
 		} {
 			method, url, _ := strings.Cut(request, " ")
-			if a.fails(want, method, url, nil); a.LastAudit().Reason != string(want) {
-				t.Errorf("%s was audited as %+v", request, a.LastAudit())
+			if a.fails(want, method, url, nil); a.LastDecision().Reason != string(want) {
+				t.Errorf("%s was audited as %+v", request, a.LastDecision())
 			}
 			if reply, err := a.As(Operator).Explain(t.Context(), &pb.ExplainRequest{
 				Ref: Ref("acme-api"), Endpoint: url, Method: method, Issuer: "platform", Subject: Subject("acme"),
@@ -388,7 +388,7 @@ func TestShownRootVersionSaysNothingOfAPassword(t *testing.T) {
 			if _, got, _ := a.seen()[len(versions)].BasicAuth(); got != password {
 				t.Errorf("the API got the password %q, after a change to %q", got, password)
 			}
-			versions = append(versions, a.LastAudit().RootVersion)
+			versions = append(versions, a.LastDecision().RootVersion)
 		}
 		if versions[0] != versions[1] {
 			t.Errorf("a guess can be tested against %q", versions)

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -269,6 +270,16 @@ func (r *Rig) LastAudit() audit.Entry {
 	lines := r.AuditLines()
 	if len(lines) == 0 {
 		r.TB.Fatal("the audit log is empty")
+	}
+	return lines[len(lines)-1]
+}
+
+// LastDecision returns the last line that is not a relayed reply's. Such a line can come after the caller's next request.
+func (r *Rig) LastDecision() audit.Entry {
+	r.TB.Helper()
+	lines := slices.DeleteFunc(r.AuditLines(), func(line audit.Entry) bool { return line.Action == "RelayReply" })
+	if len(lines) == 0 {
+		r.TB.Fatal("the audit log has no decision")
 	}
 	return lines[len(lines)-1]
 }
