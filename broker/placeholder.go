@@ -23,7 +23,9 @@ var errWrongPlaceholder = fault.New(fault.NotAllowed,
 	"the placeholder is not that of any Credential that lists this caller; 'credctl placeholder' gives the current one")
 
 // Placeholder returns what a platform is to hold in place of a Credential's root, by the names of the root's fields.
-func (b *Broker) Placeholder(ctx context.Context, call *Call, r ref.Ref, stamp adoption.Stamp) (map[string]string, error) {
+func (b *Broker) Placeholder(
+	ctx context.Context, call *Call, r ref.Ref, stamp adoption.Stamp,
+) (map[string]string, error) {
 	serve := func(scope authz.Scope, line *audit.Entry) (map[string]string, error) {
 		decision := call.state.Policy.DecideProbe(scope, r)
 		describe(line, r, decision.Credential)

@@ -16,7 +16,8 @@ type Shown struct {
 	TenantIssuers []string
 }
 
-var errNoReader = fault.New(fault.NotAllowed, "no Credential or template of this operator's tenants would read that Secret")
+var errNoReader = fault.New(fault.NotAllowed,
+	"no Credential or template of this operator's tenants would read that Secret")
 
 // Show finds a Credential. With supposed, it is the one that would read the Secret r if that had such metadata.
 func (s *State) Show(scope authz.Scope, r ref.Ref, supposed *config.SecretMeta) (Shown, error) {

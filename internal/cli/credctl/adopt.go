@@ -82,14 +82,19 @@ func (a *adoption) addFlags(cmd *cobra.Command) {
 	f.BoolVar(&a.undo, "undo", false, "give the platform its root back")
 	f.StringVarP(&a.plan.Selector, "selector", "l", "", "a label `SELECTOR` for the platform's Secrets")
 	f.StringArrayVar(&a.plan.Labels, "label", nil, "a label of the root's Secret, as `KEY=VALUE` (repeatable)")
-	f.StringArrayVar(&a.plan.Annotations, "annotation", nil, "an annotation of the root's Secret, as `KEY=VALUE` (repeatable)")
+	f.StringArrayVar(&a.plan.Annotations, "annotation", nil,
+		"an annotation of the root's Secret, as `KEY=VALUE` (repeatable)")
 	f.StringVar(&a.plan.Credential, "credential", "", "the `NAME` of the Credential, if several read the root's Secret")
 
-	f.StringVar(&a.kubeconfig, "kubeconfig", "", "the `FILE` for the platform's Secret (default: as kubectl, or the pod's own)")
+	f.StringVar(&a.kubeconfig, "kubeconfig", "",
+		"the `FILE` for the platform's Secret (default: as kubectl, or the pod's own)")
 	f.StringVar(&a.kubeContext, "context", "", "that kubeconfig's context `NAME`")
-	f.StringVar(&a.rootsKubeconfig, "roots-kubeconfig", "", "the `FILE` for the root's Secret, if that is in another cluster")
-	f.StringArrayVar(&a.podsKubeconfigs, "pods-kubeconfig", nil, "the `FILE` for a further cluster with the platform's pods (repeatable)")
-	f.StringArrayVar(&a.plan.TenantKubeconfigs, "tenant-kubeconfig", nil, "the `FILE` for a cluster of the tenant's own (repeatable)")
+	f.StringVar(&a.rootsKubeconfig, "roots-kubeconfig", "",
+		"the `FILE` for the root's Secret, if that is in another cluster")
+	f.StringArrayVar(&a.podsKubeconfigs, "pods-kubeconfig", nil,
+		"the `FILE` for a further cluster with the platform's pods (repeatable)")
+	f.StringArrayVar(&a.plan.TenantKubeconfigs, "tenant-kubeconfig", nil,
+		"the `FILE` for a cluster of the tenant's own (repeatable)")
 
 	a.targets.AddTargetFlags(f, "")
 	f.BoolVar(&a.RemoveCA, "remove-ca", false, "remove a pinned CA from the platform's Secret")

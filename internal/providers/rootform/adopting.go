@@ -31,5 +31,6 @@ func (r *Root) PinnedCAs() (keys []string) {
 // IsWorkloadIdentity reports whether the login is by a token that the platform keeps renewing.
 func (r *Root) IsWorkloadIdentity() bool {
 	isExternal := googleKeyIn(r.Get("SERVICE_ACCOUNT").Reveal()).Type == "external_account"
-	return isExternal || r.has("FEDERATED_TOKEN") || r.stated["FEDERATED_TOKEN_FILE"] || r.stated["WEB_IDENTITY_TOKEN_FILE"]
+	namesFile := r.stated["FEDERATED_TOKEN_FILE"] || r.stated["WEB_IDENTITY_TOKEN_FILE"]
+	return isExternal || namesFile || r.has("FEDERATED_TOKEN")
 }

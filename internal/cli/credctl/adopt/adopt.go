@@ -30,7 +30,9 @@ const (
 )
 
 // Ignorable lists the checks that an operator may turn into warnings.
-var Ignorable = []string{"dns", "identity", "no-probe", "pinned-ca", "presigned-url", "seed", "tenant-cluster", "thumbprint"}
+var Ignorable = []string{
+	"dns", "identity", "no-probe", "pinned-ca", "presigned-url", "seed", "tenant-cluster", "thumbprint",
+}
 
 // A Cluster is a client, and its name in messages.
 type Cluster struct {

@@ -286,6 +286,11 @@ func TestRefusals(t *testing.T) {
 		"no Credential would read":   func(r *rig) { r.job.To.Namespace = "elsewhere" },
 		"would take the placeholder": func(r *rig) { r.configure(written("old", from) + written("new", to)) },
 		"with --credential":          func(r *rig) { r.configure(written("one", to) + written("two", to)) },
+		"is for workload identity": func(r *rig) {
+			r.cluster.edit(from, func(o *kube.Object) {
+				o.SetLabels(values{"security.gardener.cloud/purpose": "workload-identity-token-requestor"})
+			})
+		},
 		"holds another root": func(r *rig) {
 			r.cluster.edit(to, func(o *kube.Object) {
 				o.Object["type"], o.Object["data"] = rootType, map[string]any{"token": "eA=="}
@@ -321,6 +326,9 @@ func TestWhatAnOperatorCanOverride(t *testing.T) {
 		original := r.cluster.content(from)
 		r.adopt(Refused, "pinned-ca", "cacert")
 		r.adopter.RemoveCA = true
+		r.adopt(Adopted)
+		r.adopter.RemoveCA = false
+		r.cluster.set(from, values{"clouds.yaml": cloudsYAML})
 		r.adopt(Adopted)
 		r.wantEqual(fmt.Sprint(keysOf(r.cluster.secret(from).data, nil)), "[clouds.yaml]")
 		r.undo(Restored)

@@ -66,7 +66,8 @@ func (t *try) findCredential(ctx context.Context) error {
 	}
 	t.result.Credential = t.credential.Name
 	if t.credential.Source != t.To.ref() {
-		return t.refuse("credential", "the Credential %s reads %s, not %s", t.credential.Name, t.credential.SourceName(), t.To)
+		return t.refuse("credential", "the Credential %s reads %s, not %s",
+			t.credential.Name, t.credential.SourceName(), t.To)
 	}
 	t.record.Provider, t.record.Entry = t.credential.Provider(), t.credential.Spec.RootEntry
 	if spec := t.credential.Spec.HTTP; spec != nil && spec.Auth == "basic" {

@@ -17,11 +17,11 @@ func (t *try) checkMove(ctx context.Context, login *rootform.Root) error {
 		return err
 	}
 	if t.source.isImmutable() {
-		_ = t.refuseImmutable() // The objections are returned together.
+		return t.refuseImmutable()
 	}
 	if keys := login.PinnedCAs(); keys != nil && !t.RemoveCA {
 		t.object("pinned-ca", "the key %s pins a CA, so controllers would not trust their agents; "+
-			"with that CA in the Credential's spec.caBundle, use --remove-ca", strings.Join(keys, " and "))
+			"--remove-ca leaves it only with the root", strings.Join(keys, " and "))
 	}
 	for key, value := range t.source.data {
 		if strings.Contains(strings.ToLower(key), "thumbprint") && len(value) > 0 {
@@ -52,11 +52,14 @@ func (t *try) refuseImmutable() error {
 	return t.refuse("immutable", "%s is immutable; create it again without that", t.From)
 }
 
+func (t *try) refuseWorkloadIdentity() error {
+	return t.refuse("workload-identity", "%s is for workload identity, and holds no long-lived key; leave it", t.From)
+}
+
 // checkForm refuses a login that the broker would not make, or that cannot be rewritten.
 func (t *try) checkForm(login *rootform.Root) error {
-	isRenewed := t.source.labels["security.gardener.cloud/purpose"] == "workload-identity-token-requestor"
-	if isRenewed || login.IsWorkloadIdentity() {
-		return t.refuse("workload-identity", "%s is for workload identity, and holds no long-lived key; leave it as it is", t.From)
+	if login.IsWorkloadIdentity() {
+		return t.refuseWorkloadIdentity()
 	}
 	if err := login.Check(t.credential); err != nil {
 		return t.refuse("form", "in %s, %v", t.From, err)

@@ -22,6 +22,9 @@ func (t *try) adopt(ctx context.Context) (Outcome, error) {
 		t.warn("its adoption was undone; name the Secret to adopt it again")
 		return Skipped, nil
 	}
+	if t.source.labels["security.gardener.cloud/purpose"] == "workload-identity-token-requestor" {
+		return Failed, t.refuseWorkloadIdentity()
+	}
 	isRelabelled := t.describeRoot()
 	if err := t.findCredential(ctx); err != nil {
 		return Failed, err
@@ -84,6 +87,10 @@ func holdsAny(text string, sought []string) bool {
 
 // move is for a source that holds a real root.
 func (t *try) move(ctx context.Context, login *rootform.Root) error {
+	removed := t.takeBackCAs()
+	if t.RemoveCA {
+		removed = append(removed, login.PinnedCAs()...)
+	}
 	if err := t.checkMove(ctx, login); err != nil {
 		return err
 	}
@@ -102,10 +109,8 @@ func (t *try) move(ctx context.Context, login *rootform.Root) error {
 	if err != nil {
 		return err
 	}
-	if t.RemoveCA {
-		for _, key := range login.PinnedCAs() {
-			delete(next, key)
-		}
+	for _, key := range removed {
+		delete(next, key)
 	}
 	t.record.noteSwap(t.source.data, next)
 	t.record.Annotations = t.removeCopies()
@@ -114,6 +119,22 @@ func (t *try) move(ctx context.Context, login *rootform.Root) error {
 		return err
 	}
 	return t.markSwapped(ctx)
+}
+
+// takeBackCAs counts the CAs that an earlier run removed as part of a new key, and returns their keys.
+// The broker may need them, and so will the platform after an undo.
+func (t *try) takeBackCAs() (keys []string) {
+	held, err := t.loginIn(t.root.data)
+	if err != nil {
+		return nil
+	}
+	for _, key := range held.PinnedCAs() {
+		if _, isThere := t.source.data[key]; !isThere && slices.Contains(t.record.Swapped, key) {
+			t.source.data[key] = t.root.data[key]
+			keys = append(keys, key)
+		}
+	}
+	return keys
 }
 
 // place makes the source's root the one in force, and returns its stamp once the cloud has accepted it.

@@ -164,7 +164,8 @@ func (s *survey) cloudProfile(ctx context.Context, shoot *kube.Object) {
 		return
 	}
 	resource, path := "cloudprofiles", []string{"spec", "providerConfig"}
-	name := Name{Name: cmp.Or(kube.Text(shoot, "spec", "cloudProfile", "name"), kube.Text(shoot, "spec", "cloudProfileName"))}
+	var name Name
+	name.Name = cmp.Or(kube.Text(shoot, "spec", "cloudProfile", "name"), kube.Text(shoot, "spec", "cloudProfileName"))
 	if kube.Text(shoot, "spec", "cloudProfile", "kind") == "NamespacedCloudProfile" {
 		resource, path = "namespacedcloudprofiles", []string{"status", "cloudProfileSpec", "providerConfig"}
 		name.Namespace = shoot.GetNamespace()

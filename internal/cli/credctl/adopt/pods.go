@@ -186,13 +186,15 @@ func (t *try) checkPod(p pod, listed callers) {
 
 func (t *try) missTenantCluster(needy []pod, tenants callers) {
 	if tenants != nil {
-		t.object("tenant-cluster", "the Credential lists %s in the tenant's own cluster; give --tenant-kubeconfig", tenants[0].Subject)
+		t.object("tenant-cluster", "the Credential lists %s in the tenant's own cluster; give --tenant-kubeconfig",
+			tenants[0].Subject)
 		return
 	}
 	platforms := platformsOf(needy)
 	for _, target := range t.Targets {
 		if target.RunsIn == inject.TenantCluster && platforms[platformOf(&target)] && t.callsCloud(&target) {
-			t.warn("the tenant's own cluster was not searched, and %s would need an agent there; give --tenant-kubeconfig", target.Name)
+			t.warn("the tenant's own cluster was not searched, and %s would need an agent there; give --tenant-kubeconfig",
+				target.Name)
 			return
 		}
 	}

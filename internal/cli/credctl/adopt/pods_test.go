@@ -163,3 +163,23 @@ func TestPresignedURLs(t *testing.T) {
 		r.wantRefusals("presigned-url", "shop/the-providers-own")
 	})
 }
+
+func TestThumbprints(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.cluster.add("vsphereclusteridentities", "{metadata: {name: shared}, spec: {secretName: credential-acme}}")
+		for _, rest := range []string{
+			"kubermatic, name: direct}, spec: {thumbprint: AB, identityRef: {kind: Secret, name: credential-acme}}",
+			"shop, name: indirect}, spec: {thumbprint: AB, identityRef: {kind: VSphereClusterIdentity, name: shared}}",
+			"shop, name: other}, spec: {thumbprint: AB, identityRef: {kind: Secret, name: credential-acme}}",
+			"kubermatic, name: unpinned}, spec: {identityRef: {kind: Secret, name: credential-acme}}",
+		} {
+			r.cluster.add("vsphereclusters", "{metadata: {namespace: "+rest+"}")
+		}
+		s := &survey{try: &try{Adopter: &r.adopter, Job: r.job}}
+		s.thumbprints(r.t.Context())
+		got := fmt.Sprint(s.result.Refusals)
+		if len(s.result.Refusals) != 2 || !strings.Contains(got, "kubermatic/direct") || !strings.Contains(got, "shop/indirect") {
+			t.Errorf("got %s, %v", got, s.err)
+		}
+	})
+}

@@ -161,7 +161,8 @@ func (t *try) checkPair() error {
 		return t.refuse("taken", "%s holds the root of %s in another cluster, or of an earlier namespace of that name; "+
 			"choose another --to, or after a restore from a backup remove its annotation %s", t.To, owner, adoption.SourceUID)
 	case !isAdopted && len(held) > 0 && !isSame(held, rootKeys(t.source.data)):
-		return t.refuse("taken", "%s holds another root; choose another --to, or if it is this Secret's, annotate it with %s=%s",
+		return t.refuse("taken",
+			"%s holds another root; choose another --to, or if it is this Secret's, annotate it with %s=%s",
 			t.To, adoption.Source, t.From)
 	case t.root.isImmutable():
 		return t.refuse("immutable", "%s is immutable; create it again without that", t.To)

@@ -23,7 +23,8 @@ func (t *try) undo(ctx context.Context) (Outcome, error) {
 		return Unchanged, t.markUndone(ctx)
 	}
 	if !isAdopted || t.record.Left == nil {
-		return Failed, t.refuse("no-record", "%s holds a placeholder, and %s has no record of its adoption; check --to", t.From, t.To)
+		return Failed, t.refuse("no-record", "%s holds a placeholder, and %s has no record of its adoption; check --to",
+			t.From, t.To)
 	}
 	if t.source.isImmutable() {
 		return Failed, t.refuseImmutable()
