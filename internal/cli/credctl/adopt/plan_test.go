@@ -4,8 +4,10 @@ import (
 	"fmt"
 	"testing"
 
+	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/kube"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
 func planFor(t *testing.T, source string, p Plan) Plan {
@@ -63,4 +65,22 @@ func TestPlans(t *testing.T) {
 	} {
 		Contains(t, fmt.Sprint(planFor(t, "a/*", bad).Check()), want)
 	}
+}
+
+func TestSupposingShowsAnOperatorOnlyItsTenants(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.Write("config/operator.yaml", TenantOperator("acme")+Credential("globex"))
+		r.template(controller, awsSpec+", tenant: $(labels.tenant)")
+		suppose := func(subject, name, tenant string) fault.Reason {
+			_, err := r.As(subject).ShowCredential(r.t.Context(), &pb.ShowCredentialRequest{
+				Ref: Ref("secret:roots/" + name), Suppose: &pb.SecretMetadata{Labels: values{"tenant": tenant}},
+			})
+			return Reason(err)
+		}
+		got := fmt.Sprint([]fault.Reason{
+			suppose("admin-acme", "new", "acme"), suppose("admin-acme", "new", "globex"), suppose("admin-acme", "new", ""),
+			suppose("admin-acme", "globex", "acme"), suppose(Operator, "globex", "acme"),
+		})
+		r.wantEqual(got, "[ NOT_ALLOWED NOT_ALLOWED NOT_ALLOWED INVALID_REQUEST]")
+	})
 }
