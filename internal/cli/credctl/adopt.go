@@ -79,6 +79,7 @@ func (a *adoption) addFlags(cmd *cobra.Command) {
 	f.StringVar(&a.plan.To, "to", "", "the root's Secret, as `NAMESPACE/NAME` (required)")
 	_ = cmd.MarkFlagRequired("to")
 	f.BoolVar(&a.DryRun, "dry-run", false, "make the checks, and write nothing")
+	f.BoolVar(&a.CopyOnly, "copy-only", false, "stop before the swap, so that 'credctl exposure' can show where the root is")
 	f.BoolVar(&a.undo, "undo", false, "give the platform its root back")
 	f.StringVarP(&a.plan.Selector, "selector", "l", "", "a label `SELECTOR` for the platform's Secrets")
 	f.StringArrayVar(&a.plan.Labels, "label", nil, "a label of the root's Secret, as `KEY=VALUE` (repeatable)")
@@ -111,6 +112,8 @@ func (a *adoption) prepare(args []string) error {
 		return fmt.Errorf("--selector: %w", err)
 	case len(args) == 0 && selector.Empty():
 		return errors.New("give the platform's Secret as NAMESPACE/NAME, or --selector")
+	case a.undo && a.CopyOnly:
+		return errors.New("give only one of --undo and --copy-only")
 	case a.Timeout <= 0 || a.Wait <= 0:
 		return errors.New("--timeout and --wait must be more than 0")
 	case len(args) == 0:

@@ -54,6 +54,8 @@ type Adopter struct {
 	Timeout, Wait time.Duration
 
 	DryRun, RemoveCA bool
+	// CopyOnly gives the broker the root, and leaves the platform's Secret as it is.
+	CopyOnly bool
 	// Ignore has names of Ignorable checks, and IgnorePods pods that need no agent.
 	Ignore     []string
 	IgnorePods []Pattern
@@ -82,6 +84,7 @@ type Outcome string
 // These are the outcomes.
 const (
 	Adopted   Outcome = "adopted"
+	Copied    Outcome = "copied"
 	Renewed   Outcome = "renewed"
 	Restored  Outcome = "restored"
 	Unchanged Outcome = "unchanged"

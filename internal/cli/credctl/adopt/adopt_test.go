@@ -48,6 +48,23 @@ func (r *rig) failOnWrites() {
 	}
 }
 
+func TestCopyOnlyNeverWritesThePlatformsSecret(t *testing.T) {
+	withRig(t, func(r *rig) {
+		key := r.saveKey("acme")
+		original := r.cluster.content(from)
+		r.adopter.CopyOnly = true
+		r.adopt(Copied)
+		r.wantInForce(key)
+
+		r.adopter.CopyOnly = false
+		r.adopt(Adopted)
+		r.adopter.CopyOnly = true
+		r.adopt(Skipped, "no root to copy")
+		r.undo(Restored)
+		r.wantEqual(r.cluster.content(from), original)
+	})
+}
+
 func TestEveryFormGoesAndComesBack(t *testing.T) {
 	googleKey := fakeoauth.ServiceAccount("https://oauth2.googleapis.com/token")
 	profile := fmt.Sprintf("\ufeff[default]\r\naws_access_key_id = %s\r\naws_secret_access_key = %s", Root("acme").ID, Root("acme").Secret)

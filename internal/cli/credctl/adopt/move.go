@@ -37,11 +37,16 @@ func (t *try) adopt(ctx context.Context) (Outcome, error) {
 	}
 	places := t.record.placeholdersIn(t.source.data)
 	switch {
+	case places == nil && t.CopyOnly:
+		return Copied, t.move(ctx, login)
 	case places == nil:
 		return Adopted, t.move(ctx, login)
 	case len(rootKeys(t.root.data)) == 0:
 		return Failed, t.refuse("foreign-placeholder", "%s holds a placeholder, in %s, and %s holds no root; "+
 			"it is another Credential's, or --to is wrong", t.From, strings.Join(places, " and "), t.To)
+	case t.CopyOnly:
+		t.warn("%s holds a placeholder, so there is no root to copy", t.From)
+		return Skipped, nil
 	default:
 		return t.renew(ctx, login, isRelabelled)
 	}
@@ -98,7 +103,7 @@ func (t *try) move(ctx context.Context, login *rootform.Root) error {
 		return nil
 	}
 	stamp, err := t.place(ctx, login)
-	if err != nil {
+	if err != nil || t.CopyOnly {
 		return err
 	}
 	fields, err := t.placeholder(ctx, stamp)
