@@ -113,7 +113,11 @@ func deployChart(t *testing.T, c deployCluster) {
 	out, _ := c.Try(strings.Replace(pod, `"allowPrivilegeEscalation":false`, `"allowPrivilegeEscalation":true`, 1), "create", "-f", "-")
 	Contains(t, out, `violates PodSecurity "restricted`) // So the profile was in force.
 	may("yes", "watch secrets -n tenant", "get pods -n tenant", "create tokenreviews -A")
-	may("no", "delete secrets -n tenant", "update secrets -n tenant", "list secrets -n credbroker", "list secrets -n default", "get nodes -A")
+	may("no", "delete secrets -n tenant", "update secrets -n tenant", "list secrets -n credbroker", "list secrets -n default", "get nodes -A", "get pods -A")
+
+	install("rbac.readPods=true")
+	may("yes", "get pods -A")
+	may("no", "list secrets -n default")
 
 	pod = install(deployPostgres, "rbac.readNodes=true,rbac.allNamespaces=true,networkPolicy.allowEKSPodIdentity=true",
 		"envFrom[0].secretRef.name=roots,env[0].name=HTTPS_PROXY,env[0].value=http://proxy.example,extraArgs={--caller-rate=500}",

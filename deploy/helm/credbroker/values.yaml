@@ -47,6 +47,8 @@ rootsNamespaces: []
 rbac:
   # Read the Secrets and pods of every namespace.
   allNamespaces: false
+  # For callers with a condition on their pod, in any namespace. It opens no Secret.
+  readPods: false
   # For callers with a nodeLabel condition.
   readNodes: false
 

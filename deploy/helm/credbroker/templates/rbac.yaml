@@ -34,6 +34,9 @@ metadata:
     {{- include "credbroker.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  {{- if .Values.rbac.readPods }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  {{- end }}
   {{- if .Values.rbac.readNodes }}
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
   {{- end }}
