@@ -63,7 +63,7 @@ for platform; do
 	os=${platform%/*} arch=${platform#*/}
 	if [ "$os" = linux ]; then
 		name=credbroker_${version}_${os}_$arch programs=./cmd/...
-		copy "$name" scripts/demo.sh deploy/agent deploy/examples deploy/monitoring deploy/systemd proto/credbroker/v1/*.proto
+		copy "$name" scripts/demo.sh deploy/adopt deploy/agent deploy/examples deploy/monitoring deploy/platforms deploy/systemd proto/credbroker/v1/*.proto
 		mkdir "$stage/$name/deploy/helm"
 		cp -R "$stage/credbroker" "$stage/$name/deploy/helm/"
 	else

@@ -1,5 +1,6 @@
 # Adopts each new cluster of a Kubermatic seed on AWS, and each new key. See docs/adopt.md.
-# Set the image, the two patterns and the namespaces of the Roles. The ConfigMap credbroker-ca needs the broker's ca.crt.
+# Set the image, the two patterns, the account, the region and the namespaces of the Roles.
+# The ConfigMap credbroker-ca needs the broker's ca.crt.
 apiVersion: batch/v1
 kind: CronJob
 metadata: {name: credbroker-adopt, namespace: credbroker}
@@ -18,7 +19,16 @@ spec:
             - name: adopt
               image: registry.example/credbroker:0.1.0
               command: [credctl]
-              args: [adopt, "kubermatic/credential-aws-*", "--to=credbroker-roots/cluster-$(1)", --label=cloud=aws]
+              args:
+                - adopt
+                - kubermatic/credential-aws-*
+                - --to=credbroker-roots/cluster-$(1)
+                # These are for deploy/platforms/kubermatic/aws.yaml.
+                - --label=platform=kubermatic
+                - --label=cloud=aws
+                - --label=cluster-id=$(1)
+                - --label=account=111122223333
+                - --label=region=eu-central-1
               env:
                 - {name: CREDBROKER_ADDR, value: "credbroker.credbroker.svc:8443"}
                 - {name: CREDBROKER_CA_FILE, value: /identity/ca.crt}

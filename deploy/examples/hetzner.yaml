@@ -1,5 +1,6 @@
 # A Hetzner Cloud token, for a cluster's components, each with its own rights. See docs/profiles.md.
 # The broker's environment needs MACHINE_ACME_HETZNER_TOKEN, of a project that only this tenant uses.
+# The service accounts are examples. deploy/platforms has those of Kubermatic and Cluster API.
 apiVersion: credbroker.io/v1
 kind: Credential
 metadata: {name: acme-hetzner}
