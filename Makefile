@@ -77,7 +77,7 @@ PARALLEL ?= 3
 GIVEN = $(foreach program,$(STOCK_PROGRAMS),$(if $($(program)),$(program)))
 NOT_GIVEN = $(filter-out $(GIVEN),$(STOCK_PROGRAMS))
 CASES = $(filter $(addsuffix %,$(or $(CLOUDS),$(ALL_CLOUDS))), \
-	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS)) \
+	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS) awsKubermaticPage openstackKubermaticPage) \
 	$(if $(AWS_CCM),awsCloudController) \
 	$(if $(HETZNER_CCM),hetznerCloudController) \
 	$(if $(OPENSTACK_CCM),openstackCloudController) \

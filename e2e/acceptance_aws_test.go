@@ -44,38 +44,40 @@ func awsVariables(fields map[string]string) []string {
 
 // The root is a bare key: the account has no role for the broker.
 func TestAcceptanceAWS(t *testing.T) {
-	acceptance(t, func(r *interceptRig) acceptanceCloud {
-		m := r.startMoto()
-		r.frontAt(m.url, Endpoint)
-		root, own := m.newUser("platform", "ec2:*"), m.newUser("tenant", "ec2:*")
-		ec2 := m.queryAPI(own, "ec2", ec2Version)
+	acceptance(t, func(r *interceptRig) acceptanceCloud { return awsForMachines(r, r.startMoto()) })
+}
 
-		const zone = home + "a"
-		vpc := element(ec2("CreateVpc", "CidrBlock", "10.0.0.0/16"), "vpcId")
-		ec2("ModifyVpcAttribute", "VpcId", vpc, "EnableDnsHostnames.Value", "true")
-		subnet := ec2("CreateSubnet", "VpcId", vpc, "CidrBlock", "10.0.1.0/24", "AvailabilityZone", zone)
-		group := ec2("CreateSecurityGroup", "VpcId", vpc, "GroupName", "nodes", "GroupDescription", "nodes")
-		// moto lacks a filter that the controller uses to find an image by itself.
-		image := element(ec2("RegisterImage", "Name", "ubuntu"), "imageId")
-		m.iam("CreateInstanceProfile", "InstanceProfileName", "nodes")
-		m.checkSignatures()
+// awsForMachines ends the set-up of moto. The root belongs to the user "platform".
+func awsForMachines(r *interceptRig, m *moto) acceptanceCloud {
+	r.frontAt(m.url, Endpoint, realSTS)
+	root, own := m.newUser("platform", "ec2:*"), m.newUser("tenant", "ec2:*")
+	ec2 := m.queryAPI(own, "ec2", ec2Version)
 
-		return acceptanceCloud{
-			credential: "endpoints: [" + Endpoint + "]\naws: {}",
-			root:       awsRoot(root),
-			variables:  awsVariables,
-			provider:   "aws",
-			spec: object{
-				"region": home, "availabilityZone": zone, "vpcId": vpc,
-				"subnetId": element(subnet, "subnetId"), "securityGroupIDs": []string{element(group, "groupId")},
-				"instanceProfile": "nodes", "instanceType": "t3.small",
-				"ami": image, "diskSize": 25, "diskType": "gp3",
-			},
-			ownKeys: object{"accessKeyId": own.AccessKeyID, "secretAccessKey": own.SecretAccessKey},
-			instances: func() int {
-				running := []string{"Filter.1.Name", "instance-state-name", "Filter.1.Value.1", "running"}
-				return strings.Count(ec2("DescribeInstances", running...), "<instanceId>")
-			},
-		}
-	})
+	const zone, instanceProfile = home + "a", "kubernetes-" + awsClusterID
+	vpc := element(ec2("CreateVpc", "CidrBlock", "10.0.0.0/16"), "vpcId")
+	ec2("ModifyVpcAttribute", "VpcId", vpc, "EnableDnsHostnames.Value", "true")
+	subnet := ec2("CreateSubnet", "VpcId", vpc, "CidrBlock", "10.0.1.0/24", "AvailabilityZone", zone)
+	group := ec2("CreateSecurityGroup", "VpcId", vpc, "GroupName", "nodes", "GroupDescription", "nodes")
+	// moto lacks a filter that the controller uses to find an image by itself.
+	image := element(ec2("RegisterImage", "Name", "ubuntu"), "imageId")
+	m.iam("CreateInstanceProfile", "InstanceProfileName", instanceProfile)
+	m.checkSignatures()
+
+	return acceptanceCloud{
+		credential: "endpoints: [" + Endpoint + "]\naws: {}",
+		root:       awsRoot(root),
+		variables:  awsVariables,
+		provider:   "aws",
+		spec: object{
+			"region": home, "availabilityZone": zone, "vpcId": vpc,
+			"subnetId": element(subnet, "subnetId"), "securityGroupIDs": []string{element(group, "groupId")},
+			"instanceProfile": instanceProfile, "instanceType": "t3.small",
+			"ami": image, "diskSize": 25, "diskType": "gp3",
+		},
+		ownKeys: object{"accessKeyId": own.AccessKeyID, "secretAccessKey": own.SecretAccessKey},
+		instances: func() int {
+			running := []string{"Filter.1.Name", "instance-state-name", "Filter.1.Value.1", "running"}
+			return strings.Count(ec2("DescribeInstances", running...), "<instanceId>")
+		},
+	}
 }

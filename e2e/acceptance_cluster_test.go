@@ -66,19 +66,19 @@ type machinePrograms struct{ controller, webhook string }
 // kubelets. Each MachineDeployment has one Machine, which the methods call by the deployment's name.
 type machineCluster struct {
 	*world
-	programs   machinePrograms
-	provider   string
-	kubeconfig string
-	api        *kube.Client
+	programs machinePrograms
+	provider string
+	server   *kubetest.Cluster
+	api      *kube.Client
 
 	controller, webhook *process
 	// errorMessages has every status.errorMessage that a Machine has had.
 	errorMessages Sink
 }
 
-func newMachineCluster(w *world, programs machinePrograms, provider string) *machineCluster {
+func newMachineCluster(w *world, programs machinePrograms, provider string, serverFlags ...string) *machineCluster {
 	w.t.Helper()
-	cluster := kubetest.Start(w.t)
+	cluster := kubetest.Start(w.t, serverFlags...)
 	ca := base64.StdEncoding.EncodeToString(w.CA.PEM)
 	cluster.Kubectl("{apiVersion: v1, kind: Namespace, metadata: {name: cloud-init-settings}}\n"+
 		fmt.Sprintf(machineKindCRD, "Machine", "machines", "{}")+
@@ -90,7 +90,7 @@ func newMachineCluster(w *world, programs machinePrograms, provider string) *mac
 
 	api, err := kube.Connect(cluster.Admin)
 	w.Must(err)
-	c := &machineCluster{world: w, programs: programs, provider: provider, kubeconfig: cluster.Admin, api: api}
+	c := &machineCluster{world: w, programs: programs, provider: provider, server: cluster, api: api}
 	c.recordErrorMessages()
 	w.t.Cleanup(func() {
 		if w.t.Failed() {
@@ -161,10 +161,15 @@ func (c *machineCluster) startPrograms(caBundle string, wrap func(command ...str
 	c.t.Helper()
 	crash(c.controller)
 	crash(c.webhook)
-	c.controller = c.start(wrap(c.programs.controller, "-kubeconfig", c.kubeconfig,
+	c.controller = c.start(wrap(c.programs.controller, "-kubeconfig", c.server.Admin,
 		"-ca-bundle", caBundle, "-enable-leader-election=false")...)
-	c.webhook = c.start(wrap(c.programs.webhook, "-kubeconfig", c.kubeconfig, "-ca-bundle", caBundle,
+	c.webhook = c.start(wrap(c.programs.webhook, "-kubeconfig", c.server.Admin, "-ca-bundle", caBundle,
 		"-listen-address", webhookAddr, "-tls-cert-path", c.Path("tls.crt"), "-tls-key-path", c.Path("tls.key"))...)
+	c.awaitWebhook()
+}
+
+func (c *machineCluster) awaitWebhook() {
+	c.t.Helper()
 	c.until("the webhook to listen", func() bool {
 		conn, err := net.Dial("tcp", webhookAddr)
 		if err == nil {

@@ -14,27 +14,31 @@ import (
 func TestAcceptanceOpenStack(t *testing.T) {
 	acceptance(t, func(r *interceptRig) acceptanceCloud {
 		o := serveOpenStack(r)
-		platform, tenant := o.keystone.newAccount(t), o.keystone.newAccount(t)
-		return acceptanceCloud{
-			credential: openStackCredential,
-			root:       platform.passwordRoot(),
-			variables: func(fields map[string]string) (variables []string) {
-				for name, value := range fields {
-					variables = append(variables, "OS_"+name+"="+value)
-				}
-				return variables
-			},
-			provider: "openstack",
-			spec: object{
-				"identityEndpoint": namedKeystone + "/v3", "region": openStackRegion,
-				"image": fakeopenstack.Image, "flavor": fakeopenstack.Flavor, "network": fakeopenstack.Network,
-				"floatingIpPool": fakeopenstack.ExternalNetwork, "instanceReadyCheckPeriod": "100ms",
-			},
-			ownKeys:     object{"username": tenant.name, "password": tenant.password, "projectName": tenant.project},
-			serverField: "identityEndpoint",
-			instances:   func() int { return len(o.Servers(platform.project)) + len(o.Servers(tenant.project)) },
-		}
+		return openStackForMachines(o, o.keystone.newAccount(t))
 	})
+}
+
+func openStackForMachines(o *namedOpenStack, platform *account) acceptanceCloud {
+	tenant := o.keystone.newAccount(o.t)
+	return acceptanceCloud{
+		credential: openStackCredential,
+		root:       platform.passwordRoot(),
+		variables: func(fields map[string]string) (variables []string) {
+			for name, value := range fields {
+				variables = append(variables, "OS_"+name+"="+value)
+			}
+			return variables
+		},
+		provider: "openstack",
+		spec: object{
+			"identityEndpoint": namedKeystone + "/v3", "region": openStackRegion,
+			"image": fakeopenstack.Image, "flavor": fakeopenstack.Flavor, "network": fakeopenstack.Network,
+			"floatingIpPool": fakeopenstack.ExternalNetwork, "instanceReadyCheckPeriod": "100ms",
+		},
+		ownKeys:     object{"username": tenant.name, "password": tenant.password, "projectName": tenant.project},
+		serverField: "identityEndpoint",
+		instances:   func() int { return len(o.Servers(platform.project)) + len(o.Servers(tenant.project)) },
+	}
 }
 
 func TestAcceptanceOpenStackCloudController(t *testing.T) {

@@ -34,7 +34,9 @@ func (w *world) newTerminal() *terminal {
 func (term *terminal) command(script string) *exec.Cmd {
 	var strict strings.Builder
 	for line := range strings.Lines(script) {
-		if strict.WriteString(line); strings.HasSuffix(line, "\n") && !strings.HasSuffix(line, "\\\n") {
+		strict.WriteString(line)
+		goesOn := strings.HasSuffix(line, "\\\n") || strings.HasSuffix(line, "|\n")
+		if strings.HasSuffix(line, "\n") && !goesOn {
 			strict.WriteString("[ $? = 0 ] || exit 1\n")
 		}
 	}

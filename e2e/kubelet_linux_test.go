@@ -148,6 +148,12 @@ func (k *kubeletRig) schedule(namespace, name string) *nodePod {
 	k.t.Helper()
 	k.post("pods", namespace, fmt.Sprintf(`{"apiVersion": "v1", "kind": "Binding",
 		"metadata": {"name": %q}, "target": {"name": %q}}`, name, kubeletNode), "binding")
+	return k.readPod(namespace, name)
+}
+
+// readPod returns a pod as the API server has it, with nothing set up.
+func (k *kubeletRig) readPod(namespace, name string) *nodePod {
+	k.t.Helper()
 	object, err := k.core("pods", namespace).Get(k.t.Context(), name, metav1.GetOptions{})
 	k.Must(err)
 	text, err := object.MarshalJSON()

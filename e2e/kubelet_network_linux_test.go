@@ -35,12 +35,17 @@ const (
 	podNetwork = "198.51.100."
 )
 
-func (k *kubeletRig) startNetwork() {
+// takeServiceAddresses puts the addresses of all Services on the node's loopback interface.
+func (k *kubeletRig) takeServiceAddresses() {
 	loopback, err := netlink.LinkByName("lo")
 	k.Must(err)
 	services, err := netlink.ParseAddr(apiServiceAddress + "/24")
 	k.Must(err)
 	k.Must(netlink.AddrAdd(loopback, services))
+}
+
+func (k *kubeletRig) startNetwork() {
+	k.takeServiceAddresses()
 	k.forward(apiServiceAddress+":443", strings.TrimPrefix(k.URL, "https://"))
 
 	k.names = &nodeNames{hostsFile: k.Path("hosts")}

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -30,17 +31,19 @@ type Cluster struct {
 
 	tb        testing.TB
 	dir, etcd string
+	flags     []string
 	server    *exec.Cmd
 }
 
 // Start uses the programs in $E2E_PEERS. MutatingAdmissionPolicy is switched on.
-func Start(tb testing.TB) *Cluster {
+// The flags are for the API server, and come before the usual ones.
+func Start(tb testing.TB, flags ...string) *Cluster {
 	tb.Helper()
 	if os.Getenv("E2E_PEERS") == "" {
 		tb.Fatal("run this test with 'make e2e', which installs kube-apiserver")
 	}
 	ca := throwaway.NewCA()
-	c := &Cluster{tb: tb, dir: tb.TempDir(), AdminToken: rand.Text(), ServerCA: ca.PEM}
+	c := &Cluster{tb: tb, dir: tb.TempDir(), flags: flags, AdminToken: rand.Text(), ServerCA: ca.PEM}
 	c.URL, c.etcd = "https://"+c.freeAddr(), "http://"+c.freeAddr()
 	cert, key := ca.Issue(x509.ExtKeyUsageServerAuth, "127.0.0.1", ServiceAddress)
 	signerCert, signerKey := ca.Issue(x509.ExtKeyUsageServerAuth)
@@ -105,11 +108,12 @@ func (c *Cluster) Stop() {
 func (c *Cluster) Restart() {
 	c.tb.Helper()
 	c.Stop()
-	c.server = c.start("kube-apiserver", "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
+	c.server = c.start("kube-apiserver", append(slices.Clone(c.flags),
+		"--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none",
 		"--secure-port="+strings.TrimPrefix(c.URL, "https://127.0.0.1:"), "--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key",
 		"--etcd-servers="+c.etcd, "--token-auth-file=tokens.csv", "--authorization-mode=Node,RBAC", "--service-cluster-ip-range=10.96.0.0/24",
 		"--service-account-issuer=https://kubernetes.default.svc", "--service-account-key-file=signer.crt", "--service-account-signing-key-file=signer.key",
-		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")
+		"--feature-gates=MutatingAdmissionPolicy=true", "--runtime-config=admissionregistration.k8s.io/v1beta1=true")...)
 	for deadline := time.Now().Add(2 * time.Minute); ; time.Sleep(250 * time.Millisecond) {
 		if _, err := c.Try("", "get", "--raw", "/readyz"); err == nil {
 			return
