@@ -20,7 +20,7 @@ func TestDecode(t *testing.T) {
 		{"UTF-16BE without a mark", "\x00a\x00b", "", "UTF-16 without a byte order mark"},
 		{"UTF-16 cut short", "\xff\xfea\x00b", "", "breaks off in mid-character"},
 	} {
-		text, err := decode([]byte(c.raw))
+		text, err := Decode([]byte(c.raw))
 		if string(text) != c.text || (err == nil) != (c.problem == "") || !strings.Contains(fmt.Sprint(err), c.problem) {
 			t.Errorf("%s: got %q, %v", c.name, text, err)
 		}
