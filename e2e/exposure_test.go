@@ -65,5 +65,8 @@ func exposure(p *platform) {
 	p.Kubectl("", "-n", "exposed", "delete", "pod", "old")
 	Contains(p.t, ends(0, "-o", "json", "--kubeconfig", p.Admin), `"findings": []`, `"clean": true`)
 	Contains(p.t, ends(1, "--kind", "nodes"), "Node cannot be listed", "forbidden")
+	p.Kubectl("{apiVersion: v1, kind: ConfigMap, metadata: {name: jar, namespace: exposed}, binaryData: {a.jar: UEsDBA==}}", "create", "-f", "-")
+	Contains(p.t, ends(1), "holds zip", "--accept-unread")
+	Contains(p.t, ends(0, "--accept-unread", "exposed/jar", "-o", "json"), `"clean": false`, `"accepted": 1`)
 	Contains(p.t, ends(2, "--roots-namespace", "default"), "no root to look for")
 }

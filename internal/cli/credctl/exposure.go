@@ -29,8 +29,8 @@ resources, also inside base64, gzip and other encodings, and pods that started b
 root was swapped for a placeholder. It prints where each one is, and never a value.
 It needs no broker. The first kubeconfig is that of the cluster which has the roots.
 
-Exit status: 0 clean; 1 nothing was found, but something could not be read; 2 bad usage,
-or no root to look for; 3 a copy or a stale pod was found.`,
+Exit status: 0 clean, but for any --accept-unread; 1 nothing was found, but something
+could not be read; 2 bad usage, or no root to look for; 3 a copy or a stale pod was found.`,
 		Example: `  credctl exposure --roots-namespace credbroker-roots
   credctl exposure --roots-namespace credbroker-roots --kubeconfig seed --kubeconfig tenant -o json`,
 		Args: cobra.NoArgs,
@@ -44,6 +44,8 @@ or no root to look for; 3 a copy or a stale pod was found.`,
 	f.StringSliceVar(&search.Kinds, "kind", nil, "another kind to search, as `RESOURCE.GROUP` or *.GROUP; may be repeated")
 	f.StringSliceVar(&search.RootTypes, "type", nil,
 		"another `TYPE` that the roots' Secrets have, besides credbroker.io/credential; may be repeated")
+	f.StringSliceVar(&search.Accept, "accept-unread", nil,
+		"objects whose unreadable values, such as archives, do not fail the run, as `NAMESPACE/NAME` with any *")
 	timeout := f.Duration("timeout", 2*time.Minute, "how long one page of a list may take")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
@@ -123,8 +125,11 @@ func concludeExposure(cmd *cobra.Command, s exposure.Summary) error {
 		return nil
 	case s.Copies+s.StalePods > 0:
 		return cli.Exit{Status: cli.Denied}
+	case s.UnreadCount > 0:
+		return errors.New("a root may be in what was not read; if that is a value which you have checked, see --accept-unread")
 	default:
-		return errors.New("a root may be in what was not read")
+		note(cmd, "No root was found in what was read. Values that were accepted unread: %d.", s.Accepted)
+		return nil
 	}
 }
 

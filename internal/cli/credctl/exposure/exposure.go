@@ -81,6 +81,8 @@ type Summary struct {
 	Objects   int  `json:"objects"`
 	Copies    int  `json:"copies"`
 	StalePods int  `json:"stalePods"`
+	// Accepted counts the values that were not read, and that the operator has accepted. Each has a note.
+	Accepted int `json:"accepted"`
 	// UnreadCount and NoteCount include those that the lists have no room for.
 	UnreadCount int      `json:"unreadCount"`
 	Unread      []Unread `json:"unread"`
@@ -97,6 +99,8 @@ type Search struct {
 	RootTypes []string
 	// Kinds are more to search, each as RESOURCE.GROUP, KIND.GROUP or *.GROUP. The core group has no suffix.
 	Kinds []string
+	// Accept has patterns of NAMESPACE/NAME, as for [path.Match], for objects that may have values which are not read.
+	Accept []string
 	// Found gets each finding at once, so that none is kept.
 	Found func(Finding)
 }
@@ -142,7 +146,7 @@ func (s Search) Run(ctx context.Context) (Summary, error) {
 			r.note("No cluster has the kind " + entry + ".")
 		}
 	}
-	r.summary.Clean = r.summary.Copies+r.summary.StalePods+r.summary.UnreadCount == 0
+	r.summary.Clean = r.summary.Copies+r.summary.StalePods+r.summary.UnreadCount+r.summary.Accepted == 0
 	return r.summary, nil
 }
 

@@ -88,7 +88,7 @@ func finds(t *testing.T, s Search, clusters []http.Handler, want ...string) Summ
 	if diff := cmp.Diff(want, got); diff != "" || err != nil {
 		t.Errorf("%v\n%s", err, diff)
 	}
-	if summary.Clean != (want == nil && summary.UnreadCount == 0) {
+	if summary.Clean != (want == nil && summary.UnreadCount+summary.Accepted == 0) {
 		t.Errorf("got %+v", summary)
 	}
 	return summary
@@ -163,6 +163,7 @@ func TestRootsThatCannotBeSearchedInFull(t *testing.T) {
 		rootOf("weak", "username", "u", "password", "admin"),
 		rootOf("odd", "blob", "odd-0123456789", "user", "user-0123456"),
 		rootOf("broken", "clouds.yaml", "clouds: {a: {auth: {password: Pa55word-0123"),
+		rootOf("file", "settings", "login: me\nphrase: inside-0123456789"),
 		rootOf("empty", "region", "eu-central-1"),
 		rootOf("swapped", "accessKeyId", stand.KeyID(), "secretAccessKey", "derived/0123456789"),
 		secretOf("roots/opaque", "token", token),
@@ -171,7 +172,7 @@ func TestRootsThatCannotBeSearchedInFull(t *testing.T) {
 	summary := finds(t, Search{}, []http.Handler{cluster}, "c0: Secret a/b data.x (plain) odd")
 	for _, want := range []string{
 		"roots/weak has a short", "roots/odd is in no known form", "roots/opaque looks like a root",
-		`"name":"broken","reason":"is damaged`,
+		`"name":"file","reason":"has a file in no known form`, `"name":"broken","reason":"is damaged`,
 		`"name":"empty","reason":"holds nothing`, `"name":"swapped","reason":"holds a placeholder`,
 	} {
 		if !strings.Contains(inJSON(summary), want) {
@@ -182,6 +183,36 @@ func TestRootsThatCannotBeSearchedInFull(t *testing.T) {
 		"c0: Secret a/b data.x (plain) odd", "c0: Secret a/b data.z (plain) opaque")
 	if _, _, err := try(t, Search{}, home(secretOf("roots/opaque", "token", token))); !errors.Is(err, ErrNoRoots) {
 		t.Errorf("with no root, got %v", err)
+	}
+}
+
+func TestOpaqueRoots(t *testing.T) {
+	opaque := func(name, value string) object {
+		o := secretOf("roots/"+name, "token", value)
+		o["type"] = "Opaque"
+		return o
+	}
+	byHand, copied := opaque("by-hand", token), secretOf("a/b", "x", token)
+	finds(t, Search{}, []http.Handler{home(byHand)})
+	finds(t, Search{}, []http.Handler{home(byHand, copied)}, "c0: Secret a/b data.x (plain) by-hand")
+	finds(t, Search{}, []http.Handler{home(rootOf("other", "token", "other-0123456789"), byHand, copied)},
+		"c0: Secret a/b data.x (plain) by-hand")
+	finds(t, Search{}, []http.Handler{home(byHand, rootOf("typed", "token", token))},
+		"c0: Secret roots/by-hand data.token (plain) typed")
+	finds(t, Search{}, []http.Handler{home(byHand, opaque("swapped", stand.Secret().Reveal()))})
+}
+
+func TestAcceptingWhatCannotBeRead(t *testing.T) {
+	const zip = "PK\x03\x04"
+	cluster := home(rootOf("a", "token", token), secretOf("a/jar", "x", zip), secretOf("b/jar", "x", zip+token),
+		secretOf("b/other", "x", zip), rootOf("empty", "region", "eu-central-1"))
+	summary := finds(t, Search{Accept: []string{"*/jar", "roots/*"}}, []http.Handler{cluster}, "c0: Secret b/jar data.x (plain) a")
+	if summary.Accepted != 2 || summary.UnreadCount != 2 {
+		t.Errorf("got %+v", summary)
+	}
+	cluster = home(rootOf("a", "token", token), secretOf("a/jar", "x", zip))
+	if summary := finds(t, Search{Accept: []string{"a/jar"}}, []http.Handler{cluster}); summary.Clean || summary.UnreadCount != 0 {
+		t.Errorf("got %+v", summary)
 	}
 }
 

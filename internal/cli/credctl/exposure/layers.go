@@ -24,7 +24,8 @@ const (
 
 // archives are the marks of formats that could hold a root, and that are not opened.
 var archives = []struct{ name, mark string }{
-	{"zip", "PK\x03\x04"}, {"zstd", "\x28\xb5\x2f\xfd"}, {"xz", "\xfd7zXZ\x00"}, {"bzip2", "BZh91AY&SY"},
+	{"zip", "PK\x03\x04"}, {"zstd", "\x28\xb5\x2f\xfd"}, {"xz", "\xfd7zXZ\x00"},
+	{"7z", "7z\xbc\xaf\x27\x1c"}, {"lz4", "\x04\x22\x4d\x18"},
 }
 
 // A hit is a needle in a value, and the layers that it is under.
@@ -111,6 +112,9 @@ func (d *digger) inside(layer, data string) {
 
 // archiveIn returns the name of the archive that data is, or "".
 func archiveIn(data string) string {
+	if strings.HasPrefix(data, "BZh") && strings.HasPrefix(data[min(4, len(data)):], "1AY&SY") { // The level is between.
+		return "bzip2"
+	}
 	for _, archive := range archives {
 		if strings.HasPrefix(data, archive.mark) {
 			return archive.name

@@ -201,6 +201,7 @@ func TestWhatCannotBeOpenedIsAProblem(t *testing.T) {
 		"nested deeper":     deep,
 		"quoted more":       "%" + strings.Repeat("25", maxQuotings+2),
 		"holds zip":         b64("PK\x03\x04" + noise(4, 40)),
+		"holds bzip2":       b64("BZh11AY&SY" + noise(4, 40)),
 	} {
 		d := diggerFor(t, awkward)
 		d.inflated = maxInflated - 1<<20 // The object's other values have had the rest.

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 
@@ -102,7 +103,12 @@ func (v *visit) text(key, text string) {
 
 // report passes on what the current field holds. within says which part of it was examined, unless that is its value.
 func (v *visit) report(found verdict, within string) {
-	if found.problem != "" {
+	switch {
+	case found.problem == "":
+	case v.isAccepted():
+		v.summary.Accepted++
+		v.note(fmt.Sprintf("accepted: %s %s", v.place(v.field()), found.problem))
+	default:
 		v.unread(v.place(v.field()), found.problem)
 	}
 	for _, h := range found.hits {
@@ -110,6 +116,14 @@ func (v *visit) report(found verdict, within string) {
 		v.summary.Copies++
 		v.Found(Finding{What: Copy, Place: v.place(v.field()), Encoding: encoding, Root: v.nameOf(h.root), OtherRoots: h.others})
 	}
+}
+
+func (v *visit) isAccepted() bool {
+	name := strings.TrimPrefix(v.object.GetNamespace()+"/"+v.object.GetName(), "/")
+	return slices.ContainsFunc(v.Accept, func(pattern string) bool {
+		matches, _ := path.Match(pattern, name) // A malformed pattern accepts nothing.
+		return matches
+	})
 }
 
 func (v *visit) place(field string) Place {

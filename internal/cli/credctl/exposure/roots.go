@@ -56,6 +56,8 @@ type rootSet struct {
 	needles []*needle
 	byText  map[string]*needle
 	remarks []remark
+	// opaque has the Secrets that are roots by their form alone, until all those with a root's type are known.
+	opaque []*kube.Object
 }
 
 func readRoots(ctx context.Context, cluster Cluster, namespace string, moreTypes []string) (*rootSet, error) {
@@ -63,27 +65,50 @@ func readRoots(ctx context.Context, cluster Cluster, namespace string, moreTypes
 		types:  append([]string{rootType}, moreTypes...),
 		byName: map[string]*root{}, byText: map[string]*needle{},
 	}
-	err := cluster.Reader.Each(ctx, "/api/v1/namespaces/"+namespace+"/secrets", set.add)
+	err := cluster.Reader.Each(ctx, "/api/v1/namespaces/"+namespace+"/secrets", set.sort)
 	if err != nil {
 		return nil, fmt.Errorf("the roots in %s cannot be read: %w", cluster.Name, err)
 	}
+	for _, o := range slices.DeleteFunc(set.opaque, set.isCopy) {
+		set.add(o)
+	}
 	if len(set.needles) == 0 {
-		return nil, fmt.Errorf("%w: in %s, the namespace %s has no Secret of the type %s that holds one; "+
-			"check --roots-namespace, and give the roots' cluster as the first --kubeconfig",
-			ErrNoRoots, cluster.Name, namespace, strings.Join(set.types, " or "))
+		return nil, fmt.Errorf("%w: in %s, the namespace %s has no Secret that holds one; "+
+			"check --roots-namespace and --type, and give the roots' cluster as the first --kubeconfig",
+			ErrNoRoots, cluster.Name, namespace)
 	}
 	return set, nil
+}
+
+// sort decides whether a Secret is a root. The broker also serves Opaque ones, if they are mounted or during a migration.
+func (set *rootSet) sort(o *kube.Object) {
+	kind := kube.Text(o, "type")
+	if slices.Contains(set.types, kind) {
+		set.add(o)
+		return
+	}
+	data, _ := dataOf(o)
+	match, isKnown := rootform.Recognize(data)
+	switch {
+	case !isKnown || holdsPlaceholder(match.Provider, data):
+	case kind == "Opaque" || kind == "kubernetes.io/basic-auth":
+		set.opaque = append(set.opaque, o)
+	default:
+		set.note(&root{name: o.GetName(), uid: string(o.GetUID())},
+			"looks like a root, but is not searched for, since its type is not "+rootType+"; see --type")
+	}
+}
+
+// isCopy reports whether a Secret has a secret of a root that is known already.
+func (set *rootSet) isCopy(o *kube.Object) bool {
+	data, _ := dataOf(o)
+	match, _ := rootform.Recognize(data)
+	return slices.ContainsFunc(secretsOf(match.Provider, data), func(value string) bool { return set.byText[value] != nil })
 }
 
 func (set *rootSet) add(o *kube.Object) {
 	r := &root{name: o.GetName(), uid: string(o.GetUID())}
 	inForce, onTrial := dataOf(o)
-	if !slices.Contains(set.types, kube.Text(o, "type")) {
-		if _, isKnown := rootform.Recognize(inForce); isKnown {
-			set.note(r, "looks like a root, but is not searched for, since its type is not "+rootType+"; see --type")
-		}
-		return
-	}
 	set.byName[r.name] = r
 	annotations := o.GetAnnotations()
 	if at, isSwapped := adoption.SwapTime(annotations); isSwapped {
@@ -134,6 +159,8 @@ func (set *rootSet) addLogin(r *root, data rootform.Data) {
 		set.fail(r, "holds nothing that looks like a secret, so its root cannot be searched for")
 	case err != nil && !errors.Is(err, rootform.ErrEntry): // Every cloud or profile of a file is searched for.
 		set.fail(r, "is damaged, so a copy of its secret may be missed; 'credctl status' says what is wrong with it")
+	case !isKnown && slices.ContainsFunc(values, isStructured):
+		set.fail(r, "has a file in no known form, so a copy of a secret inside it may be missed")
 	case !isKnown:
 		set.note(r, "is in no known form, so only copies of its whole values are found")
 	}
@@ -143,6 +170,11 @@ func (set *rootSet) addLogin(r *root, data rootform.Data) {
 	for _, value := range values {
 		set.addNeedles(r, value)
 	}
+}
+
+// isStructured reports whether a value may be a file, with the secret as only a part of it.
+func isStructured(value string) bool {
+	return strings.Contains(value, "\n") && !privateKey.MatchString(value) || strings.ContainsAny(value[:1], "{<")
 }
 
 func holdsPlaceholder(provider string, data rootform.Data) bool {
