@@ -31,7 +31,7 @@ const (
 
 // Ignorable lists the checks that an operator may turn into warnings.
 var Ignorable = []string{
-	"dns", "identity", "no-probe", "pinned-ca", "presigned-url", "seed", "tenant-cluster", "thumbprint",
+	"agent-ready", "dns", "identity", "no-probe", "pinned-ca", "presigned-url", "seed", "tenant-cluster", "thumbprint",
 }
 
 // A Cluster is a client, and its name in messages.

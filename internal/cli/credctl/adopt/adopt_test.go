@@ -171,6 +171,23 @@ func TestOnlyTheOperatorDescribesTheRoot(t *testing.T) {
 	})
 }
 
+func TestARootThatWasCopiedByHand(t *testing.T) {
+	withRig(t, func(r *rig) {
+		key := r.saveKey("acme")
+		r.cluster.set(from, values{"assumeRoleARN": "", "csiPassword": "for-another-service"})
+		original := r.cluster.content(from)
+		r.cluster.edit(to, func(o *kube.Object) { o.Object["type"] = rootType })
+		r.cluster.set(to, values{"accessKeyId": key.ID})
+		r.adopt(Refused, "holds another root")
+		r.cluster.set(to, values{"secretAccessKey": Root("other").Secret})
+		r.adopt(Refused, "holds another root")
+		r.cluster.set(to, values{"secretAccessKey": key.Secret})
+		r.adopt(Adopted, "csiPassword of kubermatic/credential-acme is no part of the root")
+		r.undo(Restored)
+		r.wantEqual(r.cluster.content(from), original)
+	})
+}
+
 func TestADryRunWritesNothing(t *testing.T) {
 	withRig(t, func(r *rig) {
 		dry := func(do func()) {
@@ -365,6 +382,9 @@ func TestWhatAnOperatorCanOverride(t *testing.T) {
 			if slices.Contains(Ignorable, check) {
 				r.adopter.Ignore = []string{check}
 				r.adopt(Adopted, "ignored "+check)
+			}
+			if check == "identity" {
+				r.undo(Restored, "keeps the CLIENT_ID elsewhere")
 			}
 		})
 	}

@@ -163,7 +163,8 @@ func (t *try) verify(ctx context.Context, stamp adoption.Stamp) error {
 	case !reply.GetOk():
 		return fmt.Errorf("the broker could not verify the key: %s: %s; %s", reply.GetReason(), reply.GetDetail(), kept)
 	case reply.GetSuspended():
-		return t.refuse("suspended", "the Credential %s is suspended, so its placeholder would not work", t.credential.Name)
+		return t.refuse("suspended", "the Credential %s is suspended, so its placeholder would not work; resume it first",
+			t.credential.Name)
 	case !reply.GetVerified():
 		return t.refuse("no-probe", "the broker cannot verify the key: %s", strings.Join(reply.GetWarnings(), "; "))
 	}

@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/credbroker/credbroker/internal/cli/credctl/scan"
 	"github.com/credbroker/credbroker/internal/providers/rootform"
 )
 
@@ -82,6 +83,11 @@ func (t *try) checkForm(login *rootform.Root) error {
 	for _, left := range rootform.Secrets(t.record.Provider, next) {
 		if !slices.Contains(slices.Collect(maps.Values(samples)), left.Reveal()) {
 			t.warn("%s has a further login, such as another cloud or profile, which stays real", t.From)
+		}
+	}
+	for _, key := range slices.Sorted(maps.Keys(next)) {
+		if scan.NamesSecret(key) && !rootform.Wants(t.record.Provider, key) && len(next[key]) > 0 {
+			t.warn("the key %s of %s is no part of the root, and stays real", key, t.From)
 		}
 	}
 	return nil

@@ -213,9 +213,11 @@ func (t *try) rewrite(fields map[string]string) (rootform.Data, error) {
 		return nil, t.refuse("form", "in %s, %v", t.From, err)
 	}
 	t.hide(next)
+	t.record.Elsewhere = unwritten
 	if unwritten != nil && !isSame(next, t.source.data) {
 		t.object("identity", "%s has no place for the placeholder's %s, which the platform keeps elsewhere, as in an "+
-			"AzureClusterIdentity; use --ignore identity, and set it there from 'credctl placeholder %s' at once",
+			"AzureClusterIdentity; note the present value for an undo, use --ignore identity, "+
+			"and at once set it there from 'credctl placeholder %s'",
 			t.From, strings.Join(unwritten, " and "), t.credential.Name)
 	}
 	return next, t.objections()

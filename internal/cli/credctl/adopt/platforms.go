@@ -102,7 +102,7 @@ func (s *survey) bindings(ctx context.Context, group, resource, field string) ma
 
 func (s *survey) gardener(ctx context.Context) (namespaces []string) {
 	if role := s.source.labels["gardener.cloud/role"]; role == "default-domain" || role == "internal-domain" {
-		s.object("dns", "%s serves Gardener's %s, whose DNS controllers have no agent", s.From, role)
+		s.object("dns", "%s serves Gardener's %s, whose DNS controllers have no agent; leave it", s.From, role)
 	}
 	shoots := s.list(ctx, gardenerCore, "shoots")
 	if len(shoots) == 0 {

@@ -16,15 +16,20 @@ import (
 	"github.com/credbroker/credbroker/internal/kube/inject"
 )
 
-const accountPrefix = "system:serviceaccount:"
+const (
+	accountPrefix = "system:serviceaccount:"
+	agentName     = "credbroker-agent"
+)
 
 // A pod is what adoption needs to know of one that runs, or is about to.
 type pod struct {
 	Name
-	cluster, account      string
+	cluster               Cluster
+	account               string
 	labels                labels.Set
 	target                *inject.Target
 	hasAgent, hostNetwork bool
+	isAgentDown           bool
 }
 
 func (p pod) subject() string { return accountPrefix + p.Namespace + ":" + p.account }
@@ -52,11 +57,20 @@ func (a *Adopter) listPods(ctx context.Context, cluster Cluster) (map[string][]p
 		}
 		hostNetwork, _, _ := unstructured.NestedBool(o.Object, "spec", "hostNetwork")
 		pods[name.Namespace] = append(pods[name.Namespace], pod{
-			Name: name, cluster: cluster.Name, account: inject.ServiceAccount(o.Object), labels: o.GetLabels(),
+			Name: name, cluster: cluster, account: inject.ServiceAccount(o.Object), labels: o.GetLabels(),
 			target: a.Targets.Match(o.Object), hasAgent: inject.HasAgent(o.Object), hostNetwork: hostNetwork,
+			isAgentDown: isAgentDown(o),
 		})
 	})
 	return pods, err
+}
+
+// isAgentDown goes by what the kubelet has reported. A pod that is yet to be scheduled has no report.
+func isAgentDown(o *kube.Object) bool {
+	statuses := append(items(o, "status", "initContainerStatuses"), items(o, "status", "containerStatuses")...)
+	return slices.ContainsFunc(statuses, func(status *kube.Object) bool {
+		return status.Object["name"] == agentName && status.Object["ready"] != true
+	})
 }
 
 func matchesSubject(pattern, subject string) bool {
@@ -120,6 +134,7 @@ func (t *try) checkPods(ctx context.Context, namespaces []string) error {
 	}
 	for _, p := range needy {
 		t.checkPod(p, own)
+		t.checkAuthority(ctx, p)
 	}
 	if t.TenantKubeconfigs == nil {
 		t.missTenantCluster(needy, tenants)
@@ -176,11 +191,27 @@ func platformsOf(pods []pod) map[string]bool {
 
 func (t *try) checkPod(p pod, listed callers) {
 	if !p.hasAgent {
-		t.object("agent", "the pod %s in %s has no agent; have one injected, and restart the pod", p.Name, p.cluster)
+		t.object("agent", "the pod %s in %s has no agent; have one injected, and restart the pod", p.Name, p.cluster.Name)
+	}
+	if p.isAgentDown {
+		t.object("agent-ready", "the agent of the pod %s in %s is not ready; wait for it, or read its log",
+			p.Name, p.cluster.Name)
 	}
 	if !listed.list(p) {
-		t.object("caller", "the pod %s in %s runs as %s, and no entry in the callers of the Credential %s admits it",
-			p.Name, p.cluster, p.subject(), t.credential.Name)
+		t.object("caller", "the pod %s in %s runs as %s, and no entry in the callers of the Credential %s admits it; "+
+			"list it there, or give --ignore-pods if it never uses the key",
+			p.Name, p.cluster.Name, p.subject(), t.credential.Name)
+	}
+}
+
+// checkAuthority only warns, since such a pod fails from the moment that a Credential lists it, whatever its key.
+func (t *try) checkAuthority(ctx context.Context, p pod) {
+	cloud := t.credential.ProfileCloud()
+	if p.target == nil || p.target.AuthoritySecret == "" || cloud != "openstack" && cloud != "vsphere" {
+		return
+	}
+	if _, err := t.get(ctx, p.cluster, Name{p.Namespace, p.target.AuthoritySecret}); err != nil {
+		t.warn("on this cloud, the pod %s trusts its agent only with a lasting CA; see docs/injection.md: %v", p.Name, err)
 	}
 }
 

@@ -62,6 +62,27 @@ func TestWhichPodsNeedAnAgent(t *testing.T) {
 	})
 }
 
+func TestAgentsThatCannotServe(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.serveClouds()
+		r.template(controller+","+account("kubermatic", "kubermatic-seed"), openStackSpec)
+		r.cluster.set(from, values{"clouds.yaml": cloudsYAML})
+		r.cluster.addPod("kubermatic/seed", "kubermatic-seed", "app.kubernetes.io/name: kubermatic-seed-controller-manager", true)
+		for name, isReady := range map[string]bool{"up": true, "down": false} {
+			r.cluster.add("pods", fmt.Sprintf(`{metadata: {namespace: cluster-acme, name: %s},
+  spec: {serviceAccountName: kubermatic-machine-controller, initContainers: [{name: credbroker-agent, args: [--intercept=/i]}]},
+  status: {initContainerStatuses: [{name: credbroker-agent, ready: %v}], containerStatuses: [{name: c, ready: false}]}}`, name, isReady))
+		}
+		r.wantRefusals("agent-ready", "cluster-acme/down")
+		r.adopter.Ignore, r.adopter.DryRun = []string{"agent-ready"}, true
+		r.adopt(Adopted, "kubermatic/credbroker-authority")
+		r.cluster.set(Name{"kubermatic", "credbroker-authority"}, values{"tls.crt": "a CA"})
+		if warnings := r.adopt(Adopted).Warnings; strings.Contains(fmt.Sprint(warnings), "lasting CA") {
+			t.Errorf("got %q", warnings)
+		}
+	})
+}
+
 func TestConditionsAndTheTenantsCluster(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.saveKey("acme")

@@ -28,6 +28,8 @@ type record struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	// Placeholders has the digests of the values and ids that were written, the oldest first.
 	Placeholders []string `json:"placeholders,omitempty"`
+	// Elsewhere are the placeholder's fields that the operator was to set in another resource.
+	Elsewhere []string `json:"elsewhere,omitempty"`
 	// Refused is the digest of a password that the cloud refused, with its Credential.
 	Refused string `json:"refused,omitempty"`
 }

@@ -112,6 +112,18 @@ func rootKeys(data rootform.Data) rootform.Data {
 
 func isSame(a, b rootform.Data) bool { return maps.EqualFunc(a, b, bytes.Equal) }
 
+// isCopyOf reports whether a root is what somebody would copy from a Secret by hand: a secret of it, and no value that
+// it lacks, though perhaps without its empty keys and final line breaks.
+func isCopyOf(root, source rootform.Data) bool {
+	for key, value := range root {
+		if !bytes.Equal(bytes.TrimSpace(value), bytes.TrimSpace(source[key])) {
+			return false
+		}
+	}
+	match, _ := rootform.Recognize(root)
+	return isSame(root, rootKeys(source)) || len(rootform.Secrets(match.Provider, root)) > 0
+}
+
 // canHoldRoot leaves out roots themselves, and what Kubernetes and Helm keep, such as a service account's token.
 func canHoldRoot(o *kube.Object) bool {
 	kind := kube.Text(o, "type")
@@ -152,15 +164,17 @@ func (t *try) checkPair() error {
 	held := rootKeys(t.root.data)
 	switch {
 	case !canHoldRoot(t.source.object):
-		return t.refuse("type", "%s has the type %s, and so is no platform's key", t.From, kube.Text(t.source.object, "type"))
+		return t.refuse("type", "%s has the type %s, and so is no platform's key; name the Secret that the platform reads",
+			t.From, kube.Text(t.source.object, "type"))
 	case kube.Text(t.root.object, "type") != rootType:
-		return t.refuse("taken", "%s exists, and has not the type %s; choose another --to", t.To, rootType)
+		return t.refuse("taken", "%s exists, and has not the type %s; "+
+			"give it that with 'credctl secrets migrate', or choose another --to", t.To, rootType)
 	case isAdopted && owner != t.From.String():
 		return t.refuse("taken", "%s holds the root of another source, %s; choose another --to", t.To, owner)
 	case hasUID && uid != t.namespaceUID:
 		return t.refuse("taken", "%s holds the root of %s in another cluster, or of an earlier namespace of that name; "+
 			"choose another --to, or after a restore from a backup remove its annotation %s", t.To, owner, adoption.SourceUID)
-	case !isAdopted && len(held) > 0 && !isSame(held, rootKeys(t.source.data)):
+	case !isAdopted && len(held) > 0 && !isCopyOf(held, t.source.data):
 		return t.refuse("taken",
 			"%s holds another root; choose another --to, or if it is this Secret's, annotate it with %s=%s",
 			t.To, adoption.Source, t.From)

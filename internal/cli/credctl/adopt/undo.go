@@ -29,6 +29,10 @@ func (t *try) undo(ctx context.Context) (Outcome, error) {
 	if t.source.isImmutable() {
 		return Failed, t.refuseImmutable()
 	}
+	if fields := t.record.Elsewhere; fields != nil {
+		t.warn("the platform keeps the %s elsewhere, as in an AzureClusterIdentity; set the real one there again at once",
+			strings.Join(fields, " and "))
+	}
 	restored, err := t.restored()
 	if err != nil || t.DryRun {
 		return Restored, err
@@ -74,7 +78,7 @@ func (t *try) restored() (rootform.Data, error) {
 			"copy the real values there from %s, and run the undo again", t.From, strings.Join(changed, " and "), t.To)
 	}
 	if len(rootform.Secrets(t.record.Provider, root)) == 0 {
-		return nil, t.refuse("no-record", "%s no longer holds a root", t.To)
+		return nil, t.refuse("no-record", "%s no longer holds a root; save a real key in %s", t.To, t.From)
 	}
 	return data, nil
 }
