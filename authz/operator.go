@@ -212,9 +212,3 @@ func explainEndpoint(d Decision) Explanation {
 	}
 	return e
 }
-
-// IsTenantIssuer reports whether an Issuer is in force, and bound to a tenant.
-func (p *Policy) IsTenantIssuer(name string) bool {
-	i := p.issuerNamed(name)
-	return i != nil && i.doc.Spec.Tenant != ""
-}

@@ -12,7 +12,7 @@ import (
 // Shown is a Credential as an operator sees it.
 type Shown struct {
 	Doc *config.Credential
-	// TenantIssuers are those of its callers' Issuers that are bound to a tenant.
+	// TenantIssuers are those of its callers' Issuers that are bound to its tenant.
 	TenantIssuers []string
 }
 
@@ -47,10 +47,8 @@ func (s *State) suppose(scope authz.Scope, meta config.SecretMeta) (Shown, error
 		return Shown{}, fault.New(fault.InvalidRequest, "two templates would select that Secret, so neither would yield")
 	}
 	source := ref.Ref{Kind: ref.Secret, Namespace: meta.Namespace, Name: meta.Name}
-	if other := s.Entry(meta.Name); other != nil && other.Doc.Source != source {
-		if !scope.Has(other.Doc.Tenant) {
-			return Shown{}, errNoReader
-		}
+	// Another tenant's Credential counts as absent, or an operator could try out which names exist.
+	if other := s.Entry(meta.Name); other != nil && other.Doc.Source != source && scope.Has(other.Doc.Tenant) {
 		return Shown{}, fault.New(fault.InvalidRequest, "a Credential with another source has that Secret's name")
 	}
 	var report config.Report
@@ -65,7 +63,8 @@ func (s *State) shown(doc *config.Credential, yielded []*config.Issuer) Shown {
 	var names []string
 	for _, caller := range doc.Spec.Callers {
 		isYielded := slices.ContainsFunc(yielded, func(i *config.Issuer) bool { return i.Name == caller.Issuer })
-		if isYielded || s.Policy.IsTenantIssuer(caller.Issuer) {
+		tenant, _ := s.issuerTenants.Get(caller.Issuer)
+		if isYielded || tenant != "" && tenant == doc.Tenant {
 			names = append(names, caller.Issuer)
 		}
 	}

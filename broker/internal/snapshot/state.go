@@ -36,6 +36,8 @@ type State struct {
 	sweepers *btree.Map[string, *Entry] // by name
 	revokers *btree.Map[string, *Entry] // by revokerKey
 
+	issuerTenants *btree.Map[string, string] // by the Issuer's name
+
 	findings *btree.BTreeG[*Finding]        // by ID
 	failed   *btree.BTreeG[*Finding]        // those that are neither in force nor overridden
 	counts   *btree.Map[string, YieldCount] // by template; custom resources are under ""
@@ -53,13 +55,14 @@ func emptyState(outside authz.Outside) *State {
 		findings: btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
 		failed:   btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
 		counts:   &btree.Map[string, YieldCount]{}, replaced: make(chan struct{}),
+		issuerTenants: &btree.Map[string, string]{},
 	}
 }
 
 // successor returns a State that can be changed while s is read. It has no Policy yet.
 func (s *State) successor() *State {
 	return &State{
-		Loaded: time.Now(), Templates: s.Templates,
+		Loaded: time.Now(), Templates: s.Templates, issuerTenants: s.issuerTenants.Copy(),
 		entries: s.entries.Copy(), sweepers: s.sweepers.Copy(), revokers: s.revokers.Copy(),
 		findings: s.findings.Copy(), failed: s.failed.Copy(), counts: s.counts.Copy(),
 		fileWarnings: s.fileWarnings, replaced: make(chan struct{}), announced: make(chan struct{}),

@@ -198,6 +198,10 @@ func (u *update) finish() (*State, Delta) {
 	u.next.Policy = u.old.Policy.With(&removed, &added, &config.Report{}) // The Issuers have been checked.
 	for _, doc := range removed.Issuers {
 		u.delta.issuers = append(u.delta.issuers, doc.Name)
+		u.next.issuerTenants.Delete(doc.Name)
+	}
+	for _, doc := range added.Issuers {
+		u.next.issuerTenants.Set(doc.Name, doc.Spec.Tenant)
 	}
 
 	removed.Templates, added.Templates = u.templates.takeChanges(nil)

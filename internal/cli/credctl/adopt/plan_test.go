@@ -81,6 +81,20 @@ func TestSupposingShowsAnOperatorOnlyItsTenants(t *testing.T) {
 			suppose("admin-acme", "new", "acme"), suppose("admin-acme", "new", "globex"), suppose("admin-acme", "new", ""),
 			suppose("admin-acme", "globex", "acme"), suppose(Operator, "globex", "acme"),
 		})
-		r.wantEqual(got, "[ NOT_ALLOWED NOT_ALLOWED NOT_ALLOWED INVALID_REQUEST]")
+		r.wantEqual(got, "[ NOT_ALLOWED NOT_ALLOWED  INVALID_REQUEST]")
+
+		r.Write("config/issuers.yaml", `{apiVersion: credbroker.io/v1, kind: Issuer, metadata: {name: own},
+  spec: {tenant: acme, jwt: {issuer: "https://own.test", audience: own, jwksFile: jwks.json}}}
+---
+{apiVersion: credbroker.io/v1, kind: Issuer, metadata: {name: foreign},
+  spec: {tenant: globex, jwt: {issuer: "https://foreign.test", audience: foreign, jwksFile: jwks.json}}}`)
+		r.template("{issuer: $(labels.issuer), subject: csi}", awsSpec+", tenant: acme")
+		for issuer, want := range (values{"own": "[own]", "foreign": "[]", "absent": "[]"}) {
+			reply, err := r.As("admin-acme").ShowCredential(r.t.Context(), &pb.ShowCredentialRequest{
+				Ref: Ref("secret:roots/new"), Suppose: &pb.SecretMetadata{Labels: values{"issuer": issuer}},
+			})
+			r.Must(err)
+			r.wantEqual(fmt.Sprint(reply.GetTenantIssuers()), want)
+		}
 	})
 }
