@@ -3,7 +3,6 @@
 package e2e
 
 import (
-	"crypto/rand"
 	"fmt"
 	"net/http"
 	"strings"
@@ -23,8 +22,9 @@ type kubermaticCloud struct {
 	hasCSI bool
 	// edits are pairs of old and new text, for the template's lines that say EDIT.
 	edits []string
-	// rotate returns a new root, and makes the old one useless.
-	rotate func() map[string]string
+	// newRoot makes a second root, and endOldRoot makes the first useless.
+	newRoot    func() map[string]string
+	endOldRoot func()
 }
 
 // secret returns the data of Kubermatic's Secret for a root.
@@ -51,9 +51,9 @@ func TestAcceptanceAWSKubermaticPage(t *testing.T) {
 			config: func(map[string]string) string {
 				return fmt.Sprintf(kubermaticCloudConfig, cloud.spec["vpcId"], "", motoRole(controlPlaneRole))
 			},
-			rotate: func() map[string]string {
+			endOldRoot: func() { iam("DeleteAccessKey", "UserName", "platform", "AccessKeyId", cloud.root["ACCESS_KEY_ID"]) },
+			newRoot: func() map[string]string {
 				key := iam("CreateAccessKey", "UserName", "platform")
-				iam("DeleteAccessKey", "UserName", "platform", "AccessKeyId", cloud.root["ACCESS_KEY_ID"])
 				return awsRoot(aws.Credentials{AccessKeyID: element(key, "AccessKeyId"), SecretAccessKey: element(key, "SecretAccessKey")})
 			},
 		}
@@ -82,12 +82,22 @@ func TestAcceptanceOpenStackKubermaticPage(t *testing.T) {
 				"https://neutron.cloud.example", namedNeutron, "https://glance.cloud.example", namedGlance,
 				"https://octavia.cloud.example", namedOctavia, "https://cinder.cloud.example", namedCinder,
 			},
-			rotate: func() map[string]string {
-				account.password = "root-marker-" + rand.Text()
-				change := object{"user": object{"password": account.password}}
-				account.call(http.MethodPatch, "/users/"+account.id, account.admin, change).into(t, nil)
-				return account.passwordRoot()
+			endOldRoot: func() {
+				account.call(http.MethodPatch, "/users/"+account.id, account.admin, object{"user": object{"enabled": false}}).into(t, nil)
 			},
+			newRoot: func() map[string]string { return account.newColleague(t).passwordRoot() },
 		}
 	})
+}
+
+// newColleague returns another user of the account's project.
+func (a *account) newColleague(t *testing.T) *account {
+	t.Helper()
+	colleague := a.newAccount(t)
+	colleague.project = a.project
+	var found struct{ Projects, Roles []struct{ ID string } }
+	a.call(http.MethodGet, "/projects?name="+a.project, a.admin, nil).into(t, &found)
+	a.call(http.MethodGet, "/roles?name=member", a.admin, nil).into(t, &found)
+	a.call(http.MethodPut, "/projects/"+found.Projects[0].ID+"/users/"+colleague.id+"/roles/"+found.Roles[0].ID, a.admin, nil).into(t, nil)
+	return colleague
 }

@@ -68,7 +68,9 @@ func playKubermaticPage(t *testing.T, serveCloud func(r *interceptRig) kubermati
 		p.turnOver("third", "fourth", "after the undo")
 		p.adoptTheRest(original)
 		p.rotate()
-		p.turnOver("fourth", "fifth", "on a root that Kubermatic has never had")
+		p.turnOver("fourth", "fifth", "during the rotation")
+		cloud.endOldRoot()
+		p.turnOver("fifth", "sixth", "on a root that Kubermatic has never had")
 
 		r.expectProfileToSuffice(profiles.MachineController)
 		if advice := p.cluster.adviceOnFinalizers(""); advice != "" {
@@ -295,7 +297,7 @@ func (p *pagePlay) adoptTheRest(original map[string]string) {
 
 func (p *pagePlay) rotate() {
 	swapped := p.platform.origin(kubermaticID)
-	root := p.platform.cloud.rotate()
+	root := p.platform.cloud.newRoot()
 	p.rootSecrets = append(p.rootSecrets, secretValues(root)...)
 	p.writeInTerminal("new-root.yaml", jsonOf(object{"stringData": p.platform.cloud.secret(root)}))
 	p.follow(p.page.take(p.t, "--patch-file"))
