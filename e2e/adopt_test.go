@@ -103,11 +103,18 @@ func adoptCommand(id string, flags ...string) []string {
 	}, flags...)
 }
 
-// save applies a key as a tenant would, and returns the Secret.
+// save applies a key as a tenant would, without the cost of starting kubectl, and returns the Secret.
 func (a *adopter) save(id string, key fakests.Key) map[string]any {
 	file := fmt.Sprintf("\ufeff[default]\r\naws_access_key_id = %s\r\naws_secret_access_key = %s\r\n", key.ID, key.Secret)
-	a.Apply(fmt.Sprintf(`{apiVersion: v1, kind: Secret, metadata: {name: credential-aws-%s, namespace: kubermatic, labels: {by: tenant}},
-  data: {credentials: %s, binary: AP/+gA0K, empty: ""}}`, id, base64.StdEncoding.EncodeToString([]byte(file))))
+	encoded := base64.StdEncoding.EncodeToString([]byte(file))
+	o := &kube.Object{Object: map[string]any{
+		"apiVersion": "v1", "kind": "Secret", "data": map[string]any{"credentials": encoded, "binary": "AP/+gA0K", "empty": ""},
+	}}
+	o.SetName("credential-aws-" + id)
+	o.SetLabels(map[string]string{"by": "tenant"})
+	o.SetAnnotations(map[string]string{"kubectl.kubernetes.io/last-applied-configuration": encoded})
+	_, err := a.api.Secrets("kubermatic").Apply(a.t.Context(), o.GetName(), o, metav1.ApplyOptions{FieldManager: "tenant", Force: true})
+	a.Must(err)
 	return a.source(id).Object
 }
 
@@ -260,6 +267,7 @@ func (a *adopter) asTheCronJob() {
 func TestAdopt(t *testing.T) {
 	t.Parallel()
 	a := newAdopter(t)
+	a.withNoFurtherFlags()
 	a.killAfterEachCall()
 	a.asTheCronJob()
 	if strings.Contains(a.broker.out.String()+a.auditLog(), "root/marker") {

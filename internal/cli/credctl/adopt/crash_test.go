@@ -47,11 +47,8 @@ var stories = map[string]story{
 	}},
 }
 
-// begin gives a story Secrets of its own. Those of the last one go, or each change of the template would yield for all.
+// begin gives a story Secrets of its own.
 func (r *rig) begin(s story, name string) (fakests.Key, string) {
-	if r.cluster.secret(r.job.To).exists() {
-		r.cluster.Delete("Secret", r.job.To.Namespace, r.job.To.Name)
-	}
 	r.job = Job{From: Name{from.Namespace, "credential-" + name}, To: Name{to.Namespace, "cluster-" + name}}
 	return s.prepare(r)
 }
