@@ -126,7 +126,7 @@ func concludeExposure(cmd *cobra.Command, s exposure.Summary) error {
 	case s.Copies+s.StalePods > 0:
 		return cli.Exit{Status: cli.Denied}
 	case s.UnreadCount > 0:
-		return errors.New("a root may be in what was not read; if that is a value which you have checked, see --accept-unread")
+		return errors.New("a root may be in what was not read; for a value that you have checked, see --accept-unread")
 	default:
 		note(cmd, "No root was found in what was read. Values that were accepted unread: %d.", s.Accepted)
 		return nil

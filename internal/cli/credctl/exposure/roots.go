@@ -80,7 +80,7 @@ func readRoots(ctx context.Context, cluster Cluster, namespace string, moreTypes
 	return set, nil
 }
 
-// sort decides whether a Secret is a root. The broker also serves Opaque ones, if they are mounted or during a migration.
+// sort decides whether a Secret is a root. The broker also serves Opaque ones, when mounted or during a migration.
 func (set *rootSet) sort(o *kube.Object) {
 	kind := kube.Text(o, "type")
 	if slices.Contains(set.types, kind) {
@@ -103,7 +103,7 @@ func (set *rootSet) sort(o *kube.Object) {
 func (set *rootSet) isCopy(o *kube.Object) bool {
 	data, _ := dataOf(o)
 	match, _ := rootform.Recognize(data)
-	return slices.ContainsFunc(secretsOf(match.Provider, data), func(value string) bool { return set.byText[value] != nil })
+	return slices.ContainsFunc(secretsOf(match.Provider, data), func(s string) bool { return set.byText[s] != nil })
 }
 
 func (set *rootSet) add(o *kube.Object) {
