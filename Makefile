@@ -34,12 +34,12 @@ build:
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" bin/credbroker dev --log-level warn -- sh scripts/demo.sh
 
-# The race detector needs a C compiler on Linux. It leaves out SQLite, which is translated C and ten times slower
-# under it, and does not pause for a second after each package.
+# The race detector needs a C compiler on Linux. It leaves out SQLite's engine, which is translated C and slow under it.
+# Leave out no package that uses sync.Map: the linker may pick that copy for all, which gives false reports.
 test: export GORACE = atexit_sleep_ms=0
 test:
 	@if [ "$$(go env CGO_ENABLED)" = 1 ] || [ "$$(go env GOOS)" = darwin ] || [ -n "$$CI" ]; then \
-		set -x; go test -race -gcflags=modernc.org/...=-race=false -timeout 20m ./...; \
+		set -x; go test -race -gcflags=modernc.org/sqlite/lib=-race=false -timeout 20m ./...; \
 	else \
 		echo "There is no C compiler, so the tests run WITHOUT the race detector." >&2; go test ./...; \
 	fi

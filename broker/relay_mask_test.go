@@ -132,7 +132,7 @@ func TestRelayRefusesMethodInABody(t *testing.T) {
 		} {
 			if _, err := a.do("POST", API+"/servers", strings.NewReader(c[1]), "Content-Type", c[0]); !strings.Contains(fmt.Sprint(err), "_method") {
 				t.Errorf("%.40q: %v", c, err)
-			} else if line := a.LastDecision(); line.Reason != string(fault.InvalidRequest) {
+			} else if line := a.LastAudit(); line.Reason != string(fault.InvalidRequest) {
 				t.Errorf("%.40q was audited as %+v", c, line)
 			}
 		}

@@ -89,7 +89,7 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 			return nil, refused
 		case a.failures == 0 && a.refusals[login.Scope].cause == nil && time.Since(a.accepted) < trustFor:
 			a.mu.Unlock()
-			return func(err error) error { return l.recordTrusted(login, err) }, nil
+			return func(err error) error { return l.recordScoped(login, err) }, nil
 		case left <= 0:
 			turn := make(chan struct{})
 			a.turn, a.turnEnds = turn, time.Now().Add(l.turnLife)
@@ -104,7 +104,10 @@ func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (d
 			}
 			return func(err error) error {
 				defer a.endTurn(turn)
-				return l.record(login, err)
+				if force {
+					return l.record(login, err)
+				}
+				return l.recordScoped(login, err)
 			}, nil
 		}
 		a.mu.Unlock()
@@ -124,9 +127,9 @@ func (l *Logins) tryUnscoped(ctx context.Context, login provider.Login) error {
 	return l.record(login, login.Unscoped(ctx))
 }
 
-// recordTrusted is record for tries that ran side by side, just after the password had worked.
-// Their refusals are most likely of their scopes, so they leave the last try for the password alone.
-func (l *Logins) recordTrusted(login provider.Login, err error) error {
+// recordScoped is record for a try whose refusal may be of its scope.
+// However many of those overlap, they leave the last try for the password alone.
+func (l *Logins) recordScoped(login provider.Login, err error) error {
 	if login.Unscoped == nil || !errors.Is(err, provider.ErrLoginRefused) {
 		return l.record(login, err)
 	}
