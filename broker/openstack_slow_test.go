@@ -128,7 +128,7 @@ func TestAnOldSessionStandsInOnlyForItsOwnProject(t *testing.T) {
 func TestAMintThatTimesOutLeavesNothingAtKeystone(t *testing.T) {
 	// The time is up in the first login, in the create, and in the second login.
 	for _, limit := range []time.Duration{2 * time.Second, 5 * time.Second, 8 * time.Second} {
-		withOpenStack(t, func(t *testing.T, o *openstack) {
+		withOpenStack(t, func(_ *testing.T, o *openstack) {
 			o.takesForEachPost(3 * time.Second)
 			o.BrokerOptions.CloudTimeout = limit
 			o.Start()

@@ -124,8 +124,10 @@ func (s *kubermaticStandIn) listWorkloads() {
 		},
 		{
 			label: "app=machine-controller-webhook", account: "kubermatic-machine-controller-webhook", hasVariables: true, callsCloud: true,
-			command: slices.Concat([]string{programs.webhook, "-listen-address=" + webhookAddr,
-				"-tls-cert-path=" + s.Path("tls.crt"), "-tls-key-path=" + s.Path("tls.key")}, shared),
+			command: slices.Concat([]string{
+				programs.webhook, "-listen-address=" + webhookAddr,
+				"-tls-cert-path=" + s.Path("tls.crt"), "-tls-key-path=" + s.Path("tls.key"),
+			}, shared),
 		},
 		{label: "app=usercluster-webhook", account: "usercluster-webhook", hasVariables: true, callsCloud: true},
 		{label: "app=" + s.cloud.provider + "-cloud-controller-manager", account: "default", mounts: "cloud-config", callsCloud: true},

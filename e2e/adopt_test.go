@@ -72,7 +72,7 @@ func newAdopter(t *testing.T) *adopter {
 				r.SetURL(cluster)
 			}
 		},
-		ModifyResponse: func(resp *http.Response) error {
+		ModifyResponse: func(resp *http.Response) error { //nolint:bodyclose // The proxy closes it.
 			if after := a.after.Load(); after != nil {
 				(*after)(resp)
 			}

@@ -14,7 +14,7 @@ import (
 // wholeFilesAsRoots gives the broker a clouds.yaml and a cloud.conf, whose password both must quote.
 func wholeFilesAsRoots(t *testing.T, c *cloud) {
 	made := c.newApplicationCredential(t, object{"name": "root"})
-	owner := c.keystone.newAccount(t)
+	owner := c.newAccount(t)
 	password := owner.password + ` #;"\`
 	c.call(http.MethodPatch, "/users/"+owner.id, c.admin, object{"user": object{"password": password}}).into(t, nil)
 	clouds := fmt.Sprintf(`clouds:

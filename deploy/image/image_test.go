@@ -81,7 +81,7 @@ func untar(t *testing.T, r io.Reader) map[string]member {
 		}
 		text, err := io.ReadAll(archive)
 		must(t, err)
-		members[filepath.Join("/", header.Name)] = member{header, string(text)}
+		members[filepath.Join("/", header.Name)] = member{header, string(text)} //nolint:gosec // Nothing is extracted.
 	}
 }
 

@@ -136,7 +136,11 @@ func (l *Logins) recordScoped(login provider.Login, err error) error {
 	a := l.account(login)
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.failures = max(a.failures, maxFailures-1)
+	if a.accepted.IsZero() { // A password that has never worked gets no benefit of the doubt.
+		a.failures++
+	} else {
+		a.failures = max(a.failures, maxFailures-1)
+	}
 	a.latest = fault.From(err)
 	a.refusals[login.Scope] = refusal{a.latest, time.Now()}
 	return a.refusal(login)

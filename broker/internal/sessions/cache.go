@@ -117,6 +117,7 @@ func (c *Cache) startMint(key slotKey, s *slot, e *snapshot.Entry, grant authz.G
 		defer s.mu.Unlock()
 		m.ended, m.session, m.err = time.Now(), minted, err
 		switch {
+		case s.mint != m: // A mint for another scope has replaced this one.
 		case err == nil:
 			s.held, s.mint = minted, nil
 			c.keep(key, s, minted.Expires)

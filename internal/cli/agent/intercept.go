@@ -58,12 +58,8 @@ func (s *settings) onlyIntercepts() bool {
 func (s *settings) checkInterception(hasCommand bool) (err error) {
 	i := &s.interception
 	switch {
-	case i.Dir == "" && (i.StateDir != "" || i.address != "" || len(i.ExtraCAFiles) > 0):
-		return errors.New("--state-dir, --intercept-address and --extra-ca-file need --intercept DIR")
-	case i.Dir == "" && (i.AuthorityDir != "" || i.readyFile != ""):
-		return errors.New("--authority-dir and --ready-file need --intercept DIR")
 	case i.Dir == "":
-		return nil
+		return s.checkNoInterception()
 	case hasCommand && i.readyFile != "":
 		return errors.New("--ready-file is for a sidecar; a command starts only once the agent is ready")
 	case i.StateDir == "":
@@ -88,6 +84,16 @@ func (s *settings) checkInterception(hasCommand bool) (err error) {
 	}
 	i.Dir, err = filepath.Abs(i.Dir)
 	return err
+}
+
+func (s *settings) checkNoInterception() error {
+	switch i := &s.interception; {
+	case i.StateDir != "" || i.address != "" || len(i.ExtraCAFiles) > 0:
+		return errors.New("--state-dir, --intercept-address and --extra-ca-file need --intercept DIR")
+	case i.AuthorityDir != "" || i.readyFile != "":
+		return errors.New("--authority-dir and --ready-file need --intercept DIR")
+	}
+	return nil
 }
 
 // prepareInterception writes the controller's files, if --intercept asks for them.

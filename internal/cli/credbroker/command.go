@@ -136,7 +136,6 @@ func (s *settings) check() error {
 		return err == nil
 	}
 	boot := s.server.Boot
-	shortestDuration := min(s.server.ConnectionAge, s.server.DrainDelay, s.broker.StoreGrace, s.broker.Retention)
 	switch {
 	case !isAddr(s.listen) || s.metricsListen != "" && !isAddr(s.metricsListen):
 		return cli.Usagef("--listen and --metrics-listen take HOST:PORT, or :PORT for every interface")
@@ -158,6 +157,13 @@ func (s *settings) check() error {
 		return cli.Usagef("--data-dir is for SQLite, and --database-url for PostgreSQL; keep one")
 	case s.auditLog == "":
 		return cli.Usagef("--audit-log is empty; give a file, or - for stdout")
+	}
+	return s.checkNumbers()
+}
+
+func (s *settings) checkNumbers() error {
+	shortestDuration := min(s.server.ConnectionAge, s.server.DrainDelay, s.broker.StoreGrace, s.broker.Retention)
+	switch {
 	case s.broker.CloudTimeout < time.Second || s.broker.CloudTimeout > 5*time.Minute:
 		return cli.Usagef("--cloud-timeout must be from 1s to 5m")
 	case !isRate(s.server.CallerRate) || !isRate(s.broker.TenantRate) || shortestDuration < 0:

@@ -122,10 +122,12 @@ var podCases = map[string]struct {
 		covered("/config/cloud.crt", "ca.crt"), "agent {mountPath:/trusted/1,name:credbroker-trusted-0,",
 		"pod {name:config,secret:{defaultMode:256,", "pod {name:credbroker-trusted-0,secret:{defaultMode:260,",
 	}},
-	"a bundle that an init container makes": {`initContainers: [{name: first},
+	"a bundle that an init container makes": {
+		`initContainers: [{name: first},
 		{name: make, volumeMounts: [{name: made, mountPath: /out}]}, {name: last}],
 		containers: [{name: main, volumeMounts: [{name: made, mountPath: /config}]}], volumes: [{name: made, emptyDir: {}}]`,
-		[]string{"order first make agent last main"}},
+		[]string{"order first make agent last main"},
+	},
 	"the host's CAs": {`containers: [{name: main, volumeMounts: [{name: ssl, mountPath: /etc/ssl},
 		{name: keys, mountPath: /etc/ssl/private}, {name: etc, mountPath: /etc}]}]`, []string{
 		"agent {mountPath:/etc/ssl,name:ssl,readOnly:true}", "agent !name:keys", "agent !name:etc",

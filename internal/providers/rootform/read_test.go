@@ -148,10 +148,14 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		// mend makes the document agree, if it can.
 		mend func(*spec)
 	}{
-		{"aws", profile("role_arn = " + role + "2"), "role_arn in line 5 of the key credentials (an AWS credentials file)",
-			func(s *spec) { s.AWS.AssumeRoles = []string{role + "2"} }},
-		{"aws", profile("external_id = root-marker\nrole_arn = " + role), "spec.aws.externalID",
-			func(s *spec) { s.AWS.ExternalID = "root-marker" }},
+		{
+			"aws", profile("role_arn = " + role + "2"), "role_arn in line 5 of the key credentials (an AWS credentials file)",
+			func(s *spec) { s.AWS.AssumeRoles = []string{role + "2"} },
+		},
+		{
+			"aws", profile("external_id = root-marker\nrole_arn = " + role), "spec.aws.externalID",
+			func(s *spec) { s.AWS.ExternalID = "root-marker" },
+		},
 		{"aws", profile("endpoint_url = " + elsewhere), "endpoint_url", func(s *spec) { s.AWS.STSEndpoint = elsewhere + "/" }},
 		{"aws", profile("source_profile = other"), "source_profile", nil},
 		{"aws", profile("credential_process = /bin/root-marker"), "credential_process", nil},
@@ -161,8 +165,10 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"aws", texts{"roleARN": role, "workloadIdentityTokenFile": "/t", "config": "kind: A"}, "the key workloadIdentityTokenFile", nil},
 		{"aws", texts{"assumeRoleARN": role + "2"}, "the key assumeRoleARN", func(s *spec) { s.AWS.RoleARN += "2" }},
 
-		{"openstack", key("authURL", elsewhere), "the key authURL is not spec.openstack.authURL",
-			func(s *spec) { s.OpenStack.AuthURL = elsewhere + ":443/v3/" }},
+		{
+			"openstack", key("authURL", elsewhere), "the key authURL is not spec.openstack.authURL",
+			func(s *spec) { s.OpenStack.AuthURL = elsewhere + ":443/v3/" },
+		},
 		{"openstack", key("OS_AUTH_URL", keystone+"/../x"), "OS_AUTH_URL", nil},
 		{"openstack", key("authURL", strings.Replace(keystone, "https", "http", 1)), "authURL", nil},
 		{"openstack", conf("auth-url=" + elsewhere), "auth-url in line 16 of the key config (a cloud.conf)", nil},
@@ -181,8 +187,12 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"openstack", key("OS_IDENTITY_API_VERSION", "2.0"), "must be 3", nil},
 
 		{"azure", inAzure(`"cloud": "AzureChinaCloud"`), "spec.azure.cloud", func(s *spec) { s.Azure.Cloud = "AzureChinaCloud" }},
-		{"azure", texts{"AZURE_CLOUD": "AzureChina"}, "the key AZURE_CLOUD",
-			func(s *spec) { s.Azure.AuthorityHost = "https://login.chinacloudapi.cn/" }},
+		{
+			"azure",
+			texts{"AZURE_CLOUD": "AzureChina"},
+			"the key AZURE_CLOUD",
+			func(s *spec) { s.Azure.AuthorityHost = "https://login.chinacloudapi.cn/" },
+		},
 		{"azure", inAzure(`"resourceManagerEndpoint": "` + elsewhere + `"`), "resourceManagerEndpoint in line 1", nil},
 		{"azure", texts{"AZURE_AUTHORITY_HOST": elsewhere}, "AZURE_AUTHORITY_HOST", func(s *spec) { s.Azure.AuthorityHost = elsewhere }},
 		{"azure", inAzure(`"useManagedIdentityExtension": true`), "useManagedIdentityExtension", nil},
@@ -194,8 +204,12 @@ func TestNothingThatBearsOnALoginIsDropped(t *testing.T) {
 		{"azure", inAzure(`"cloud": "AZURESTACKCLOUD"`), "spec.azure.cloud", func(s *spec) {
 			s.Azure.Cloud, s.Azure.AuthorityHost = "AzureStackCloud", "https://login.microsoftonline.com"
 		}},
-		{"azure", texts{"AZURE_RESOURCE_MANAGER_AUDIENCE": elsewhere + "/a/"}, "spec.azure.audience",
-			func(s *spec) { s.Azure.Audience = elsewhere + "/a" }},
+		{
+			"azure",
+			texts{"AZURE_RESOURCE_MANAGER_AUDIENCE": elsewhere + "/a/"},
+			"spec.azure.audience",
+			func(s *spec) { s.Azure.Audience = elsewhere + "/a" },
+		},
 		{"azure", texts{"AUTH_MODE": "podidentity"}, "AUTH_MODE", nil},
 		{"http", texts{"token": marker, "HCLOUD_ENDPOINT": elsewhere}, "HCLOUD_ENDPOINT", nil},
 

@@ -21,8 +21,10 @@ var aws = &vocabulary{
 		{format: awsProfiles, keys: []string{"credentialsFile"}},
 		{format: awsProfiles, keys: []string{"credentials", "config"}, isGeneric: true},
 	},
-	inFiles: map[string]string{"ACCESS_KEY_ID": "aws_access_key_id", "SECRET_ACCESS_KEY": "aws_secret_access_key"},
-	signs:   [][]string{{"SECRET_ACCESS_KEY", "ROLE_ARN"}},
+	inFiles: map[string]string{ //nolint:gosec // These are the names of keys.
+		"ACCESS_KEY_ID": "aws_access_key_id", "SECRET_ACCESS_KEY": "aws_secret_access_key",
+	},
+	signs: [][]string{{"SECRET_ACCESS_KEY", "ROLE_ARN"}},
 	terms: []*term{
 		identity("ACCESS_KEY_ID", "providerAccessKeyId"),
 		field("SECRET_ACCESS_KEY", "providerSecretAccessKey"),

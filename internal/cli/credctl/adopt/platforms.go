@@ -19,7 +19,7 @@ const (
 	capiControlPlane = "controlplane.cluster.x-k8s.io"
 
 	// capaOwnSecret has the key of the AWS provider itself, which serves the clusters that name no other identity.
-	capaOwnSecret = "capa-manager-bootstrap-credentials" //nolint:gosec // It is the name of a Secret.
+	capaOwnSecret = "capa-manager-bootstrap-credentials"
 )
 
 // versionsOf are tried in turn.

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	rootType  = "credbroker.io/credential" //nolint:gosec // It is the name of a type.
+	rootType  = "credbroker.io/credential"
 	recordKey = adoption.Prefix + "record"
 	pageSize  = 250
 )

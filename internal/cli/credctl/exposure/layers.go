@@ -24,8 +24,11 @@ const (
 
 // archives are the marks of formats that could hold a root, and that are not opened.
 var archives = []struct{ name, mark string }{
-	{"zip", "PK\x03\x04"}, {"zstd", "\x28\xb5\x2f\xfd"}, {"xz", "\xfd7zXZ\x00"},
-	{"7z", "7z\xbc\xaf\x27\x1c"}, {"lz4", "\x04\x22\x4d\x18"},
+	{"zip", "PK\x03\x04"},
+	{"zstd", "\x28\xb5\x2f\xfd"},
+	{"xz", "\xfd7zXZ\x00"},
+	{"7z", "7z\xbc\xaf\x27\x1c"},
+	{"lz4", "\x04\x22\x4d\x18"},
 }
 
 // A hit is a needle in a value, and the layers that it is under.

@@ -137,7 +137,7 @@ func TestEncodingsInAnyOrder(t *testing.T) {
 		func(s string) string { return "content: |\n  " + wrapped(b64(s), 64, "\n  ") + "\nnext: 1\n" },
 		func(s string) string { return "data:," + url.PathEscape(s) },
 	}
-	random := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // The test is seeded.
 	for range 500 {
 		text, order := "key = "+awkward, []int{}
 		for range 1 + random.IntN(4) {

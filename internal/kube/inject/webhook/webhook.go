@@ -133,7 +133,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		h.reviews.WithLabelValues(result).Inc()
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
-		_, _ = w.Write(reply) //nolint:gosec // It is JSON, and says so.
+		_, _ = w.Write(reply)
 	}
 }
 
