@@ -167,8 +167,14 @@ type account struct {
 
 func (k *keystone) newAccount(t *testing.T) *account {
 	t.Helper()
+	return k.newAccountWith(t, "root-marker-"+rand.Text())
+}
+
+// newAccountWith spares a change of password, which would also end the tokens made later in that second.
+func (k *keystone) newAccountWith(t *testing.T, password string) *account {
+	t.Helper()
 	name := strings.ToLower(rand.Text()[:8])
-	a := &account{keystone: k, name: "user-" + name, password: "root-marker-" + rand.Text(), project: "project-" + name, otherProject: "other-" + name}
+	a := &account{keystone: k, name: "user-" + name, password: password, project: "project-" + name, otherProject: "other-" + name}
 	a.id = k.create(t, "user", object{"name": a.name, "password": a.password, "domain_id": "default"})
 	var found struct{ Roles []struct{ ID string } }
 	k.call(http.MethodGet, "/roles?name=member", k.admin, nil).into(t, &found)

@@ -4,7 +4,6 @@ package e2e
 
 import (
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -14,9 +13,8 @@ import (
 // wholeFilesAsRoots gives the broker a clouds.yaml and a cloud.conf, whose password both must quote.
 func wholeFilesAsRoots(t *testing.T, c *cloud) {
 	made := c.newApplicationCredential(t, object{"name": "root"})
-	owner := c.newAccount(t)
-	password := owner.password + ` #;"\`
-	c.call(http.MethodPatch, "/users/"+owner.id, c.admin, object{"user": object{"password": password}}).into(t, nil)
+	const password = `root-marker-with-quotes #;"\`
+	owner := c.newAccountWith(t, password)
 	clouds := fmt.Sprintf(`clouds:
   first: &first
     auth: &auth
