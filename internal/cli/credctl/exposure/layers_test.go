@@ -137,7 +137,7 @@ func TestEncodingsInAnyOrder(t *testing.T) {
 		func(s string) string { return "content: |\n  " + wrapped(b64(s), 64, "\n  ") + "\nnext: 1\n" },
 		func(s string) string { return "data:," + url.PathEscape(s) },
 	}
-	random := rand.New(rand.NewPCG(1, 2))
+	random := rand.New(rand.NewPCG(1, 2)) //nolint:gosec // The test is seeded.
 	for range 500 {
 		text, order := "key = "+awkward, []int{}
 		for range 1 + random.IntN(4) {
@@ -201,6 +201,7 @@ func TestWhatCannotBeOpenedIsAProblem(t *testing.T) {
 		"nested deeper":     deep,
 		"quoted more":       "%" + strings.Repeat("25", maxQuotings+2),
 		"holds zip":         b64("PK\x03\x04" + noise(4, 40)),
+		"holds bzip2":       b64("BZh11AY&SY" + noise(4, 40)),
 	} {
 		d := diggerFor(t, awkward)
 		d.inflated = maxInflated - 1<<20 // The object's other values have had the rest.
