@@ -204,6 +204,7 @@ func (c *machineCluster) tryToCreate(name string, cloudProviderSpec object) erro
 			"template": object{
 				"metadata": object{"labels": labels},
 				"spec": object{
+					"metadata": object{}, // On KubeVirt, the webhook adds an annotation here.
 					"versions": object{"kubelet": "1.34.3"},
 					"providerSpec": object{"value": object{
 						"cloudProvider": c.provider, "cloudProviderSpec": cloudProviderSpec,
