@@ -43,6 +43,7 @@ func sampleSecrets() map[string][]string {
 		"subscriptionID", "11111111-0000-4000-8000-000000000003",
 	}
 	return map[string][]string{
+		"kubermatic/anexia":       {"token", secret},
 		"kubermatic/aws":          {"accessKeyId", "AKIASAMPLE", "secretAccessKey", secret},
 		"kubermatic/azure":        azure,
 		"kubermatic/digitalocean": {"token", secret},

@@ -34,7 +34,8 @@ func (a *adopter) serveCloud(handler http.Handler) string {
 func (a *adopter) withNoFurtherFlags() {
 	keystone, oauth := a.serveCloud(&fakekeystone.Keystone{})+"/v3", a.serveCloud(&fakeoauth.Clouds{})
 	api := a.serveCloud(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if !strings.HasPrefix(r.Header.Get("Authorization"), "Bearer "+APIToken("acme")) {
+		token := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer ") + r.Header.Get("X-Auth-Token")
+		if !strings.HasPrefix(token, APIToken("acme")) {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 	}))
@@ -60,6 +61,12 @@ func (a *adopter) withNoFurtherFlags() {
 		}},
 		"hetzner":      {"endpoints: ['" + api + "/v1'], http: {api: hetzner}", values{"token": APIToken("acme") + "1"}},
 		"digitalocean": {"endpoints: ['" + api + "'], http: {api: digitalocean}", values{"token": APIToken("acme") + "2"}},
+		"scaleway": {"endpoints: ['" + api + "'], http: {api: scaleway}", values{
+			"accessKey": "SCWROOT0000000000000", "secretKey": APIToken("acme") + "3",
+		}},
+		"kubevirt": {"endpoints: ['" + api + "'], kubevirt: {namespaces: [acme]}", values{
+			"kubeConfig": strings.Replace(kubeVirtConfig(APIToken("acme")+"4", nil), kubeVirtServer, api, 1),
+		}},
 	}
 	var manifests []string
 	for name, cloud := range clouds {

@@ -10,7 +10,7 @@ import (
 
 // A Match is what a Secret's data looks like.
 type Match struct {
-	// Provider is aws, gcp, azure, openstack, http-basic or http. Keys do not tell which API a token is for.
+	// Provider names a vocabulary, such as aws or http-basic. Keys do not tell which API a token is for.
 	Provider string
 	// Form is for a message, as in "a cloud.conf in the key config".
 	Form string

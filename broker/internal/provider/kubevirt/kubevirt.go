@@ -134,7 +134,7 @@ func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provi
 	trusted := cmp.Or(m.doc.Spec.CABundle, l.CA)
 	session := &provider.Session{
 		Expires:   time.Now().Add(m.doc.TTL),
-		Transport: secretGuard{m.clients.Presenting(l.certificates, trusted)},
+		Transport: m.clients.Presenting(l.certificates, trusted),
 	}
 	if !l.Token.Empty() {
 		session.Header = &provider.Header{

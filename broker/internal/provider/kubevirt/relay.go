@@ -1,7 +1,6 @@
 package kubevirt
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"strconv"
@@ -66,7 +65,7 @@ func (m *minter) Authorize(call *provider.Call, out *http.Request) error {
 	switch {
 	case r.isFor("secrets") && r.isRead():
 		out.Header.Set("Accept", "application/json")
-		*out = *out.WithContext(context.WithValue(out.Context(), readsSecret{}, true))
+		call.Transport = secretGuard{call.Session.Transport}
 	case r.isOldWatch || r.isRead() && out.URL.Query().Has("watch"):
 		prepareWatch(out)
 	}

@@ -144,15 +144,12 @@ func eachValue(message []byte, field protowire.Number, check func([]byte) error)
 	return nil
 }
 
-// readsSecret is a key in the context of a request for a Secret.
-type readsSecret struct{}
-
 // A secretGuard is a transport that passes a Secret on only if it is opaque.
 type secretGuard struct{ next http.RoundTripper }
 
 func (g secretGuard) RoundTrip(req *http.Request) (*http.Response, error) {
 	reply, err := g.next.RoundTrip(req)
-	if err != nil || req.Context().Value(readsSecret{}) == nil || reply.StatusCode/100 != 2 {
+	if err != nil || reply.StatusCode/100 != 2 {
 		return reply, err
 	}
 	defer reply.Body.Close()

@@ -69,10 +69,7 @@ func (t *try) findCredential(ctx context.Context) error {
 		return t.refuse("credential", "the Credential %s reads %s, not %s",
 			t.credential.Name, t.credential.SourceName(), t.To)
 	}
-	t.record.Provider, t.record.Entry = t.credential.Provider(), t.credential.Spec.RootEntry
-	if spec := t.credential.Spec.HTTP; spec != nil && spec.Auth == "basic" {
-		t.record.Provider = "http-basic"
-	}
+	t.record.Provider, t.record.Entry = t.credential.RootForm(), t.credential.Spec.RootEntry
 	return nil
 }
 

@@ -36,7 +36,7 @@ func idsIn(value string) (ids []string) {
 
 // looksLikePlaceholder knows every part of every placeholder but AWS's secret key, which has no mark.
 func looksLikePlaceholder(value string) bool {
-	return idsIn(value) != nil || placeholder.HasKeystoneID(withDecoded(value)) || azurename.IsPlaceholderClientID(value)
+	return idsIn(value) != nil || placeholder.HasIdentifier(withDecoded(value)) || azurename.IsPlaceholderClientID(value)
 }
 
 // placeholdersIn returns the keys and fields of a Secret that hold any part of a placeholder.

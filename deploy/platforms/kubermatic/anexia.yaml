@@ -1,0 +1,24 @@
+# One Credential for each Kubermatic cluster on Anexia, named as the cluster's namespace is. See docs/kubermatic.md.
+apiVersion: credbroker.io/v1
+kind: CredentialTemplate
+metadata: {name: kubermatic-anexia}
+spec:
+  forEachSecret:
+    namespace: credbroker-roots
+    namePrefix: cluster-
+    matchLabels: {platform: kubermatic, cloud: anexia}
+  credential:
+    tenant: $(name)
+    callers:
+      - {issuer: platform, subject: "system:serviceaccount:$(name):kubermatic-machine-controller", profile: machine-controller}
+      - {issuer: platform, subject: "system:serviceaccount:$(name):kubermatic-machine-controller-webhook", profile: machine-controller}
+      - {issuer: platform, subject: "system:serviceaccount:$(name):usercluster-webhook", profile: machine-controller}
+      - issuer: platform
+        subject: system:serviceaccount:$(name):default
+        podLabels: {app: anx-cloud-controller-manager}
+        profile: cloud-controller
+      - {issuer: platform, subject: "system:serviceaccount:kubermatic:kubermatic-seed", profile: platform}
+      - {issuer: platform, subject: "system:serviceaccount:kubermatic:kubermatic-webhook", profile: platform}
+      - {issuer: platform, subject: "system:serviceaccount:kubermatic:kubermatic-api", profile: platform}
+    endpoints: [https://engine.anexia-it.com/api]
+    http: {api: anexia}
