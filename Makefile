@@ -75,12 +75,13 @@ e2e: build peers
 STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK AWS_CCM HETZNER_CCM OPENSTACK_CCM CINDER_CSI
 ALL_CLOUDS := aws azure digitalocean google hetzner openstack
 ALL_CLOUDS += anexia kubevirt linode scaleway vultr
+ALL_CLOUDS += nutanix vcd
 CLOUDS ?=
 PARALLEL ?= 3
 GIVEN = $(foreach program,$(STOCK_PROGRAMS),$(if $($(program)),$(program)))
 NOT_GIVEN = $(filter-out $(GIVEN),$(STOCK_PROGRAMS))
 CASES = $(filter $(addsuffix %,$(or $(CLOUDS),$(ALL_CLOUDS))), \
-	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS) awsKubermaticPage openstackKubermaticPage) \
+	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS) vcdToken awsKubermaticPage openstackKubermaticPage) \
 	$(if $(AWS_CCM),awsCloudController) \
 	$(if $(HETZNER_CCM),hetznerCloudController) \
 	$(if $(OPENSTACK_CCM),openstackCloudController) \

@@ -67,6 +67,8 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 	add("google", controller, "endpoints: ["+projects+"acme, "+projects+"shared], gcp: {scopes: ["+computeScope+"], projectID: acme}")
 	add("hetzner", controller, "endpoints: [https://api.hetzner.cloud/v1], http: {api: hetzner}")
 	add("digitalocean", controller, "endpoints: [https://api.digitalocean.com/v2], http: {api: digitalocean}")
+	add("prism", controller, `endpoints: ["https://prism.test:9440"], nutanix: {}`)
+	add("director", controller, "endpoints: [https://vcd.test], vcd: {}")
 	add("linode", "", "endpoints: [https://api.linode.com/v4], http: {auth: bearer, env: ANY_TOKEN}")
 	add("vultr", "", "endpoints: [https://vultr.test], http: {auth: bearer, env: VULTR_API_KEY}")
 	add("anexia", controller, "endpoints: [https://engine.anexia-it.com/api], http: {api: anexia}")
@@ -114,6 +116,15 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 		{"azure", `"tenantID": "https://tenant.test/"`, "", "gets only a placeholder"},
 		{"azure", `"clientID": "a", "clientSecret": "b"`, "", "TENANTS_OWN"},
 		{"azure", `"tenantID": "a", "clientID": "b"`, "", "clientSecret is empty though"},
+
+		{"nutanix", `"endpoint": "prism.test"`, "", "RELAYED prism https://prism.test:9440"},
+		{"nutanix", `"endpoint": "tenant.test"`, "", "endpoint is not paired"},
+		{"nutanix", `"proxyURL": "http://tenant.test"`, "", "proxyURL is not paired"},
+		{"nutanix", `"username": "own"`, "", "password is empty though"},
+		{"vmware-cloud-director", `"url": "https://vcd.test/api"`, "", "RELAYED director https://vcd.test"},
+		{"vmware-cloud-director", `"url": "http://vcd.test"`, "", "url is not paired"},
+		{"vmware-cloud-director", `"url": "https://vcd.test@tenant.test"`, "", "url is not paired"},
+		{"vmware-cloud-director", `"url": "https://tenant.test", "apiToken": "own"`, "", "TENANTS_OWN"},
 
 		{"gce", ``, "", "RELAYED google " + projects + "acme"},
 		{"gce", `"projectID": "shared"`, "", "RELAYED google " + projects + "shared"},

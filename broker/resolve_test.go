@@ -47,6 +47,7 @@ func withEveryProvider(t *testing.T) (*Rig, *client.Client) {
 	add("openstack", authURL+", "+novaURL, "openstack: {authURL: "+authURL+"}",
 		"USERNAME", fakekeystone.Username, "PASSWORD", fakekeystone.Password, "PROJECT_NAME", fakekeystone.Project)
 	add("nutanix", `"https://prism.test:9440/api"`, "http: {auth: basic, env: NUTANIX_PASSWORD}", "USERNAME", "root-marker", "PASSWORD", "root-marker")
+	add("vmware-cloud-director", "https://vcd.test", "vcd: {}", "ORG", "acme", "API_TOKEN", "root-marker")
 	for _, p := range providerspec.Providers() {
 		if p.Kind == "http" && p.API != "" {
 			add(p.Name, p.API, "http: {auth: bearer, env: "+p.Keys[0].Variable+"}", "TOKEN", "root-marker")
@@ -62,6 +63,7 @@ var paired = map[string][]string{
 	"openstack.identityEndpoint": {authURL, "HTTPS://cloud.test:443/identity/"}, "openstack.region": {"one"}, "openstack.domainName": {"Default"},
 	"openstack.projectName": {fakekeystone.Project}, "openstack.tenantName": {fakekeystone.Project},
 	"nutanix.endpoint": {"prism.test"}, "nutanix.port": {"9440"}, "nutanix.allowInsecure": {"false"},
+	"vmware-cloud-director.url": {"https://vcd.test", "https://VCD.test:443/api"}, "vmware-cloud-director.allowInsecure": {"false"},
 }
 
 var steered = []string{
@@ -279,11 +281,13 @@ func TestExplainSpecMintsNothing(t *testing.T) {
 	Contains(t, explain(Operator, realKeystone, false), "ISSUED openstack", "only a mint can check cloudProviderSpec.region")
 	Contains(t, explain("admin-globex", realKeystone, false), "REFUSED  ", "no Credential")
 	for spec, want := range map[string]string{
-		realKeystone:                                                               "bypasses the agent",
-		specOf("openstack", `"projectID": "a"`):                                    "RELAYED openstack",
-		specOf("aws", `"region": "eu-west-1"`):                                     "can no longer be deleted",
-		specOf("vsphere", `"datacenter": "one"`):                                   "no Credential",
-		specOf("hetzner", `"token": "own"`):                                        "TENANTS_OWN",
+		realKeystone:                             "bypasses the agent",
+		specOf("openstack", `"projectID": "a"`):  "RELAYED openstack",
+		specOf("aws", `"region": "eu-west-1"`):   "can no longer be deleted",
+		specOf("vsphere", `"datacenter": "one"`): "no Credential",
+		specOf("nutanix", ``):                    "RELAYED nutanix",
+		specOf("vmware-cloud-director", ``):      "no preset serves",
+		specOf("hetzner", `"token": "own"`):      "TENANTS_OWN",
 		specOf("hetzner", `"token": {"machineControllerEnvRef": "MACHINE_OTHER"}`): "RELAYED hetzner [cloudProviderSpec.token has an env-ref",
 		specOf("aws", `"region": "eu-central-1", "assumeRoleExternalID": "other"`): "ISSUED acme",
 		specOf("aws", `"accessKeyId": "a", "secretAccessKey": "b"`):                "FOREIGN_KEYS",

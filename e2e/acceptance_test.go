@@ -46,6 +46,8 @@ type acceptanceCloud struct {
 	// serverField, unless empty, is the field of spec that has the URL at which the controller logs in.
 	// A tenant will put the URL of its own server there.
 	serverField string
+	// server takes the place of serverField where the tenant's server must have TLS, or is not named by one URL.
+	server *namedServer
 	// finalizerWarning is for a cloud on which the controller takes every failure as terminal, so that no answer keeps
 	// it from telling a Machine's owner to remove the finalizer. Each such message must then have this text too.
 	finalizerWarning string
@@ -123,7 +125,7 @@ func (s *scenario) createWithTheRoot() {
 	s.expectInstances(1)
 	s.passed("a Machine was created with the real root")
 
-	if s.cloud.serverField != "" {
+	if s.cloud.serverField != "" || s.cloud.server != nil {
 		if !s.tenantsServerGetsALogin() {
 			s.t.Fatal("even the real root is of no use to the tenant's server, so that server tests nothing")
 		}
@@ -137,7 +139,7 @@ func (s *scenario) moveToPlaceholders() {
 		return s.inPod(slices.Concat(variables, command)...)
 	})
 
-	if s.cloud.serverField != "" {
+	if s.cloud.serverField != "" || s.cloud.server != nil {
 		if s.tenantsServerGetsALogin() {
 			s.t.Fatal("a tenant's server got a login that works at the cloud")
 		}
@@ -219,6 +221,9 @@ func (s *scenario) expectEvent(machine, cause string, since time.Time) {
 // that it gets at the real cloud. The result is whether the cloud accepted one that has a credential.
 func (s *scenario) tenantsServerGetsALogin() bool {
 	s.t.Helper()
+	if s.cloud.server != nil {
+		return s.cloud.server.givesALogin(s)
+	}
 	loginURL, err := url.Parse(s.cloud.spec[s.cloud.serverField].(string))
 	s.Must(err)
 	thief := &replayingServer{cloud: loginURL, client: s.directClient()}

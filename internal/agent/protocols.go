@@ -11,7 +11,9 @@ import (
 	"github.com/credbroker/credbroker/internal/agent/protocol/azure"
 	"github.com/credbroker/credbroker/internal/agent/protocol/google"
 	"github.com/credbroker/credbroker/internal/agent/protocol/kubevirt"
+	"github.com/credbroker/credbroker/internal/agent/protocol/nutanix"
 	"github.com/credbroker/credbroker/internal/agent/protocol/openstack"
+	"github.com/credbroker/credbroker/internal/agent/protocol/vcd"
 	"github.com/credbroker/credbroker/internal/agent/protocol/vsphere"
 )
 
@@ -24,6 +26,8 @@ var definitions = []protocol.Definition{
 	azure.Definition,
 	openstack.Definition,
 	vsphere.Definition,
+	nutanix.Definition,
+	vcd.Definition,
 	apitoken.Definition,
 	google.Definition,
 	kubevirt.Definition,

@@ -169,14 +169,16 @@ var table = withKinds([]Provider{
 		steers("port", Port, "NUTANIX_PORT"),
 		steers("proxyURL", Proxy, "NUTANIX_PROXY_URL"),
 		steers("allowInsecure", Insecure, "NUTANIX_INSECURE"),
-	}...)},
+	}...), Operations: []string{"POST /api/nutanix/v3/vms", "DELETE /api/nutanix/v3/vms/ID"}},
 	{Name: "vmware-cloud-director", Keys: []Key{
 		credential("username", "VCD_USER", 1),
 		credential("password", "VCD_PASSWORD", 1),
 		credential("apiToken", "VCD_API_TOKEN", 2),
 		steers("url", Server, "VCD_URL"),
 		steers("allowInsecure", Insecure, "VCD_ALLOW_UNVERIFIED_SSL"),
-	}, Overrides: map[string][]string{"apiToken": {"username", "password"}}},
+	}, Overrides: map[string][]string{"apiToken": {"username", "password"}}, Operations: []string{
+		"POST /api/vApp/vapp-ID/action/recomposeVApp", "DELETE /api/vApp/vm-ID",
+	}},
 	{Name: "opennebula", Keys: login("ONE", steers("endpoint", Server, "ONE_ENDPOINT"))},
 	{Name: "kubevirt", Keys: []Key{{"auth.kubeconfig", Kubeconfig, "KUBEVIRT_KUBECONFIG", 1}}, Operations: []string{
 		"POST /apis/kubevirt.io/v1/namespaces/NAMESPACE/virtualmachines",

@@ -2,8 +2,13 @@ package provider
 
 import (
 	"context"
+	"slices"
+	"time"
 
+	"github.com/credbroker/credbroker/broker/internal/root"
+	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
+	"github.com/credbroker/credbroker/internal/secret"
 )
 
 // MaxKeptSessions is how many sessions of a SessionKeeper one replica keeps open at one server.
@@ -25,6 +30,30 @@ type SessionKeeper interface {
 	IsAlive(context.Context, *Session) (bool, error)
 	// LogOut ends a session. For one that has ended already, it returns nil.
 	LogOut(context.Context, *Session) error
+}
+
+// CheckKept reports what is wrong with the Credential of a SessionKeeper. The server's name is for messages.
+func CheckKept(doc *config.Credential, report *config.Report, server string) {
+	if len(doc.Endpoints) > 1 || len(doc.Endpoints) == 1 && doc.Endpoints[0].Path() != "" {
+		report.Errorf(doc.Origin, "spec.endpoints",
+			"must be one %s, with no path; write it as https://HOST or https://HOST:PORT", server)
+	}
+	if doc.Spec.From.Ambient != nil {
+		report.Errorf(doc.Origin, "spec.from", "cannot be ambient for %s; name the root with envRef or secretRef", server)
+	}
+	if doc.TTL < time.Minute || doc.TTL > 12*time.Hour {
+		report.Errorf(doc.Origin, "spec.ttl",
+			"must be from 1m to 12h; for %s it is how long one lease records a caller's use", server)
+	}
+}
+
+// shortestMasked is the length from which a SessionKeeper masks a password. No relayed call has the password, and a
+// short one could be a part of an element's name.
+const shortestMasked = 10
+
+// MaskedWithSession returns the secrets of a SessionKeeper's root that are masked in replies.
+func MaskedWithSession(r root.Root) []secret.Value {
+	return slices.DeleteFunc(r.Secrets(), func(value secret.Value) bool { return len(value.Reveal()) < shortestMasked })
 }
 
 // A Divided is a Relayer whose server has further APIs, each with a login of its own.

@@ -184,7 +184,16 @@ var forms = []form{
 		"SCW_ACCESS_KEY": "ann", "SCW_SECRET_KEY": marker,
 	}, texts{"ACCESS_KEY": "ann", "SECRET_KEY": marker}},
 	{"Kubermatic", "kubevirt", texts{"kubeConfig": kubeconfigFile}, texts{"KUBECONFIG": kubeconfigFile}},
-	{"Kubermatic on Nutanix", "http-basic", texts{
+	{"a user and a password", "http-basic", texts{"username": "ann", "password": marker}, texts{
+		"USERNAME": "ann", "PASSWORD": marker,
+	}},
+	{"Kubermatic with a password", "vcd", texts{
+		"username": "ann", "password": marker, "apiToken": "", "organization": "acme", "vdc": "one",
+	}, texts{"USERNAME": "ann", "PASSWORD": marker, "ORG": "acme"}},
+	{"Kubermatic with a token", "vcd", texts{
+		"username": "", "password": "", "apiToken": marker, "organization": "acme", "vdc": "one",
+	}, texts{"API_TOKEN": marker, "ORG": "acme"}},
+	{"Kubermatic", "nutanix", texts{
 		"username": "ann", "password": marker, "csiUsername": "csi", "csiPassword": "another",
 	}, texts{"USERNAME": "ann", "PASSWORD": marker}},
 }

@@ -31,6 +31,8 @@ func placeholderFor(provider string, root texts) texts {
 		return texts{"KUBECONFIG": `users: [{user: {token: ` + stand + `}}]`}
 	case provider == "scaleway":
 		return texts{"ACCESS_KEY": "place", "SECRET_KEY": stand}
+	case root["API_TOKEN"] != "":
+		return texts{"API_TOKEN": stand}
 	case root["APPLICATION_CREDENTIAL_SECRET"] != "":
 		return texts{"APPLICATION_CREDENTIAL_ID": "1e5", "APPLICATION_CREDENTIAL_SECRET": stand}
 	default:

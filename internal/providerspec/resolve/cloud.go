@@ -31,6 +31,7 @@ type cloud interface {
 var clouds = map[string]cloud{
 	"aws": aws{}, "openstack": openStack{}, "azure": azure{}, "gcp": gcp{},
 	"http": apiToken{}, "kubevirt": kubeVirt{},
+	"nutanix": nutanix{}, "vcd": vcd{},
 }
 
 func cloudOf(provider string) cloud {

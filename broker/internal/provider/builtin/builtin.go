@@ -8,7 +8,9 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider/azure"
 	"github.com/credbroker/credbroker/broker/internal/provider/gcp"
 	"github.com/credbroker/credbroker/broker/internal/provider/kubevirt"
+	"github.com/credbroker/credbroker/broker/internal/provider/nutanix"
 	"github.com/credbroker/credbroker/broker/internal/provider/openstack"
+	"github.com/credbroker/credbroker/broker/internal/provider/vcd"
 	"github.com/credbroker/credbroker/broker/internal/provider/vsphere"
 	"github.com/credbroker/credbroker/internal/outbound"
 )
@@ -21,7 +23,9 @@ func New(dial outbound.DialFunc, getenv func(string) string, installation func()
 		"gcp":       gcp.New(dial, getenv),
 		"http":      apitoken.New(dial),
 		"kubevirt":  kubevirt.New(dial),
+		"nutanix":   nutanix.New(dial),
 		"openstack": openstack.New(dial, installation),
+		"vcd":       vcd.New(dial),
 		"vsphere":   vsphere.New(dial),
 	}
 }

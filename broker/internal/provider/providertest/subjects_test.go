@@ -7,7 +7,9 @@ import (
 	"github.com/credbroker/credbroker/internal/cloud/knownapi"
 	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
+	"github.com/credbroker/credbroker/internal/testing/fakenutanix"
 	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
+	"github.com/credbroker/credbroker/internal/testing/fakevcd"
 )
 
 // A subject is what the suite needs to make a provider mint.
@@ -79,6 +81,21 @@ var subjects = map[string]func() subject{
 			cloud: http.HandlerFunc(func(http.ResponseWriter, *http.Request) {}),
 		}
 	},
+	"nutanix": func() subject {
+		prism := fakenutanix.New()
+		prism.Allow("acme", "ann", rootSecret)
+		return subject{
+			endpoint: fakenutanix.URL,
+			action:   fakenutanix.Base + "/vms/list",
+			spec:     `{}`,
+			root:     map[string]string{"USERNAME": "ann", "PASSWORD": rootSecret},
+			cloud:    prism,
+		}
+	},
+	"vcd":              func() subject { return vcdSubject("acme", "PASSWORD") },
+	"vcd/token":        func() subject { return vcdSubject("acme", "API_TOKEN") },
+	"vcd/System":       func() subject { return vcdSubject("System", "PASSWORD") },
+	"vcd/System token": func() subject { return vcdSubject("System", "API_TOKEN") },
 	"http": func() subject {
 		return subject{
 			endpoint: "https://api.test/v1",
@@ -113,5 +130,20 @@ func awsSubject(spec string) subject {
 		spec:     spec,
 		root:     map[string]string{"ACCESS_KEY_ID": key.ID, "SECRET_ACCESS_KEY": key.Secret},
 		cloud:    sts,
+	}
+}
+
+const rootSecret = "root/marker+0123456789"
+
+func vcdSubject(org, secretField string) subject {
+	director := fakevcd.New()
+	director.AllowPassword(org, "ann", rootSecret)
+	director.AllowToken(org, rootSecret)
+	return subject{
+		endpoint: fakevcd.URL,
+		action:   "/api/vdc/" + fakevcd.ID + "/disk",
+		spec:     `{"organization": "` + org + `"}`,
+		root:     map[string]string{"ORG": "overridden", "USERNAME": "ann", secretField: rootSecret},
+		cloud:    director,
 	}
 }

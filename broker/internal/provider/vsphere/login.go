@@ -15,12 +15,7 @@ import (
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
-const (
-	restSession = "/rest/com/vmware/cis/session"
-	// shortestMasked is the length from which a password is masked. No relayed call has the password, and a short
-	// one could be a part of an element's name.
-	shortestMasked = 10
-)
+const restSession = "/rest/com/vmware/cis/session"
 
 var serviceInstance = vimsoap.Reference("_this", "ServiceInstance", "ServiceInstance")
 
@@ -82,13 +77,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	if err != nil {
 		return nil, err
 	}
-	secrets := []secret.Value{s.token, s.key}
-	for _, value := range r.Secrets() {
-		if len(value.Reveal()) >= shortestMasked {
-			secrets = append(secrets, value)
-		}
-	}
-	s.mask = mask.New(secrets...)
+	s.mask = mask.New(append(provider.MaskedWithSession(r), s.token, s.key)...)
 	return &provider.Session{Expires: time.Now().Add(m.doc.TTL), State: s}, nil
 }
 

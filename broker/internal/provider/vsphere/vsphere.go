@@ -6,7 +6,6 @@ package vsphere
 
 import (
 	"net/http"
-	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/root"
@@ -62,17 +61,7 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if len(doc.Endpoints) > 0 {
 		m.vcenter = doc.Endpoints[0]
 	}
-	if len(doc.Endpoints) > 1 || m.vcenter.Path() != "" {
-		report.Errorf(doc.Origin, "spec.endpoints",
-			"must be one vCenter, with no path such as /sdk; write it as https://vcenter.example")
-	}
-	if doc.Spec.From.Ambient != nil {
-		report.Errorf(doc.Origin, "spec.from", "cannot be ambient for vSphere; name the root with envRef or secretRef")
-	}
-	if doc.TTL < time.Minute || doc.TTL > 12*time.Hour {
-		report.Errorf(doc.Origin, "spec.ttl",
-			"must be from 1m to 12h; for vSphere it is how long one lease records a caller's use")
-	}
+	provider.CheckKept(doc, report, "vCenter")
 	return m
 }
 

@@ -201,6 +201,21 @@ kubermatic-openstack-csi:
   containers: [cinder-csi-plugin]
   serviceAccount: csi-cinder-controller-sa
   profile: csi
+kubermatic-vcd-csi-controller:
+  runsIn: control-plane
+  clouds: [vcd]
+  podLabels: {app: csi-controller}
+  containers: [vcd-csi-plugin]
+  serviceAccount: vcloud-csi
+  profile: csi
+  matchServiceAccount: true
+kubermatic-vcd-csi-node:
+  runsIn: tenant-cluster
+  clouds: [vcd]
+  podLabels: {app: csi-vcd-nodeplugin}
+  containers: [vcd-csi-plugin]
+  serviceAccount: csi-vcd-node-sa
+  profile: csi
 kubermatic-vsphere-csi:
   runsIn: tenant-cluster
   clouds: [vsphere]
