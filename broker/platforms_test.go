@@ -49,6 +49,8 @@ func sampleSecrets() map[string][]string {
 		"kubermatic/digitalocean": {"token", secret},
 		"kubermatic/gcp":          {"serviceAccount", base64.StdEncoding.EncodeToString([]byte(google))},
 		"kubermatic/hetzner":      {"token", secret},
+		"kubermatic/nutanix":      {"username", "ann", "password", secret, "csiUsername", "csi", "csiPassword", "another"},
+		"kubermatic/vcd":          {"username", "", "password", "", "apiToken", secret, "organization", "shop", "vdc", "one"},
 		"kubermatic/openstack": {
 			"username", "ann", "password", secret, "domain", "Default", "project", "shop", "projectID", "",
 			"applicationCredentialID", "", "applicationCredentialSecret", "", "token", "",

@@ -33,5 +33,10 @@ elif [ "$cloud" != anexia ]; then
 	set -- --label "api-port=${url##*:}" --annotation "jwks=$keys" --tenant-kubeconfig "$tenant" "$@"
 fi
 
-credctl adopt "kubermatic/credential-$cloud-$id" --to "credbroker-roots/cluster-$id" \
+secret=credential-$cloud-$id
+if [ "$cloud" = vcd ]; then
+	secret=credential-vmware-cloud-director-$id
+fi
+
+credctl adopt "kubermatic/$secret" --to "credbroker-roots/cluster-$id" \
 	--label platform=kubermatic --label "cloud=$cloud" --label "cluster-id=$id" "$@"
