@@ -115,7 +115,7 @@ func (p *intercepted) serveCloud(host, port string) {
 
 // serve makes an address of the Network lead to echo.
 func (p *intercepted) serve(addr string, config *tls.Config) {
-	listener := p.Net.Listen(addr)
+	listener := p.Net.ListenHTTP(addr)
 	if config != nil {
 		listener = tls.NewListener(listener, config)
 	}

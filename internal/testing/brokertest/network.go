@@ -30,6 +30,9 @@ func (n *Network) Listen(addr string) net.Listener {
 	return n.listeners[addr]
 }
 
+// ListenHTTP is Listen for a server of net/http.
+func (n *Network) ListenHTTP(addr string) net.Listener { return exactDeadlines{n.Listen(addr)} }
+
 // Dial connects to a listener of this Network, or fails.
 func (n *Network) Dial(ctx context.Context, _, addr string) (net.Conn, error) {
 	n.mu.Lock()

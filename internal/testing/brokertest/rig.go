@@ -167,7 +167,7 @@ func (r *Rig) SetRoot(tenant string, key fakests.Key) {
 
 // Serve runs an HTTP server on the Network. On port 443 it speaks TLS, under the Rig's CA.
 func (r *Rig) Serve(addr string, handler http.Handler) {
-	var listener net.Listener = exactDeadlines{r.Net.Listen(addr)}
+	listener := r.Net.ListenHTTP(addr)
 	if host, ok := strings.CutSuffix(addr, ":443"); ok {
 		pair, err := tls.X509KeyPair(r.CA.Issue(x509.ExtKeyUsageServerAuth, host))
 		r.Must(err)
@@ -210,9 +210,9 @@ func (r *Rig) StartOn(listener net.Listener) *Replica {
 	r.Must(err)
 
 	replica := &Replica{Broker: b, rig: r, web: filepath.Base(r.TB.TempDir()) + ".probes.test:80"}
-	probes := r.Net.Listen(replica.web)
+	probes := r.Net.ListenHTTP(replica.web)
 	if serverOptions.Boot.URL != "" { // The newest replica takes the address over.
-		srv.ServeBoot(exactDeadlines{r.Net.Listen(BootAddr)})
+		srv.ServeBoot(r.Net.ListenHTTP(BootAddr))
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
