@@ -74,7 +74,7 @@ type Server struct {
 	bootListener net.Listener
 	boot         *http.Server // nil with no boot endpoint
 
-	certificate     func() *tls.Certificate
+	webhookTLS      *tls.Config
 	webhookListener net.Listener
 	webhook         *http.Server // nil with no webhook
 }
@@ -115,7 +115,10 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		chain:   chain,
 		drain:   opts.DrainDelay,
 
-		certificate: current,
+		webhookTLS: &tls.Config{
+			MinVersion:     tls.VersionTLS12,
+			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
+		},
 	}
 	services := registrar{s.grpc}
 	watches := &watches{limited: opts.CallerRate > 0, open: map[callerAtTenant]int{}}

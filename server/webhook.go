@@ -1,7 +1,6 @@
 package server
 
 import (
-	"crypto/tls"
 	"io"
 	"log"
 	"net"
@@ -20,8 +19,5 @@ func (s *Server) ServeWebhook(listener net.Listener, opts webhook.Options) {
 	s.webhook.Protocols = new(http.Protocols)
 	s.webhook.Protocols.SetHTTP1(true)
 	s.webhook.ErrorLog = log.New(io.Discard, "", 0) // Strangers could fill the log with failed handshakes.
-	s.webhook.TLSConfig = &tls.Config{
-		MinVersion:     tls.VersionTLS12,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return s.certificate(), nil },
-	}
+	s.webhook.TLSConfig = s.webhookTLS
 }
