@@ -162,7 +162,7 @@ func TestKnownAPIRefusesCallsThatShowACredential(t *testing.T) {
 		"linode": {
 			refused: []string{
 				"/v4/profile/tokens", "/v4beta/profile/tokens/1", "/v4/object-storage/keys", "/v4/lke/clusters/1/kubeconfig",
-				"/v4/account/users", "/v4/databases/mysql/instances/1/credentials",
+				"/v4beta/monitor/services/dbaas/token", "/v4/account/users", "/v4/databases/mysql/instances/1/credentials",
 			},
 			allowed: []string{"/v4/profile", "/v4/linode/instances/1", "/v4/lke/clusters/1"},
 		},

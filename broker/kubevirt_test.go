@@ -96,6 +96,8 @@ func TestKubeVirtKeepsTokensFromItsCaller(t *testing.T) {
 			{fault.RequestNotAllowed, secrets, protobuf, inProtobuf(field("\x1a", "Opaque") + field("\x1a", token))},
 			{fault.RequestNotAllowed, vms, json, `{"volumes": [{"serviceAccount": {"serviceAccountName": "a"}}], "volumes": []}`},
 			{fault.RequestNotAllowed, vms, json, `{"volumes": [{"secret": {"secretName": "a"}}]}`},
+			{"", vms, json, `{"source": {"http": {"secretRef": "headers"}}, "cloudInit": {"secretRef": {"name": "a"}}}`},
+			{fault.RequestNotAllowed, vms, json, `{"source": {"http": {"secretRef": "another"}}}`},
 			{fault.InvalidRequest, secrets, json, `{"type": "` + token + `", "type": "Opaque"}`},
 			{fault.InvalidRequest, secrets, "application/yaml", "type: " + token},
 			// The API server would cut this field's number down to that of the type.

@@ -23,7 +23,7 @@ if [ "$cloud" = aws ]; then
 	datacenter=$(field .spec.cloud.dc)
 	region=$(kubectl -n kubermatic get seeds.kubermatic.k8c.io -o "jsonpath={.items[*].spec.datacenters['$datacenter'].spec.aws.region}")
 	set -- --label "account=$(printf %s "$role" | cut -d: -f5)" --label "region=$region" "$@"
-elif [ "$cloud" != anexia ]; then
+elif [ "$cloud" != anexia ] && [ "$cloud" != nutanix ]; then
 	# The CSI driver runs in the tenant's cluster, and logs in with a token of that cluster.
 	url=$(field .status.address.url)
 	tenant=$(mktemp)

@@ -90,6 +90,7 @@ var table = []*API{
 			"/*/lke/clusters/*/servicetoken",
 			"/*/longview/clients/**",
 			"/*/managed/**",
+			"/*/monitor/services/*/token",
 			"/*/object-storage/buckets/*/*/object-url",
 			"/*/object-storage/keys/**",
 			"/*/profile/*/**", // tokens, second factors, security questions and the like

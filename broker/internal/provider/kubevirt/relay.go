@@ -26,7 +26,7 @@ func (m *minter) requestOf(call *provider.Call) request {
 
 // BodyLimit asks for the bodies that could lead to a token.
 func (m *minter) BodyLimit(call *provider.Call) int {
-	if bodyCheckFor(m.requestOf(call)) == nil {
+	if m.bodyCheckFor(m.requestOf(call)) == nil {
 		return 0
 	}
 	return provider.MaxBody
@@ -42,7 +42,7 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	if err := judge(m.doc.Spec.KubeVirt, r); err != nil {
 		return named, err
 	}
-	if check := bodyCheckFor(r); check != nil && len(call.Body) > 0 {
+	if check := m.bodyCheckFor(r); check != nil && len(call.Body) > 0 {
 		return named, check(call.Header, call.Body)
 	}
 	return named, nil

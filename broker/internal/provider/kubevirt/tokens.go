@@ -39,14 +39,14 @@ var (
 )
 
 // bodyCheckFor returns nil if a request's body can pass unread.
-func bodyCheckFor(r request) func(http.Header, []byte) error {
+func (m *minter) bodyCheckFor(r request) func(http.Header, []byte) error {
 	switch {
 	case !r.writesObject():
 		return nil
 	case r.isFor("secrets"):
 		return checkNewSecret
 	case strings.HasSuffix("."+r.group, ".kubevirt.io"):
-		return checkMounts
+		return m.checkMounts
 	default:
 		return nil
 	}
@@ -63,7 +63,7 @@ func mediaTypeOf(header http.Header) string {
 
 // checkMounts looks at every key, so it does not matter what the server makes of one that is there twice.
 // It goes by keys whose value is an object or a list, since a label can have any name.
-func checkMounts(header http.Header, body []byte) error {
+func (m *minter) checkMounts(header http.Header, body []byte) error {
 	if mediaType := mediaTypeOf(header); mediaType != "application/json" && mediaType != "application/merge-patch+json" {
 		return errUnreadable
 	}
@@ -80,7 +80,13 @@ func checkMounts(header http.Header, body []byte) error {
 		if opens && slices.Contains(mountKeys, strings.ToLower(key)) {
 			return refuse("the object has %s, which could give a VM a token, so the broker does not relay it", key)
 		}
-		key, _ = token.(string)
+		// An image's importer sends the Secret that it is given by name to the image's server, which a Machine chooses.
+		text, _ := token.(string)
+		isForImporter := text != "" && strings.EqualFold(key, "secretRef")
+		if isForImporter && !slices.Contains(m.doc.Spec.KubeVirt.ReadSecrets, text) {
+			return refuse("the object's secretRef would send a Secret to an image's server; list it in spec.kubevirt.readSecrets")
+		}
+		key = text
 	}
 }
 

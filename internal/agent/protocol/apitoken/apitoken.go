@@ -57,6 +57,9 @@ func (s *server) SetUp(_ context.Context, command *protocol.Command) error {
 		if name := info.GetHttp().GetEnv(); name != "" {
 			command.Setenv(name, s.placeholderFor(info))
 		}
+		if isScaleway(info) { // Its clients check this key's shape, and never send it.
+			command.Setenv("SCW_ACCESS_KEY", "SCWCREDBROKER0000000")
+		}
 		if name := info.GetHttp().GetEndpointEnv(); name != "" {
 			_, path := relay.SplitLink(info.GetEndpoints()[0])
 			command.Setenv(name, command.AgentURL+relayPath+info.GetName()+path)
@@ -68,10 +71,14 @@ func (s *server) SetUp(_ context.Context, command *protocol.Command) error {
 // placeholderFor returns 64 characters, as Hetzner's clients demand, or else the UUID that Scaleway's do.
 func (s *server) placeholderFor(info *pb.CredentialInfo) string {
 	digits := s.Placeholders.Derive("token " + cmp.Or(info.GetHttp().GetEnv(), info.GetName()))
-	if info.GetHttp().GetEnv() == knownapi.Named("scaleway").Env {
+	if isScaleway(info) {
 		return shapes.AsUUID(digits)
 	}
 	return digits
+}
+
+func isScaleway(info *pb.CredentialInfo) bool {
+	return info.GetHttp().GetEnv() == knownapi.Named("scaleway").Env
 }
 
 // hasPlaceholder reports whether a request has a Credential's placeholder where its token belongs.
