@@ -72,8 +72,8 @@ func newAdopter(t *testing.T) *adopter {
 				r.SetURL(cluster)
 			}
 		},
-		ModifyResponse: func(resp *http.Response) error { //nolint:bodyclose // The proxy closes it.
-			if after := a.after.Load(); after != nil {
+		ModifyResponse: func(resp *http.Response) error {
+			if after := a.after.Load(); after != nil { //nolint:bodyclose // The proxy closes it.
 				(*after)(resp)
 			}
 			return nil
