@@ -55,6 +55,9 @@ func sampleSecrets() map[string][]string {
 			"username", "ann", "password", secret, "domain", "Default", "project", "shop", "projectID", "",
 			"applicationCredentialID", "", "applicationCredentialSecret", "", "token", "",
 		},
+		"kubermatic/vsphere": {
+			"username", "ann", "password", secret, "infraManagementUserUsername", "bob", "infraManagementUserPassword", secret,
+		},
 
 		"gardener/aws":       {"accessKeyID", "AKIASAMPLE", "secretAccessKey", secret},
 		"gardener/azure":     azure,
@@ -65,6 +68,7 @@ func sampleSecrets() map[string][]string {
 		"cluster-api/azure":        {"clientSecret", secret},
 		"cluster-api/digitalocean": {"credentials", secret},
 		"cluster-api/gcp":          {"credentials", google},
+		"cluster-api/vsphere":      {"username", "ann", "password", secret},
 		"cluster-api/hetzner":      {"hcloud", secret},
 		"cluster-api/openstack": {"clouds.yaml", "clouds: {shop: {auth: {auth_url: 'https://keystone.cloud.example/v3', " +
 			"application_credential_id: ann, application_credential_secret: " + secret + "}}}"},
@@ -74,6 +78,8 @@ func sampleSecrets() map[string][]string {
 // sampleNamespace returns where a target's pods run.
 func sampleNamespace(platform, cloud string, target inject.Target) string {
 	switch {
+	case target.Name == "cluster-api-vsphere-csi":
+		return "vmware-system-csi"
 	case target.RunsIn == inject.TenantCluster:
 		return "kube-system"
 	case platform == "kubermatic" && target.RunsIn == inject.ControlPlane:

@@ -163,7 +163,7 @@ var table = withKinds([]Provider{
 	{Name: "vsphere", Keys: login("VSPHERE",
 		steers("vsphereURL", Server, "VSPHERE_ADDRESS"),
 		steers("allowInsecure", Insecure, "VSPHERE_ALLOW_INSECURE"),
-	)},
+	), Operations: []string{"vim25:CloneVM_Task", "vim25:Destroy_Task"}},
 	{Name: "nutanix", DefaultPort: "9440", Keys: login("NUTANIX", []Key{
 		steers("endpoint", Server, "NUTANIX_ENDPOINT"),
 		steers("port", Port, "NUTANIX_PORT"),

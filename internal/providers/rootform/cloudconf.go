@@ -28,9 +28,18 @@ type word struct {
 	span span
 }
 
-// parseCloudConf reads the sections [Global] and [Global "NAME"]. cloud-provider-openstack reads them with gcfg,
-// which here too judges the file and decodes each value. Its scanner tells where they are.
+// parseCloudConf reads the sections [Global] and [Global "NAME"].
 func parseCloudConf(text []byte) ([]*setting, error) {
+	settings, err := parseGcfg(text, globalSection)
+	if err != nil {
+		return nil, err
+	}
+	return finishCloudConf(settings)
+}
+
+// parseGcfg reads the sections for which entryOf gives a name. The cloud controllers read their files with gcfg,
+// which here too judges the file and decodes each value. Its scanner tells where they are.
+func parseGcfg(text []byte, entryOf func(header []word) string) ([]*setting, error) {
 	if err := gcfg.FatalOnly(gcfg.ReadStringInto(&struct{}{}, string(text))); err != nil {
 		// The library's message can quote a part of a value.
 		return nil, fmt.Errorf("has bad syntax in line %s; it needs [Global], and then lines of name = \"value\", "+
@@ -54,7 +63,7 @@ func parseCloudConf(text []byte) ([]*setting, error) {
 		switch {
 		case len(statement) == 0:
 		case statement[0].kind == token.LBRACK:
-			section = globalSection(statement)
+			section = entryOf(statement)
 		case section != "" && len(settings) == mostGlobals:
 			return nil, fmt.Errorf("has more than the limit of %d settings in [Global]", mostGlobals)
 		case section != "":
@@ -64,7 +73,7 @@ func parseCloudConf(text []byte) ([]*setting, error) {
 		}
 		statement = nil
 		if kind == token.EOF {
-			return finishCloudConf(settings)
+			return settings, nil
 		}
 	}
 }

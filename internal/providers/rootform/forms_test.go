@@ -174,6 +174,16 @@ var forms = []form{
 	{"Cluster API", "gcp", texts{"credentials": keyFile}, googleFile},
 	{"Cluster API's own", "gcp", texts{"credentials.json": keyFile}, googleFile},
 
+	{"Kubermatic", "vsphere", texts{
+		"username": "ann", "password": marker, "infraManagementUserUsername": "bob", "infraManagementUserPassword": marker,
+	}, texts{"USERNAME": "ann", "PASSWORD": marker, "INFRA_USERNAME": "bob", "INFRA_PASSWORD": marker}},
+	{"Kubermatic's cloud-config", "vsphere", texts{"config": vsphereFile}, vsphereUser},
+	{"the CSI driver", "vsphere", texts{"csi-vsphere.conf": vsphereFile}, vsphereUser},
+	{"the cloud controller", "vsphere", texts{
+		"vcenter.example.username": "ann", "vcenter.example.password": marker,
+	}, vsphereUser},
+	{"Cluster API's own", "vsphere", texts{"credentials.yaml": "username: ann\npassword: '" + marker + "'\n"}, vsphereUser},
+
 	{"Kubermatic", "http", texts{"token": marker}, apiToken},
 	{"Cluster API on Hetzner", "http", texts{"hcloud": marker, "robot-user": "", "robot-password": "", "network": "7"}, apiToken},
 	{"Cluster API on DigitalOcean", "http", texts{"credentials": marker + "\n"}, apiToken},
@@ -197,6 +207,21 @@ var forms = []form{
 		"username": "ann", "password": marker, "csiUsername": "csi", "csiPassword": "another",
 	}, texts{"USERNAME": "ann", "PASSWORD": marker}},
 }
+
+const vsphereFile = `[Global]
+user = "ann"
+password = "` + marker + `"
+insecure-flag = false
+
+[Workspace]
+server = "vcenter.example"
+
+[VirtualCenter "vcenter.example"]
+user = "ann"
+password = "` + marker + `"
+`
+
+var vsphereUser = texts{"USERNAME": "ann", "PASSWORD": marker}
 
 func with(base texts, name, value string) texts {
 	more := maps.Clone(base)

@@ -25,6 +25,8 @@ func placeholderFor(provider string, root texts) texts {
 		return texts{"CLIENT_ID": "0a-place", "CLIENT_SECRET": stand, "TENANT_ID": "t", "SUBSCRIPTION_ID": "s"}
 	case provider == "gcp":
 		return texts{"SERVICE_ACCOUNT": `{"type": "service_account", "private_key": "` + stand + `"}`}
+	case root["INFRA_PASSWORD"] != "":
+		return texts{"USERNAME": "place", "PASSWORD": stand, "INFRA_USERNAME": "infra", "INFRA_PASSWORD": stand + "-2"}
 	case provider == "http":
 		return texts{"TOKEN": stand}
 	case provider == "kubevirt":

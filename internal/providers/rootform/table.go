@@ -15,7 +15,7 @@ const (
 )
 
 // vocabularies are in the order in which Recognize tries them. docs/root-forms.md lists them for users.
-var vocabularies = indexed(aws, gcp, azure, openStack, scaleway, nutanix, vcd, httpBasic, httpToken, kubeVirt)
+var vocabularies = indexed(aws, gcp, azure, vsphere, openStack, scaleway, nutanix, vcd, httpBasic, httpToken, kubeVirt)
 
 var aws = &vocabulary{
 	provider: "aws", prefix: "AWS",

@@ -14,8 +14,10 @@ type vocabulary struct {
 	provider string
 	// prefix may stand before any name, as OS does in OS_PASSWORD.
 	prefix string
-	terms  []*term
-	files  []file
+	// afterHost, unless nil, matches a key that begins with a host. Its one group names the term, after HOST_.
+	afterHost *regexp.Regexp
+	terms     []*term
+	files     []file
 	// inFiles has how the provider's files spell the fields that a root must have.
 	inFiles map[string]string
 	// signs tell this provider's separate keys from those of later vocabularies: one term of each list is set.
@@ -149,6 +151,9 @@ func vocabularyOf(provider string) *vocabulary {
 }
 
 func (v *vocabulary) termOf(name string, isInFile bool) *term {
+	if v.afterHost != nil {
+		name = v.afterHost.ReplaceAllString(name, "HOST_$1")
+	}
 	t := v.byName[fold(name)]
 	if t == nil || t.onlyInFiles && !isInFile {
 		return nil

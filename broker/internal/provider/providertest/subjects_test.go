@@ -10,6 +10,7 @@ import (
 	"github.com/credbroker/credbroker/internal/testing/fakenutanix"
 	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
 	"github.com/credbroker/credbroker/internal/testing/fakevcd"
+	"github.com/credbroker/credbroker/internal/testing/fakevcenter"
 )
 
 // A subject is what the suite needs to make a provider mint.
@@ -96,6 +97,15 @@ var subjects = map[string]func() subject{
 	"vcd/token":        func() subject { return vcdSubject("acme", "API_TOKEN") },
 	"vcd/System":       func() subject { return vcdSubject("System", "PASSWORD") },
 	"vcd/System token": func() subject { return vcdSubject("System", "API_TOKEN") },
+	"vsphere": func() subject {
+		return subject{
+			endpoint: "https://vcenter.test",
+			action:   "/rest/com/vmware/cis/session?~action=get",
+			spec:     `{}`,
+			root:     map[string]string{"USERNAME": fakevcenter.Username, "PASSWORD": fakevcenter.Password},
+			cloud:    &fakevcenter.VCenter{},
+		}
+	},
 	"http": func() subject {
 		return subject{
 			endpoint: "https://api.test/v1",

@@ -113,10 +113,10 @@ func (x *exchange) send(out *http.Request) (*reply, error) {
 	return answer, nil
 }
 
-// noteFault knows that a session's objects end with it, and that the policy service has its own word for no session.
+// noteFault knows that a session's objects and waits end with it, and that the policy service has its own word for no session.
 func (x *exchange) noteFault(answer *reply) {
 	x.seemsRejected = answer.hasFault("NotAuthenticated", "SecurityError") ||
-		x.call.Use() != 0 && answer.hasFault("ManagedObjectNotFound")
+		x.call.Use() != 0 && answer.hasFault("ManagedObjectNotFound", "RequestCanceled")
 }
 
 // sendAsLogin is for a call that uses a collector, a filter or a view.

@@ -35,7 +35,7 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	operation := provider.Operation{Name: profiles.RequestName("", method, path), Long: vimsoap.IsFile(path)}
 	action := actionQuery.FindStringSubmatch(query)
 	switch {
-	case m.isREST && action != nil:
+	case vimsoap.IsREST(path) && action != nil:
 		operation.Name += ":" + action[1]
 	case query != "" && (!vimsoap.IsFile(path) || !fileQuery.MatchString(query)):
 		return operation, fault.New(fault.InvalidRequest,
