@@ -75,7 +75,7 @@ e2e: build peers
 STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK AWS_CCM HETZNER_CCM OPENSTACK_CCM CINDER_CSI
 ALL_CLOUDS := aws azure digitalocean google hetzner openstack
 ALL_CLOUDS += anexia kubevirt linode scaleway vultr
-ALL_CLOUDS += nutanix vcd
+ALL_CLOUDS += nutanix vcd vsphere
 CLOUDS ?=
 PARALLEL ?= 3
 GIVEN = $(foreach program,$(STOCK_PROGRAMS),$(if $($(program)),$(program)))

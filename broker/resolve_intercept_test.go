@@ -65,6 +65,7 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 	add("by-root", controller, onOpenStack+", domainName: users}")
 	add("azure", controller, onAzure+"}")
 	add("google", controller, "endpoints: ["+projects+"acme, "+projects+"shared], gcp: {scopes: ["+computeScope+"], projectID: acme}")
+	add("vcenter", controller, "endpoints: [https://vcenter.test], vsphere: {}")
 	add("hetzner", controller, "endpoints: [https://api.hetzner.cloud/v1], http: {api: hetzner}")
 	add("digitalocean", controller, "endpoints: [https://api.digitalocean.com/v2], http: {api: digitalocean}")
 	add("prism", controller, `endpoints: ["https://prism.test:9440"], nutanix: {}`)
@@ -125,6 +126,11 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 		{"vmware-cloud-director", `"url": "http://vcd.test"`, "", "url is not paired"},
 		{"vmware-cloud-director", `"url": "https://vcd.test@tenant.test"`, "", "url is not paired"},
 		{"vmware-cloud-director", `"url": "https://tenant.test", "apiToken": "own"`, "", "TENANTS_OWN"},
+		{"vsphere", ``, "", "RELAYED vcenter https://vcenter.test"},
+		{"vsphere", `"vsphereURL": "https://VCENTER.test:443/"`, "", "RELAYED vcenter https://vcenter.test"},
+		{"vsphere", `"vsphereURL": "http://vcenter.test"`, "", "vsphereURL is not paired"},
+		{"vsphere", `"vsphereURL": "https://vcenter.test@tenant.test"`, "", "vsphereURL is not paired"},
+		{"vsphere", `"vsphereURL": "https://tenant.test", "username": "a", "password": "b"`, "", "TENANTS_OWN"},
 
 		{"gce", ``, "", "RELAYED google " + projects + "acme"},
 		{"gce", `"projectID": "shared"`, "", "RELAYED google " + projects + "shared"},

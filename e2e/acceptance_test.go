@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -51,6 +52,9 @@ type acceptanceCloud struct {
 	// finalizerWarning is for a cloud on which the controller takes every failure as terminal, so that no answer keeps
 	// it from telling a Machine's owner to remove the finalizer. Each such message must then have this text too.
 	finalizerWarning string
+
+	// discovery, unless nil, answers the first request at the tenant's server, which comes before the login.
+	discovery http.Handler
 
 	// instances counts the instances that exist at the cloud, in all accounts.
 	instances func() int
@@ -226,7 +230,7 @@ func (s *scenario) tenantsServerGetsALogin() bool {
 	}
 	loginURL, err := url.Parse(s.cloud.spec[s.cloud.serverField].(string))
 	s.Must(err)
-	thief := &replayingServer{cloud: loginURL, client: s.directClient()}
+	thief := &replayingServer{cloud: loginURL, client: s.directClient(), discovery: s.cloud.discovery}
 	server := httptest.NewServer(thief)
 	defer server.Close()
 
@@ -247,9 +251,17 @@ type replayingServer struct {
 	client *http.Client
 	// statuses has a line for each of the cloud's answers.
 	statuses Sink
+
+	discovery http.Handler
+	asked     atomic.Bool
 }
 
 func (s *replayingServer) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	isFirst := !s.asked.Swap(true)
+	if isFirst && s.discovery != nil {
+		s.discovery.ServeHTTP(w, r)
+		return
+	}
 	if r.Method == http.MethodPost {
 		replay := r.Clone(r.Context())
 		replay.RequestURI, replay.Host = "", ""

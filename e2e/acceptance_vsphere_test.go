@@ -32,23 +32,20 @@ func TestAcceptanceVSphere(t *testing.T) {
 			root:       map[string]string{"USERNAME": vsphereUser, "PASSWORD": rootToken(vsphereUser)},
 			variables: func(fields map[string]string) []string {
 				return []string{
-					"PATH=" + filepath.Dir(program) + ":" + os.Getenv("PATH"), "VSPHERE_ADDRESS=" + vcenterURL,
+					"PATH=" + filepath.Dir(program) + ":" + os.Getenv("PATH"),
 					"VSPHERE_USERNAME=" + fields["USERNAME"], "VSPHERE_PASSWORD=" + fields["PASSWORD"],
 				}
 			},
 			provider: "vsphere",
 			spec: object{
 				"datacenter": vsphereDatacenter, "datastore": vsphereDatastore, "templateVMName": vsphereTemplate,
-				"folder": "/" + vsphereDatacenter + "/vm", "cpus": 2, "memoryMB": 2048,
+				"vsphereURL": vcenterURL, "folder": "/" + vsphereDatacenter + "/vm", "cpus": 2, "memoryMB": 2048,
 				"tags": []object{{"name": "acme", "categoryID": category}},
 			},
-			ownKeys: object{"username": vsphereOwnUser, "password": rootToken(vsphereOwnUser)},
-			server: &namedServer{
-				url:    vcenterURL,
-				fields: func(server *url.URL) object { return object{"vsphereURL": server.String()} },
-				marker: "<Login ",
-			},
-			instances: v.clones,
+			ownKeys:     object{"username": vsphereOwnUser, "password": rootToken(vsphereOwnUser)},
+			serverField: "vsphereURL",
+			discovery:   v,
+			instances:   v.clones,
 		}
 	})
 }

@@ -36,6 +36,8 @@ type vspherePod struct {
 	fields map[string]string
 	// saw has every reply that a client of the pod has got.
 	saw Sink
+	// watched is the VM that the owner renames.
+	watched *vim.VirtualMachine
 }
 
 func TestInterceptVSphere(t *testing.T) {
@@ -229,7 +231,7 @@ func (p *vspherePod) logsOutAlone(stays *govmomi.Client) {
 	}
 }
 
-// A watcher follows a property of the template with the default collector, as machine-controller follows a task.
+// A watcher follows a property of a VM with the default collector, as machine-controller follows a task.
 type watcher struct {
 	*vspherePod
 	collector *property.Collector
@@ -243,7 +245,7 @@ func (p *vspherePod) watch(c *govmomi.Client, path string) *watcher {
 	// The filter goes through a list, as the CSI driver's does.
 	list, err := view.NewManager(c.Client).CreateListView(ctx, nil)
 	p.Must(err)
-	_, err = list.Add(ctx, []types.ManagedObjectReference{p.vm(c, vsphereTemplate).Reference()})
+	_, err = list.Add(ctx, []types.ManagedObjectReference{p.watched.Reference()})
 	p.Must(err)
 	members := &types.TraversalSpec{Type: "ListView", Path: "view"}
 	spec := new(property.WaitFilter).Add(list.Reference(), "VirtualMachine", []string{path}, members)
@@ -273,13 +275,13 @@ func (w *watcher) next() (changes string, _ error) {
 }
 
 // sees begins a long poll, and calls meanwhile once vCenter has that. The poll must then bring a change by the owner.
-func (w *watcher) sees(annotation string, meanwhile func()) {
+func (w *watcher) sees(name string, meanwhile func()) {
 	w.t.Helper()
 	waits := func() int { return strings.Count(w.received.String(), "<WaitForUpdatesEx") }
 	before, got := waits(), make(chan string)
 	go func() {
 		changes, err := w.next()
-		for err == nil && !strings.Contains(changes, annotation) { // New objects begin with the whole state.
+		if err == nil && !strings.Contains(changes, name) { // New objects begin with the whole state.
 			changes, err = w.next()
 		}
 		if err != nil {
@@ -289,17 +291,17 @@ func (w *watcher) sees(annotation string, meanwhile func()) {
 	}()
 	w.eventually("the wait to reach vCenter", func() bool { return waits() > before })
 	meanwhile()
-	w.await(w.vm(w.owner, vsphereTemplate).Reconfigure(w.t.Context(), types.VirtualMachineConfigSpec{Annotation: annotation}))
-	if changes := <-got; changes != "config.annotation="+annotation {
-		w.t.Errorf("the wait gave %q, want %s", changes, annotation)
+	w.await(w.watched.Rename(w.t.Context(), name))
+	if changes := <-got; changes != "name="+name {
+		w.t.Errorf("the wait gave %q, want %s", changes, name)
 	}
 }
 
 func (p *vspherePod) waitsAlone() {
 	ctx := p.t.Context()
-	p.await(p.vm(p.owner, vsphereTemplate).Reconfigure(ctx, types.VirtualMachineConfigSpec{Annotation: "at first"}))
+	p.watched = p.vm(p.owner, vsphereTemplate)
 	other := p.client()
-	w, others := p.watch(p.client(), "config.annotation"), p.watch(other, "name")
+	w, others := p.watch(p.client(), "name"), p.watch(other, "config.uuid")
 	w.sees("despite another login", func() {
 		p.Must(others.collector.CancelWaitForUpdates(ctx))
 		_, err := methods.DestroyPropertyFilter(ctx, other, &types.DestroyPropertyFilter{This: w.filter.Reference()})
@@ -311,7 +313,7 @@ func (p *vspherePod) waitsAlone() {
 }
 
 func (p *vspherePod) waitsThroughARestart() {
-	p.watch(p.client(), "config.annotation").sees("after a restart", p.startBroker)
+	p.watch(p.client(), "name").sees("after a restart", p.startBroker)
 }
 
 var anyToken = regexp.MustCompile(`[\w-]{20,}`)

@@ -31,7 +31,7 @@ type cloud interface {
 var clouds = map[string]cloud{
 	"aws": aws{}, "openstack": openStack{}, "azure": azure{}, "gcp": gcp{},
 	"http": apiToken{}, "kubevirt": kubeVirt{},
-	"nutanix": nutanix{}, "vcd": vcd{},
+	"nutanix": nutanix{}, "vcd": byURL{suffix: "/api"}, "vsphere": byURL{},
 }
 
 func cloudOf(provider string) cloud {

@@ -26,19 +26,23 @@ func (nutanix) steer(r *resolver) *fault.Error {
 	return r.steerServer()
 }
 
-// vcd names its server by a URL, to which the controller adds /api if that is missing.
-type vcd struct{ generic }
+// byURL is for a provider whose spec names its one server by a whole URL.
+type byURL struct {
+	generic
+	// suffix is a path that the controller adds only if it is missing.
+	suffix string
+}
 
-func (vcd) agrees(r *resolver, f *providerspec.Field) bool {
+func (b byURL) agrees(r *resolver, f *providerspec.Field) bool {
 	if f.Role != providerspec.Server {
 		return isOff(f)
 	}
 	text := f.Text.Reveal()
-	url, err := endpoint.Parse(strings.TrimSuffix(text, "/api"))
+	url, err := endpoint.Parse(strings.TrimSuffix(text, b.suffix))
 	return err == nil && url == r.Credential.Endpoints[0] && strings.Contains(text, "://")
 }
 
-func (vcd) steer(r *resolver) *fault.Error {
+func (byURL) steer(r *resolver) *fault.Error {
 	r.Endpoint = r.Credential.Endpoints[0]
 	r.set(providerspec.Server, r.Endpoint.String())
 	r.set(providerspec.Insecure, "false")
