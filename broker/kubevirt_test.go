@@ -81,7 +81,7 @@ func TestKubeVirtRules(t *testing.T) {
 func TestKubeVirtKeepsTokensFromItsCaller(t *testing.T) {
 	const secrets, vms = "/api/v1/namespaces/acme/secrets", "/apis/kubevirt.io/v1/namespaces/acme/virtualmachines"
 	const json, protobuf, token = "application/json", "application/vnd.kubernetes.protobuf", "kubernetes.io/service-account-token"
-	field := func(tag, value string) string { return tag + string(rune(len(value))) + value }
+	field := func(tag, value string) string { return tag + string(rune(len(value))) + value } //nolint:gosec // It is short.
 	inProtobuf := func(secret string) string { return "k8s\x00" + field("\x12", secret) }
 	withKubeVirt(t, "{readSecrets: [headers]}", func(t *testing.T, a *relayRig) {
 		for _, test := range []struct {

@@ -56,6 +56,8 @@ type Call struct {
 	// Mask finds the secrets that the reply must not show. The request is not sent without
 	// one. If the reply brings a new secret, such as a cookie, Observe must replace it.
 	Mask *mask.Matcher
+	// ExpectsEcho says that an ordinary reply holds something that is masked, so that this raises no alarm.
+	ExpectsEcho bool
 	// Transport, if Authorize sets it, carries this one request. It is for a protocol in which the provider must read
 	// a reply's body, or make calls of its own.
 	Transport http.RoundTripper

@@ -177,6 +177,7 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 			return result, errExpired
 		}
 		result.Echoed, err = pass(reply, x.call.Mask, w)
+		result.Echoed = result.Echoed && !x.call.ExpectsEcho
 	}
 	if err == nil {
 		return result, nil

@@ -37,7 +37,7 @@ const (
 	runsProgram  = "asks for a program or a plugin, which the broker does not run; use a token or a client certificate"
 	namesFile    = "names a file, which the broker does not open; put its content in the kubeconfig itself"
 	impersonates = "asks to act as another user, which the broker does not do; use that user's own token"
-	isPassword   = "is for basic authentication, which the broker does not use; use a token or a client certificate"
+	isBasic      = "is for basic authentication, which the broker does not use; use a token or a client certificate"
 )
 
 // refusals has the settings of a cluster or a user that would change the login.
@@ -45,7 +45,7 @@ var refusals = map[string]string{
 	"exec": runsProgram, "auth-provider": runsProgram,
 	"tokenFile": namesFile, "client-certificate": namesFile, "client-key": namesFile, "certificate-authority": namesFile,
 	"as": impersonates, "as-uid": impersonates, "as-groups": impersonates, "as-user-extra": impersonates,
-	"username": isPassword, "password": isPassword,
+	"username": isBasic, "password": isBasic,
 	"proxy-url": "is not used, since a root cannot choose where it is sent; remove it, and set HTTPS_PROXY for the broker",
 }
 

@@ -128,7 +128,7 @@ func (d *Director) handle(pattern string, answer func(call) (status int, body st
 func writeXML(w http.ResponseWriter, status int, body string) {
 	w.Header().Set("Content-Type", "application/*+xml;version=37.0")
 	w.WriteHeader(status)
-	_, _ = io.WriteString(w, body) //nolint:gosec // It is no web page.
+	_, _ = io.WriteString(w, body)
 }
 
 func failure(status int, message string) string {

@@ -90,6 +90,7 @@ func cookiesOf(reply *http.Response, rootSecrets []secret.Value) *provider.Heade
 	var pairs []string
 	var sessions []secret.Value
 	for _, cookie := range reply.Cookies() {
+		//nolint:gosec // A request's cookie has no attributes.
 		pairs = append(pairs, (&http.Cookie{Name: cookie.Name, Value: cookie.Value, Quoted: cookie.Quoted}).String())
 		if len(cookie.Value) >= shortestSession {
 			sessions = append(sessions, secret.New(cookie.Value))

@@ -39,12 +39,12 @@ func TestOnlyALongCookieIsASession(t *testing.T) {
 	with := func(cookies ...string) *http.Response {
 		return &http.Response{Header: http.Header{"Set-Cookie": cookies}}
 	}
-	header := cookiesOf(with("locale=en; Path=/", session+"; Secure"), nil)
+	header := cookiesOf(with("locale=en; Path=/", session+"; Secure"), nil) //nolint:bodyclose // It has no body.
 	masked, _ := header.Matcher().Mask("open " + session)
 	if header.Value.Reveal() != "locale=en; "+session || !strings.HasPrefix(masked, "open ") || strings.Contains(masked, "0123") {
 		t.Errorf("the cookies are %s, and a reply is %s", header.Value.Reveal(), masked)
 	}
-	if cookiesOf(with("locale=en"), nil) != nil {
+	if cookiesOf(with("locale=en"), nil) != nil { //nolint:bodyclose // It has no body.
 		t.Error("a reply with no session gave one")
 	}
 }

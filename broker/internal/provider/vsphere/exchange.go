@@ -80,7 +80,7 @@ func (x *exchange) replace(at vimsoap.Span, text string) {
 	x.edits = append(x.edits, vimsoap.Edit{Span: at, XML: vimsoap.Escape(text)})
 }
 
-// send makes the call with its edits. It reads the start of a fault, and of the reply to a call that creates an object.
+// send makes the call with its edits. It reads the start of a fault, and of the reply to a create or a wait.
 func (x *exchange) send(out *http.Request) (*reply, error) {
 	if x.call.Cookie.Text != "" {
 		x.replace(x.call.Cookie.Inner, x.session.token.Reveal())
@@ -92,12 +92,13 @@ func (x *exchange) send(out *http.Request) (*reply, error) {
 	out = out.Clone(out.Context())
 	out.Body, out.GetBody, out.ContentLength = io.NopCloser(bytes.NewReader(body)), nil, int64(len(body))
 	out.Header.Set("Soapaction", cmp.Or(x.relayed.Received.Get("Soapaction"), ownAction))
-	response, err := x.minter.transport().RoundTrip(out) //nolint:bodyclose // The relay closes it.
+	response, err := x.minter.transport().RoundTrip(out)
 	if err != nil {
 		return nil, err
 	}
 	answer := &reply{Response: response}
-	if response.StatusCode == http.StatusOK && x.call.Use() != vimsoap.Creates {
+	isOK, use := response.StatusCode == http.StatusOK, x.call.Use()
+	if isOK && use != vimsoap.Creates && use != vimsoap.Waits {
 		return answer, nil
 	}
 	answer.body, err = io.ReadAll(io.LimitReader(response.Body, readAhead))
@@ -109,7 +110,9 @@ func (x *exchange) send(out *http.Request) (*reply, error) {
 		io.Reader
 		io.Closer
 	}{io.MultiReader(bytes.NewReader(answer.body), response.Body), response.Body}
-	x.noteFault(answer)
+	if !isOK {
+		x.noteFault(answer)
+	}
 	return answer, nil
 }
 
@@ -163,7 +166,7 @@ func (x *exchange) sendToOwn(out *http.Request) (*reply, error) {
 	case use == vimsoap.Destroys && (answer.StatusCode == http.StatusOK || answer.hasFault("ManagedObjectNotFound")):
 		objects.remove(x.login, this)
 	case answer.StatusCode != http.StatusOK:
-	case use == vimsoap.Waits:
+	case use == vimsoap.Waits && bytes.Contains(answer.body, []byte("returnval")): // An empty reply brings no version.
 		objects.noteAnswer(this)
 	case use == vimsoap.Creates:
 		x.noteCreated(out.Context(), answer, this)

@@ -3,6 +3,7 @@ package vsphere
 import (
 	"net/http"
 	"regexp"
+	"strings"
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/cloud/vimsoap"
@@ -12,8 +13,10 @@ import (
 
 var (
 	// actionQuery matches the only query that a call to the REST API may have. It is a part of the operation.
-	actionQuery = regexp.MustCompile(`^(?:~|%7[Ee])?action=([a-z-]+)$`)
-	fileQuery   = regexp.MustCompile(`^((dcPath|dsName)=[^&;]*(&|$)){0,2}$`)
+	actionQuery = regexp.MustCompile(`^action=([a-z-]+)$`)
+	// oldActionQuery is that query under /rest/com/vmware, where the server would ignore the other spelling.
+	oldActionQuery = regexp.MustCompile(`^(?:~|%7[Ee])action=([a-z-]+)$`)
+	fileQuery      = regexp.MustCompile(`^((dcPath|dsName)=[^&;]*(&|$)){0,2}$`)
 )
 
 // BodyLimit lets only a file stream.
@@ -34,6 +37,9 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 
 	operation := provider.Operation{Name: profiles.RequestName("", method, path), Long: vimsoap.IsFile(path)}
 	action := actionQuery.FindStringSubmatch(query)
+	if strings.HasPrefix(path, "/rest/com/vmware/") {
+		action = oldActionQuery.FindStringSubmatch(query)
+	}
 	switch {
 	case vimsoap.IsREST(path) && action != nil:
 		operation.Name += ":" + action[1]

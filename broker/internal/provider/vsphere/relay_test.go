@@ -30,6 +30,8 @@ func TestNoCallThatGivesATicketOrASessionPasses(t *testing.T) {
 			method, path, _ := strings.Cut(call, " ")
 			Contains(t, r.send("free", r.request(method, path, http.NoBody)), "never relayed")
 		}
+		// The server would ignore this query, and create a session.
+		Contains(t, r.send("free", r.request("POST", "/rest/com/vmware/cis/session?action=get", http.NoBody)), "the query could change")
 		Contains(t, r.send("csi", r.soap("/sdk", vimsoap.Request("Destroy_Task", vm))), "not in the profile csi")
 		r.passes("machine-controller", vimsoap.Request("Destroy_Task", vm))
 	})

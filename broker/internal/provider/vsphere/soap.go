@@ -130,6 +130,7 @@ func (m *minter) inspectSOAP(call *provider.Call, namespace string) (provider.Op
 				"of a SessionManager, ask for currentSession alone", printable.Clip(x.found.unreadable, 64))
 	}
 	call.State = x
+	call.ExpectsEcho = x.call.Use() != 0 // The session's key is in the reference to each of its objects.
 	return operation, nil
 }
 

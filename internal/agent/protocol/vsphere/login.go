@@ -142,7 +142,7 @@ var (
 func writeSOAP(w http.ResponseWriter, status int, body []byte) {
 	w.Header().Set("Content-Type", vimsoap.ContentType)
 	w.WriteHeader(status)
-	_, _ = w.Write(body) // Only the connection can fail.
+	_, _ = w.Write(body) //nolint:gosec // It is no web page, and only the connection can fail.
 }
 
 // writeFault always gives the status 500, since govmomi shows a message with no other. Clients act on some kinds of

@@ -73,6 +73,11 @@ func isOutage(err error) bool {
 	return !refused.NeedsOperator() && (refused.IsTransient() || refused.Status == http.StatusBadGateway)
 }
 
+// isAway reports whether vCenter's own proxy has answered, since the service behind it did not.
+func isAway(reply *http.Response) bool {
+	return reply.StatusCode >= http.StatusBadGateway && reply.StatusCode <= http.StatusGatewayTimeout
+}
+
 // noteReply returns errMoved if the reply is from a session that does not have the login's objects.
 func (j *journal) noteReply(c *call, reply *http.Response) error {
 	state, created := reply.Header.Get(vimsoap.StateHeader), reply.Header.Get(vimsoap.ObjectHeader)
@@ -80,6 +85,9 @@ func (j *journal) noteReply(c *call, reply *http.Response) error {
 	reply.Header.Del(vimsoap.ObjectHeader)
 	if state == "" { // The broker has answered by itself.
 		return nil
+	}
+	if c.Use() == vimsoap.Waits && isAway(reply) {
+		return errMoved
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -110,6 +118,7 @@ func (s *server) restore(like *http.Request, at protocol.Host, token string, j *
 	state := vimsoap.FreshState
 	for _, e := range j.entries {
 		url := at.Origin.String() + like.URL.EscapedPath()
+		//nolint:gosec // The origin is a paired one, and the broker checks the path.
 		request, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(e.request()))
 		if err != nil {
 			return err
@@ -124,7 +133,7 @@ func (s *server) restore(like *http.Request, at protocol.Host, token string, j *
 		_, _ = io.Copy(io.Discard, reply.Body) // Or the broker would record a call that broke off.
 		_ = reply.Body.Close()
 		answered := reply.Header.Get(vimsoap.StateHeader)
-		if state != vimsoap.FreshState && answered != state {
+		if isAway(reply) || state != vimsoap.FreshState && answered != state {
 			return errMoved
 		}
 		if reply.Header.Get(vimsoap.ObjectHeader) != e.id {
