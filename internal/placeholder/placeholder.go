@@ -78,7 +78,7 @@ func (p Placeholder) Secret() secret.Value {
 // secondMark ends the Secret of a second user. It is not among the letters.
 const secondMark = "0"
 
-// Second returns the placeholder of a root's second user. It has the same id, and a Secret that the first does not give.
+// Second returns the placeholder of a root's second user. It has the same id, and a Secret of its own.
 func (p Placeholder) Second() Placeholder { return Placeholder{seed: p.seed, isSecond: true} }
 
 // IsSecond reports whether a text begins as the Secret of a Second does. That proves nothing.

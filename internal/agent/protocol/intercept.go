@@ -18,7 +18,7 @@ type Interceptor interface {
 	Intercept(r *http.Request, at Host) (Handler, bool)
 }
 
-// InterceptOnly completes an Interceptor that embeds it, if that has no preset: it serves only the broker's placeholders.
+// InterceptOnly completes an Interceptor that embeds it, if that has no preset.
 type InterceptOnly struct{}
 
 // Routes returns none.

@@ -76,7 +76,8 @@ var uses = map[string]Use{
 	"ContinueRetrievePropertiesEx": Uses, "CancelRetrievePropertiesEx": Uses,
 	"CancelWaitForUpdates": Uses, "ModifyListView": Uses,
 	"WaitForUpdatesEx": Waits, "WaitForUpdates": Waits, "CheckForUpdates": Waits,
-	"CreatePropertyCollector": Creates, "CreateFilter": Creates, "CreateContainerView": Creates, "CreateListView": Creates,
+	"CreatePropertyCollector": Creates, "CreateFilter": Creates,
+	"CreateContainerView": Creates, "CreateListView": Creates,
 	"DestroyPropertyCollector": Destroys, "DestroyPropertyFilter": Destroys, "DestroyView": Destroys,
 }
 

@@ -116,7 +116,7 @@ func (x *exchange) send(out *http.Request) (*reply, error) {
 	return answer, nil
 }
 
-// noteFault knows that a session's objects and waits end with it, and that the policy service has its own word for no session.
+// noteFault knows that a session's objects and waits end with it. SecurityError is for the policy service.
 func (x *exchange) noteFault(answer *reply) {
 	x.seemsRejected = answer.hasFault("NotAuthenticated", "SecurityError") ||
 		x.call.Use() != 0 && answer.hasFault("ManagedObjectNotFound", "RequestCanceled")

@@ -13,9 +13,9 @@ import (
 // furtherMethods are those of urn:vim25 that no profile has, and that neither make nor show a credential.
 var furtherMethods = strings.Fields(`
 	CreateVM_Task RegisterVM_Task UnregisterVM RelocateVM_Task MigrateVM_Task InstantClone_Task CustomizeVM_Task
-	ResetVM_Task SuspendVM_Task RebootGuest StandbyGuest MarkAsTemplate MarkAsVirtualMachine AnswerVM PowerOnMultiVM_Task
+	ResetVM_Task SuspendVM_Task RebootGuest StandbyGuest MarkAsTemplate MarkAsVirtualMachine AnswerVM
 	CreateSnapshot_Task RemoveSnapshot_Task RemoveAllSnapshots_Task RevertToSnapshot_Task RevertToCurrentSnapshot_Task
-	Rename_Task MoveIntoFolder_Task CreateResourcePool CancelTask setCustomValue PlaceVm
+	Rename_Task MoveIntoFolder_Task CreateResourcePool CancelTask PowerOnMultiVM_Task setCustomValue PlaceVm
 	AttachDisk_Task DetachDisk_Task CreateDisk_Task ExtendDisk_Task DeleteVStorageObject_Task ListVStorageObject
 	CreateVirtualDisk_Task DeleteVirtualDisk_Task CopyVirtualDisk_Task ExtendVirtualDisk_Task QueryVirtualDiskUuid
 	MakeDirectory MoveDatastoreFile_Task CopyDatastoreFile_Task SearchDatastore_Task SearchDatastoreSubFolders_Task

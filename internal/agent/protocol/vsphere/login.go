@@ -53,7 +53,8 @@ func (s *server) logInToSOAP(w http.ResponseWriter, r *http.Request, at protocol
 	}
 	_, login, _ := strings.Cut(token, ".")
 	http.SetCookie(w, sessionCookie(vimsoap.Cookie, token))
-	writeSOAP(w, http.StatusOK, vimsoap.Response("Login", "<returnval>"+vimsoap.UserSession(login, c.user)+"</returnval>"))
+	session := "<returnval>" + vimsoap.UserSession(login, c.user) + "</returnval>"
+	writeSOAP(w, http.StatusOK, vimsoap.Response("Login", session))
 	return nil
 }
 
