@@ -161,7 +161,8 @@ func TestNoPlatformCredentialWithAnUnpairedSteer(t *testing.T) {
 			spec, _ := json.Marshal(map[string]any{"cloudProvider": p.Name, "cloudProviderSpec": m.fields})
 			got, err := c.ResolveProviderSpec(context.Background(), spec, m.lookUp)
 			if failure, ok := errors.AsType[*client.Error](err); ok && failure.Is(client.ErrDenied) && failure.Field != "" {
-				if p.Kind != "" && p.Kind != "azure" && p.Kind != "gcp" && !m.own && !m.env && !m.unsafe {
+				hasCredential := !slices.Contains([]string{"", "azure", "gcp", "kubevirt", "vsphere"}, p.Kind)
+				if hasCredential && !m.own && !m.env && !m.unsafe {
 					t.Fatalf("%s is refused: %v", spec, err)
 				}
 				return
