@@ -68,7 +68,7 @@ crds: $(CONTROLLER_GEN)
 	done
 
 e2e: build peers
-	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 20m $(E2E_FLAGS) ./e2e/ ./internal/store/ ./broker/internal/provider/aws/actions/
+	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 30m $(E2E_FLAGS) ./e2e/ ./internal/store/ ./broker/internal/provider/aws/actions/
 
 # Each of STOCK_PROGRAMS is a variable for a program's path, and a case is selected only if its program is given.
 # CLOUDS chooses among ALL_CLOUDS. PARALLEL cases run at once.

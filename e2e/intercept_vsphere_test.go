@@ -258,7 +258,7 @@ func (p *vspherePod) watch(c *govmomi.Client, path string) *watcher {
 }
 
 func (w *watcher) next() (changes string, _ error) {
-	set, err := w.collector.WaitForUpdates(w.t.Context(), w.version)
+	set, err := w.collector.WaitForUpdates(w.t.Context(), w.version) //nolint:staticcheck // Clients still call it.
 	if set == nil {
 		return "", err
 	}

@@ -15,7 +15,7 @@ import (
 // The login that a VCenter accepts, with any text after the Password.
 const (
 	Username = "platform@vsphere.local"
-	Password = "root/marker+<vsphere>&0123456789"
+	Password = "root/marker+<vsphere>&0123456789" //nolint:gosec // It is made up.
 )
 
 // A VCenter answers each call that has a session with that call's body. Its zero value is ready.
@@ -75,7 +75,7 @@ func (v *VCenter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if result == "" {
 		result = vimsoap.Text("returnval", string(body)+" with "+cookie)
 	}
-	_, _ = w.Write(vimsoap.Response(call.Method, result)) //nolint:gosec // It is escaped.
+	_, _ = w.Write(vimsoap.Response(call.Method, result))
 }
 
 func (v *VCenter) serve(
