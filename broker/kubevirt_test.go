@@ -98,6 +98,8 @@ func TestKubeVirtKeepsTokensFromItsCaller(t *testing.T) {
 			{fault.RequestNotAllowed, vms, json, `{"volumes": [{"secret": {"secretName": "a"}}]}`},
 			{"", vms, json, `{"source": {"http": {"secretRef": "headers"}}, "cloudInit": {"secretRef": {"name": "a"}}}`},
 			{fault.RequestNotAllowed, vms, json, `{"source": {"http": {"secretRef": "another"}}}`},
+			{fault.RequestNotAllowed, vms, json, `{"annotations": {"cdi.kubevirt.io/storage.import.secretName": "a"}}`},
+			{fault.RequestNotAllowed, vms, json, `{"annotations": {"cdi.kubevirt.io/storage.import.secretExtraHeaders": "a"}}`},
 			{fault.InvalidRequest, secrets, json, `{"type": "` + token + `", "type": "Opaque"}`},
 			{fault.InvalidRequest, secrets, "application/yaml", "type: " + token},
 			// The API server would cut this field's number down to that of the type.

@@ -80,6 +80,9 @@ func (m *minter) checkMounts(header http.Header, body []byte) error {
 		if opens && slices.Contains(mountKeys, strings.ToLower(key)) {
 			return refuse("the object has %s, which could give a VM a token, so the broker does not relay it", key)
 		}
+		if strings.HasPrefix(key, "cdi.kubevirt.io/storage.import.secret") {
+			return refuse("an annotation of cdi.kubevirt.io would send a Secret to an image's server; remove it")
+		}
 		// An image's importer sends the Secret that it is given by name to the image's server, which a Machine chooses.
 		text, _ := token.(string)
 		isForImporter := text != "" && strings.EqualFold(key, "secretRef")

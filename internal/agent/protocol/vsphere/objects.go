@@ -23,7 +23,7 @@ const maxTries = 12
 
 var (
 	errMoved = refusal.New(http.StatusServiceUnavailable, fault.UpstreamUnavailable,
-		"the broker's session keeps changing, and its collectors, filters and views end with it; try again")
+		"vCenter is not answering, or the broker's session keeps changing, which ends its collectors and views; try again")
 	errNotRestored = refusal.New(http.StatusGone, fault.RelayFailed,
 		"this login's collectors, filters and views ended with the broker's session, and vCenter did not let them be "+
 			"created again; start the wait anew")
