@@ -11,7 +11,7 @@ type KubeVirt struct {
 	// +kubebuilder:validation:MinItems=1
 	// +nullable
 	Resources []string `json:"resources,omitzero"`
-	// The names of the Secrets that may be read, such as a Machine's extraHeadersSecretRef. The default is none.
+	// The names of the Secrets that may be read, or sent to an image's server. The default is none.
 	// +nullable
 	ReadSecrets []string `json:"readSecrets,omitzero"`
 }

@@ -447,8 +447,8 @@ spec:
                     nullable: true
                     type: array
                   readSecrets:
-                    description: The names of the Secrets that may be read, such as
-                      a Machine's extraHeadersSecretRef. The default is none.
+                    description: The names of the Secrets that may be read, or sent
+                      to an image's server. The default is none.
                     items:
                       type: string
                     nullable: true
