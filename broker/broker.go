@@ -10,7 +10,7 @@
 //   - placeholders finds the Credential that a placeholder stands for;
 //   - sessions caches, mints and leases;
 //   - revocation takes sessions back, and suspends callers;
-//   - staging keeps machines' boot data;
+//   - staging keeps machines' boot data, which launch finds in relayed requests;
 //   - record writes audit lines, and storestatus knows whether the database works.
 //
 // The package serves credbroker's own commands. Controllers import client.
@@ -183,8 +183,9 @@ func (b *Broker) assemble(ctx context.Context, opts Options, mirror *resources.M
 	})
 	b.staging = staging.New(staging.Options{
 		Store: opts.Store, Retention: opts.Retention, SweepEvery: sweepEvery,
-		Documents: b.documents, Roots: b.roots, Sessions: b.sessions, Revocations: b.revocations, Dial: opts.Dial,
-		Recorder: b.recorder, Tasks: b.tasks, Logger: opts.Logger,
+		Documents: b.documents, Placeholders: b.placeholders, Roots: b.roots, Sessions: b.sessions,
+		Revocations: b.revocations, Dial: opts.Dial,
+		Recorder: b.recorder, Tasks: b.tasks, Logger: opts.Logger, Metrics: factory,
 	})
 	b.metrics = newMetrics(factory, b.roots, mirror)
 	return nil

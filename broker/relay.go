@@ -44,6 +44,7 @@ type Exchange struct {
 
 // Relay makes a request with the caller's session, which the caller does not get.
 // It verifies any placeholder, gets the session from issue, and has the provider judge the request in Prepare.
+// If the request launches a machine, its user data may then be staged.
 // One audit line comes first, since the request may have an effect. A second one says what came of it.
 func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 	line := call.line()
@@ -71,7 +72,7 @@ func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
 // relayOnce returns the request's body if the request had no effect, and can be repeated with another session.
 func (b *Broker) relayOnce(
 	ctx context.Context, call *Call, x Exchange, verified placeholder.Placeholder, line audit.Entry,
-) (unsent io.Reader, _ error) {
+) (unsent io.Reader, err error) {
 	decide := func(p *authz.Policy, c authz.Caller, _ ref.Ref, _ string) authz.Decision {
 		return b.decideRelay(p, c, x)
 	}
@@ -88,12 +89,21 @@ func (b *Broker) relayOnce(
 	request := relay.Request{
 		Header: x.Header, Length: x.Length, Body: guarded, Placeholder: verified, BodySHA256: x.BodySHA256,
 	}
+	launches := b.staging.Follow(call.loggedIn(), release.grant, x.Reply, &line)
+	defer func() { launches.End(err) }()
+	request.WholeBody, err = launches.BodyLimit(ctx, x.Length)
+	if err != nil {
+		return nil, b.recorder.Outcome(&line, err)
+	}
 	exchange, err := relay.Prepare(ctx, e.Minter.(provider.Relayer), release.grant, session, request)
-	if err == nil { // A profile may have changed while the caller held its body back.
+	line.Operation = printable.Clip(exchange.Operation.Name, maxOperationName)
+	if err == nil {
+		err = launches.Edit(ctx, exchange)
+	}
+	if err == nil { // A profile may have changed while the caller held its body back, or its user data was staged.
 		guarded.operation = &exchange.Operation
 		err = guarded.check()
 	}
-	line.Operation = printable.Clip(exchange.Operation.Name, maxOperationName)
 	if err := b.recorder.Outcome(&line, err); err != nil {
 		return nil, err
 	}

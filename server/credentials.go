@@ -17,6 +17,7 @@ type credentialService struct {
 	pb.UnimplementedCredentialServiceServer
 	broker  *broker.Broker
 	watches *watches
+	boot    *broker.BootEndpoint
 }
 
 func (s credentialService) Issue(ctx context.Context, req *pb.IssueRequest) (*pb.IssueResponse, error) {

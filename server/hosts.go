@@ -36,11 +36,7 @@ type hostsStream struct {
 }
 
 func (hostsStream) Reserve(ctx context.Context, bytes int64) error {
-	r := rpcOf(ctx)
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.work = bytes
-	return r.claim.Set(ctx, budgetTimeout, r.headers+r.window+r.message+r.work, r.holders...)
+	return rpcOf(ctx).claimWork(ctx, bytes)
 }
 
 func (h hostsStream) Send(list *broker.HostList) error {

@@ -23,6 +23,8 @@ const (
 	callMemory = 16 << 10
 	// window is how much a peer can send on a call before anyone reads it. HTTP/2 in gRPC has no smaller one.
 	window = 64 << 10
+	// relayMemory is for the connection to the API, and the parts on their way or a body that a provider reads.
+	relayMemory = 168 << 10
 )
 
 // handshakeGrace is the least time that a stranger has for TLS and a login, when its listener is full.
@@ -35,8 +37,8 @@ func workMemory(request any) int64 {
 		return 0
 	case *pb.IssueRequest, *pb.WhoAmIRequest, *pb.DescribeSessionRequest, *pb.CheckLoginRequest:
 		return 32 << 10
-	case *pb.RelayRequest: // The connection to the API, and the parts on their way or a body that a provider reads.
-		return 168 << 10
+	case *pb.RelayRequest: // A launch claims more while its user data is staged.
+		return relayMemory
 	case *pb.ListCredentialsRequest:
 		return 768 << 10
 	case *pb.StageRequest:

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"context"
 	"net/http"
 
 	"google.golang.org/grpc"
@@ -32,7 +33,7 @@ func (s credentialService) Relay(stream relayStream) error {
 		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "give ref or placeholder_id, and not both"))
 	}
 	exchange := exchangeOf(first)
-	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, relayReply{stream, call.ID()}
+	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, relayReply{stream, call.ID(), s.boot}
 	return s.broker.Relay(stream.Context(), call, exchange)
 }
 
@@ -68,6 +69,14 @@ func (b *relayBody) Read(p []byte) (int, error) {
 type relayReply struct {
 	stream    relayStream
 	requestID string
+	boot      *broker.BootEndpoint
+}
+
+// BootEndpoint and Reserve are what the broker needs to stage a launch.
+func (r relayReply) BootEndpoint() *broker.BootEndpoint { return r.boot }
+
+func (relayReply) Reserve(ctx context.Context, bytes int64) error {
+	return rpcOf(ctx).claimWork(ctx, relayMemory+bytes)
 }
 
 func (r relayReply) Head(status int, header http.Header) error {

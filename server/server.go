@@ -122,16 +122,16 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 	}
 	services := registrar{s.grpc}
 	watches := &watches{limited: opts.CallerRate > 0, open: map[callerAtTenant]int{}}
-	pb.RegisterCredentialServiceServer(services, credentialService{broker: b, watches: watches})
-	pb.RegisterAdminServiceServer(services, adminService{broker: b})
-	bootstrap := bootstrapService{broker: b}
+	var boot *broker.BootEndpoint
 	if opts.Boot.URL != "" {
-		bootstrap.boot, s.boot, err = newBoot(b, chain.memory.callers, opts)
+		boot, s.boot, err = newBoot(b, chain.memory.callers, opts)
 		if err != nil {
 			return nil, err
 		}
 	}
-	pb.RegisterBootstrapServiceServer(services, bootstrap)
+	pb.RegisterCredentialServiceServer(services, credentialService{broker: b, watches: watches, boot: boot})
+	pb.RegisterAdminServiceServer(services, adminService{broker: b})
+	pb.RegisterBootstrapServiceServer(services, bootstrapService{broker: b, boot: boot})
 	healthpb.RegisterHealthServer(services, s.health)
 	reflection.Register(services)
 	s.reportHealth()

@@ -132,6 +132,14 @@ func (c *chain) assign(ctx context.Context, r *rpc, request any) error {
 	return r.claim.Set(ctx, budgetTimeout, size+work, holders...)
 }
 
+// claimWork has the call's claim cover so much work, in place of what it covered before.
+func (r *rpc) claimWork(ctx context.Context, memory int64) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.work = memory
+	return r.claim.Set(ctx, budgetTimeout, r.headers+r.window+r.message+r.work, r.holders...)
+}
+
 // claimMessage has the call's claim cover the message that is being read, in place of the one before.
 func (r *rpc) claimMessage(ctx context.Context, memory int64) error {
 	r.mu.Lock()

@@ -78,6 +78,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A boot ticket was used again. Someone may have read a machine's user data. See the audit log.
+      - alert: CredbrokerBootDataUnfetched
+        expr: sum by (job) (increase(credbroker_boot_data_expired_unfetched_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Boot data expired unfetched, so a machine will never join. The audit log's SweepBootData line names it.
       - alert: CredbrokerCloudCallsFailing
         expr: |
           sum by (job, provider) (rate(credbroker_upstream_call_duration_seconds_count{result!="OK"}[10m]))

@@ -221,6 +221,18 @@ tests:
               summary: A boot ticket was used again. Someone may have read a machine's user data. See the audit log.
   - interval: 1m
     input_series:
+      - series: 'credbroker_boot_data_expired_unfetched_total{job="credbroker", instance="a"}'
+        values: 0x9 1x20
+    alert_rule_test:
+      - {alertname: CredbrokerBootDataUnfetched, eval_time: 9m}
+      - alertname: CredbrokerBootDataUnfetched
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: credbroker}
+            exp_annotations:
+              summary: Boot data expired unfetched, so a machine will never join. The audit log's SweepBootData line names it.
+  - interval: 1m
+    input_series:
       - series: 'credbroker_memory_budget_bytes{job="credbroker", instance="a"}'
         values: 100x40
       - series: 'credbroker_memory_budget_used_bytes{job="credbroker", instance="a"}'

@@ -43,6 +43,7 @@ func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 		{"profile", e.Profile},
 		{"cloud_request_id", placeholder.Redact(e.CloudRequestID)},
 		{"machine", e.Machine},
+		{"instance", e.Instance},
 		{"staged_id", e.StagedID},
 		{"storage", e.Storage},
 		{"selector", e.Selector},

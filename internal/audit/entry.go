@@ -43,6 +43,7 @@ type Entry struct {
 	CloudRequestID string `json:"cloud_request_id,omitempty"`
 	// These are about boot data. Secrets has only the names of the keys that went into it.
 	Machine  string   `json:"machine,omitempty"`
+	Instance string   `json:"instance,omitempty"` // The cloud's id of the machine.
 	StagedID string   `json:"staged_id,omitempty"`
 	Storage  string   `json:"storage,omitempty"`
 	Secrets  []string `json:"secrets,omitempty"`

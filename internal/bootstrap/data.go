@@ -61,20 +61,9 @@ func (d Data) Format() string {
 
 // Parse unpacks and checks boot data.
 func Parse(raw []byte) (Data, error) {
-	if len(raw) > MaxData {
-		return Data{}, errTooLarge
-	}
-	if bytes.HasPrefix(raw, gzipMagic) {
-		packed, err := gzip.NewReader(bytes.NewReader(raw))
-		if err == nil {
-			raw, err = io.ReadAll(io.LimitReader(packed, MaxData+1))
-		}
-		if len(raw) > MaxData {
-			return Data{}, errTooLarge
-		}
-		if err != nil {
-			return Data{}, invalid("the boot data begins as gzip, but is damaged or cut short")
-		}
+	raw, err := unpack(raw, MaxData)
+	if err != nil {
+		return Data{}, err
 	}
 	text, err := textfile.ReadAll("the boot data", bytes.NewReader(raw), MaxData)
 	if err != nil {
@@ -97,6 +86,27 @@ func Parse(raw []byte) (Data, error) {
 	}
 	return Data{}, invalid("the boot data is neither Ignition's JSON nor cloud-init's user data, " +
 		"which begins with #cloud-config, ## template: jinja, #! or a MIME header")
+}
+
+// unpack undoes gzip, if the data is in it. It refuses more than limit bytes, packed or not.
+func unpack(raw []byte, limit int) ([]byte, error) {
+	if len(raw) > limit {
+		return nil, errTooLarge
+	}
+	if !bytes.HasPrefix(raw, gzipMagic) {
+		return raw, nil
+	}
+	packed, err := gzip.NewReader(bytes.NewReader(raw))
+	if err == nil {
+		raw, err = io.ReadAll(io.LimitReader(packed, int64(limit)+1))
+	}
+	if len(raw) > limit {
+		return nil, errTooLarge
+	}
+	if err != nil {
+		return nil, invalid("the boot data begins as gzip, but is damaged or cut short")
+	}
+	return raw, nil
 }
 
 // A File is a file to add to the boot data.

@@ -6,6 +6,7 @@ import (
 	"crypto/hkdf"
 	"crypto/rand"
 	"crypto/sha256"
+	"encoding/base32"
 	"encoding/hex"
 
 	"github.com/credbroker/credbroker/internal/secret"
@@ -16,6 +17,12 @@ type Ticket struct{ secret.Value }
 
 // NewTicket returns a ticket of 256 random bits.
 func NewTicket() Ticket { return Ticket{secret.New(rand.Text() + rand.Text())} }
+
+// Derive returns a ticket for the record with the given id. It says nothing about t.
+func (t Ticket) Derive(id string) (Ticket, error) {
+	bits, err := hkdf.Key(sha256.New, []byte(t.Reveal()), nil, "credbroker ticket "+id, 32)
+	return Ticket{secret.New(base32.StdEncoding.WithPadding(base32.NoPadding).EncodeToString(bits))}, err
+}
 
 // Hash returns the ticket's SHA-256, under which the store keeps the data.
 func (t Ticket) Hash() string {

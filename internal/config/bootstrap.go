@@ -20,6 +20,14 @@ const (
 	StoragePassthrough = "UnencryptedUserData"
 )
 
+// The values of spec.ifCannotStage.
+const (
+	Refuse      = "Refuse"
+	PassThrough = "PassThrough"
+)
+
+const unprotected = "lets boot data go into user data, which can be read for the machine's whole life"
+
 // Storage returns a storage's own name, or "" if text names none.
 func Storage(text string) string {
 	if text == "InstanceUserData" {
@@ -50,10 +58,10 @@ type BootstrapSpec struct {
 	// The tenant that the machines belong to. The default is the Bootstrap's name.
 	// +nullable
 	Tenant string `json:"tenant,omitempty"`
-	// The callers that may stage and release boot data.
-	// +kubebuilder:validation:MinItems=1
+	// The callers that may stage and release boot data themselves. The launches of a Credential that names the
+	// Bootstrap need none.
 	// +nullable
-	Callers []Caller `json:"callers"`
+	Callers []Caller `json:"callers,omitempty"`
 	// The Secrets that may go into files of the boot data. A machine's owner can read them.
 	// +nullable
 	Secrets []SecretRef `json:"secrets,omitempty"`
@@ -71,6 +79,11 @@ type BootstrapSpec struct {
 	// How many pieces of boot data the tenant may have staged at once, at most 10000. The default is 200.
 	// +nullable
 	MaxStaged *int `json:"maxStaged,omitempty"`
+	// What becomes of a relayed launch whose user data cannot be staged: Refuse, which is the default, or PassThrough,
+	// which sends the data to the cloud unprotected.
+	// +kubebuilder:validation:Enum=Refuse;PassThrough
+	// +nullable
+	IfCannotStage string `json:"ifCannotStage,omitempty"`
 	// The bucket for the storage ClusterObjectStore.
 	// +nullable
 	S3 *S3 `json:"s3,omitempty"`
@@ -134,7 +147,9 @@ func (b *Bootstrap) check(r *Report) {
 	if b.Spec.Tenant != "" {
 		checkName(b.Origin, "spec.tenant", b.Tenant, r)
 	}
-	checkCallers(b.Origin, b.Spec.Callers, r)
+	if len(b.Spec.Callers)+len(b.Spec.Secrets) > 0 { // Only a caller can ask for a Secret.
+		checkCallers(b.Origin, b.Spec.Callers, r)
+	}
 	refuseProfiles(b.Origin, b.Spec.Callers, r)
 	for i, s := range b.Spec.Secrets {
 		if err := (ref.Ref{Kind: ref.Secret, Namespace: s.Namespace, Name: s.Name}).Check(); err != nil {
@@ -148,6 +163,13 @@ func (b *Bootstrap) check(r *Report) {
 		r.Errorf(b.Origin, "spec.maxStaged", "must be from 1 to 10000")
 	}
 	b.checkStorages(r)
+	switch b.Spec.IfCannotStage {
+	case "", Refuse:
+	case PassThrough:
+		r.Warnf(b.Origin, "spec.ifCannotStage", unprotected)
+	default:
+		r.Errorf(b.Origin, "spec.ifCannotStage", "must be %s or %s", Refuse, PassThrough)
+	}
 }
 
 func (b *Bootstrap) duration(field, text string, usual, most time.Duration, r *Report) time.Duration {
@@ -164,8 +186,7 @@ func (b *Bootstrap) checkStorages(r *Report) {
 		if Storage(text) == "" {
 			r.Errorf(b.Origin, index("spec.storage", i), "must be %s", StorageNames)
 		} else if Storage(text) == StoragePassthrough {
-			r.Warnf(b.Origin, index("spec.storage", i),
-				"lets boot data go into user data, which can be read for the machine's whole life")
+			r.Warnf(b.Origin, index("spec.storage", i), unprotected)
 		}
 	}
 	if b.Storages == nil {

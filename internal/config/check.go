@@ -60,6 +60,9 @@ func (c *Credential) check(r *Report) {
 			r.Errorf(c.Origin, "spec.caBundle", "%v", err)
 		}
 	}
+	if c.Spec.Bootstrap != "" {
+		checkName(c.Origin, "spec.bootstrap", c.Spec.Bootstrap, r)
+	}
 	c.checkPlaceholderVersions(r)
 	c.setProvider()
 	if c.Provider() == "" {

@@ -161,6 +161,9 @@ type CredentialSpec struct {
 	// If true, nothing is handed out, and callers send their requests through the broker.
 	// +nullable
 	RelayOnly bool `json:"relayOnly,omitempty"`
+	// The name of a Bootstrap. A relayed launch has its user data staged under that, and goes to the cloud with a stub.
+	// +nullable
+	Bootstrap string `json:"bootstrap,omitempty"`
 	// The versions of the placeholder that are accepted, the current one first. The default is [1]. To replace the
 	// placeholder, write [2, 1], give the platform the new one, and then write [2].
 	// +kubebuilder:validation:MinItems=1

@@ -22,6 +22,7 @@ type Staged struct {
 	Storage, Place, TicketHash           string
 	Created, Expires                     time.Time
 	RetryMillis                          int64
+	Launch                               Launch
 
 	// The rest is zero at first.
 	Used     time.Time
@@ -38,7 +39,8 @@ func (s *Staged) Closes() time.Time {
 }
 
 const stagedColumns = `id, tenant, machine, issuer, subject, storage, place, ticket_hash,
-	created_at, expires_at, retry_ms, used_at, used_from, removed_at`
+	created_at, expires_at, retry_ms, used_at, used_from, removed_at,
+	launch_hash, stub, attempts, outcome, instance, address`
 
 func (s *Staged) fields() []any {
 	return []any{
@@ -49,36 +51,55 @@ func (s *Staged) fields() []any {
 		millis{&s.Used},
 		&s.UsedFrom,
 		millis{&s.Removed},
+		&s.Launch.Hash, &s.Launch.Stub, &s.Launch.Attempts, &s.Launch.Outcome, &s.Launch.Instance, &s.Launch.Address,
 	}
 }
 
 // Stage adds a record. It returns ErrFull if the tenant already has limit records that are neither
 // removed nor expired, and ErrTooLarge if the tenant would have too many bytes.
 func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, limit int) error {
+	return s.forTenant(ctx, r.Tenant, func(tx *sql.Tx) error {
+		if err := checkRoom(ctx, tx, r.Tenant, len(sealed), limit); err != nil {
+			return err
+		}
+		return insertStaged(ctx, tx, r, sealed)
+	})
+}
+
+// forTenant runs a transaction that takes turns with the tenant's others.
+func (s *Store) forTenant(ctx context.Context, tenant string, do func(*sql.Tx) error) error {
 	return s.inTransaction(ctx, func(tx *sql.Tx) error {
 		if s.db.NameLock != "" {
-			if _, err := tx.ExecContext(ctx, s.db.NameLock, r.Tenant); err != nil {
+			if _, err := tx.ExecContext(ctx, s.db.NameLock, tenant); err != nil {
 				return err
 			}
 		}
-		var count, size int
-		err := tx.QueryRowContext(ctx, `SELECT count(CASE WHEN expires_at > $2 THEN 1 END),
-			coalesce(sum(length(sealed)), 0)
-			FROM boot_data WHERE tenant = $1 AND removed_at = 0`, r.Tenant, r.Created.UnixMilli()).Scan(&count, &size)
-		switch {
-		case err != nil:
-			return err
-		case count >= limit:
-			return ErrFull
-		case size+len(sealed) > MaxSealed(limit):
-			return ErrTooLarge
-		}
-		_, err = tx.ExecContext(ctx, `INSERT INTO boot_data (`+stagedColumns+`, due_at, sealed)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0, '', 0, $10, $12)`,
-			r.ID, r.Tenant, r.Machine, r.Issuer, r.Subject, r.Storage, r.Place, r.TicketHash,
-			r.Created.UnixMilli(), r.Expires.UnixMilli(), r.RetryMillis, sealed)
-		return err
+		return do(tx)
 	})
+}
+
+func checkRoom(ctx context.Context, tx *sql.Tx, tenant string, bytes, limit int) error {
+	var count, size int
+	err := tx.QueryRowContext(ctx, `SELECT count(CASE WHEN expires_at > $2 THEN 1 END), coalesce(sum(length(sealed)), 0)
+		FROM boot_data WHERE tenant = $1 AND removed_at = 0`, tenant, time.Now().UnixMilli()).Scan(&count, &size)
+	switch {
+	case err != nil:
+		return err
+	case count >= limit:
+		return ErrFull
+	case size+bytes > MaxSealed(limit):
+		return ErrTooLarge
+	}
+	return nil
+}
+
+func insertStaged(ctx context.Context, tx *sql.Tx, r *Staged, sealed []byte) error {
+	_, err := tx.ExecContext(ctx, `INSERT INTO boot_data (`+stagedColumns+`, due_at, sealed)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0, '', 0, $12, $13, $14, 0, '', $15, $10, $16)`,
+		r.ID, r.Tenant, r.Machine, r.Issuer, r.Subject, r.Storage, r.Place, r.TicketHash,
+		r.Created.UnixMilli(), r.Expires.UnixMilli(), r.RetryMillis,
+		r.Launch.Hash, r.Launch.Stub, r.Launch.Attempts, r.Launch.Address, sealed)
+	return err
 }
 
 // ByTicket returns a record and its sealed data, or nil if there is none.

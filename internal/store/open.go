@@ -17,7 +17,7 @@ import (
 
 const (
 	// schema is the number of the last migration.
-	schema = 2
+	schema = 3
 
 	migrationTries = 5
 	// slowMigration tells a lost race, which fails at once, from a wait for a lock that has timed out.

@@ -104,11 +104,16 @@ func (w *where) add(condition string, value any) {
 }
 
 func (w *where) in(column string, values []string) {
+	w.conditions = append(w.conditions, column+" IN "+w.list(values))
+}
+
+// list returns the placeholders of new parameters, in brackets.
+func (w *where) list(values []string) string {
 	list := []string{"NULL"} // It matches nothing, and keeps an empty list valid.
 	for _, value := range values {
 		list = append(list, w.arg(value))
 	}
-	w.conditions = append(w.conditions, column+" IN ("+strings.Join(list, ", ")+")")
+	return "(" + strings.Join(list, ", ") + ")"
 }
 
 func (w *where) String() string {

@@ -1,6 +1,7 @@
 package relay
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -11,12 +12,29 @@ import (
 	"github.com/credbroker/credbroker/internal/fault"
 )
 
-// bufferBody reads the whole body for a provider that asked for up to limit bytes of it.
-func (x *Exchange) bufferBody(ctx context.Context, limit int) error {
-	if limit <= 0 {
+// Body returns the body to send, if it was read whole. It must not be changed.
+func (x *Exchange) Body() []byte { return x.call.Body }
+
+// SetBody replaces a body that was read whole.
+func (x *Exchange) SetBody(body []byte) {
+	x.call.Body = body
+	x.request.Body, x.request.Length = bytes.NewReader(body), int64(len(body))
+	if !bytes.Equal(body, x.received) {
+		for _, checksum := range []string{"Content-Md5", "Digest", "Content-Digest", "Repr-Digest"} {
+			x.call.Header.Del(checksum)
+		}
+	}
+}
+
+// bufferBody reads the whole body, if the provider or the request asks for that.
+func (x *Exchange) bufferBody(ctx context.Context) error {
+	most := int64(x.request.WholeBody)
+	if reader, ok := x.relayer.(provider.BodyReader); ok && x.request.Length != 0 {
+		most = max(most, int64(min(reader.BodyLimit(&x.call), provider.MaxBody)))
+	}
+	if most <= 0 {
 		return nil
 	}
-	most := int64(min(limit, provider.MaxBody))
 	tooLong := func() error {
 		return fault.New(fault.InvalidRequest, "the body is over the limit of %d bytes for this kind of request", most)
 	}

@@ -53,6 +53,8 @@ type Request struct {
 	Placeholder placeholder.Placeholder
 	// BodySHA256, unless empty, is the hash that the request's signature was verified with. The body must have it.
 	BodySHA256 string
+	// WholeBody, unless zero, has a body of up to so many bytes read whole. Its memory must have been set aside.
+	WholeBody int
 }
 
 // A Writer takes a reply: the head, and then the parts of the body, each of at most
@@ -89,6 +91,7 @@ type Exchange struct {
 	limits    limits
 	guard     guardedBody
 	connected atomic.Bool
+	see       func(status int, body []byte) // nil unless BeforeReply was called
 }
 
 // Prepare checks the grant's request, and has the provider name its operation. It
@@ -112,10 +115,8 @@ func Prepare(
 		},
 		request: req, limits: usualLimits,
 	}
-	if reader, ok := relayer.(provider.BodyReader); ok && req.Length != 0 {
-		if err := x.bufferBody(ctx, reader.BodyLimit(&x.call)); err != nil {
-			return &Exchange{}, err
-		}
+	if err := x.bufferBody(ctx); err != nil {
+		return &Exchange{}, err
 	}
 	if err := x.checkBodyHash(); err != nil {
 		return &Exchange{}, err
@@ -135,7 +136,7 @@ func Prepare(
 	}
 	x.Operation = operation
 	if body := x.call.Body; body != nil {
-		x.request.Body, x.request.Length = bytes.NewReader(body), int64(len(body))
+		x.SetBody(body)
 	}
 	return x, nil
 }
@@ -176,7 +177,7 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 			}
 			return result, errExpired
 		}
-		result.Echoed, err = pass(reply, x.call.Mask, w)
+		result.Echoed, err = x.deliver(reply, w)
 		result.Echoed = result.Echoed && !x.call.ExpectsEcho
 	}
 	if err == nil {

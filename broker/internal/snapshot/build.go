@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/launch"
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/roots"
 	"github.com/credbroker/credbroker/internal/config"
@@ -61,8 +62,13 @@ func Check(opts Options, report *config.Report) (*config.Set, *authz.Policy) {
 	if b.files != nil {
 		files, _ = b.files.Load(true, report)
 	}
+	bootstraps := map[string]bool{}
+	for _, doc := range files.Bootstraps {
+		bootstraps[doc.Name] = true
+	}
 	for _, doc := range files.Credentials {
 		report.Add(b.prepare(doc, nil).problems...)
+		warnOfMissingBootstrap(doc, bootstraps[doc.Spec.Bootstrap], report)
 	}
 	b.firstState()
 	b.tryTemplates(files.Templates, report)
@@ -127,9 +133,10 @@ func (b *builder) prepare(doc *config.Credential, old *Entry) *Entry {
 	if cloud := b.providers[doc.Provider()]; cloud != nil {
 		e.Minter = cloud.Prepare(doc, &report)
 	}
+	launch.Check(doc, &report)
 	spec := doc.Spec
 	spec.Callers = nil // Adding a caller must not cost the others their sessions.
-	spec.PlaceholderVersions = nil
+	spec.PlaceholderVersions, spec.Bootstrap = nil, ""
 	isYield := doc.Template != "" // A yield's root comes through its template's watch, and so needs its own handle.
 	text, err := json.Marshal([]any{doc.Name, spec, isYield})
 	if err != nil {

@@ -37,7 +37,8 @@ type State struct {
 	sweepers *btree.Map[string, *Entry] // by name
 	revokers *btree.Map[string, *Entry] // by revokerKey
 
-	issuerTenants *btree.Map[string, string] // by the Issuer's name
+	issuerTenants *btree.Map[string, string]            // by the Issuer's name
+	bootstraps    *btree.Map[string, *config.Bootstrap] // by name
 
 	findings *btree.BTreeG[*Finding]        // by ID
 	failed   *btree.BTreeG[*Finding]        // those that are neither in force nor overridden
@@ -56,14 +57,14 @@ func emptyState(outside authz.Outside) *State {
 		findings: btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
 		failed:   btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
 		counts:   &btree.Map[string, YieldCount]{}, replaced: make(chan struct{}),
-		issuerTenants: &btree.Map[string, string]{},
+		issuerTenants: &btree.Map[string, string]{}, bootstraps: &btree.Map[string, *config.Bootstrap]{},
 	}
 }
 
 // successor returns a State that can be changed while s is read. It has no Policy yet.
 func (s *State) successor() *State {
 	return &State{
-		Loaded: time.Now(), Templates: s.Templates, issuerTenants: s.issuerTenants.Copy(),
+		Loaded: time.Now(), Templates: s.Templates, issuerTenants: s.issuerTenants.Copy(), bootstraps: s.bootstraps.Copy(),
 		entries: s.entries.Copy(), sweepers: s.sweepers.Copy(), revokers: s.revokers.Copy(),
 		findings: s.findings.Copy(), failed: s.failed.Copy(), counts: s.counts.Copy(),
 		fileWarnings: s.fileWarnings, replaced: make(chan struct{}), announced: make(chan struct{}),
@@ -84,6 +85,12 @@ func (s *State) Len() int { return s.entries.Len() }
 func (s *State) Entry(name string) *Entry {
 	e, _ := s.entries.Get(name)
 	return e
+}
+
+// Bootstrap returns the Bootstrap with a name, or nil.
+func (s *State) Bootstrap(name string) *config.Bootstrap {
+	doc, _ := s.bootstraps.Get(name)
+	return doc
 }
 
 // Entries returns the Credentials in order of name, beginning after the given name.
@@ -145,7 +152,16 @@ func (s *State) Warnings(e *Entry) []config.Problem {
 		report.Add(s.Found(e.resource).Report.All()...)
 	}
 	s.Policy.Warn(&config.Set{Credentials: []*config.Credential{e.Doc}}, &report)
+	warnOfMissingBootstrap(e.Doc, s.Bootstrap(e.Doc.Spec.Bootstrap) != nil, &report)
 	return report.All()
+}
+
+// warnOfMissingBootstrap does not leave the Credential out, since all its calls but launches still work.
+func warnOfMissingBootstrap(doc *config.Credential, exists bool, report *config.Report) {
+	if doc.Spec.Bootstrap != "" && !exists {
+		report.Warnf(doc.Origin, "spec.bootstrap",
+			"names no Bootstrap, so launches with user data are refused; add one named %s", doc.Spec.Bootstrap)
+	}
 }
 
 // Found returns what was found in a Resource, or nil if the State does not have that generation.

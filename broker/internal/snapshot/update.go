@@ -203,6 +203,12 @@ func (u *update) finish() (*State, Delta) {
 	for _, doc := range added.Issuers {
 		u.next.issuerTenants.Set(doc.Name, doc.Spec.Tenant)
 	}
+	for _, doc := range removed.Bootstraps {
+		u.next.bootstraps.Delete(doc.Name)
+	}
+	for _, doc := range added.Bootstraps {
+		u.next.bootstraps.Set(doc.Name, doc)
+	}
 
 	removed.Templates, added.Templates = u.templates.takeChanges(nil)
 	if len(removed.Templates)+len(added.Templates) > 0 {

@@ -89,14 +89,14 @@ func prepareS3(ctx context.Context, j *job, c *awsboot.Client, from bootstrap.AW
 }
 
 // deleteAtAWS goes by the record alone, so it works whatever has become of the Bootstrap.
-func (s *Service) deleteAtAWS(ctx context.Context, r store.Staged) error {
+func (s *Service) deleteAtAWS(ctx context.Context, r store.Staged) (unread bool, _ error) {
 	var place awsboot.Place
 	if err := json.Unmarshal([]byte(r.Place), &place); err != nil {
-		return err
+		return false, err
 	}
 	client, err := s.awsClient(ctx, s.opts.Documents.Current(), r.Tenant, place, true)
 	if err != nil {
-		return err
+		return false, err
 	}
 	return client.Delete(ctx)
 }

@@ -20,16 +20,15 @@ func (d databaseStorage) prepare(_ context.Context, j *job) (upload, error) {
 	if err != nil {
 		return upload{}, err
 	}
-	ticket := bootstrap.NewTicket()
 	ca, caErr := d.boot.CA()
-	sealed, err := ticket.Seal(j.record.ID, content)
+	sealed, err := j.ticket.Seal(j.record.ID, content)
 	if err := errors.Join(caErr, err); err != nil {
 		return upload{}, err
 	}
-	stub := j.data.Stub(bootstrap.Source{URL: d.boot.URL, Ticket: ticket.Value, CA: ca}, content)
+	stub := j.data.Stub(bootstrap.Source{URL: d.boot.URL, Ticket: j.ticket.Value, CA: ca}, content)
 	if err := bootstrap.Fit("the stub, with the boot endpoint's CA,", stub); err != nil {
 		return upload{}, err
 	}
-	j.record.TicketHash = ticket.Hash()
+	j.record.TicketHash = j.ticket.Hash()
 	return upload{stub: stub, sealed: sealed}, nil
 }

@@ -34,7 +34,8 @@ func (s *Service) Fetch(ctx context.Context, line audit.Entry, text secret.Value
 		if r == nil {
 			return nil, fault.New(fault.Unauthenticated, badTicket).Because("no boot data has this ticket")
 		}
-		line.Tenant, line.Machine, line.StagedID, line.Storage = r.Tenant, r.Machine, r.ID, r.Storage
+		line.Tenant = r.Tenant
+		describe(line, *r)
 		// With a caller in it, the line has its own allowance, and no flood of guesses hides it.
 		line.Issuer, line.Caller = r.Issuer, r.Subject
 		if err := s.mayFetch(r, from); err != nil {

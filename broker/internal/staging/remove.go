@@ -37,7 +37,7 @@ func (s *Service) RemoveMachine(ctx context.Context, call snapshot.Call, bootstr
 		}
 		var removed atomic.Int32
 		err = forEach(records, func(r store.Staged) error {
-			err := s.remove(ctx, r)
+			_, err := s.remove(ctx, r, true)
 			if err == nil {
 				removed.Add(1)
 			}
@@ -63,15 +63,12 @@ func (s *Service) sweep(running context.Context) {
 	_ = forEach(records, func(r store.Staged) error {
 		forget := !time.Now().Before(s.forgetAt(r))
 		if r.Removed.IsZero() || !forget {
-			err := s.remove(ctx, r)
+			unfetched, err := s.remove(ctx, r, true)
 			if err != nil && running.Err() == nil {
 				s.opts.Logger.Warn("boot data could not be removed",
 					"tenant", r.Tenant, "place", r.Place, "giving_up", forget, "error", fault.From(err).Cause())
 			} else if err == nil && r.Removed.IsZero() {
-				line := audit.Entry{
-					Action: "SweepBootData", Tenant: r.Tenant, Machine: r.Machine, StagedID: r.ID, Storage: r.Storage,
-				}
-				_ = s.opts.Recorder.Outcome(&line, nil) // No caller is given anything.
+				s.recordSweep(r, unfetched)
 			}
 		}
 		if forget {
@@ -79,6 +76,16 @@ func (s *Service) sweep(running context.Context) {
 		}
 		return nil
 	})
+}
+
+func (s *Service) recordSweep(r store.Staged, unfetched bool) {
+	line := audit.Entry{Action: "SweepBootData", Tenant: r.Tenant}
+	describe(&line, r)
+	if unfetched && !r.Launch.IsRefused() {
+		line.Detail = "the data expired, and no machine had fetched it"
+		s.unfetched.Inc()
+	}
+	_ = s.opts.Recorder.Outcome(&line, nil) // No caller is given anything.
 }
 
 // forEach goes on after a failure, and returns the first.
@@ -91,22 +98,24 @@ func forEach(records []store.Staged, do func(store.Staged) error) error {
 	return group.Wait()
 }
 
-// remove deletes the data, and notes when the sweeper must look at its record again.
-func (s *Service) remove(ctx context.Context, r store.Staged) error {
+// remove deletes the data, and notes when the sweeper must look at its record again. With mayBeWriting, a write
+// may yet land, from a replica that then crashes. It reports whether the data is known not to have been fetched.
+func (s *Service) remove(ctx context.Context, r store.Staged, mayBeWriting bool) (unfetched bool, err error) {
 	due := s.forgetAt(r)
+	unfetched = r.Used.IsZero()
 	if r.Place != "" {
-		if err := s.deleteAtAWS(ctx, r); err != nil {
-			return err
+		unfetched, err = s.deleteAtAWS(ctx, r)
+		if err != nil {
+			return false, err
 		}
-		// A write may yet land, from a replica that then crashes.
-		if lastWrite := r.Created.Add(2 * stageTimeout); time.Now().Before(lastWrite) {
+		if lastWrite := r.Created.Add(2 * stageTimeout); mayBeWriting && time.Now().Before(lastWrite) {
 			due = lastWrite
 		}
 	}
 	if err := s.opts.Store.Remove(ctx, r.ID, due); err != nil {
-		return storestatus.Failure(ctx, err)
+		return false, storestatus.Failure(ctx, err)
 	}
-	return nil
+	return unfetched, nil
 }
 
 func (s *Service) forgetAt(r store.Staged) time.Time {

@@ -4,6 +4,8 @@
 // A storage is the broker's own database (database.go), or S3 or SSM (aws.go). Each staging has a record in
 // the database, whatever its storage. By that record the data is removed when the machine is released or
 // its time is over (remove.go). Machines fetch from the broker's database with a ticket (fetch.go).
+//
+// The broker also stages the user data of a launch that it relays (relayed.go), once for all its retries (launch.go).
 package staging
 
 import (
@@ -17,7 +19,11 @@ import (
 	"strings"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
 	"github.com/credbroker/credbroker/broker/internal/background"
+	"github.com/credbroker/credbroker/broker/internal/placeholders"
 	"github.com/credbroker/credbroker/broker/internal/quota"
 	"github.com/credbroker/credbroker/broker/internal/record"
 	"github.com/credbroker/credbroker/broker/internal/revocation"
@@ -67,15 +73,17 @@ type Options struct {
 	// Retention is how long a record is kept after its data has expired. Expired data is removed every SweepEvery.
 	Retention, SweepEvery time.Duration
 
-	Documents   *snapshot.Loader
-	Roots       *roots.Cache
-	Sessions    *sessions.Cache
-	Revocations *revocation.Service
-	Dial        outbound.DialFunc
+	Documents    *snapshot.Loader
+	Placeholders *placeholders.Index
+	Roots        *roots.Cache
+	Sessions     *sessions.Cache
+	Revocations  *revocation.Service
+	Dial         outbound.DialFunc
 
 	Recorder *record.Recorder
 	Tasks    *background.Group
 	Logger   *slog.Logger
+	Metrics  promauto.Factory
 }
 
 // A Service stages, serves and removes boot data. It is safe for concurrent use.
@@ -83,11 +91,24 @@ type Service struct {
 	opts  Options
 	http  *http.Client
 	quota *quota.Quota
+
+	launches  *prometheus.CounterVec
+	unfetched prometheus.Counter
 }
 
 // New returns a Service that removes no expired data until Run.
 func New(opts Options) *Service {
-	return &Service{opts: opts, http: outbound.Client(nil, opts.Dial), quota: quota.New(opts.Store.TrimStaged)}
+	s := &Service{opts: opts, http: outbound.Client(nil, opts.Dial), quota: quota.New(opts.Store.TrimStaged)}
+	s.launches = opts.Metrics.NewCounterVec(prometheus.CounterOpts{
+		Name: "launches_total", Help: "Relayed launches with user data, by staged, retried, refused or passed_through.",
+	}, []string{"result"})
+	for _, result := range []string{staged, retried, refused, passedThrough} {
+		s.launches.WithLabelValues(result) // An alert on a counter's increase misses the first one unless it starts at zero.
+	}
+	s.unfetched = opts.Metrics.NewCounter(prometheus.CounterOpts{
+		Name: "boot_data_expired_unfetched_total", Help: "Pieces of boot data that no machine fetched in their time.",
+	})
+	return s
 }
 
 // A job is a request on its way into a storage.
@@ -97,6 +118,28 @@ type job struct {
 	data   bootstrap.Data
 	files  []bootstrap.File
 	record store.Staged
+	// ticket is used only by the broker's own storage.
+	ticket bootstrap.Ticket
+}
+
+func newRecord(doc *config.Bootstrap, call snapshot.Call, machine, storage string) store.Staged {
+	now := time.Now()
+	return store.Staged{
+		ID: strings.ToLower(rand.Text()), Tenant: doc.Tenant, Machine: machine, Storage: storage,
+		Issuer: call.Caller.Issuer(), Subject: call.Caller.Subject(),
+		Created: now, Expires: now.Add(doc.TTL), RetryMillis: doc.RetryWindow.Milliseconds(),
+	}
+}
+
+// describe says in an audit line which boot data it is about.
+func describe(line *audit.Entry, r store.Staged) {
+	line.Machine, line.StagedID, line.Storage = r.Machine, r.ID, r.Storage
+	_, line.Instance, _ = strings.Cut(r.Launch.Instance, ":")
+}
+
+// cleanUpContext is for work that must go on though the caller has gone.
+func (s *Service) cleanUpContext() (context.Context, context.CancelFunc) {
+	return context.WithTimeout(s.opts.Tasks.Context(), cleanUpTimeout)
 }
 
 // A storage is somewhere that a machine can fetch its boot data from.
@@ -131,13 +174,8 @@ func (s *Service) Stage(ctx context.Context, call snapshot.Call, req Request, bo
 		if err != nil {
 			return Stub{}, err
 		}
-		now := time.Now()
-		j.files = files
-		j.record = store.Staged{
-			ID: strings.ToLower(rand.Text()), Tenant: j.doc.Tenant, Machine: req.Machine, Storage: line.Storage,
-			Issuer: call.Caller.Issuer(), Subject: call.Caller.Subject(),
-			Created: now, Expires: now.Add(j.doc.TTL), RetryMillis: j.doc.RetryWindow.Milliseconds(),
-		}
+		j.files, j.ticket = files, bootstrap.NewTicket()
+		j.record = newRecord(j.doc, call, req.Machine, line.Storage)
 		userData, err := s.put(ctx, j, s.storage(line.Storage, boot))
 		line.StagedID, line.Expiry = j.record.ID, j.record.Expires
 		return Stub{
@@ -145,9 +183,9 @@ func (s *Service) Stage(ctx context.Context, call snapshot.Call, req Request, bo
 		}, err
 	})
 	if err != nil && j.record.ID != "" { // Nobody has the stub. If this fails too, the sweeper will find the rest.
-		cleanUp, cancel := context.WithTimeout(s.opts.Tasks.Context(), cleanUpTimeout)
+		cleanUp, cancel := s.cleanUpContext()
 		defer cancel()
-		_ = s.remove(cleanUp, j.record)
+		_, _ = s.remove(cleanUp, j.record, true)
 	}
 	return stub, err
 }
@@ -187,26 +225,34 @@ func (s *Service) put(ctx context.Context, j *job, to storage) ([]byte, error) {
 		return nil, err
 	}
 	j.record.Place = u.place
-	if err := s.addRecord(ctx, j, u.sealed); err != nil {
+	add := func() error { return s.opts.Store.Stage(ctx, &j.record, u.sealed, j.doc.MaxStaged) }
+	if err := s.addRecord(ctx, j.doc, add); err != nil {
 		j.record.Place = "" // Nothing is there to remove.
 		return nil, err
 	}
-	if u.write == nil {
-		return u.stub, nil
-	}
-	if err := u.write(); err != nil {
+	if err := s.write(ctx, &j.record, u); err != nil {
 		return nil, err
 	}
-	// If the machine was released in the meantime, the deletion may have come before the write.
-	records, err := s.opts.Store.StagedFor(ctx, j.record.Tenant, j.record.Machine)
-	if err != nil {
-		return nil, storestatus.Failure(ctx, err)
-	}
-	if !slices.ContainsFunc(records, func(r store.Staged) bool { return r.ID == j.record.ID }) {
-		return nil, fault.New(fault.RequestNotAllowed,
-			"the machine was released, or its time ran out, while it was being staged")
-	}
 	return u.stub, nil
+}
+
+// write stores the data of an upload that is not kept with its record.
+func (s *Service) write(ctx context.Context, r *store.Staged, u upload) error {
+	if u.write == nil {
+		return nil
+	}
+	if err := u.write(); err != nil {
+		return err
+	}
+	// If the machine was released in the meantime, the deletion may have come before the write.
+	records, err := s.opts.Store.StagedFor(ctx, r.Tenant, r.Machine)
+	if err != nil {
+		return storestatus.Failure(ctx, err)
+	}
+	if !slices.ContainsFunc(records, func(other store.Staged) bool { return other.ID == r.ID }) {
+		return fault.New(fault.RequestNotAllowed, "the machine was released, or its time ran out, while it was being staged")
+	}
+	return nil
 }
 
 func bootstrapOf(call snapshot.Call, name, machine string, line *audit.Entry) (*config.Bootstrap, error) {
@@ -269,16 +315,17 @@ func passThrough(req Request, data bootstrap.Data) (Stub, error) {
 // recordLimit leaves room for the records of removed data, by which a replayed ticket is known.
 func recordLimit(maxStaged int) int { return 100 + 10*maxStaged }
 
-func (s *Service) addRecord(ctx context.Context, j *job, sealed []byte) error {
-	most := j.doc.MaxStaged
-	err := s.quota.Reserve(ctx, j.doc.Tenant, recordLimit(most))
+// addRecord calls add if the tenant has room for a record, and words its error.
+func (s *Service) addRecord(ctx context.Context, doc *config.Bootstrap, add func() error) error {
+	most := doc.MaxStaged
+	err := s.quota.Reserve(ctx, doc.Tenant, recordLimit(most))
 	if err == nil {
-		err = s.opts.Store.Stage(ctx, &j.record, sealed, most)
+		err = add()
 	}
 	const fix = "release some, or wait until they expire"
 	switch {
-	case err == nil:
-		return nil
+	case err == nil, errors.Is(err, store.ErrRaced):
+		return err
 	case errors.Is(err, store.ErrFull):
 		return fault.New(fault.RateLimited,
 			"the tenant is at its limit of %d staged machines (spec.maxStaged); %s", most, fix)

@@ -69,7 +69,8 @@ func (c Client) PutObject(ctx context.Context, content []byte) error {
 		header.Set("X-Amz-Server-Side-Encryption", "aws:kms")
 		header.Set("X-Amz-Server-Side-Encryption-Aws-Kms-Key-Id", c.KMSKeyID)
 	}
-	return c.call(ctx, "s3:PutObject", http.MethodPut, c.object(), header, content)
+	_, err := c.call(ctx, "s3:PutObject", http.MethodPut, c.object(), header, content)
+	return err
 }
 
 // Presign returns a URL that reads the object, and nothing else.
@@ -90,27 +91,33 @@ func (c Client) PutParameters(ctx context.Context, chunks [][]byte) error {
 		if c.KMSKeyID != "" {
 			request["KeyId"] = c.KMSKeyID
 		}
-		if err := c.ssm(ctx, "PutParameter", request); err != nil {
+		if _, err := c.ssm(ctx, "PutParameter", request); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// Delete removes what is there. Neither service minds if nothing is.
-func (c Client) Delete(ctx context.Context) error {
+// Delete removes what is there. Neither service minds if nothing is. A machine deletes the parameters that it has
+// read, so any that were left are unread. S3 does not show whether an object was read.
+func (c Client) Delete(ctx context.Context) (unread bool, _ error) {
 	if c.Bucket != "" {
-		return c.call(ctx, "s3:DeleteObject", http.MethodDelete, c.object(), http.Header{}, nil)
+		_, err := c.call(ctx, "s3:DeleteObject", http.MethodDelete, c.object(), http.Header{}, nil)
+		return false, err
 	}
 	for names := range slices.Chunk(bootstrap.ChunkNames(c.Name, c.Chunks), 10) {
-		if err := c.ssm(ctx, "DeleteParameters", map[string]any{"Names": names}); err != nil {
-			return err
+		body, err := c.ssm(ctx, "DeleteParameters", map[string]any{"Names": names})
+		if err != nil {
+			return false, err
 		}
+		var result struct{ DeletedParameters []string }
+		_ = json.Unmarshal(body, &result) // The deletion stands, whatever the reply says.
+		unread = unread || len(result.DeletedParameters) > 0
 	}
-	return nil
+	return unread, nil
 }
 
-func (c Client) ssm(ctx context.Context, action string, request map[string]any) error {
+func (c Client) ssm(ctx context.Context, action string, request map[string]any) ([]byte, error) {
 	body, _ := json.Marshal(request) // Strings.
 	return c.call(ctx, "ssm:"+action, http.MethodPost, c.Endpoint+"/",
 		http.Header{"Content-Type": {"application/x-amz-json-1.1"}, "X-Amz-Target": {"AmazonSSM." + action}}, body)
@@ -119,8 +126,9 @@ func (c Client) ssm(ctx context.Context, action string, request map[string]any) 
 // errorCode finds the code in S3's XML and in SSM's JSON. The rest of a reply may quote the request.
 var errorCode = regexp.MustCompile(`(?:<Code>|"__type"\s*:\s*"(?:[\w.]*#)?)([A-Za-z.]{1,60})["<]`)
 
-// A reply is what may be recorded of AWS's answer.
+// A reply is AWS's answer. All but its body may be recorded.
 type reply struct {
+	body   []byte
 	status int
 	code   string
 	// region is where S3 says that the bucket is.
@@ -130,8 +138,8 @@ type reply struct {
 // elsewhereCodes are S3's answers, besides a redirect, to a request that went to the wrong region.
 var elsewhereCodes = []string{"AuthorizationHeaderMalformed", "IllegalLocationConstraintException"}
 
-// call can be repeated, since each of ours has the same effect twice as once.
-func (c Client) call(ctx context.Context, action, method, url string, header http.Header, body []byte) error {
+// call can be repeated, since each of ours has the same effect twice as once. It returns the reply's body.
+func (c Client) call(ctx context.Context, action, method, url string, header http.Header, body []byte) ([]byte, error) {
 	pauses := retry.NewBackoff(200*time.Millisecond, 4*time.Second)
 	for try := 1; ; try++ {
 		r, err := c.send(ctx, action, method, url, header.Clone(), body)
@@ -140,20 +148,20 @@ func (c Client) call(ctx context.Context, action, method, url string, header htt
 			r.code == "TooManyUpdates"
 		switch {
 		case err == nil && (r.status/100 == 2 || method == http.MethodDelete && r.status == http.StatusNotFound):
-			return nil
+			return r.body, nil
 		case c.Bucket != "" && r.region != c.Region && (redirected || slices.Contains(elsewhereCodes, r.code)):
-			return fault.New(fault.UpstreamRefused, "the bucket is in %s, not in %s; "+
+			return nil, fault.New(fault.UpstreamRefused, "the bucket is in %s, not in %s; "+
 				"set spec.s3.region to the bucket's, and pair that region's S3 endpoint in Credential %q",
 				cmp.Or(r.region, "another region"), c.Region, c.Credential)
 		case redirected:
-			return fault.New(fault.UpstreamRefused, "%s: %v; set the storage's endpoint to the final URL",
+			return nil, fault.New(fault.UpstreamRefused, "%s: %v; set the storage's endpoint to the final URL",
 				action, outbound.ErrRedirect)
 		case err == nil && r.status < 500 && !throttled:
-			return fault.New(fault.UpstreamRefused, "AWS refused %s (HTTP %d %s); check that the place exists, "+
+			return nil, fault.New(fault.UpstreamRefused, "AWS refused %s (HTTP %d %s); check that the place exists, "+
 				"and that the role of Credential %q may do that", action, r.status, r.code, c.Credential)
 		}
 		if try == maxTries || !pauses.Wait(ctx) {
-			return fault.New(fault.UpstreamUnavailable, "AWS did not answer %s; try again", action).
+			return nil, fault.New(fault.UpstreamUnavailable, "AWS did not answer %s; try again", action).
 				Because("%s: HTTP %d %s: %v", action, r.status, r.code, err).Retry(time.Second)
 		}
 	}
@@ -181,8 +189,8 @@ func (c Client) send(ctx context.Context, action, method, url string, header htt
 	}
 	defer resp.Body.Close()
 	r := reply{status: resp.StatusCode, region: bucketRegion(resp.Header)}
-	text, err := io.ReadAll(resp.Body)
-	if match := errorCode.FindSubmatch(text); match != nil {
+	r.body, err = io.ReadAll(resp.Body)
+	if match := errorCode.FindSubmatch(r.body); match != nil {
 		r.code = string(match[1])
 	}
 	return r, err

@@ -52,7 +52,9 @@ spec:
               and which Secrets may go into it.
             properties:
               callers:
-                description: The callers that may stage and release boot data.
+                description: |-
+                  The callers that may stage and release boot data themselves. The launches of a Credential that names the
+                  Bootstrap need none.
                 items:
                   description: A Caller is a subject of one Issuer, with any conditions
                     that it must meet.
@@ -104,9 +106,17 @@ spec:
                   - issuer
                   - subject
                   type: object
-                minItems: 1
                 nullable: true
                 type: array
+              ifCannotStage:
+                description: |-
+                  What becomes of a relayed launch whose user data cannot be staged: Refuse, which is the default, or PassThrough,
+                  which sends the data to the cloud unprotected.
+                enum:
+                - Refuse
+                - PassThrough
+                nullable: true
+                type: string
               maxStaged:
                 description: How many pieces of boot data the tenant may have staged
                   at once, at most 10000. The default is 200.
@@ -234,8 +244,6 @@ spec:
                 nullable: true
                 pattern: ^([0-9.]+(h|m|s))+$
                 type: string
-            required:
-            - callers
             type: object
           status:
             description: Status is what the broker reports about the resource.

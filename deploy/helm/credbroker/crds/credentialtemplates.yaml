@@ -239,6 +239,11 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                  bootstrap:
+                    description: The name of a Bootstrap. A relayed launch has its
+                      user data staged under that, and goes to the cloud with a stub.
+                    nullable: true
+                    type: string
                   caBundle:
                     description: The CA certificates to trust when calling the cloud,
                       as PEM text. They replace the system's.
