@@ -52,7 +52,12 @@ type azureClient struct {
 
 func (r *interceptRig) azureClient(web *http.Client, fields map[string]string) azureClient {
 	r.t.Helper()
-	options := azcore.ClientOptions{Transport: web, Retry: policy.RetryOptions{MaxRetries: -1}}
+	return r.retryingAzureClient(web, fields, policy.RetryOptions{MaxRetries: -1})
+}
+
+func (r *interceptRig) retryingAzureClient(web *http.Client, fields map[string]string, retry policy.RetryOptions) azureClient {
+	r.t.Helper()
+	options := azcore.ClientOptions{Transport: web, Retry: retry}
 	credential, err := azidentity.NewClientSecretCredential(
 		fields["TENANT_ID"], fields["CLIENT_ID"], fields["CLIENT_SECRET"],
 		&azidentity.ClientSecretCredentialOptions{ClientOptions: options})
@@ -166,7 +171,7 @@ func azureMachineLife(r *interceptRig, cloud *fakeazure.Cloud, fields map[string
 	}})
 	client.call(http.MethodPut, vmPath, object{"location": fakeazure.Location, "properties": object{
 		"hardwareProfile": object{"vmSize": fakeazure.VMSize},
-		"osProfile":       object{"adminUsername": "ubuntu", "customData": make([]byte, 64<<10)},
+		"osProfile":       object{"adminUsername": "ubuntu", "customData": make([]byte, 64<<10-1)},
 		"networkProfile":  object{"networkInterfaces": []object{{"id": nic["id"]}}},
 	}})
 	client.call(http.MethodPost, vmPath+"/restart", nil)

@@ -89,6 +89,16 @@ func (c *Cloud) Count(kind string) int {
 	return count
 }
 
+// CustomData returns what the virtual machine with an id would get, and whether there is such a machine.
+func (c *Cloud) CustomData(id string) (data []byte, found bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if vm := c.find(id, virtualMachines); vm != nil {
+		return vm.customData, true
+	}
+	return nil, false
+}
+
 // An answer has no body if that is nil.
 type answer struct {
 	status int

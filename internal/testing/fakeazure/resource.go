@@ -1,6 +1,7 @@
 package fakeazure
 
 import (
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 // These are the types that can be written, in lower case.
 const (
 	virtualMachines   = "virtualmachines"
+	scaleSets         = "virtualmachinescalesets"
 	disks             = "disks"
 	networkInterfaces = "networkinterfaces"
 	publicIPAddresses = "publicipaddresses"
@@ -24,6 +26,8 @@ type resource struct {
 
 	// uses has the resources that cannot be deleted before this one.
 	uses []*resource
+	// customData is a virtual machine's. ARM never shows it.
+	customData []byte
 }
 
 type properties struct {
@@ -49,11 +53,32 @@ type properties struct {
 	StorageProfile struct {
 		DataDisks []object `json:"dataDisks"`
 	} `json:"storageProfile,omitzero"`
-	OSProfile struct {
-		AdminUsername string `json:"adminUsername"`
-		// CustomData is in base64, which decoding checks.
-		CustomData []byte `json:"customData,omitempty"`
-	} `json:"osProfile,omitzero"`
+	OSProfile osProfile `json:"osProfile,omitzero"`
+
+	// This is of a scale set.
+	VirtualMachineProfile struct {
+		OSProfile osProfile `json:"osProfile"`
+	} `json:"virtualMachineProfile,omitzero"`
+}
+
+const maxCustomData = 65535
+
+type osProfile struct {
+	AdminUsername string `json:"adminUsername"`
+	// CustomData is in base64, which decoding checks.
+	CustomData []byte `json:"customData,omitempty"`
+}
+
+// moveTo checks the profile, and takes its custom data out of what ARM shows.
+func (p *osProfile) moveTo(r *resource) error {
+	switch {
+	case p.AdminUsername == "":
+		return errors.New("osProfile.adminUsername is required")
+	case len(p.CustomData) > maxCustomData:
+		return errors.New("osProfile.customData is too long")
+	}
+	r.customData, p.CustomData = p.CustomData, nil
+	return nil
 }
 
 func newResource(id string) *resource {

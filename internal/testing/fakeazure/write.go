@@ -1,6 +1,7 @@
 package fakeazure
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +12,7 @@ import (
 )
 
 var writable = regexp.MustCompile(`(?i)^/subscriptions/[^/]+/resourceGroups/[^/]+/providers/Microsoft\.` +
-	`(Compute/virtualMachines|Network/(networkInterfaces|publicIPAddresses))/[^/]+$`)
+	`(Compute/virtualMachine(s|ScaleSets)|Network/(networkInterfaces|publicIPAddresses))/[^/]+$`)
 
 func (c *Cloud) put(request *http.Request) answer {
 	if !writable.MatchString(request.URL.Path) {
@@ -28,6 +29,13 @@ func (c *Cloud) put(request *http.Request) answer {
 		return failure(http.StatusBadRequest, "LocationRequired", "The location must be "+Location+".")
 	}
 	r.ID, r.Name = request.URL.Path, path.Base(request.URL.Path)
+	status := http.StatusCreated
+	if old := c.find(r.ID, virtualMachines); old != nil {
+		if data := r.Properties.OSProfile.CustomData; data != nil && !bytes.Equal(data, old.customData) {
+			return failure(http.StatusConflict, "PropertyChangeNotAllowed", "osProfile.customData cannot be changed.")
+		}
+		status, r.Properties.OSProfile.CustomData = http.StatusOK, old.customData
+	}
 
 	var err error
 	switch r.kind() {
@@ -37,6 +45,8 @@ func (c *Cloud) put(request *http.Request) answer {
 		err = c.connectInterface(r)
 	case virtualMachines:
 		err = c.bootMachine(r)
+	case scaleSets: // The stand-in makes none of a set's machines.
+		err = r.Properties.VirtualMachineProfile.OSProfile.moveTo(r)
 	}
 	if err != nil {
 		return failure(http.StatusBadRequest, "InvalidParameter", err.Error())
@@ -44,7 +54,7 @@ func (c *Cloud) put(request *http.Request) answer {
 	c.store(r)
 	creating := *r
 	creating.Properties.ProvisioningState = "Creating"
-	return c.begin(r, http.StatusCreated, creating)
+	return c.begin(r, status, creating)
 }
 
 // patch changes the fields of a virtual machine that the body has. Unlike put, it makes nothing.
@@ -91,12 +101,12 @@ func (c *Cloud) bootMachine(vm *resource) error {
 	switch {
 	case vm.Properties.HardwareProfile.VMSize != VMSize:
 		return errors.New("the size is not available")
-	case vm.Properties.OSProfile.AdminUsername == "":
-		return errors.New("osProfile.adminUsername is required")
 	case len(interfaces) != 1 || c.use(vm, interfaces[0], networkInterfaces) == nil:
 		return errors.New("the network interface was not found")
 	}
-	vm.Properties.OSProfile.CustomData = nil // ARM never shows it.
+	if err := vm.Properties.OSProfile.moveTo(vm); err != nil {
+		return err
+	}
 	disk := newResource(ID(vm.subscription(), "Microsoft.Compute/disks/"+vm.Name+"_OsDisk_1"))
 	disk.Tags = vm.Tags
 	c.store(disk)

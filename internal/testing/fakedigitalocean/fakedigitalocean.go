@@ -21,7 +21,11 @@ const (
 	Image  = "ubuntu-24-04-x64"
 )
 
-const maxUserData = 64 << 10
+const (
+	maxUserData = 64 << 10
+	// maxNames is how many Droplets one call can make.
+	maxNames = 10
+)
 
 type object = map[string]any
 
@@ -58,6 +62,7 @@ func New() Cloud {
 	api.Handle("DELETE /v2/account/keys/{fingerprint}", (*team).deleteSSHKey)
 	api.Handle("GET /v2/droplets", (*team).listDroplets)
 	api.Handle("POST /v2/droplets", (*team).createDroplet)
+	api.Handle("POST /v2/droplets/autoscale", (*team).createPool)
 	api.Handle("GET /v2/droplets/{id}", (*team).getDroplet)
 	api.Handle("DELETE /v2/droplets/{id}", (*team).deleteDroplet)
 	return Cloud{api}
@@ -138,35 +143,85 @@ func (t *team) listDroplets(*http.Request) tokenapi.Reply {
 	return list("droplets", found)
 }
 
+// A template has the fields that a Droplet's launch and an autoscale pool share.
+type template struct {
+	Region   string   `json:"region"`
+	Size     string   `json:"size"`
+	Image    string   `json:"image"`
+	SSHKeys  []string `json:"ssh_keys"`
+	UserData string   `json:"user_data"`
+	Tags     []string `json:"tags"`
+}
+
+// invalidField returns "" if all are valid.
+func (t *team) invalidField(asked template) string {
+	switch {
+	case asked.Region != Region:
+		return "region"
+	case asked.Size != Size:
+		return "size"
+	case asked.Image != Image:
+		return "image"
+	case slices.ContainsFunc(asked.SSHKeys, func(key string) bool { return !slices.Contains(t.sshKeys, key) }):
+		return "key"
+	case len(asked.UserData) > maxUserData:
+		return "user_data"
+	}
+	return ""
+}
+
 func (t *team) createDroplet(r *http.Request) tokenapi.Reply {
 	var launch struct {
-		Name     string   `json:"name"`
-		Region   string   `json:"region"`
-		Size     string   `json:"size"`
-		Image    string   `json:"image"`
-		SSHKeys  []string `json:"ssh_keys"`
-		UserData string   `json:"user_data"`
-		Tags     []string `json:"tags"`
+		template
+		Name  string   `json:"name"`
+		Names []string `json:"names"`
 	}
 	switch {
 	case !tokenapi.Decode(r, &launch):
 		return badJSON
-	case launch.Name == "":
+	case (launch.Name == "") == (len(launch.Names) == 0), len(launch.Names) > maxNames:
 		return invalid("name")
-	case launch.Region != Region:
-		return invalid("region")
-	case launch.Size != Size:
-		return invalid("size")
-	case launch.Image != Image:
-		return invalid("image")
-	case slices.ContainsFunc(launch.SSHKeys, func(key string) bool { return !slices.Contains(t.sshKeys, key) }):
-		return invalid("key")
-	case len(launch.UserData) > maxUserData:
-		return invalid("user_data")
+	case t.invalidField(launch.template) != "":
+		return invalid(t.invalidField(launch.template))
+	case launch.Name != "":
+		return reply(http.StatusAccepted, object{"droplet": t.addDroplet(launch.Name, launch.template), "links": object{}})
 	}
-	droplet := Droplet{ID: tokenapi.NewID(), Name: launch.Name, Tags: launch.Tags, UserData: launch.UserData}
+	var droplets []object
+	for _, name := range launch.Names {
+		droplets = append(droplets, t.addDroplet(name, launch.template))
+	}
+	return reply(http.StatusAccepted, object{"droplets": droplets, "links": object{}})
+}
+
+func (t *team) addDroplet(name string, from template) object {
+	droplet := Droplet{ID: tokenapi.NewID(), Name: name, Tags: from.Tags, UserData: from.UserData}
 	t.droplets = append(t.droplets, droplet)
-	return reply(http.StatusAccepted, object{"droplet": droplet.render(), "links": object{}})
+	return droplet.render()
+}
+
+// createPool takes a pool of a fixed size, and makes its Droplets at once.
+func (t *team) createPool(r *http.Request) tokenapi.Reply {
+	var pool struct {
+		Name   string `json:"name"`
+		Config struct {
+			Size int `json:"target_number_instances"`
+		} `json:"config"`
+		Template template `json:"droplet_template"`
+	}
+	switch {
+	case !tokenapi.Decode(r, &pool):
+		return badJSON
+	case pool.Name == "":
+		return invalid("name")
+	case pool.Config.Size < 1:
+		return invalid("config")
+	case t.invalidField(pool.Template) != "":
+		return invalid(t.invalidField(pool.Template))
+	}
+	for i := range pool.Config.Size {
+		t.addDroplet(fmt.Sprint(pool.Name, "-", i+1), pool.Template)
+	}
+	return reply(http.StatusAccepted, object{"autoscale_pool": object{"id": rand.Text(), "name": pool.Name}})
 }
 
 func (t *team) indexOfDroplet(r *http.Request) int {

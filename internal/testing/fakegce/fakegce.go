@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -14,7 +15,10 @@ import (
 	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
 )
 
-const zonePath = "/compute/v1/projects/{project}/zones/{zone}"
+const (
+	projectPath = "/compute/v1/projects/{project}"
+	zonePath    = projectPath + "/zones/{zone}"
+)
 
 // Compute has a project for each service account that its logins know. An account has rights only in its own project.
 type Compute struct {
@@ -25,7 +29,11 @@ type Compute struct {
 	// instances and operations are by their self links.
 	instances  map[string]*vm
 	operations map[string]object
-	launched   int
+	// failures has the errors of operations that will fail, by the same links.
+	failures map[string]object
+	// answered has the replies to calls with a requestId, by their path and that id.
+	answered map[string]any
+	launched int
 }
 
 type object = map[string]any
@@ -49,20 +57,27 @@ func New(logins *fakeoauth.Clouds) *Compute {
 	c := &Compute{
 		logins: logins, mux: http.NewServeMux(),
 		instances: map[string]*vm{}, operations: map[string]object{},
+		failures: map[string]object{}, answered: map[string]any{},
 	}
-	c.handle(http.MethodGet, "/instances", c.list)
-	c.handle(http.MethodPost, "/instances", c.insert)
-	c.handle(http.MethodGet, "/instances/{name}", c.get)
-	c.handle(http.MethodDelete, "/instances/{name}", c.remove)
-	c.handle(http.MethodPost, "/instances/{name}/setLabels", c.setLabels)
-	c.handle(http.MethodGet, "/operations/{name}", c.getOperation)
+	c.handle(http.MethodGet, zonePath+"/instances", c.list)
+	c.handle(http.MethodPost, zonePath+"/instances", c.once(c.insert))
+	c.handle(http.MethodPost, zonePath+"/instances/bulkInsert", c.once(c.bulkInsert))
+	c.handle(http.MethodPost, projectPath+"/global/instanceTemplates", c.once(c.insertTemplate))
+	c.handle(http.MethodGet, zonePath+"/instances/{name}", c.get)
+	c.handle(http.MethodDelete, zonePath+"/instances/{name}", c.remove)
+	c.handle(http.MethodPost, zonePath+"/instances/{name}/setLabels", c.setLabels)
+	c.handle(http.MethodGet, zonePath+"/operations/{name}", c.getOperation)
+	c.handle(http.MethodGet, projectPath+"/global/operations/{name}", c.getOperation)
 	return c
 }
 
 func (c *Compute) ServeHTTP(w http.ResponseWriter, r *http.Request) { c.mux.ServeHTTP(w, r) }
 
-func (c *Compute) handle(method, path string, serve func(*http.Request) (any, *apiError)) {
-	c.mux.HandleFunc(method+" "+zonePath+path, func(w http.ResponseWriter, r *http.Request) {
+// A method answers one call of the API.
+type method func(*http.Request) (any, *apiError)
+
+func (c *Compute) handle(verb, path string, serve method) {
+	c.mux.HandleFunc(verb+" "+path, func(w http.ResponseWriter, r *http.Request) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		var body any
@@ -82,6 +97,27 @@ func (c *Compute) handle(method, path string, serve func(*http.Request) (any, *a
 	})
 }
 
+var uuidForm = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// once answers a call that repeats a requestId with the first one's operation, whatever its body has.
+func (c *Compute) once(serve method) method {
+	return func(r *http.Request) (any, *apiError) {
+		id := r.URL.Query().Get("requestId")
+		key := r.URL.Path + " " + id
+		switch {
+		case id == "":
+			return serve(r)
+		case !uuidForm.MatchString(id):
+			return nil, invalid("Invalid value for field 'requestId': '%s'.", id)
+		case c.answered[key] != nil:
+			return c.answered[key], nil
+		}
+		operation, failure := serve(r)
+		c.answered[key] = operation
+		return operation, failure
+	}
+}
+
 func (c *Compute) authorize(r *http.Request) *apiError {
 	grant := c.logins.GoogleGrant(r)
 	hasScope := slices.ContainsFunc(strings.Fields(grant.What), func(scope string) bool {
@@ -94,7 +130,7 @@ func (c *Compute) authorize(r *http.Request) *apiError {
 	case !hasScope:
 		return &apiError{http.StatusForbidden, "insufficientPermissions", "Request had insufficient scopes."}
 	case !isAccountOf(r.PathValue("project"), grant.Who):
-		return &apiError{http.StatusForbidden, "forbidden", "Required permission is missing for " + zoneLink(r)}
+		return &apiError{http.StatusForbidden, "forbidden", "Required permission is missing for " + scopeLink(r)}
 	}
 	return nil
 }
@@ -103,27 +139,39 @@ func isAccountOf(project, email string) bool {
 	return strings.HasSuffix(email, "@"+project+".iam.gserviceaccount.com")
 }
 
-func zoneLink(r *http.Request) string {
-	return "https://www.googleapis.com/compute/v1/projects/" + r.PathValue("project") + "/zones/" + r.PathValue("zone")
+// scopeLink is that of a call's zone, or else of its project's global resources.
+func scopeLink(r *http.Request) string {
+	project := "https://www.googleapis.com/compute/v1/projects/" + r.PathValue("project")
+	if zone := r.PathValue("zone"); zone != "" {
+		return project + "/zones/" + zone
+	}
+	return project + "/global"
 }
 
 // startOperation returns an operation that is running. It is done when it is next asked for.
-func (c *Compute) startOperation(r *http.Request, kind, target string) object {
+func (c *Compute) startOperation(r *http.Request, kind, target string, targetID int) object {
 	name := "operation-" + strings.ToLower(rand.Text())
-	link := zoneLink(r) + "/operations/" + name
+	link := scopeLink(r) + "/operations/" + name
 	c.operations[link] = object{
-		"kind": "compute#operation", "name": name, "selfLink": link, "zone": zoneLink(r),
+		"kind": "compute#operation", "name": name, "selfLink": link, "zone": scopeLink(r),
 		"operationType": kind, "targetLink": target, "status": "RUNNING",
+	}
+	if targetID != 0 {
+		c.operations[link]["targetId"] = fmt.Sprint(targetID)
 	}
 	return c.operations[link]
 }
 
 func (c *Compute) getOperation(r *http.Request) (any, *apiError) {
-	link := zoneLink(r) + "/operations/" + r.PathValue("name")
+	link := scopeLink(r) + "/operations/" + r.PathValue("name")
 	operation := c.operations[link]
 	if operation == nil {
 		return nil, notFound(link)
 	}
 	operation["status"] = "DONE"
+	if failure := c.failures[link]; failure != nil {
+		operation["httpErrorStatusCode"] = http.StatusServiceUnavailable
+		operation["error"] = object{"errors": []object{failure}}
+	}
 	return operation, nil
 }

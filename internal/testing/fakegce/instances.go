@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
 )
 
 var nameForm = regexp.MustCompile(`^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$`)
+
+// SoldOut is a machine type for which no zone has room. Only the operation of a launch says so.
+const SoldOut = "a3-highgpu-8g"
 
 // A vm has the fields of an instance that a machine controller sets or reads.
 type vm struct {
@@ -22,6 +26,7 @@ type vm struct {
 	MachineType      string            `json:"machineType"`
 	Labels           map[string]string `json:"labels,omitempty"`
 	LabelFingerprint string            `json:"labelFingerprint"`
+	Metadata         metadata          `json:"metadata,omitzero"`
 	Disks            []struct {
 		Boot bool `json:"boot"`
 	} `json:"disks"`
@@ -55,19 +60,30 @@ func (c *Compute) insert(r *http.Request) (any, *apiError) {
 	if err := json.NewDecoder(r.Body).Decode(instance); err != nil {
 		return nil, invalid("Invalid JSON payload received: %v", err)
 	}
+	return c.create(r, instance)
+}
+
+func (c *Compute) create(r *http.Request, instance *vm) (any, *apiError) {
 	if failure := instance.check(r.PathValue("project"), r.PathValue("zone")); failure != nil {
 		return nil, failure
 	}
-	link := zoneLink(r) + "/instances/" + instance.Name
+	link := scopeLink(r) + "/instances/" + instance.Name
 	if c.instances[link] != nil {
 		return nil, &apiError{http.StatusConflict, "alreadyExists", "The resource '" + link + "' already exists"}
 	}
 	c.launched++
+	operation := c.startOperation(r, "insert", link, c.launched)
+	if path.Base(instance.MachineType) == SoldOut {
+		c.failures[fmt.Sprint(operation["selfLink"])] = object{
+			"code": "ZONE_RESOURCE_POOL_EXHAUSTED", "message": "The zone has no room for this machine type.",
+		}
+		return operation, nil
+	}
 	instance.ID, instance.SelfLink, instance.Status = c.launched, link, "RUNNING"
 	instance.LabelFingerprint = rand.Text()
 	instance.NetworkInterfaces[0].NetworkIP = fmt.Sprint("10.156.0.", 1+c.launched)
 	c.instances[link] = instance
-	return c.startOperation(r, "insert", link), nil
+	return operation, nil
 }
 
 func (i *vm) check(project, zone string) *apiError {
@@ -88,7 +104,7 @@ func (i *vm) check(project, zone string) *apiError {
 			return invalid("The user does not have access to service account '%s'.", account.Email)
 		}
 	}
-	return nil
+	return i.Metadata.check()
 }
 
 // list knows one form of filter: labels.KEY=VALUE.
@@ -102,7 +118,7 @@ func (c *Compute) list(r *http.Request) (any, *apiError) {
 	var items []*vm
 	for _, link := range slices.Sorted(maps.Keys(c.instances)) {
 		instance := c.instances[link]
-		if strings.HasPrefix(link, zoneLink(r)+"/") && instance.Labels[key] == value {
+		if strings.HasPrefix(link, scopeLink(r)+"/") && instance.Labels[key] == value {
 			items = append(items, instance)
 		}
 	}
@@ -114,7 +130,7 @@ func (c *Compute) list(r *http.Request) (any, *apiError) {
 }
 
 func (c *Compute) find(r *http.Request) (*vm, *apiError) {
-	link := zoneLink(r) + "/instances/" + r.PathValue("name")
+	link := scopeLink(r) + "/instances/" + r.PathValue("name")
 	if c.instances[link] == nil {
 		return nil, notFound(link)
 	}
@@ -129,7 +145,7 @@ func (c *Compute) remove(r *http.Request) (any, *apiError) {
 		return nil, failure
 	}
 	delete(c.instances, instance.SelfLink)
-	return c.startOperation(r, "delete", instance.SelfLink), nil
+	return c.startOperation(r, "delete", instance.SelfLink, instance.ID), nil
 }
 
 func (c *Compute) setLabels(r *http.Request) (any, *apiError) {
@@ -145,5 +161,5 @@ func (c *Compute) setLabels(r *http.Request) (any, *apiError) {
 		return nil, &apiError{http.StatusPreconditionFailed, "conditionNotMet", "Labels fingerprint is invalid."}
 	}
 	instance.Labels, instance.LabelFingerprint = request.Labels, rand.Text()
-	return c.startOperation(r, "setLabels", instance.SelfLink), nil
+	return c.startOperation(r, "setLabels", instance.SelfLink, instance.ID), nil
 }

@@ -1,6 +1,9 @@
 package fakeopenstack
 
 import (
+	"cmp"
+	"encoding/base64"
+	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
@@ -8,6 +11,9 @@ import (
 
 // pageSize is small, so that clients have to follow links.
 const pageSize = 2
+
+// maxUserData is the limit on user data once it is in base64.
+const maxUserData = 65535
 
 // A Server is what a launch asked for.
 type Server struct {
@@ -63,6 +69,8 @@ type launch struct {
 	Zone                      string `json:"availability_zone"`
 	ConfigDrive               bool   `json:"config_drive"`
 	UserData                  []byte `json:"user_data"`
+	MinCount                  int    `json:"min_count"`
+	MaxCount                  int    `json:"max_count"`
 	Metadata                  map[string]string
 	Networks                  []struct{ UUID string }
 	Groups                    []struct{ Name string } `json:"security_groups"`
@@ -81,16 +89,26 @@ func (p *project) createServer(r *http.Request) (int, object) {
 		return failure(http.StatusBadRequest, "The requested availability zone is not available")
 	case len(asked.Networks) != 1 || asked.Networks[0].UUID != NetworkID:
 		return failure(http.StatusBadRequest, "A server needs the network %s.", NetworkID)
+	case base64.StdEncoding.EncodedLen(len(asked.UserData)) > maxUserData:
+		return failure(http.StatusBadRequest, "Invalid input for field/attribute user_data.")
+	case asked.MaxCount != 0 && asked.MinCount > asked.MaxCount:
+		return failure(http.StatusBadRequest, "min_count must be <= max_count")
 	}
 	for _, wanted := range asked.Groups {
 		if !slices.ContainsFunc(p.groups, func(group object) bool { return group["name"] == wanted.Name }) {
 			return failure(http.StatusBadRequest, "Unable to find security_group with name or id '%s'", wanted.Name)
 		}
 	}
-	s := Server{ID: newID(), Name: asked.Name, Address: p.newAddress(), Metadata: asked.Metadata, UserData: asked.UserData}
-	p.servers = append(p.servers, s)
-	p.addPort(s.ID, s.Address)
-	return http.StatusAccepted, object{"server": object{"id": s.ID}}
+	first, count := len(p.servers), max(1, cmp.Or(asked.MaxCount, asked.MinCount))
+	for i := range count {
+		s := Server{ID: newID(), Name: asked.Name, Address: p.newAddress(), Metadata: asked.Metadata, UserData: asked.UserData}
+		if count > 1 {
+			s.Name += fmt.Sprint("-", i+1)
+		}
+		p.servers = append(p.servers, s)
+		p.addPort(s.ID, s.Address)
+	}
+	return http.StatusAccepted, object{"server": object{"id": p.servers[first].ID}}
 }
 
 func (p *project) serverIndex(id string) int {
