@@ -124,7 +124,9 @@ fuzz:
 BENCH ?= Throughput|Fleet|Change|Flood|Agent|Intercept|Relay|Leases
 bench: build
 	@sh scripts/install-peers.sh "$(TOOLS)/vault" vault=$(VAULT_VERSION)
-	BENCH_VAULT="$(TOOLS)/vault/bin/vault" BENCH_CHART="$(CHART)" go test -run '^$$' -bench '$(BENCH)' -benchtime 1s -timeout 20m ./bench/ ./internal/store/
+	@sh scripts/install-debian.sh "$(TOOLS)/nginx" "$(TOOLS)/nginx/bin" nginx:nginx
+	BENCH_VAULT="$(TOOLS)/vault/bin/vault" BENCH_NGINX="$(TOOLS)/nginx/bin/nginx" BENCH_CHART="$(CHART)" \
+		go test -run '^$$' -bench '$(BENCH)' -benchtime 1s -timeout 30m ./bench/ ./internal/store/
 
 .PHONY: dist image compat baseline vuln
 

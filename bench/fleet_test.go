@@ -130,10 +130,11 @@ func BenchmarkFlood(b *testing.B) {
 				times = append(times, time.Since(start))
 			}
 		})
-		flood := drive(r, broker, 6*spell, func(ctx context.Context, client int) error {
+		flooding := newContender("the flood", func(ctx context.Context, client int) error {
 			_, _ = flooders[client].Issue(ctx, issueFor(1)) // Most are refused.
 			return nil
-		})
+		}, broker)
+		flood := drive(r, flooding, clients, 6*time.Second)
 		over.Store(true)
 		asking.Wait()
 		stop()

@@ -55,14 +55,7 @@ func BenchmarkIntercept(b *testing.B) {
 		b.Fatalf("the hosts file has %d names", names)
 	}
 
-	roots, err := pemfile.ReadPool(r.Path("shared/ca.crt"))
-	r.Must(err)
-	controller := &http.Transport{
-		TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, MaxIdleConnsPerHost: clients,
-		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, interceptAddress+":"+port)
-		},
-	}
+	controller := intercepted(r, port)
 	for b.Loop() {
 		each(r, tenants, func(i int) error {
 			token := derived.New(secret.New(PlaceholderKey), tenant(i), tenant(i)+"-api", 1).Secret()
@@ -73,6 +66,18 @@ func BenchmarkIntercept(b *testing.B) {
 	peak := memoryMiB(r, agent, "VmHWM")
 	target("one agent, a caller of 10,000 Credentials: peak resident MiB", peak, peak < 64, "under 64")
 	b.ReportMetric(peak, "agent-peak-MiB")
+}
+
+// intercepted returns the transport of a controller whose hosts file leads to the agent.
+func intercepted(r *Rig, port string) *http.Transport {
+	roots, err := pemfile.ReadPool(r.Path("shared/ca.crt"))
+	r.Must(err)
+	return &http.Transport{
+		TLSClientConfig: &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}, MaxIdleConnsPerHost: clients,
+		DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+			return new(net.Dialer).DialContext(ctx, network, interceptAddress+":"+port)
+		},
+	}
 }
 
 // serveAtLocalhost serves an API over TLS, and returns its port.

@@ -1,4 +1,4 @@
-// Package bench measures the built binaries, beside an empty gRPC call and Vault. Use 'make bench'.
+// Package bench measures the built binaries, beside an empty gRPC call, nginx and Vault. Use 'make bench'.
 package bench
 
 import (
@@ -27,18 +27,22 @@ const clients = 32
 type result struct {
 	perSecond, p99 float64
 	// These are microseconds of CPU for each call.
-	server, load float64
+	servers [2]float64
+	load    float64
 }
 
 // drive has each client call, one call after another, for a while. It ends the benchmark at a failure.
-func drive(r *Rig, server *os.Process, d time.Duration, call func(ctx context.Context, client int) error) result {
+func drive(r *Rig, c *contender, clients int, d time.Duration) (spell result) {
 	times, failures := make([][]time.Duration, clients), make([]error, clients)
 	var running sync.WaitGroup
-	start, serverCPU, loadCPU := time.Now(), cpuMicros(r, server.Pid), cpuMicros(r, os.Getpid())
+	for i, server := range c.servers {
+		spell.servers[i] = cpuMicros(r, server.Pid)
+	}
+	start, loadCPU := time.Now(), cpuMicros(r, os.Getpid())
 	for i := range clients {
 		running.Go(func() {
 			for last := time.Now(); last.Sub(start) < d && failures[i] == nil; {
-				failures[i] = call(context.Background(), i)
+				failures[i] = c.call(context.Background(), i)
 				now := time.Now()
 				times[i], last = append(times[i], now.Sub(last)), now
 			}
@@ -51,7 +55,12 @@ func drive(r *Rig, server *os.Process, d time.Duration, call func(ctx context.Co
 	}
 	all := slices.Concat(times...)
 	calls := float64(len(all))
-	return result{calls / took.Seconds(), percentile(all, 99), (cpuMicros(r, server.Pid) - serverCPU) / calls, (cpuMicros(r, os.Getpid()) - loadCPU) / calls}
+	for i, server := range c.servers {
+		spell.servers[i] = (cpuMicros(r, server.Pid) - spell.servers[i]) / calls
+	}
+	spell.load = (cpuMicros(r, os.Getpid()) - loadCPU) / calls
+	spell.perSecond, spell.p99 = calls/took.Seconds(), percentile(all, 99)
+	return spell
 }
 
 // percentile is in milliseconds.
@@ -103,6 +112,14 @@ func connect(r *Rig, addr string, n int, options ...grpc.DialOption) (all []pb.C
 	}
 	r.TB.Cleanup(closeAll)
 	return all, closeAll
+}
+
+// dial returns one connection that logs in with a token.
+func dial(r *Rig, addr string, token Header) *grpc.ClientConn {
+	conn, err := grpc.NewClient(addr, grpc.WithPerRPCCredentials(token), grpc.WithTransportCredentials(credentials.NewTLS(r.TLS())))
+	r.Must(err)
+	r.TB.Cleanup(func() { _ = conn.Close() })
+	return conn
 }
 
 // instantSTS checks nothing, and answers at once with a session of a real one's size.

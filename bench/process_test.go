@@ -16,15 +16,29 @@ import (
 
 const placeholder = "placeholder-0123456789"
 
-// start runs a program, and returns its address once its log has the given text.
-func start(r *Rig, ready string, env []string, program string, args ...string) (string, *os.Process) {
+// run starts a program, which ends with the benchmark.
+func run(r *Rig, env []string, program string, args ...string) (*os.Process, *Sink) {
 	cmd, log := exec.Command(program, args...), &Sink{}
 	cmd.Env, cmd.Stdout, cmd.Stderr = env, log, log
 	r.Must(cmd.Start())
 	r.TB.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	return cmd.Process, log
+}
+
+// peer returns the path of a program to compare with.
+func peer(r *Rig, variable string) string {
+	if os.Getenv(variable) == "" {
+		r.TB.Fatal("run this with 'make bench', which installs nginx and Vault, and sets " + variable)
+	}
+	return os.Getenv(variable)
+}
+
+// start runs a program, and returns its address once its log has the given text.
+func start(r *Rig, ready string, env []string, program string, args ...string) (string, *os.Process) {
+	process, log := run(r, env, program, args...)
 	for range 6000 {
 		if addr := regexp.MustCompile(`(?:msg=serving .*addr=|Api Address: )(\S+)`).FindStringSubmatch(log.String()); addr != nil && strings.Contains(log.String(), ready) {
-			return addr[1], cmd.Process
+			return addr[1], process
 		}
 		time.Sleep(10 * time.Millisecond)
 	}
@@ -54,6 +68,12 @@ func listen(r *Rig) net.Listener {
 	listener, err := new(net.ListenConfig).Listen(r.TB.Context(), "tcp", "127.0.0.1:0")
 	r.Must(err)
 	return listener
+}
+
+func freeAddress(r *Rig) string {
+	listener := listen(r)
+	r.Must(listener.Close())
+	return listener.Addr().String()
 }
 
 // memoryMiB takes VmRSS for what is resident now, and VmHWM for its peak. It needs Linux.

@@ -3,13 +3,11 @@ package bench
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
 
@@ -17,41 +15,8 @@ import (
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
-const (
-	// A shared machine changes speed within seconds, so the rounds are many and short.
-	rounds = 21
-	spell  = time.Second
-	// hot is how many tenants the cached cases ask for.
-	hot = 10
-)
-
-// A contender is one row of the comparison.
-type contender struct {
-	name   string
-	server *os.Process
-	call   func(ctx context.Context, client int) error
-	runs   []result
-}
-
-func (c *contender) median() (m result) {
-	middle := func(of func(result) float64) float64 {
-		var all []float64
-		for _, run := range c.runs {
-			all = append(all, of(run))
-		}
-		slices.Sort(all)
-		return all[len(all)/2]
-	}
-	return result{
-		middle(func(r result) float64 { return r.perSecond }), middle(func(r result) float64 { return r.p99 }),
-		middle(func(r result) float64 { return r.server }), middle(func(r result) float64 { return r.load }),
-	}
-}
-
-// target prints one line of the verdict. A miss is a figure, and no failure.
-func target(what string, got float64, met bool, want string) {
-	fmt.Printf("%-7s %-62s %9.2f   target: %s\n", map[bool]string{true: "met", false: "MISSED"}[met], what, got, want)
-}
+// hot is how many tenants the cached cases ask for.
+const hot = 10
 
 // withCredentials starts a broker with n Credentials, a thousand to a file.
 func withCredentials(r *Rig, n int, document func(i int) string) (string, *os.Process) {
@@ -97,14 +62,14 @@ func minting(r *Rig, sts *instantSTS) (*contender, *atomic.Int64) {
 		callers = append(callers, grpc.PerRPCCredentials(tokenOf(r, fmt.Sprint("minter:", i))))
 	}
 	var asked atomic.Int64
-	return &contender{name: "Issue with a new mint", server: broker, call: func(ctx context.Context, client int) error {
+	return newContender("Issue with a new mint", func(ctx context.Context, client int) error {
 		n := int(asked.Add(1))
 		_, err := all[client].Issue(ctx, issueFor(n%tenants), callers[n/tenants])
 		return err
-	}}, &asked
+	}, broker), &asked
 }
 
-// BenchmarkThroughput takes the contenders in turn, round after round, so that a noisy moment hits all alike.
+// BenchmarkThroughput compares handing out credentials with an empty gRPC call, and with Vault.
 func BenchmarkThroughput(b *testing.B) {
 	r := New(b)
 	sts, ours := startSTS(r), startSTS(r)
@@ -112,48 +77,28 @@ func BenchmarkThroughput(b *testing.B) {
 	tunedAddr, tuned := start(r, "msg=serving", []string{"GOGC=500"}, os.Args[0], "tuned", r.Path("tls.crt"), r.Path("tls.key"))
 	few, small := withCredentials(r, hot, func(i int) string { return sts.document(i) })
 	many, large := withCredentials(r, 100_000, func(i int) string { return sts.document(i) })
-	mint, asked := minting(r, ours)
-	v := startVault(r, sts)
-	read := func(path string) func(context.Context, int) error {
-		return func(ctx context.Context, client int) error { return v.call(ctx, client, http.MethodGet, path, "") }
-	}
+	minted, asked := minting(r, ours)
+	inMemory, onRaft := startVault(r, sts, "inmem"), startVault(r, sts, "raft")
+
+	floor := newContender("an empty gRPC call", asking(r, floorAddr), bare)
+	cached := newContender("cached Issue", asking(r, few), small)
+	crowded := newContender("cached Issue, 100,000 Credentials", asking(r, many), large)
+	theirs := onRaft.reading("Vault on Raft: STS credentials", "aws/sts/acme")
 	all := []*contender{
-		{name: "an empty gRPC call", server: bare, call: asking(r, floorAddr)},
-		{name: "the same, tuned like the broker", server: tuned, call: asking(r, tunedAddr)},
-		{name: "cached Issue", server: small, call: asking(r, few)},
-		{name: "cached Issue, 100,000 Credentials", server: large, call: asking(r, many)},
-		mint,
-		{name: "Vault: a static secret", server: v.process, call: read("static/acme")},
-		{name: "Vault: STS credentials", server: v.process, call: read("aws/sts/acme")},
+		newContender("an empty gRPC call, tuned", asking(r, tunedAddr), tuned), floor, cached, crowded, minted, theirs,
+		inMemory.reading("Vault in memory: STS credentials", "aws/sts/acme"),
+		inMemory.reading("Vault in memory: a static secret", "static/acme"),
 	}
-	for round := -1; round < rounds; round++ {
-		for _, c := range all {
-			if round < 0 {
-				drive(r, c.server, spell/2, c.call)
-			} else {
-				c.runs = append(c.runs, drive(r, c.server, spell, c.call))
-			}
-		}
-	}
+	compare(r, clients, all...)
 	if ours.calls.Load() != asked.Load() {
 		b.Fatalf("%d requests made %d mints", asked.Load(), ours.calls.Load())
 	}
-	fmt.Println()
-	for _, c := range all {
-		m := c.median()
-		fmt.Printf("%-36s %7.0f calls/s   p99 %5.1f ms   CPU a call: server %4.0f µs, load %4.0f µs\n", c.name, m.perSecond, m.p99, m.server, m.load)
-	}
-	fmt.Printf("resident: Vault %.0f MiB, a broker with 100,000 Credentials %.0f MiB\n", memoryMiB(r, v.process, "VmRSS"), memoryMiB(r, large, "VmRSS"))
-	floor, cached, crowded, minted, theirs := all[0].median(), all[2].median(), all[3].median(), all[4].median(), all[6].median()
-	atLeast := func(what string, ratio, least float64) {
-		target(what, ratio, ratio >= least, fmt.Sprint("at least ", least))
-	}
-	atLeast("cached Issue over Vault's STS read", cached.perSecond/theirs.perSecond, 15)
-	atLeast("cached Issue over the floor", cached.perSecond/floor.perSecond, 0.7)
-	atLeast("cached Issue over the tuned floor", cached.perSecond/all[1].median().perSecond, 0.7)
-	target("its p99 over the floor's", cached.p99/floor.p99, cached.p99 <= 2*floor.p99, "at most 2")
-	atLeast("Issue with a new mint over Vault's STS read", minted.perSecond/theirs.perSecond, 2)
-	atLeast("100,000 Credentials over 10", crowded.perSecond/cached.perSecond, 0.9)
+	fmt.Printf("resident: Vault on Raft %.0f MiB, a broker with 100,000 Credentials %.0f MiB\n", memoryMiB(r, onRaft.process, "VmRSS"), memoryMiB(r, large, "VmRSS"))
+	atLeast("cached Issue over the empty call", cached.over(floor), 0.75)
+	p99 := cached.median().p99 / floor.median().p99
+	target("its p99 over the empty call's", p99, p99 <= 2, "at most 2")
+	atLeast("Issue with a new mint over Vault on Raft", minted.over(theirs), 2)
+	atLeast("100,000 Credentials over 10", crowded.over(cached), 0.9)
 	if path := os.Getenv("BENCH_CHART"); path != "" {
 		r.Must(os.WriteFile(path, chart(all), 0o600))
 	}
