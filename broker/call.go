@@ -6,6 +6,7 @@ import (
 	"net/http"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/broker/internal/record"
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/internal/audit"
@@ -21,6 +22,7 @@ type Call struct {
 	state  *snapshot.State // the documents that the login was checked against
 	// verified has the headers of a relayed request that has proved a placeholder. They may name a role to act in.
 	verified http.Header
+	proved   provider.Verifier
 	watches  bool // whether it must hear of a changed root
 }
 

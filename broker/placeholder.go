@@ -84,15 +84,21 @@ func (b *Broker) verifyLogin(call *Call, login Login, line *audit.Entry) (*confi
 // After it was verified, it may have been replaced, or its Credential's name may have passed to another tenant.
 func (b *Broker) decideRelay(p *authz.Policy, c authz.Caller, x Exchange) authz.Decision {
 	decision := p.DecideRelay(c, x.Ref, x.Method, x.URL)
-	if x.PlaceholderID == "" || decision.Denial != nil {
-		return decision
-	}
-	owner, _, _ := b.placeholders.Find(x.PlaceholderID) // With an error, there is no owner.
-	if owner == nil || owner.Doc.Tenant != decision.Credential.Tenant {
-		denial := errWrongPlaceholder.Because("the placeholder was replaced during the call")
-		return authz.Decision{Denial: denial, Endpoint: decision.Endpoint}
+	if decision.Denial == nil && !b.isAccepted(x.PlaceholderID, decision.Credential) {
+		return authz.Decision{Denial: errReplacedPlaceholder, Endpoint: decision.Endpoint}
 	}
 	return decision
+}
+
+var errReplacedPlaceholder = errWrongPlaceholder.Because("the placeholder was replaced during the call")
+
+// isAccepted reports whether a placeholder is still one of a Credential's tenant. It is true if the id is empty.
+func (b *Broker) isAccepted(id string, doc *config.Credential) bool {
+	if id == "" {
+		return true
+	}
+	owner, _, _ := b.placeholders.Find(id) // With an error, there is no owner.
+	return owner != nil && owner.Doc.Tenant == doc.Tenant
 }
 
 // verifyRequest returns the reference that a request's placeholder stands for, and that placeholder.
@@ -103,7 +109,7 @@ func (b *Broker) verifyRequest(call *Call, x Exchange, line *audit.Entry) (ref.R
 	}
 	proof := provider.Proof{Method: x.Method, URL: x.URL, Header: x.Header, Length: x.Length, BodySHA256: x.BodySHA256}
 	owner, ok := entry.Minter.(provider.PlaceholderOwner)
-	if !ok || !owner.VerifyRequest(claimed, proof) {
+	if !ok || !call.proved.Verify(owner, claimed, proof) {
 		return ref.Ref{}, placeholder.Placeholder{},
 			errWrongPlaceholder.Because("the request has the placeholder's id, but its secret or signature is wrong")
 	}

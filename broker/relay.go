@@ -158,7 +158,8 @@ type whileAllowed struct {
 
 func (w *whileAllowed) check() error {
 	// A placeholder also ends with its key, which is no part of the documents.
-	if now := w.broker.documents.Current(); now != w.call.state || w.PlaceholderID != "" {
+	now := w.broker.documents.Current()
+	if now != w.call.state || !w.broker.isAccepted(w.PlaceholderID, w.grant.Credential()) {
 		decision := w.broker.decideRelay(now.Policy, w.call.caller, w.Exchange)
 		if decision.Denial == nil && w.operation != nil {
 			decision.Denial = decision.Grant.CheckOperation(w.operation.Name)

@@ -6,14 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"strings"
 	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
 	"github.com/credbroker/credbroker/internal/text/pemfile"
-	"github.com/credbroker/credbroker/internal/text/textfile"
 )
 
 // identity returns the options by which each side proves who it is.
@@ -54,24 +52,13 @@ func (c Config) identity() ([]grpc.DialOption, error) {
 		options = append(options, grpc.WithAuthority(c.ServerName))
 	}
 	if c.TokenFile != "" {
-		read, err := lastGood(func() (Secret, error) { return readToken(c.TokenFile) })
+		token, err := newTokenFile(c.TokenFile)
 		if err != nil {
 			return nil, fmt.Errorf("reading the caller's token: %w", err)
 		}
-		options = append(options, grpc.WithPerRPCCredentials(bearer(read)))
+		options = append(options, grpc.WithPerRPCCredentials(token))
 	}
 	return options, nil
-}
-
-func readToken(path string) (Secret, error) {
-	token, err := textfile.ReadKey(path)
-	switch text := token.Reveal(); {
-	case len(text) > 16<<10:
-		return Secret{}, fmt.Errorf("%s is longer than the limit of 16 KiB", path)
-	case strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }):
-		return Secret{}, fmt.Errorf("%s has a space or a character outside ASCII; save the token alone", path)
-	}
-	return token, err
 }
 
 // lastGood reads once, and returns a function that reads again. That gives the
@@ -103,11 +90,3 @@ func (r rotatingCA) ClientHandshake(
 }
 
 func (r rotatingCA) Clone() credentials.TransportCredentials { return r }
-
-type bearer func() Secret
-
-func (token bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
-	return map[string]string{"authorization": "Bearer " + token().Reveal()}, nil
-}
-
-func (bearer) RequireTransportSecurity() bool { return true }

@@ -38,18 +38,19 @@ type relayStream = grpc.BidiStreamingClient[pb.RelayRequest, pb.RelayResponse]
 func (r relay) RoundTrip(req *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(req.Context())
 	stream, err := r.open(ctx, req)
+	if err == nil && !fitsFirstMessage(req) {
+		go func() {
+			if err := upload(stream, req.Body); err != nil {
+				cancel(err) // Closing our side would pass a part of the body off as the whole.
+			}
+		}()
+	} else if req.Body != nil {
+		_ = req.Body.Close()
+	}
 	if err != nil {
 		cancel(nil)
-		if req.Body != nil {
-			_ = req.Body.Close()
-		}
 		return nil, err
 	}
-	go func() {
-		if err := upload(stream, req.Body); err != nil {
-			cancel(err) // Closing our side would pass a part of the body off as the whole.
-		}
-	}()
 	failure := func(err error) error { return receiveError(err, context.Cause(ctx)) }
 	body := &relayedBody{stream: stream, cancel: cancel, failure: failure}
 	first, err := stream.Recv()
@@ -93,14 +94,29 @@ func (r relay) open(ctx context.Context, req *http.Request) (relayStream, error)
 		head.ContentLength = -1
 	}
 	first.Head = head
-	stream, err := r.client.rpc.Relay(ctx)
+	isWhole := fitsFirstMessage(req)
+	if isWhole && req.Body != nil {
+		first.Body, err = io.ReadAll(io.LimitReader(req.Body, req.ContentLength+1)) // The broker checks the length.
+		if err != nil {
+			return nil, fmt.Errorf("reading the request's body: %w", err)
+		}
+	}
+	// Without ClientStreams, the first message also closes our side.
+	shape := &grpc.StreamDesc{StreamName: "Relay", ServerStreams: true, ClientStreams: !isWhole}
+	stream, err := r.client.conn.NewStream(ctx, shape, pb.CredentialService_Relay_FullMethodName, grpc.StaticMethod())
 	if err == nil {
-		err = stream.Send(first)
+		err = stream.SendMsg(first)
 	}
 	if err != nil && !errors.Is(err, io.EOF) { // After io.EOF, Recv has the reason.
 		return nil, newError(err)
 	}
-	return stream, nil
+	return &grpc.GenericClientStream[pb.RelayRequest, pb.RelayResponse]{ClientStream: stream}, nil
+}
+
+// fitsFirstMessage reports whether a request has no body, or a small one that can be read with no wait.
+func fitsFirstMessage(req *http.Request) bool {
+	isInMemory := req.GetBody != nil && req.ContentLength > 0
+	return req.Body == nil || req.Body == http.NoBody || isInMemory && req.ContentLength <= partSize
 }
 
 // selectCredential returns the first message, without its head.
@@ -114,22 +130,20 @@ func (r relay) selectCredential(ctx context.Context) (*pb.RelayRequest, error) {
 
 // upload returns only the errors of reading. Those of the stream show when receiving.
 func upload(stream relayStream, body io.ReadCloser) error {
-	if body != nil && body != http.NoBody {
-		defer body.Close()
-		for size := 2 << 10; ; size = min(4*size, partSize) {
-			part := make([]byte, size)
-			n, err := body.Read(part)
-			if n > 0 {
-				if sendErr := stream.Send(&pb.RelayRequest{Body: part[:n]}); sendErr != nil {
-					break
-				}
-			}
-			if err == io.EOF {
+	defer body.Close()
+	for size := 2 << 10; ; size = min(4*size, partSize) {
+		part := make([]byte, size)
+		n, err := body.Read(part)
+		if n > 0 {
+			if sendErr := stream.Send(&pb.RelayRequest{Body: part[:n]}); sendErr != nil {
 				break
 			}
-			if err != nil {
-				return fmt.Errorf("reading the request's body: %w", err)
-			}
+		}
+		if err == io.EOF {
+			break
+		}
+		if err != nil {
+			return fmt.Errorf("reading the request's body: %w", err)
 		}
 	}
 	return stream.CloseSend()
@@ -173,6 +187,9 @@ func (b *relayedBody) Read(p []byte) (int, error) {
 	}
 	n := copy(p, b.part)
 	b.part = b.part[n:]
+	if len(b.part) == 0 {
+		b.part = nil // A slow reader must not keep the part in memory beside its own copy.
+	}
 	return n, nil
 }
 

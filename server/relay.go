@@ -1,8 +1,7 @@
 package server
 
 import (
-	"context"
-	"net/http"
+	"cmp"
 
 	"google.golang.org/grpc"
 
@@ -33,8 +32,10 @@ func (s credentialService) Relay(stream relayStream) error {
 		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "give ref or placeholder_id, and not both"))
 	}
 	exchange := exchangeOf(first)
-	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, relayReply{stream, call.ID(), s.boot}
-	return s.broker.Relay(stream.Context(), call, exchange)
+	reply := &relayReply{stream: stream, requestID: call.ID(), boot: s.boot}
+	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, reply
+	err = s.broker.Relay(stream.Context(), call, exchange)
+	return cmp.Or(err, reply.release())
 }
 
 // exchangeOf converts a stream's first message, but for the body.
@@ -65,26 +66,3 @@ func (b *relayBody) Read(p []byte) (int, error) {
 	b.part = b.part[n:]
 	return n, nil
 }
-
-type relayReply struct {
-	stream    relayStream
-	requestID string
-	boot      *broker.BootEndpoint
-}
-
-// BootEndpoint and Reserve are what the broker needs to stage a launch.
-func (r relayReply) BootEndpoint() *broker.BootEndpoint { return r.boot }
-
-func (relayReply) Reserve(ctx context.Context, bytes int64) error {
-	return rpcOf(ctx).claimWork(ctx, relayMemory+bytes)
-}
-
-func (r relayReply) Head(status int, header http.Header) error {
-	return r.stream.Send(
-		&pb.RelayResponse{
-			Head: &pb.HttpResponseHead{Status: count(status), Headers: wire.Headers(header), RequestId: r.requestID},
-		},
-	)
-}
-
-func (r relayReply) Part(part []byte) error { return r.stream.Send(&pb.RelayResponse{Body: part}) }

@@ -87,7 +87,7 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 	}
 	chain := newChain(b, opts)
 	options := append(chain.options(),
-		grpc.Creds(credentials.NewTLS(newTLSConfig(current))),
+		grpc.Creds(corkedTLS{credentials.NewTLS(newTLSConfig(current))}),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(grpcproto.Name)}),
 		experimental.BufferPool(buffers),
 		grpc.ReadBufferSize(2<<10), // An ordinary request fits, and TLS has a larger buffer below.

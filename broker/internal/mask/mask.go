@@ -101,9 +101,22 @@ func (m *Matcher) WithCharset(charset *charmap.Charmap) *Matcher {
 	return &with
 }
 
+// hasRoomIn reports whether a text has a run of the alphabet that is as long as the shortest secret.
+// Few headers have, so they need no search.
+func (m *Matcher) hasRoomIn(text string) bool {
+	run := 0
+	for i := 0; i < len(text) && run < m.shortest; i++ {
+		run++
+		if !m.alphabet.has(text[i]) {
+			run = 0
+		}
+	}
+	return run >= m.shortest
+}
+
 // In reports whether text holds a secret, or is too complex to tell.
 func (m *Matcher) In(text string) bool {
-	if len(text) < m.shortest {
+	if !m.hasRoomIn(text) {
 		return false
 	}
 	found := false
@@ -114,7 +127,7 @@ func (m *Matcher) In(text string) bool {
 // Mask overwrites each secret with as many asterisks as it has bytes, so that lengths hold.
 // It overwrites all of a text that is too complex to search.
 func (m *Matcher) Mask(text string) (masked string, found bool) {
-	if len(text) < m.shortest {
+	if !m.hasRoomIn(text) {
 		return text, false
 	}
 	buffer := []byte(text)

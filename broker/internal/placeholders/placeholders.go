@@ -41,15 +41,9 @@ type Index struct {
 	owners map[string]owner
 }
 
-// An owner says how to derive a placeholder again. That takes less memory than keeping it.
 type owner struct {
-	entry   *snapshot.Entry
-	key     secret.Value
-	version int
-}
-
-func (o owner) placeholder() placeholder.Placeholder {
-	return placeholder.New(o.key, o.entry.Doc.Tenant, o.entry.Doc.Name, o.version)
+	entry       *snapshot.Entry
+	placeholder placeholder.Placeholder
 }
 
 // New reads the keys. With no key file, every use of the Index fails with an error that asks for one.
@@ -97,7 +91,7 @@ func (x *Index) Find(id string) (*snapshot.Entry, placeholder.Placeholder, error
 	if !ok {
 		return nil, placeholder.Placeholder{}, nil
 	}
-	return found.entry, found.placeholder(), nil
+	return found.entry, found.placeholder, nil
 }
 
 func (x *Index) ownerOf(id string) (_ owner, ok bool) {
@@ -138,8 +132,8 @@ func (x *Index) ownersOf(entry *snapshot.Entry) iter.Seq2[string, owner] {
 	return func(yield func(string, owner) bool) {
 		for _, version := range entry.Doc.PlaceholderVersions() {
 			for _, key := range x.keys {
-				o := owner{entry, key, version}
-				if !yield(o.placeholder().ID(), o) {
+				p := placeholder.New(key, entry.Doc.Tenant, entry.Doc.Name, version)
+				if !yield(p.ID(), owner{entry, p}) {
 					return
 				}
 			}

@@ -1,7 +1,9 @@
 package provider
 
 import (
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/credbroker/credbroker/broker/internal/root"
@@ -29,6 +31,30 @@ type Proof struct {
 	Length int64
 	// BodySHA256 is in hexadecimal, and is the agent's word. It is empty unless the protocol signs bodies.
 	BodySHA256 string
+}
+
+// A Verifier is one call's. The server has a request verified to find whose share it uses, and again to serve it.
+// The Verifier remembers a success, so that a signature is checked once.
+type Verifier struct {
+	placeholder placeholder.Placeholder
+	proof       *Proof
+}
+
+// Verify is the owner's VerifyRequest.
+func (v *Verifier) Verify(owner PlaceholderOwner, p placeholder.Placeholder, proof Proof) bool {
+	if v.proof != nil && v.placeholder == p && v.proof.equals(proof) {
+		return true
+	}
+	if !owner.VerifyRequest(p, proof) {
+		return false
+	}
+	v.placeholder, v.proof = p, &proof
+	return true
+}
+
+func (p Proof) equals(other Proof) bool {
+	return p.Method == other.Method && p.URL == other.URL && p.Length == other.Length &&
+		p.BodySHA256 == other.BodySHA256 && maps.EqualFunc(p.Header, other.Header, slices.Equal)
 }
 
 // A LoginOwner is a PlaceholderOwner whose clients log in for a token. The agent answers that login.

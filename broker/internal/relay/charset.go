@@ -21,6 +21,9 @@ var charsetParameter = regexp.MustCompile(`charset\s*=[\s"']*([^\s"';,]+)`)
 // It leaves out UTF-8, which needs no care.
 func charsets(header http.Header) (named []encoding.Encoding, ok bool) {
 	contentType := strings.ToLower(strings.Join(header.Values("Content-Type"), ","))
+	if !strings.Contains(contentType, "charset") {
+		return nil, true
+	}
 	for _, parameter := range charsetParameter.FindAllStringSubmatch(contentType, -1) {
 		switch charset := lookUpCharset(parameter[1]); {
 		case charset == unicode.UTF8:

@@ -3,7 +3,6 @@ package relay
 import (
 	"net/http"
 	"net/url"
-	"regexp"
 	"strings"
 
 	"golang.org/x/net/http/httpguts"
@@ -18,24 +17,25 @@ const (
 	maxRequestID  = 200
 )
 
+const tokenHeaders = "Authorization X-Auth-Token X-Subject-Token X-Service-Token X-Storage-Token "
+
 var (
-	// hop matches the headers that belong to one connection.
-	hop = regexp.MustCompile(`^(Connection|Keep-Alive|Proxy-.*|Te|Trailer|Transfer-Encoding|Upgrade` +
-		`|Http2-Settings|Host|Content-Length|Expect)$`)
-	// withheld matches those that authenticate, that make a server read another
+	// hop has the headers that belong to one connection.
+	hop = newNames("Connection Keep-Alive Proxy-* Te Trailer Transfer-Encoding Upgrade Http2-Settings Host " +
+		"Content-Length Expect")
+	// withheld has those that authenticate, that make a server read another
 	// method, path or host than was checked, or that cut up or recode the reply.
-	// Many servers read an underscore or a dot as a dash.
-	withheld = regexp.MustCompile(`^(Authorization|Cookie2?|X-(Auth|Subject|Service|Storage)-Token` +
-		`|X-(Http-)?Method(-Override)?|X-(Original|Rewrite|Override|Forwarded|Real|Envoy)-.*|X-Host|Forwarded|Destination` +
-		`|(.*-)?Range|Accept-(Encoding|Charset)|A-Im|.*[_.].*)$`)
-	// unreturned matches those of a reply that are a credential, or describe bytes that we may change.
-	unreturned = regexp.MustCompile(`^(Set-Cookie2?|(Proxy-)?Authorization|X-(Auth|Subject|Service|Storage)-Token` +
-		`|Alt-Svc|Accept-Ranges|Content-(Encoding|Md5|Digest))$`)
+	withheld = newNames(tokenHeaders + "Cookie Cookie2 X-Method X-Method-Override X-Http-Method X-Http-Method-Override " +
+		"X-Original-* X-Rewrite-* X-Override-* X-Forwarded-* X-Real-* X-Envoy-* X-Host Forwarded Destination " +
+		"Range *-Range Accept-Encoding Accept-Charset A-Im")
+	// unreturned has those of a reply that are a credential, or describe bytes that we may change.
+	unreturned = newNames(tokenHeaders + "Set-Cookie Set-Cookie2 Proxy-Authorization Alt-Svc Accept-Ranges " +
+		"Content-Encoding Content-Md5 Content-Digest")
 )
 
 // CanCarry reports whether a header is fit to carry a credential.
 func CanCarry(name string) bool {
-	return httpguts.ValidHeaderFieldName(name) && !hop.MatchString(http.CanonicalHeaderKey(name))
+	return httpguts.ValidHeaderFieldName(name) && !hop.has(http.CanonicalHeaderKey(name))
 }
 
 // check refuses a request that could not be sent as it was decided on.
@@ -59,7 +59,7 @@ func check(req Request, query string) error {
 	for _, parameter := range strings.FieldsFunc(query, func(r rune) bool { return r == '&' || r == ';' }) {
 		name, _, _ := strings.Cut(parameter, "=")
 		name, _ = url.QueryUnescape(name)
-		if methodParameter.MatchString(name) {
+		if len(name) >= len("_method") && methodParameter.MatchString(name) {
 			return fault.New(fault.InvalidRequest,
 				"the query has _method, which some servers put in the place of the request's method")
 		}
@@ -72,7 +72,8 @@ func requestHeader(from http.Header) http.Header {
 	for name, values := range from {
 		name = http.CanonicalHeaderKey(name)
 		switch {
-		case hop.MatchString(name), withheld.MatchString(name):
+		case hop.has(name), withheld.has(name):
+		case strings.ContainsAny(name, "_."): // Many servers read either as a dash.
 		case strings.HasSuffix(name, "Idempotency-Key"):
 			// Under its usual spelling, net/http would take it as leave to repeat the request.
 			to[strings.ToLower(name)] = values
@@ -111,7 +112,7 @@ func replyHeader(from http.Header, m *mask.Matcher) (to http.Header, found bool)
 		for _, value := range values {
 			masked, inValue := m.Mask(value)
 			found = found || inValue
-			if name == "Content-Length" || !hop.MatchString(name) && !unreturned.MatchString(name) {
+			if name == "Content-Length" || !hop.has(name) && !unreturned.has(name) {
 				to[name] = append(to[name], masked)
 			}
 		}

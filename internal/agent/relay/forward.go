@@ -2,6 +2,7 @@ package relay
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"log"
@@ -11,6 +12,8 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/agent/refusal"
+	"github.com/credbroker/credbroker/internal/limit/connlimit"
+	"github.com/credbroker/credbroker/internal/wire/cork"
 )
 
 // smallBody is the most that is read before a request is sent on, so that its connection can be used again.
@@ -42,7 +45,9 @@ func forward(w http.ResponseWriter, r *http.Request, transport http.RoundTripper
 		address:   func(p *httputil.ProxyRequest) { p.Out.URL, p.Out.Host = target, "" },
 		onReply: func(reply *http.Response) error {
 			if to.RewriteLink != nil {
-				rewriteLinks(reply, to.RewriteLink)
+				if err := rewriteLinks(reply, to.RewriteLink); err != nil {
+					return err
+				}
 			}
 			if to.OnReply != nil {
 				return to.OnReply(reply)
@@ -65,8 +70,10 @@ func (e exchange) run(w http.ResponseWriter, r *http.Request) error {
 	// If these fail, the server's own deadlines hold.
 	_ = control.SetReadDeadline(deadline)
 	_ = control.SetWriteDeadline(deadline)
-	ctx, cancel := context.WithDeadline(r.Context(), deadline)
-	defer cancel()
+	// gRPC would send a context's deadline in a header that is new each time, and so push the token out of HTTP/2's table.
+	ctx, cancel := context.WithCancelCause(r.Context())
+	defer cancel(nil)
+	defer time.AfterFunc(e.timeout, func() { cancel(context.DeadlineExceeded) }).Stop()
 	r = r.WithContext(ctx)
 	if err := settleBody(w, r); err != nil {
 		return err
@@ -81,7 +88,7 @@ func (e exchange) run(w http.ResponseWriter, r *http.Request) error {
 		ErrorHandler:   func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
 		ModifyResponse: e.onReply,
 	}
-	proxy.ServeHTTP(w, r)
+	proxy.ServeHTTP(corked{w, r}, r)
 	return failure
 }
 
@@ -100,9 +107,32 @@ func settleBody(w http.ResponseWriter, r *http.Request) error {
 		w.Header().Set("Connection", "close")
 		return refusal.Malformed("the request's body broke off")
 	}
-	r.Body = io.NopCloser(bytes.NewReader(body))
+	r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	r.Body, _ = r.GetBody()
 	return nil
 }
+
+// corked has a large part of a reply reach the kernel in one write.
+type corked struct {
+	http.ResponseWriter
+	request *http.Request
+}
+
+// unbuffered is the size from which net/http writes a part at once, and in pieces.
+const unbuffered = 4 << 10
+
+func (c corked) Write(part []byte) (int, error) {
+	conn, canCork := connlimit.Below(c.request).(*cork.Conn)
+	if !canCork || len(part) < unbuffered {
+		return c.ResponseWriter.Write(part)
+	}
+	conn.Cork()
+	n, err := c.ResponseWriter.Write(part)
+	return n, cmp.Or(err, http.NewResponseController(c.ResponseWriter).Flush(), conn.Uncork())
+}
+
+// Unwrap is for http.ResponseController.
+func (c corked) Unwrap() http.ResponseWriter { return c.ResponseWriter }
 
 var noLog = log.New(io.Discard, "", 0)
 

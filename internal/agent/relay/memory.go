@@ -13,6 +13,7 @@ import (
 	"github.com/credbroker/credbroker/internal/limit/budget"
 	"github.com/credbroker/credbroker/internal/limit/connlimit"
 	"github.com/credbroker/credbroker/internal/limit/memlimit"
+	"github.com/credbroker/credbroker/internal/wire/cork"
 )
 
 // Window is how much of a reply the broker may send ahead of a controller that reads slowly.
@@ -60,7 +61,7 @@ func newMemory(limit int64, with promauto.Factory) memory {
 func (rl *Relay) Limit(listener net.Listener) net.Listener {
 	// The listener is on loopback, where a burst from a busy controller is likelier than a flood.
 	limits := connlimit.HTTP(rl.memory.limit/8, 2*time.Second)
-	return connlimit.Listen(listener, limits, rl.memory.evicted.WithLabelValues("agent").Inc)
+	return connlimit.Listen(cork.Listen(listener), limits, rl.memory.evicted.WithLabelValues("agent").Inc)
 }
 
 // LimitProbes is Limit for a listener that serves only probes.

@@ -35,6 +35,15 @@ func (rl *Relay) PassToProxy(w http.ResponseWriter, r *http.Request, proxy http.
 	return rl.passOn(w, r, proxy, r.URL)
 }
 
+// sentOnce keeps net/http from sending a request with a body again by itself. That is for the controller to decide.
+type sentOnce struct{ http.RoundTripper }
+
+func (s sentOnce) RoundTrip(r *http.Request) (*http.Response, error) {
+	once := *r
+	once.GetBody = nil
+	return s.RoundTripper.RoundTrip(&once)
+}
+
 func (rl *Relay) passOn(w http.ResponseWriter, r *http.Request, transport http.RoundTripper, target *url.URL) error {
 	release, err := rl.memory.claim(r, relayMemory, passedOn)
 	if err != nil {
@@ -42,7 +51,7 @@ func (rl *Relay) passOn(w http.ResponseWriter, r *http.Request, transport http.R
 	}
 	defer release()
 	err = exchange{
-		transport: transport,
+		transport: sentOnce{transport},
 		timeout:   passOnTimeout,
 		address: func(p *httputil.ProxyRequest) {
 			p.Out.URL = target

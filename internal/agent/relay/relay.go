@@ -100,7 +100,7 @@ func (rl *Relay) Direct(w http.ResponseWriter, r *http.Request, to Destination) 
 		return err
 	}
 	defer release()
-	if err := forward(w, r, rl.direct, to); err != nil {
+	if err := forward(w, r, sentOnce{rl.direct}, to); err != nil {
 		return refusal.Unreachable("the request has no placeholder, and sending it on failed: " + err.Error())
 	}
 	return nil

@@ -1,9 +1,11 @@
 package relay
 
 import (
+	"bytes"
 	"io"
 	"net/http"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"github.com/credbroker/credbroker/internal/agent/relay/links"
@@ -15,7 +17,7 @@ import (
 var linkTarget = regexp.MustCompile(`<[^<>]*>`)
 
 // rewriteLinks applies rewrite to the links in a reply's headers, and in its body if that is an API's JSON.
-func rewriteLinks(reply *http.Response, rewrite func(string) string) {
+func rewriteLinks(reply *http.Response, rewrite func(string) string) error {
 	if location, err := reply.Location(); err == nil {
 		reply.Header.Set("Location", rewrite(location.String()))
 	}
@@ -26,14 +28,26 @@ func rewriteLinks(reply *http.Response, rewrite func(string) string) {
 	}
 	isJSON := strings.Contains(reply.Header.Get("Content-Type"), "json") && reply.Header.Get("Content-Encoding") == ""
 	isStored := reply.Header.Get("X-Trans-Id") != "" // Swift returns what a user has stored.
-	if isJSON && !isStored {
-		reply.Header.Del("Content-Length")
-		reply.ContentLength = -1
-		reply.Body = struct {
-			io.Reader
-			io.Closer
-		}{links.Rewrite(reply.Body, rewrite), reply.Body}
+	if !isJSON || isStored {
+		return nil
 	}
+	body := links.Rewrite(reply.Body, rewrite)
+	isSmall := reply.ContentLength > 0 && reply.ContentLength <= smallBody && reply.Request.Method != http.MethodHead
+	reply.Header.Del("Content-Length")
+	reply.ContentLength = -1
+	if isSmall { // With a length, the reply leaves in one write. Without, it would take three.
+		whole := bytes.NewBuffer(make([]byte, 0, 2<<10))
+		if _, err := whole.ReadFrom(body); err != nil {
+			return err
+		}
+		body, reply.ContentLength = whole, int64(whole.Len())
+		reply.Header.Set("Content-Length", strconv.Itoa(whole.Len()))
+	}
+	reply.Body = struct {
+		io.Reader
+		io.Closer
+	}{body, reply.Body}
+	return nil
 }
 
 // SplitLink returns a link's origin, and all that follows it. The origin is zero if there is none.

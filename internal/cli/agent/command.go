@@ -163,6 +163,7 @@ func (s *settings) check(hasCommand bool) (err error) {
 const oneReplica = `{"loadBalancingConfig": [{"pick_first": {"shuffleAddressList": true}}]}`
 
 func (s *settings) run(ctx context.Context, command []string) error {
+	tuneRuntime()
 	window := grpc.WithStaticStreamWindowSize(relay.Window)
 	broker, err := client.New(*s.broker, window)
 	if err != nil {

@@ -25,6 +25,15 @@ func Admit(r *http.Request) (dismiss func()) {
 	return addr.conn.Admit()
 }
 
+// Below returns a request's connection as the inner listener gave it, or nil if the listener has no limits.
+func Below(r *http.Request) net.Conn {
+	addr, ok := r.Context().Value(http.LocalAddrContextKey).(localAddr)
+	if !ok {
+		return nil
+	}
+	return addr.conn.Conn
+}
+
 // ConnState is for an http.Server. It makes a connection as good as new after each request,
 // since net/http then holds nothing of what was sent.
 func ConnState(conn net.Conn, state http.ConnState) {

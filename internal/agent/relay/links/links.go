@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
+	"unicode/utf8"
 )
 
 // longest is more than any link. A longer string passes through as it comes.
@@ -17,13 +18,12 @@ var keys = []string{`"href"`, `"self"`, `"next"`, `"previous"`, `"prev"`, `"firs
 
 // Rewrite returns body with change applied to each link.
 func Rewrite(body io.Reader, change func(link string) string) io.Reader {
-	return &rewriter{body: body, change: change, in: make([]byte, 8<<10)}
+	return &rewriter{body: body, change: change}
 }
 
 type rewriter struct {
 	body   io.Reader
 	change func(string) string
-	in     []byte
 	out    bytes.Buffer
 	err    error
 
@@ -36,10 +36,11 @@ type rewriter struct {
 }
 
 func (r *rewriter) Read(p []byte) (int, error) {
-	for r.out.Len() == 0 && r.err == nil {
+	for r.out.Len() == 0 && r.err == nil && len(p) > 0 {
 		var n int
-		n, r.err = r.body.Read(r.in)
-		for rest := r.in[:n]; len(rest) > 0; {
+		n, r.err = r.body.Read(p) // All of it has gone into out or text before p is filled again.
+		r.out.Grow(n)
+		for rest := p[:n]; len(rest) > 0; {
 			if r.inString {
 				rest = r.within(rest)
 			} else {
@@ -81,10 +82,39 @@ func (r *rewriter) between(rest []byte) []byte {
 	return rest
 }
 
+// plainStart returns how many bytes come before any quote or backslash. It looks no further than a window,
+// so that a text of many escapes takes linear time.
+func plainStart(text []byte) int {
+	const window = 256
+	text = text[:min(len(text), window)]
+	for _, special := range []byte{'"', '\\'} {
+		if i := bytes.IndexByte(text, special); i >= 0 {
+			text = text[:i]
+		}
+	}
+	return len(text)
+}
+
+// link returns the string that has just ended, if it is a link.
+func (r *rewriter) link() (link string, ok bool) {
+	if !r.isLink || r.tooLong {
+		return "", false
+	}
+	if inner := r.text[1 : len(r.text)-1]; bytes.IndexByte(inner, '\\') < 0 && utf8.Valid(inner) {
+		return string(inner), true
+	}
+	var decoded string
+	err := json.Unmarshal(r.text, &decoded)
+	return decoded, err == nil
+}
+
 // within collects a string, and passes it on at its end.
 func (r *rewriter) within(rest []byte) []byte {
 	end := 0
 	for ; end < len(rest) && r.inString; end++ {
+		if !r.escaped {
+			end += plainStart(rest[end : len(rest)-1])
+		}
 		r.inString = r.escaped || rest[end] != '"'
 		r.escaped = !r.escaped && rest[end] == '\\'
 	}
@@ -93,8 +123,7 @@ func (r *rewriter) within(rest []byte) []byte {
 	if r.inString && !r.tooLong {
 		return nil
 	}
-	var link string
-	if r.isLink && !r.tooLong && json.Unmarshal(r.text, &link) == nil {
+	if link, isLink := r.link(); isLink {
 		if changed := r.change(link); changed != link {
 			r.text, _ = json.Marshal(changed) // A string cannot fail.
 		}
