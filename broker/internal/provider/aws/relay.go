@@ -26,8 +26,11 @@ var rejectedKey = []string{
 	"ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "UnrecognizedClientException",
 }
 
-// A scope is what a call is signed for.
-type scope struct{ service, region string }
+// A scope is what a call is signed for, and whether it may be sent again.
+type scope struct {
+	service, region string
+	onlyReads       bool
+}
 
 func (m *minter) Transport() http.RoundTripper { return m.transport() }
 
@@ -74,7 +77,7 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 		region, err = m.regionWithoutName(call)
 	}
 	call.Body = judged.Body
-	call.State = scope{judged.Service, region}
+	call.State = scope{judged.Service, region, judged.OnlyReads}
 	return operation, err
 }
 
@@ -145,7 +148,15 @@ func (*minter) Authorize(call *provider.Call, out *http.Request) error {
 	out.URL.RawPath = httpbinding.EscapePath(out.URL.Path, false)
 
 	call.Mask = key.mask()
-	return sigv4.Sign(out, key.reveal(), payloadHash, signedFor.service, signedFor.region, time.Now())
+	if err := sigv4.Sign(out, key.reveal(), payloadHash, signedFor.service, signedFor.region, time.Now()); err != nil {
+		return err
+	}
+	if signedFor.onlyReads {
+		allowRepeat(out, call.Body)
+	} else {
+		forbidRepeat(out)
+	}
+	return nil
 }
 
 // Observe goes by the status where the error's code is only in the body, as with EC2.

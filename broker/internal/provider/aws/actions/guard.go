@@ -47,6 +47,8 @@ type Call struct {
 	Params url.Values
 	// Body is the body to send. It differs from the request's only where requireIMDSv2 was applied.
 	Body []byte
+	// OnlyReads says that the call changes nothing, whatever its method.
+	OnlyReads bool
 }
 
 // A Guard judges the calls of one Credential. It is safe for concurrent use.
@@ -86,6 +88,7 @@ func (g *Guard) Check(r Request) (Call, error) {
 	c, err := read(r, at)
 	if err == nil {
 		c.profile = r.Profile
+		c.OnlyReads = c.onlyReads || reads.has(c.Name)
 		err = g.judge(&c)
 	}
 	return c.Call, err
