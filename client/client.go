@@ -81,6 +81,7 @@ func New(config Config, options ...grpc.DialOption) (*Client, error) {
 		// With windows of a fixed size, gRPC sends no ping after each reply.
 		grpc.WithStaticStreamWindowSize(1<<20), grpc.WithStaticConnWindowSize(4<<20),
 		grpc.WithUnaryInterceptor(retryCall),
+		grpc.WithChainStreamInterceptor(new(reconnector).openStream),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(64<<20)),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 10 * time.Second}),
 		grpc.WithConnectParams(grpc.ConnectParams{
