@@ -153,8 +153,8 @@ exec curl -q -sS --fail-with-body --aws-sigv4 aws:amz:eu-central-1:sts --user "$
 	-d Action=AssumeRole -d Version=2011-06-15 -d RoleSessionName=controller --data-urlencode "RoleArn=$AWS_ASSUME_ROLE_ARN" "$AWS_ENDPOINT_URL_STS/"
 `
 
-// runAgent runs a preset, and then the README's agent, against the guide's broker.
-func (term *terminal) runAgent(readme *page) {
+// runAgent runs a preset, and then the guide's agent, against its broker.
+func (term *terminal) runAgent(guide *page) {
 	w := term.w
 	w.run("chmod", "a+rx", w.Write("controller/machine-controller", standInController), "controller", ".", "..")
 	term.run(`export PATH="$PATH:` + w.Path("controller") + `"`)
@@ -164,7 +164,7 @@ func (term *terminal) runAgent(readme *page) {
 	}
 	term.checkIssued(term.run("credbroker-agent --preset machine-controller " + user + " -- machine-controller"))
 
-	intercepting := readme.take(w.t, "credbroker-agent", "/run/intercept", "intercept", "/var/lib/credbroker-agent", "agent-state",
+	intercepting := guide.take(w.t, "credbroker-agent", "/run/intercept", "intercept", "/var/lib/credbroker-agent", "agent-state",
 		"-- machine-controller", "-- cat /etc/hosts")
 	if os.Getuid() != 0 {
 		Contains(w.t, term.run("! "+intercepting), "needs root on Linux")

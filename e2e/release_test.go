@@ -44,7 +44,7 @@ func TestRelease(t *testing.T) {
 	user.checkUnpacked(commit)
 
 	user.followGuide(guide)
-	user.runAgent(readme)
+	user.runAgent(guide)
 	user.checkIssued(user.run(w.buildImporter(clone.dir)))
 	readme.checkAllRun(t)
 	guide.checkAllRun(t)

@@ -1,4 +1,4 @@
-# A second patch, for a machine-controller on OpenStack. See docs/openstack.md.
+# A second patch, for a machine-controller on OpenStack. See docs/presets.md.
 spec:
   template:
     spec:

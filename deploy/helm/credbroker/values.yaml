@@ -138,9 +138,8 @@ webhook:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 128Mi}
 
-# docs/admission-policies.md explains the rest.
-
 # Adds the agent that hands out AWS sessions to controllers' pods, in namespaces with the label credbroker.io/inject=enabled.
+# See docs/controllers.md.
 injection:
   enabled: false
   # A ConfigMap in each such namespace, whose ca.crt vouches for the broker.
@@ -171,7 +170,7 @@ injection:
       containers: [manager]
       removeVolumes: [credentials]
 
-# Lets only permitted service accounts tolerate the control-plane taint, or name a node.
+# Lets only permitted service accounts tolerate the control-plane taint, or name a node. See docs/admission-policies.md.
 placementPolicy:
   enabled: false
   actions: [Deny] # [Warn, Audit] shows what it would refuse
