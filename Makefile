@@ -71,24 +71,27 @@ e2e: build peers
 	E2E_PEERS="$(TOOLS)/peers/bin" E2E_POSTGRES="$(POSTGRES)/bin" go test -tags e2e -count=1 -timeout 30m $(E2E_FLAGS) ./e2e/ ./internal/store/ ./broker/internal/provider/aws/actions/
 
 # Each of STOCK_PROGRAMS is a variable for a program's path, and a case is selected only if its program is given.
-# CLOUDS chooses among ALL_CLOUDS. PARALLEL cases run at once.
+# CLOUDS chooses among ALL_CLOUDS. PARALLEL cases run at once. REST, such as 10m, is a time for which the cases that
+# count calls leave their program alone.
 STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK AWS_CCM HETZNER_CCM OPENSTACK_CCM CINDER_CSI
 ALL_CLOUDS := aws azure digitalocean google hetzner openstack
 ALL_CLOUDS += anexia kubevirt linode scaleway vultr
 ALL_CLOUDS += nutanix vcd vsphere
 CLOUDS ?=
 PARALLEL ?= 3
+REST ?=
 GIVEN = $(foreach program,$(STOCK_PROGRAMS),$(if $($(program)),$(program)))
 NOT_GIVEN = $(filter-out $(GIVEN),$(STOCK_PROGRAMS))
 CASES = $(filter $(addsuffix %,$(or $(CLOUDS),$(ALL_CLOUDS))), \
 	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS) vcdToken awsKubermaticPage openstackKubermaticPage) \
+	$(if $(MACHINE_CONTROLLER),awsBootData hetznerBootData openstackBootData) \
 	$(if $(AWS_CCM),awsCloudController) \
 	$(if $(HETZNER_CCM),hetznerCloudController) \
 	$(if $(OPENSTACK_CCM),openstackCloudController) \
 	$(if $(CINDER_CSI),openstackCSI))
 .PHONY: acceptance stock-programs
 acceptance: stock-programs build peers
-	E2E_PEERS="$(TOOLS)/peers/bin" $(foreach program,$(GIVEN),E2E_$(program)="$(abspath $($(program)))") \
+	E2E_PEERS="$(TOOLS)/peers/bin" E2E_REST="$(REST)" $(foreach program,$(GIVEN),E2E_$(program)="$(abspath $($(program)))") \
 		go test -tags e2e,acceptance -count=1 -timeout 40m -v -parallel $(PARALLEL) \
 		-run "(?i)^TestAcceptance($$(echo $(CASES) | tr ' ' '|'))$$" ./e2e/
 	@echo "Passed: $(CASES)"

@@ -3,6 +3,8 @@
 package e2e
 
 import (
+	"encoding/base64"
+	"maps"
 	"net/url"
 	"slices"
 	"strings"
@@ -45,6 +47,30 @@ func awsVariables(fields map[string]string) []string {
 // The root is a bare key: the account has no role for the broker.
 func TestAcceptanceAWS(t *testing.T) {
 	acceptance(t, func(r *interceptRig) acceptanceCloud { return awsForMachines(r, r.startMoto()) })
+}
+
+func TestAcceptanceAWSBootData(t *testing.T) {
+	stageBootData(t, func(r *interceptRig) bootingCloud {
+		m := r.startMoto()
+		ec2 := m.queryAPI(m.newUser("owner", "ec2:*"), "ec2", ec2Version)
+		cloud := awsForMachines(r, m)
+		spot := object{"isSpotInstance": true, "spotInstanceConfig": object{"maxPrice": "0.1", "persistentRequest": true}}
+		maps.Copy(spot, cloud.spec)
+		return bootingCloud{
+			acceptanceCloud: cloud,
+			userData:        func(machine string) string { return userDataAtAWS(r.world, ec2, machine) },
+			unstageable:     ubuntuDeployment("spot", spot),
+			cause:           "a spot request may wait",
+		}
+	})
+}
+
+// userDataAtAWS undoes the gzip in which the controller sends all but Flatcar's.
+func userDataAtAWS(w *world, ec2 query, machine string) string {
+	id := element(ec2("DescribeInstances", "Filter.1.Name", "tag:Name", "Filter.1.Value.1", machine), "instanceId")
+	data, err := base64.StdEncoding.DecodeString(element(ec2("DescribeInstanceAttribute", "InstanceId", id, "Attribute", "userData"), "value"))
+	w.Must(err)
+	return w.run("gzip", "--decompress", "--stdout", "--force", w.Write("user-data", string(data)))
 }
 
 // awsForMachines ends the set-up of moto. The root belongs to the user "platform".

@@ -24,6 +24,7 @@ service Controller {
   rpc ControllerPublishVolume(Publish) returns (Empty);
   rpc ControllerExpandVolume(Expand) returns (Empty);
   rpc ControllerUnpublishVolume(Unpublish) returns (Empty);
+  rpc ListVolumes(Empty) returns (Empty);
   rpc DeleteVolume(Delete) returns (Empty);
 }
 
@@ -45,6 +46,7 @@ message Empty {}
 type cinderDriver struct {
 	*wholeOpenStack
 	socket string
+	meter  *meter
 }
 
 func TestAcceptanceOpenStackCSI(t *testing.T) {
@@ -55,7 +57,7 @@ func TestAcceptanceOpenStackCSI(t *testing.T) {
 		server := o.owner.launch("node")
 		fields := r.startUnder(profiles.CSI, o.account.passwordRoot(), wholeOpenStackCredential)
 
-		d := cinderDriver{o, r.Path("csi.sock")}
+		d := cinderDriver{o, r.Path("csi.sock"), &meter{world: r.world}}
 		r.Write("csi.proto", csiProto)
 		r.start(r.inPod(program, "--endpoint", "unix://"+d.socket, "--cloud-config", o.cloudConfig(fields),
 			"--provide-node-service=false")...)
@@ -63,6 +65,7 @@ func TestAcceptanceOpenStackCSI(t *testing.T) {
 			_, err := os.Stat(d.socket)
 			return err == nil
 		})
+		d.meter.count("at the start")
 		d.liveAVolumesLife(server)
 		r.expectNoRefusal(profiles.CSI)
 
@@ -96,12 +99,19 @@ func (d cinderDriver) liveAVolumesLife(server string) {
 	d.expectVolumes(fakeopenstack.Volume{ID: id, Name: "data", Size: 10})
 
 	d.call("ControllerPublishVolume", object{"volumeId": id, "nodeId": server, "volumeCapability": capability})
+	d.meter.count("to create and attach a volume")
+	d.meter.rest("an attached volume")
+	d.call("ListVolumes", object{}) // The attacher asks once a minute.
+	d.meter.count("to list the volumes")
+
 	d.call("ControllerExpandVolume", object{"volumeId": id, "capacityRange": gibibytes(20)})
 	d.expectVolumes(fakeopenstack.Volume{ID: id, Name: "data", Size: 20, Server: server})
+	d.meter.count("to expand the volume")
 
 	d.call("ControllerUnpublishVolume", object{"volumeId": id, "nodeId": server})
 	d.call("DeleteVolume", object{"volumeId": id})
 	d.expectVolumes()
+	d.meter.count("to detach and delete the volume")
 	d.t.Log("a volume was created, attached, expanded, detached and deleted")
 }
 

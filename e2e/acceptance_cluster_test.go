@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/dynamic"
 
 	"github.com/credbroker/credbroker/internal/kube"
@@ -63,7 +62,7 @@ webhooks:
 type machinePrograms struct{ controller, webhook string }
 
 // A machineCluster is a real API server with the stock machine-controller and its webhook. The test plays the
-// kubelets. Each MachineDeployment has one Machine, which the methods call by the deployment's name.
+// kubelets. Unless it is scaled, a MachineDeployment has one Machine, which the methods call by the deployment's name.
 type machineCluster struct {
 	*world
 	programs machinePrograms
@@ -144,11 +143,17 @@ const watchEnded = "the watch has ended\n"
 // It skips those that also have the warning, unless that is empty.
 func (c *machineCluster) adviceOnFinalizers(warning string) string {
 	c.t.Helper()
+	return c.errorMessageWith("finalizer", warning)
+}
+
+// errorMessageWith returns the first of the Machines' terminal errors that has a text and lacks the exception, if any.
+func (c *machineCluster) errorMessageWith(text, exception string) string {
+	c.t.Helper()
 	for line := range strings.Lines(c.errorMessages.String()) {
 		if line == watchEnded {
 			c.t.Fatal("the watch on Machines ended early, so it may have missed an error message")
 		}
-		if strings.Contains(line, "finalizer") && (warning == "" || !strings.Contains(line, warning)) {
+		if strings.Contains(line, text) && (exception == "" || !strings.Contains(line, exception)) {
 			return line
 		}
 	}
@@ -177,134 +182,4 @@ func (c *machineCluster) awaitWebhook() {
 		}
 		return err == nil
 	})
-}
-
-func (c *machineCluster) create(name string, cloudProviderSpec object) {
-	c.t.Helper()
-	userData := &kube.Object{Object: object{
-		"apiVersion": "v1", "kind": "Secret",
-		"metadata": object{
-			"name":        name + "-" + machineNamespace + "-bootstrap-config",
-			"annotations": object{"k8c.io/machine-deployment-revision": "1"},
-		},
-		"stringData": object{"cloud-config": "#cloud-config\nhostname: <MACHINE_NAME>\n"},
-	}}
-	_, err := c.api.Secrets("cloud-init-settings").Create(c.t.Context(), userData, metav1.CreateOptions{})
-	c.Must(err)
-	c.Must(c.tryToCreate(name, cloudProviderSpec))
-}
-
-// tryToCreate returns the webhook's refusal, if any.
-func (c *machineCluster) tryToCreate(name string, cloudProviderSpec object) error {
-	labels := object{deploymentLabel: name}
-	deployment := &kube.Object{Object: object{
-		"apiVersion": "cluster.k8s.io/v1alpha1", "kind": "MachineDeployment", "metadata": object{"name": name},
-		"spec": object{
-			"replicas": 1, "selector": object{"matchLabels": labels},
-			"template": object{
-				"metadata": object{"labels": labels},
-				"spec": object{
-					"metadata": object{}, // On KubeVirt, the webhook adds an annotation here.
-					"versions": object{"kubelet": "1.34.3"},
-					"providerSpec": object{"value": object{
-						"cloudProvider": c.provider, "cloudProviderSpec": cloudProviderSpec,
-						"operatingSystem": "ubuntu", "operatingSystemSpec": object{},
-					}},
-				},
-			},
-		},
-	}}
-	_, err := c.machineAPI("machinedeployments").Create(c.t.Context(), deployment, metav1.CreateOptions{})
-	return err
-}
-
-func ofDeployment(name string) metav1.ListOptions {
-	return metav1.ListOptions{LabelSelector: deploymentLabel + "=" + name}
-}
-
-// machine returns nil if there is none.
-func (c *machineCluster) machine(name string) *kube.Object {
-	c.t.Helper()
-	list, err := c.machineAPI("machines").List(c.t.Context(), ofDeployment(name))
-	c.Must(err)
-	if len(list.Items) == 0 {
-		return nil
-	}
-	return &list.Items[0]
-}
-
-func (c *machineCluster) awaitStatus(name, field string) (machine *kube.Object, value any) {
-	c.t.Helper()
-	c.until("status."+field+" of the Machine "+name, func() bool {
-		if machine = c.machine(name); machine != nil {
-			value, _, _ = unstructured.NestedFieldNoCopy(machine.Object, "status", field)
-		}
-		return value != nil
-	})
-	return machine, value
-}
-
-// awaitInstance returns once the controller has seen a Machine's instance at the cloud.
-func (c *machineCluster) awaitInstance(name string) (machine *kube.Object, addresses any) {
-	c.t.Helper()
-	return c.awaitStatus(name, "addresses")
-}
-
-// join registers a Node as the instance's kubelet would, and waits until the Machine has found it.
-func (c *machineCluster) join(name string) {
-	c.t.Helper()
-	machine, addresses := c.awaitInstance(name)
-	node := &kube.Object{Object: object{
-		"apiVersion": "v1", "kind": "Node",
-		"metadata": object{ // The controller takes it for granted that a Node has labels and annotations.
-			"name":        machine.GetName(),
-			"labels":      object{"kubernetes.io/hostname": machine.GetName()},
-			"annotations": object{"volumes.kubernetes.io/controller-managed-attach-detach": "true"},
-		},
-		"status": object{"addresses": addresses, "conditions": []object{{"type": "Ready", "status": "True"}}},
-	}}
-	_, err := c.coreAPI("nodes").Create(c.t.Context(), node, metav1.CreateOptions{})
-	c.Must(err)
-	c.awaitStatus(name, "nodeRef")
-}
-
-// remove has the controller delete a deployment's Machine. It scales the MachineSet and not the deployment, since on
-// OpenStack the webhook logs in for each change to a deployment, and so admits none while the broker refuses.
-func (c *machineCluster) remove(name string) {
-	c.t.Helper()
-	ctx, sets := c.t.Context(), c.machineAPI("machinesets")
-	toZero := []byte(`{"spec": {"replicas": 0}}`)
-	c.Must(c.machineAPI("machinedeployments").Delete(ctx, name, metav1.DeleteOptions{}))
-	c.until("the deletion of the Machine "+name+" to begin", func() bool {
-		// The controller scales the set up again until it has seen that the deployment is deleted.
-		list, err := sets.List(ctx, ofDeployment(name))
-		c.Must(err)
-		for _, set := range list.Items {
-			_, err := sets.Patch(ctx, set.GetName(), types.MergePatchType, toZero, metav1.PatchOptions{})
-			c.Must(err)
-		}
-		machine := c.machine(name)
-		return machine == nil || machine.GetDeletionTimestamp() != nil
-	})
-}
-
-func (c *machineCluster) awaitGone(name string) {
-	c.t.Helper()
-	c.until("the Machine "+name+" to be gone", func() bool { return c.machine(name) == nil })
-}
-
-// events returns the messages of a Machine's events or, for no name, those of all Machines.
-func (c *machineCluster) events(name string) string {
-	c.t.Helper()
-	options := metav1.ListOptions{FieldSelector: "involvedObject.kind=Machine"}
-	list, err := c.coreAPI("events").Namespace(machineNamespace).List(c.t.Context(), options)
-	c.Must(err)
-	var messages strings.Builder
-	for _, event := range list.Items {
-		// An event is named after its Machine, and that after its deployment.
-		if strings.HasPrefix(event.GetName(), name) {
-			fmt.Fprintln(&messages, event.Object["message"])
-		}
-	}
-	return messages.String()
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,21 +14,34 @@ import (
 )
 
 func TestAcceptanceHetzner(t *testing.T) {
-	acceptance(t, func(r *interceptRig) acceptanceCloud {
-		cloud := fakehetzner.New()
-		cloud.SetToken("platform", rootToken("platform"))
-		cloud.SetToken("own", ownToken)
-		r.serveAt(cloud, "https://"+fakehetzner.Host)
-		return acceptanceCloud{
-			credential: hetznerSpec,
-			root:       map[string]string{"TOKEN": rootToken("platform")},
-			variables:  func(fields map[string]string) []string { return []string{"HZ_TOKEN=" + fields["TOKEN"]} },
-			provider:   "hetzner",
-			spec:       object{"serverType": fakehetzner.ServerType, "location": fakehetzner.Location},
-			ownKeys:    object{"token": ownToken},
-			instances:  func() int { return len(cloud.Servers("platform")) + len(cloud.Servers("own")) },
-		}
+	acceptance(t, func(r *interceptRig) acceptanceCloud { return hetznerForMachines(r, fakehetzner.New()) })
+}
+
+func TestAcceptanceHetznerBootData(t *testing.T) {
+	stageBootData(t, func(r *interceptRig) bootingCloud {
+		standIn := fakehetzner.New()
+		cloud := hetznerForMachines(r, standIn)
+		cloud.spec["image"] = fakehetzner.Image // The controller knows no image for Flatcar.
+		return withoutSpotRequests(cloud, func(machine string) string {
+			servers := standIn.Servers("platform")
+			return servers[slices.IndexFunc(servers, func(s fakehetzner.Server) bool { return s.Name == machine })].UserData
+		})
 	})
+}
+
+func hetznerForMachines(r *interceptRig, cloud fakehetzner.Cloud) acceptanceCloud {
+	cloud.SetToken("platform", rootToken("platform"))
+	cloud.SetToken("own", ownToken)
+	r.serveAt(cloud, "https://"+fakehetzner.Host)
+	return acceptanceCloud{
+		credential: hetznerSpec,
+		root:       map[string]string{"TOKEN": rootToken("platform")},
+		variables:  func(fields map[string]string) []string { return []string{"HZ_TOKEN=" + fields["TOKEN"]} },
+		provider:   "hetzner",
+		spec:       object{"serverType": fakehetzner.ServerType, "location": fakehetzner.Location},
+		ownKeys:    object{"token": ownToken},
+		instances:  func() int { return len(cloud.Servers("platform")) + len(cloud.Servers("own")) },
+	}
 }
 
 func TestAcceptanceHetznerCloudController(t *testing.T) {

@@ -70,16 +70,23 @@ func balanceAService(r *interceptRig, cloud balancingCloud) {
 
 	fields := r.startUnder(profiles.CloudController, cloud.root, cloud.credential)
 	flags := []string{"--kubeconfig", cluster.Admin, "--leader-elect=false", "--secure-port=0", "--webhook-secure-port=0"}
-	r.start(r.inPod(append(cloud.command(fields), flags...)...)...)
+	controller := r.start(r.inPod(append(cloud.command(fields), flags...)...)...)
+	r.until("the controller to start", func() bool { return strings.Contains(controller.out.String(), `Started "service`) })
+	calls := &meter{world: r.world}
+	calls.count("at the start")
 
 	first := b.join("first")
+	calls.count("to initialize a Node")
 	b.createService()
 	b.awaitForwardingTo(first)
 	r.t.Log("a Node was initialized, and a Service got a load balancer")
+	calls.count("to create a load balancer")
 
 	second := b.join("second")
 	b.awaitForwardingTo(first, second)
 	r.t.Log("the load balancer got a second Node")
+	calls.count("to initialize a second Node and add it")
+	calls.rest("2 Nodes and a load balancer")
 
 	if cloud.leftovers() == 0 {
 		r.t.Fatal("the test does not see the Service's resources at the cloud, so it could not see any that are left")
@@ -89,6 +96,7 @@ func balanceAService(r *interceptRig, cloud balancingCloud) {
 		r.t.Errorf("the Service has left %d resources at the cloud", left)
 	}
 	r.t.Log("the Service was deleted")
+	calls.count("to delete the load balancer")
 	r.expectNoRefusal(profiles.CloudController)
 }
 

@@ -4,6 +4,7 @@ package e2e
 
 import (
 	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2/openstack"
@@ -15,6 +16,17 @@ func TestAcceptanceOpenStack(t *testing.T) {
 	acceptance(t, func(r *interceptRig) acceptanceCloud {
 		o := serveOpenStack(r)
 		return openStackForMachines(o, o.keystone.newAccount(t))
+	})
+}
+
+func TestAcceptanceOpenStackBootData(t *testing.T) {
+	stageBootData(t, func(r *interceptRig) bootingCloud {
+		o := serveOpenStack(r)
+		account := o.keystone.newAccount(t)
+		return withoutSpotRequests(openStackForMachines(o, account), func(machine string) string {
+			servers := o.Servers(account.project)
+			return string(servers[slices.IndexFunc(servers, func(s fakeopenstack.Server) bool { return s.Name == machine })].UserData)
+		})
 	})
 }
 

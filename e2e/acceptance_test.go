@@ -137,11 +137,16 @@ func (s *scenario) createWithTheRoot() {
 	}
 }
 
-func (s *scenario) moveToPlaceholders() {
-	variables := s.cloud.variables(s.startUnder(profiles.MachineController, s.cloud.root, s.cloud.credential))
+// startOnPlaceholders starts the broker, the agent and the two programs. It takes the lines of the Credential's spec.
+func (s *scenario) startOnPlaceholders(credential string) {
+	variables := s.cloud.variables(s.startUnder(profiles.MachineController, s.cloud.root, credential))
 	s.cluster.startPrograms(s.Path(agentCAs), func(command ...string) []string {
 		return s.inPod(slices.Concat(variables, command)...)
 	})
+}
+
+func (s *scenario) moveToPlaceholders() {
+	s.startOnPlaceholders(s.cloud.credential)
 
 	if s.cloud.serverField != "" || s.cloud.server != nil {
 		if s.tenantsServerGetsALogin() {
@@ -212,7 +217,7 @@ func (s *scenario) surviveAMissingRoot() {
 func (s *scenario) expectEvent(machine, cause string, since time.Time) {
 	s.t.Helper()
 	s.cluster.until("an event of "+machine+" to name "+cause, func() bool {
-		return strings.Contains(strings.ToUpper(s.cluster.events(machine)), cause) // Scaleway's client lowers the case.
+		return strings.Contains(strings.ToLower(s.cluster.events(machine)), strings.ToLower(cause)) // Scaleway's client lowers the case.
 	})
 	took := time.Since(since).Round(100 * time.Millisecond)
 	if took > eventPromise {

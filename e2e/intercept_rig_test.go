@@ -58,6 +58,8 @@ type interceptRig struct {
 	*world
 	// broker and agent are the latest of each.
 	broker, agent *process
+	// brokerFlags are further flags for startBroker.
+	brokerFlags []string
 	// received has the text of every request that has reached a cloud, except those of directClient.
 	received *Sink
 
@@ -117,7 +119,7 @@ func (r *interceptRig) removeRoot(tenant string) {
 func (r *interceptRig) startBroker() {
 	r.t.Helper()
 	r.stopBroker()
-	r.broker = r.launch(r.brokerCommand(rigBrokerAddr, "--data-dir", "data"))
+	r.broker = r.launch(r.brokerCommand(rigBrokerAddr, append([]string{"--data-dir", "data"}, r.brokerFlags...)...))
 	r.awaitServing(r.broker)
 }
 
