@@ -48,6 +48,10 @@ const (
 	Internal            Reason = "INTERNAL"
 )
 
+// CannotStage begins the message of a RequestNotAllowed that refuses a launch for its user data.
+// The agent tells such a refusal from that of an operation by it.
+const CannotStage = "the user data cannot be staged: "
+
 // Denial reports whether the reason is the broker's own "no" to a request, as
 // opposed to a failure to serve it.
 func (r Reason) Denial() bool {

@@ -135,7 +135,7 @@ func (r *Relayed) launch(ctx context.Context, x *relay.Exchange, l *launch.Launc
 	doc := r.call.State.Bootstrap(credential.Spec.Bootstrap)
 	if doc == nil {
 		r.count(refused)
-		return fault.New(fault.RequestNotAllowed, "the user data cannot be staged: spec.bootstrap of Credential %q "+
+		return fault.New(fault.RequestNotAllowed, fault.CannotStage+"spec.bootstrap of Credential %q "+
 			"names %q, and no such Bootstrap is in force", credential.Name, credential.Spec.Bootstrap)
 	}
 	r.line.Machine = clip(l.Machine, maxMachineName)
@@ -199,7 +199,7 @@ func (r *Relayed) stage(ctx context.Context, doc *config.Bootstrap, l *launch.La
 func (r *Relayed) unstaged(doc *config.Bootstrap, why *fault.Error) error {
 	if doc.Spec.IfCannotStage != config.PassThrough {
 		r.count(refused)
-		const text = "the user data cannot be staged: %s; to launch with it unprotected, " +
+		const text = fault.CannotStage + "%s; to launch with it unprotected, " +
 			"set spec.ifCannotStage of Bootstrap %q to " + config.PassThrough
 		return fault.New(fault.RequestNotAllowed, text, printable.Clip(why.Message, 250), doc.Name).
 			Because(text, why.Cause(), doc.Name)

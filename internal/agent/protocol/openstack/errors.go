@@ -2,6 +2,7 @@ package openstack
 
 import (
 	"net/http"
+	"strings"
 
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
@@ -24,9 +25,12 @@ func wrongPlaceholder(message string) refusal.Error {
 //   - gophercloud 1 drops the message of 401, 429, 500 and 502 to 504, so no event would name the cause.
 //
 // A refused operation keeps its 403, as under the cloud's own policy: clients try calls that they can do without.
+// A launch whose user data cannot be staged is no such call, and the cause may be a passing one.
 func writeSurvivableError(w http.ResponseWriter, refused refusal.Error) {
 	lasts := refused.NeedsOperator() || refused.Reason == refusal.WrongPlaceholder.Reason
-	if lasts && refused.Reason != string(fault.RequestNotAllowed) {
+	isForbidden := refused.Reason == string(fault.RequestNotAllowed) &&
+		!strings.Contains(refused.Message, fault.CannotStage)
+	if lasts && !isForbidden {
 		refused.Status = http.StatusFailedDependency
 	}
 	writeError(w, refused)

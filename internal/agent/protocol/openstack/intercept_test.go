@@ -340,6 +340,19 @@ func TestNoOutageOrSuspensionIsTerminal(t *testing.T) {
 	})
 }
 
+func TestALaunchThatCannotBeStagedIsNotTerminal(t *testing.T) {
+	withCloud(t, func(_ *testing.T, c *cloud) {
+		documents, err := os.ReadFile(c.Path("config/credentials.yaml"))
+		c.Must(err)
+		staging := strings.Replace(string(documents), "spec:\n", "spec:\n  bootstrap: acme\n", 1)
+		for cause, more := range map[string]string{"spec.ifCannotStage": Bootstrap("acme"), "no such Bootstrap": ""} {
+			c.Configure(staging + more)
+			launch := c.call(http.MethodPost, servers, `{"server": {"user_data": "not base64"}}`, "X-Auth-Token", c.secret)
+			c.expect("a launch", launch, http.StatusFailedDependency, cause)
+		}
+	})
+}
+
 func TestPlaceholderHasTheRootsFormAndScope(t *testing.T) {
 	withCloud(t, func(t *testing.T, c *cloud) {
 		if !regexp.MustCompile(`^[0-9a-f]{32}$`).MatchString(c.id) {
