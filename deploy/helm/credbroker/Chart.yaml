@@ -1,6 +1,6 @@
 apiVersion: v2
 name: credbroker
-description: Keeps cloud keys outside tenant clusters, and issues short-lived credentials to machine controllers.
+description: Keeps cloud keys out of the pods of a hosted Kubernetes platform.
 type: application
 version: 0.1.0
 appVersion: 0.1.0

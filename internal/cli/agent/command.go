@@ -51,17 +51,17 @@ type settings struct {
 func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "credbroker-agent [flags] [-- COMMAND...]",
-		Short: "Serve a broker's credentials to an unmodified controller",
-		Long: `Serve a broker's credentials to an unmodified controller, on loopback. The
-controller holds only a placeholder, which is worthless anywhere else.
-
-With a COMMAND, the agent makes the placeholder, runs the command with the right
-variables, and returns its status. As a sidecar, it takes the placeholder from
---placeholder-file or the variable CREDBROKER_PLACEHOLDER.
+		Short: "Connect an unmodified controller to the broker",
+		Long: `Connect an unmodified controller to the broker. The controller holds only a
+placeholder, which is worthless at the cloud.
 
 With --intercept, the agent answers at the clouds' real host names, for the
-placeholders that 'credctl placeholder' gives. It then needs no preset and no
-placeholder of its own.`,
+placeholders that 'credctl placeholder' gives. It runs a COMMAND and returns its
+status, or runs as a sidecar.
+
+Without --intercept, it serves a --preset on loopback, with a placeholder of its
+own. It makes that for a COMMAND, and sets the command's variables. As a sidecar,
+it takes it from --placeholder-file or the variable CREDBROKER_PLACEHOLDER.`,
 		Example: `  credbroker-agent --intercept /run/credbroker --state-dir /var/lib/credbroker-agent
   credbroker-agent --credential acme-aws -- aws ec2 describe-instances
   credbroker-agent --preset machine-controller --user controller -- machine-controller

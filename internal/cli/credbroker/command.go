@@ -23,7 +23,7 @@ import (
 func Command() *cobra.Command {
 	root := &cobra.Command{
 		Use:     "credbroker",
-		Short:   "Hold cloud keys outside the tenant cluster, and issue short-lived credentials",
+		Short:   "Keep cloud keys out of a platform's pods, and make their calls to the cloud",
 		Example: "  credbroker dev    # try it, with no account and no configuration",
 	}
 	root.AddCommand(serveCommand(), devCommand())

@@ -21,8 +21,8 @@ import (
 func Command() *cobra.Command {
 	root := &cobra.Command{
 		Use:   "credctl",
-		Short: "Get credentials from a credbroker, and see what it allows",
-		Long: `Get credentials from a credbroker, and see what it allows.
+		Short: "Move a platform to placeholders, manage a credbroker, and see what it allows",
+		Long: `Move a platform to placeholders, manage a credbroker, and see what it allows.
 
 A REF is env:NAME, secret:NAMESPACE/NAME, an AWS role's ARN, or a Credential's name.
 
