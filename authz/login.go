@@ -80,7 +80,8 @@ func (p *Policy) stands(l login, now time.Time) bool {
 	return l.caller.pod == nil || l.inspected == p.inspectionOf(l.caller)
 }
 
-// KeepsIssuer reports whether p has the very Issuer that vouched for a caller under an earlier Policy.
+// KeepsIssuer reports whether p has, unchanged, the Issuer that vouched for a caller under an earlier Policy.
+// If it does not, the caller must log in again.
 func (p *Policy) KeepsIssuer(earlier *Policy, c Caller) bool {
 	return p.issuerNamed(c.issuer) == earlier.issuerNamed(c.issuer)
 }

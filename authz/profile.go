@@ -47,11 +47,6 @@ func (g Grant) Profiles() []string {
 	return g.caller.profilesIn(g.credential)
 }
 
-// ProfilesAllowing returns those of the caller's profiles that list an operation.
-func (g Grant) ProfilesAllowing(operation string) []string {
-	return slices.DeleteFunc(g.Profiles(), func(name string) bool { return !g.credential.ProfileAllows(name, operation) })
-}
-
 // CheckOperation refuses an operation if the caller has profiles, and none of them lists it.
 func (g Grant) CheckOperation(operation string) *fault.Error {
 	return checkOperation(g.credential, g.Profiles(), operation)

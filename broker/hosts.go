@@ -111,7 +111,7 @@ func (b *Broker) sendHosts(
 		entries[i] = state.Entry(doc.Name)
 	}
 	list := pairing.NewList(entries)
-	listed := hostListing{state, call.caller, list.Digest(), pairing.NewTally(entries)}
+	listed := hostListing{state, call.caller, pairing.DigestOf(list), pairing.NewTally(entries)}
 	took := time.Since(began)
 
 	if listed.digest != last {

@@ -5,39 +5,37 @@ import (
 	"github.com/credbroker/credbroker/internal/ref"
 )
 
-// CredentialOf says whose share of the limits a request for a reference uses. It decides
-// nothing. Both names are empty unless the reference selects one of the caller's Credentials.
-func (c *Call) CredentialOf(r ref.Ref) (tenant, name string) {
+// Owner says whose share of the limits a request uses. It returns the tenant and the name of the caller's document
+// that the request names, or two empty strings. It allows nothing, and serving the request reports any error.
+//
+// A reference, an Exchange and a Login name a Credential, and a StageRequest names a Bootstrap. A placeholder
+// counts only if the request proves it, or else whoever knew its id could use up its tenant's share.
+func (b *Broker) Owner(call *Call, request any) (tenant, name string) {
+	switch r := request.(type) {
+	case ref.Ref:
+		return call.ownerOf(r)
+	case Exchange:
+		if r.PlaceholderID == "" {
+			return call.ownerOf(r.Ref)
+		}
+		if proved, _, err := b.verifyRequest(call, r, &audit.Entry{}); err == nil {
+			return call.ownerOf(proved)
+		}
+	case Login:
+		if doc, err := b.verifyLogin(call, r, &audit.Entry{}); err == nil {
+			return call.ownerOf(ref.Ref{Name: doc.Name})
+		}
+	case StageRequest:
+		if doc, err := call.state.Policy.Bootstrap(call.caller, r.Bootstrap); err == nil {
+			return doc.Tenant, doc.Name
+		}
+	}
+	return "", ""
+}
+
+func (c *Call) ownerOf(r ref.Ref) (tenant, name string) {
 	doc := c.state.Policy.Selected(c.caller, r)
 	if doc == nil {
-		return "", ""
-	}
-	return doc.Tenant, doc.Name
-}
-
-// ReferenceOfRequest returns what to give CredentialOf for a relayed request. A placeholder counts only if the
-// request proves it, or else whoever knew its id could use up its tenant's share. Serving the request reports any error.
-func (b *Broker) ReferenceOfRequest(call *Call, x Exchange) ref.Ref {
-	if x.PlaceholderID == "" {
-		return x.Ref
-	}
-	proved, _, _ := b.verifyRequest(call, x, &audit.Entry{})
-	return proved
-}
-
-// ReferenceOfLogin is ReferenceOfRequest for a login.
-func (b *Broker) ReferenceOfLogin(call *Call, login Login) ref.Ref {
-	doc, err := b.verifyLogin(call, login, &audit.Entry{})
-	if err != nil {
-		return ref.Ref{}
-	}
-	return ref.Ref{Name: doc.Name}
-}
-
-// BootstrapOf is CredentialOf for a Bootstrap, whose name a request may leave out.
-func (c *Call) BootstrapOf(asked string) (tenant, name string) {
-	doc, err := c.state.Policy.Bootstrap(c.caller, asked)
-	if err != nil {
 		return "", ""
 	}
 	return doc.Tenant, doc.Name

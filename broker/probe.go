@@ -36,7 +36,8 @@ func (b *Broker) Probe(ctx context.Context, call *Call, r ref.Ref) (Probe, error
 	return b.ProbeStamped(ctx, call, r, adoption.Stamp{})
 }
 
-// ProbeStamped is Probe for one write of the root's Secret.
+// ProbeStamped is Probe for the one write of the root's Secret that a stamp names. It returns an error, and no Probe,
+// if this replica has not seen that write.
 func (b *Broker) ProbeStamped(ctx context.Context, call *Call, r ref.Ref, stamp adoption.Stamp) (Probe, error) {
 	return operated(b, call, config.VerbRead, func(scope authz.Scope, line *audit.Entry) (Probe, error) {
 		decision := call.state.Policy.DecideProbe(scope, r)

@@ -48,7 +48,7 @@ func withEveryProvider(t *testing.T) (*Rig, *client.Client) {
 		"USERNAME", fakekeystone.Username, "PASSWORD", fakekeystone.Password, "PROJECT_NAME", fakekeystone.Project)
 	add("nutanix", `"https://prism.test:9440/api"`, "http: {auth: basic, env: NUTANIX_PASSWORD}", "USERNAME", "root-marker", "PASSWORD", "root-marker")
 	add("vmware-cloud-director", "https://vcd.test", "vcd: {}", "ORG", "acme", "API_TOKEN", "root-marker")
-	for _, p := range providerspec.Providers() {
+	for _, p := range providerspec.Table {
 		if p.Kind == "http" && p.API != "" {
 			add(p.Name, p.API, "http: {auth: bearer, env: "+p.Keys[0].Variable+"}", "TOKEN", "root-marker")
 		}
@@ -151,7 +151,7 @@ func TestNoPlatformCredentialWithAnUnpairedSteer(t *testing.T) {
 	r, c := withEveryProvider(t)
 	seeded.Fewer(t, 250)
 	outcomes := map[string]bool{}
-	for _, p := range providerspec.Providers() {
+	for _, p := range providerspec.Table {
 		rapid.Check(t, func(t *rapid.T) {
 			m := &mix{fields: map[string]any{"image": "debian"}, cluster: map[string]string{}}
 			some := rapid.SliceOfNDistinct(rapid.SampledFrom(p.Keys), 0, 5, rapid.ID).Draw(t, "keys")

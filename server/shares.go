@@ -82,14 +82,14 @@ func (c *chain) documentOf(call *broker.Call, request any) (tenant string, docum
 	document.Kind = "the Credential"
 	switch named := request.(type) {
 	case *pb.RelayRequest:
-		tenant, document.Name = call.CredentialOf(c.broker.ReferenceOfRequest(call, exchangeOf(named)))
+		tenant, document.Name = c.broker.Owner(call, exchangeOf(named))
 	case *pb.CheckLoginRequest:
-		tenant, document.Name = call.CredentialOf(c.broker.ReferenceOfLogin(call, loginOf(named)))
+		tenant, document.Name = c.broker.Owner(call, loginOf(named))
 	case interface{ GetRef() *pb.Ref }:
-		tenant, document.Name = call.CredentialOf(wire.Ref(named.GetRef()))
+		tenant, document.Name = c.broker.Owner(call, wire.Ref(named.GetRef()))
 	case interface{ GetBootstrap() string }:
 		document.Kind = "the Bootstrap"
-		tenant, document.Name = call.BootstrapOf(named.GetBootstrap())
+		tenant, document.Name = c.broker.Owner(call, broker.StageRequest{Bootstrap: named.GetBootstrap()})
 	}
 	return tenant, document
 }

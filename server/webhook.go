@@ -10,10 +10,10 @@ import (
 	"github.com/credbroker/credbroker/internal/monitor"
 )
 
-// ServeWebhook has Serve answer API servers on a listener too, with the API's certificate.
-func (s *Server) ServeWebhook(listener net.Listener, opts webhook.Options) {
+// ServeWebhook has Serve answer API servers on a listener too, with the API's certificate. Call it before Serve.
+func (s *Server) ServeWebhook(listener net.Listener, admitter *webhook.Admitter) {
 	s.webhookListener = listener
-	s.webhook = monitor.NewServer(webhook.New(opts, s.chain.memory.callers, s.metrics))
+	s.webhook = monitor.NewServer(webhook.New(admitter, s.chain.memory.callers, s.metrics))
 	s.webhook.MaxHeaderBytes = 8 << 10
 	// With one request at a time, a connection's weight covers what it has sent.
 	s.webhook.Protocols = new(http.Protocols)

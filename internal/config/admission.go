@@ -8,9 +8,11 @@ import (
 	"slices"
 )
 
+// What only the broker's loader needs is a function, since other modules can reach every method of a document.
+
 // CallersKey is the same for two Issuers that cannot both be in force. A caller that two
 // Issuers vouch for is refused, so the newer would lock out the older one's.
-func (i *Issuer) CallersKey() string {
+func CallersKey(i *Issuer) string {
 	text := []byte(i.tenantClaims())
 	if len(text) == 0 {
 		text, _ = json.Marshal(i.Spec) // It holds only strings.
@@ -19,14 +21,14 @@ func (i *Issuer) CallersKey() string {
 	return string(digest[:])
 }
 
-// Equal reports whether two Issuers differ in nothing but where they are written.
-func (i *Issuer) Equal(other *Issuer) bool {
+// EqualIssuers reports whether two Issuers differ in nothing but where they are written.
+func EqualIssuers(i, other *Issuer) bool {
 	return i.Name == other.Name && reflect.DeepEqual(i.Spec, other.Spec) &&
 		bytes.Equal(i.JWKS, other.JWKS) && bytes.Equal(i.CA, other.CA)
 }
 
 // NamedIssuers returns the Issuers that the documents' callers name, sorted and each once.
-func (s *Set) NamedIssuers() (names []string) {
+func NamedIssuers(s *Set) (names []string) {
 	add := func(callers []Caller) {
 		for _, c := range callers {
 			names = append(names, c.Issuer)
@@ -49,7 +51,7 @@ func (s *Set) NamedIssuers() (names []string) {
 }
 
 // NamedCredentials returns the Credentials that the documents name, sorted and each once.
-func (s *Set) NamedCredentials() (names []string) {
+func NamedCredentials(s *Set) (names []string) {
 	for _, d := range s.Bootstraps {
 		for _, storage := range d.AWSStorages() {
 			names = append(names, storage.Credential)
@@ -59,50 +61,40 @@ func (s *Set) NamedCredentials() (names []string) {
 	return slices.Compact(names)
 }
 
-// CheckReferences checks a resource against the documents that it names. s needs to have only those.
-func (s *Set) CheckReferences(resource *Set, report *Report) { s.checkReferences(resource, report) }
-
-// NameIsInFiles reports that a resource has the name of a document in the files.
-func (r *Report) NameIsInFiles(at Origin) {
+// ReportNameInFiles reports that a resource has the name of a document in the files.
+func ReportNameInFiles(at Origin, r *Report) {
 	r.Errorf(at, "metadata.name", "is also the name of a %s in --config, which stays in force; rename this one", at.Kind)
 }
 
-// PastLimit reports that there is no room for another document of a resource's kind.
-func (r *Report) PastLimit(at Origin) {
+// ReportPastLimit reports that there is no room for another document of a resource's kind.
+func ReportPastLimit(at Origin, r *Report) {
 	r.Errorf(at, "metadata.name", "is past the limit of %d %ss in files and resources together; "+
-		"older ones stay in force, so remove one", limitOf(at.Kind), at.Kind)
+		"older ones stay in force, so remove one", LimitOf(at.Kind), at.Kind)
 }
-
-// SameCallers reports that an Issuer has the CallersKey of an older one.
-func (r *Report) SameCallers(i *Issuer, older string) { i.reportTwin(older, r) }
-
-// LimitOf returns how many documents of a kind may be in force. An Issuer that
-// a template yields does not count, since it comes with a Credential that does.
-func LimitOf(kind string) int { return limitOf(kind) }
 
 // Admit checks one resource against the documents of s. Other modules reach it through broker.Check.
 func (s *Set) Admit(resource *Set, report *Report) {
 	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap", TemplateKind} {
-		for _, at := range resource.Origins(kind) {
-			others := s.Origins(kind)
+		for _, at := range Origins(resource, kind) {
+			others := Origins(s, kind)
 			if slices.ContainsFunc(others, func(other *Origin) bool { return other.Name == at.Name }) {
-				report.NameIsInFiles(*at)
-			} else if len(others) >= limitOf(kind) {
-				report.PastLimit(*at)
+				ReportNameInFiles(*at, report)
+			} else if len(others) >= LimitOf(kind) {
+				ReportPastLimit(*at, report)
 			}
 		}
 	}
 	for _, d := range resource.Issuers {
-		key := d.CallersKey()
-		if at := slices.IndexFunc(s.Issuers, func(i *Issuer) bool { return i.CallersKey() == key }); at >= 0 {
-			report.SameCallers(d, s.Issuers[at].Name)
+		key := CallersKey(d)
+		if at := slices.IndexFunc(s.Issuers, func(i *Issuer) bool { return CallersKey(i) == key }); at >= 0 {
+			ReportTwin(d, s.Issuers[at].Name, report)
 		}
 	}
-	s.checkReferences(resource, report)
+	CheckReferences(resource, s, report)
 }
 
 // Origins returns those of the documents of one kind.
-func (s *Set) Origins(kind string) (all []*Origin) {
+func Origins(s *Set, kind string) (all []*Origin) {
 	switch kind {
 	case "Issuer":
 		for _, d := range s.Issuers {

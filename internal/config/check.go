@@ -161,8 +161,9 @@ func checkName(at Origin, field, name string, r *Report) {
 	}
 }
 
-// limitOf returns how many documents of a kind may be in force.
-func limitOf(kind string) int {
+// LimitOf returns how many documents of a kind may be in force. An Issuer that
+// a template yields does not count, since it comes with a Credential that does.
+func LimitOf(kind string) int {
 	if kind == "Issuer" {
 		return maxIssuers
 	}
@@ -175,18 +176,18 @@ func limitOf(kind string) int {
 // check sorts the set, and checks what concerns several documents.
 func (s *Set) check(dir string, r *Report) {
 	for _, kind := range []string{"Issuer", "Credential", "Operator", "Bootstrap", TemplateKind} {
-		if len(s.Origins(kind)) > limitOf(kind) {
-			r.Errorf(Origin{File: dir}, "", "holds more %ss than the limit of %d", kind, limitOf(kind))
+		if len(Origins(s, kind)) > LimitOf(kind) {
+			r.Errorf(Origin{File: dir}, "", "holds more %ss than the limit of %d", kind, LimitOf(kind))
 			*s = Set{}
 		}
 	}
 	s.sort(r)
-	s.checkReferences(s, r)
+	CheckReferences(s, s, r)
 	s.checkTenantIssuers(r)
 }
 
-// checkReferences checks that s has the Issuers and Credentials that some documents name.
-func (s *Set) checkReferences(documents *Set, r *Report) {
+// CheckReferences checks some documents against the Issuers and Credentials that they name, which s must have.
+func CheckReferences(documents, s *Set, r *Report) {
 	for _, c := range documents.Credentials {
 		s.checkIssuers(c.Origin, c.Tenant, c.Spec.Callers, r)
 	}

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Reads returns the keys of the labels and of the annotations that the template looks at.
-func (t *Template) Reads() (labels, annotations []string) {
+// KeysReadBy returns the keys of the labels and of the annotations that a template looks at.
+func KeysReadBy(t *Template) (labels, annotations []string) {
 	read := SecretMeta{Labels: map[string]string{}, Annotations: map[string]string{}}
 	maps.Copy(read.Labels, t.Spec.ForEachSecret.MatchLabels)
 	for _, b := range t.blanks {

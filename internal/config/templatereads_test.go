@@ -18,7 +18,7 @@ func TestOneTemplateForTwoKnownAPIs(t *testing.T) {
 	if err := report.Err(); err != nil {
 		t.Fatal(err)
 	}
-	labels, annotations := set.Templates[0].Reads()
+	labels, annotations := KeysReadBy(set.Templates[0])
 	if !slices.Equal(labels, []string{"cloud"}) || !slices.Equal(annotations, []string{"tld", "version"}) {
 		t.Errorf("it reads the labels %q and the annotations %q", labels, annotations)
 	}

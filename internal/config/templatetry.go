@@ -45,9 +45,9 @@ type search struct {
 	trials   int
 }
 
-// Try reports an error if no Secret could yield documents that pass a further check, such as a provider's. It also
-// reports that check's warnings. It does nothing for a template that is already known to be invalid.
-func (t *Template) Try(check func(yield Set, report *Report), report *Report) {
+// TryTemplate reports an error if no Secret could yield documents that pass a further check, such as a provider's. It
+// also reports that check's warnings. It does nothing for a template that is already known to be invalid.
+func TryTemplate(t *Template, check func(yield Set, report *Report), report *Report) {
 	if t.example != nil {
 		t.findExample(check, report)
 	}

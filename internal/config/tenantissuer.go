@@ -43,8 +43,8 @@ func (i *Issuer) tenantClaims() string {
 	return fmt.Sprintf("%q %q", i.Spec.JWT.Issuer, i.Spec.JWT.Audience)
 }
 
-// reportTwin reports that an Issuer would accept the callers of one that came before it.
-func (i *Issuer) reportTwin(older string, r *Report) {
+// ReportTwin reports that an Issuer would accept the callers of one that came before it.
+func ReportTwin(i *Issuer, older string, r *Report) {
 	if i.Spec.Tenant == "" {
 		r.Errorf(i.Origin, "spec", "accepts the same callers as Issuer %q, which stays in force; remove one", older)
 		return
@@ -83,7 +83,7 @@ func (s *Set) checkTenantIssuers(r *Report) {
 	for _, i := range s.Issuers {
 		claims := i.tenantClaims()
 		if older, taken := names[claims]; taken {
-			i.reportTwin(older, r)
+			ReportTwin(i, older, r)
 		} else if claims != "" {
 			names[claims] = i.Name
 		}

@@ -27,10 +27,10 @@ type Object = unstructured.Unstructured
 
 // A Client talks to one cluster.
 type Client struct {
-	dynamic.Interface
-	// DynamicClient is the Interface, if that is a real cluster's. Other modules reach it through broker.Options.
+	// DynamicClient is nil unless the cluster is a real one. Only other modules use it, through broker.Options.
 	DynamicClient *dynamic.DynamicClient
 
+	api  dynamic.Interface
 	http *http.Client
 	host string
 }
@@ -38,7 +38,12 @@ type Client struct {
 // New returns a Client that reads objects from api, and fetches all else from host with web.
 func New(api dynamic.Interface, web *http.Client, host string) *Client {
 	client, _ := api.(*dynamic.DynamicClient)
-	return &Client{Interface: api, DynamicClient: client, http: web, host: strings.TrimSuffix(host, "/")}
+	return &Client{DynamicClient: client, api: api, http: web, host: strings.TrimSuffix(host, "/")}
+}
+
+// Resource returns the objects of one resource.
+func (c Client) Resource(resource schema.GroupVersionResource) dynamic.NamespaceableResourceInterface {
+	return c.api.Resource(resource)
 }
 
 // InCluster reports whether this process runs in a pod that has a token.

@@ -24,8 +24,8 @@ type Reader struct {
 	timeout time.Duration
 }
 
-// Reader returns a Reader that gives each request the timeout.
-func (c *Client) Reader(timeout time.Duration) (*Reader, error) {
+// NewReader returns a Reader that gives each request the timeout.
+func NewReader(c *Client, timeout time.Duration) (*Reader, error) {
 	config := dynamic.ConfigFor(&rest.Config{Host: c.host, QPS: -1, WarningHandler: rest.NoWarnings{}})
 	client, err := rest.UnversionedRESTClientForConfigAndClient(config, c.http)
 	return &Reader{Server: c.host, client: client, timeout: timeout}, err

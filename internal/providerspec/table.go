@@ -96,10 +96,8 @@ func withKinds(rows []Provider) []Provider {
 	return rows
 }
 
-// Providers returns those of machine-controller's providers that take a credential, by their present names.
-func Providers() []Provider { return slices.Clone(table) }
-
-var table = withKinds([]Provider{
+// Table has those of machine-controller's providers that take a credential, by their present names.
+var Table = withKinds([]Provider{
 	{Name: "aws", Keys: []Key{
 		credential("accessKeyId", "AWS_ACCESS_KEY_ID", 1),
 		credential("secretAccessKey", "AWS_SECRET_ACCESS_KEY", 1),
@@ -198,8 +196,8 @@ func Find(name string) (Provider, bool) {
 		p.Keys = append(slices.Clone(p.Keys), credential("apiKey", p.OldVariable, 2))
 		return p, known
 	}
-	if i := slices.IndexFunc(table, func(p Provider) bool { return p.Name == name }); i >= 0 {
-		return table[i], true
+	if i := slices.IndexFunc(Table, func(p Provider) bool { return p.Name == name }); i >= 0 {
+		return Table[i], true
 	}
 	return Provider{}, false
 }

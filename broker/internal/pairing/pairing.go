@@ -114,8 +114,8 @@ func insert(set []string, value string) []string {
 // A Digest tells Lists apart. No List has the zero Digest.
 type Digest [sha256.Size]byte
 
-// Digest lets a stream notice a change without keeping the List.
-func (l *List) Digest() Digest {
+// DigestOf lets a stream notice a change without keeping the List.
+func DigestOf(l *List) Digest {
 	hash := sha256.New()
 	for _, host := range l.Hosts {
 		_, _ = fmt.Fprintln(hash, host.Origin, host.Providers, host.LoginURLs, host.TokenHeaders, host.CAs)

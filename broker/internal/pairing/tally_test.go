@@ -30,7 +30,7 @@ func TestTallyAbsorbsOnlyWhatLeavesTheListAsItIs(t *testing.T) {
 	}
 
 	const steps = 2000
-	tally, digest, absorbed := NewTally(nil), NewList(nil).Digest(), 0
+	tally, digest, absorbed := NewTally(nil), DigestOf(NewList(nil)), 0
 	for step := range steps {
 		at := random.IntN(len(slots))
 		old := slots[at]
@@ -38,7 +38,7 @@ func TestTallyAbsorbsOnlyWhatLeavesTheListAsItIs(t *testing.T) {
 		if old == nil || random.IntN(2) == 0 {
 			slots[at] = newEntry()
 		}
-		now := NewList(present()).Digest()
+		now := DigestOf(NewList(present()))
 		if !tally.Replace(old, slots[at]) {
 			tally, digest = NewTally(present()), now
 			continue

@@ -93,6 +93,6 @@ type HeaderAuth struct{}
 func (HeaderAuth) Authorize(call *Call, out *http.Request) error {
 	header := call.Session.Header
 	out.Header.Set(header.Name, header.Value.Reveal())
-	call.Mask = header.Matcher()
+	call.Mask = MatcherOf(header)
 	return nil
 }

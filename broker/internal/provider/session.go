@@ -55,8 +55,8 @@ type Header struct {
 	matcher *mask.Matcher
 }
 
-// Matcher finds the Secrets. It is built for a session's first request, and serves all of them.
-func (h *Header) Matcher() *mask.Matcher {
+// MatcherOf returns what finds a Header's Secrets. It is built for a session's first request, and serves all of them.
+func MatcherOf(h *Header) *mask.Matcher {
 	h.once.Do(func() { h.matcher = mask.New(h.Secrets...) })
 	return h.matcher
 }

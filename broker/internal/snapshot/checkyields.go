@@ -88,7 +88,7 @@ func yieldAll(templates []*config.Template, list Lister, report *config.Report) 
 // tryTemplates reports each template whose every yield its provider, or the reader of its Issuer's keys, would refuse.
 func (b *builder) tryTemplates(docs []*config.Template, report *config.Report) {
 	for _, t := range docs {
-		t.Try(func(yield config.Set, found *config.Report) {
+		config.TryTemplate(t, func(yield config.Set, found *config.Report) {
 			b.checkIssuers(yield.Issuers, found)
 			doc := yield.Credentials[0]
 			if cloud := b.providers[doc.Provider()]; cloud != nil {

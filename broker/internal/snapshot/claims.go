@@ -20,7 +20,7 @@ type topicSort uint8
 const (
 	hasCredentialName topicSort = iota
 	hasIssuerName
-	acceptsCallers // the name is from Issuer.CallersKey
+	acceptsCallers // the name is from config.CallersKey
 	namesIssuer
 	namesCredential
 )
@@ -38,13 +38,13 @@ func topicsOf(f *Finding) (topics []topic) {
 	}
 	if !hasError(f.own) {
 		for _, doc := range f.Set.Issuers {
-			topics = append(topics, topic{hasIssuerName, doc.Name}, topic{acceptsCallers, doc.CallersKey()})
+			topics = append(topics, topic{hasIssuerName, doc.Name}, topic{acceptsCallers, config.CallersKey(doc)})
 		}
 	}
-	for _, name := range f.Set.NamedIssuers() {
+	for _, name := range config.NamedIssuers(&f.Set) {
 		topics = append(topics, topic{namesIssuer, name})
 	}
-	for _, name := range f.Set.NamedCredentials() {
+	for _, name := range config.NamedCredentials(&f.Set) {
 		topics = append(topics, topic{namesCredential, name})
 	}
 	return topics

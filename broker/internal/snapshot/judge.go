@@ -28,17 +28,17 @@ func (u *update) judge(last *Finding, isFull bool) *Finding {
 		return f
 	}
 	f.Report.Add(f.own...)
-	for _, at := range f.Set.Origins(f.Kind) {
+	for _, at := range config.Origins(&f.Set, f.Kind) {
 		if u.written.has(f.Kind, f.Name) {
-			f.Report.NameIsInFiles(*at)
+			config.ReportNameInFiles(*at, &f.Report)
 		} else if isFull {
-			f.Report.PastLimit(*at)
+			config.ReportPastLimit(*at, &f.Report)
 		}
 	}
 	for _, doc := range f.Set.Issuers {
 		u.checkRivalIssuers(f, doc)
 	}
-	u.namedBy(f.Resource).CheckReferences(&f.Set, &f.Report)
+	config.CheckReferences(&f.Set, u.namedBy(f.Resource), &f.Report)
 
 	entry := last.entry
 	if f.Kind == credentialKind && !hasError(f.Report.All()) {
@@ -85,11 +85,11 @@ func (u *update) checkRivalIssuers(f *Finding, doc *config.Issuer) {
 			f.Report.Errorf(doc.Origin, "metadata.name", "is also the name of a written Issuer; rename that, or the Secret")
 		}
 	}
-	key := doc.CallersKey()
+	key := config.CallersKey(doc)
 	if name, found := u.written.issuerAccepting(key); found {
-		f.Report.SameCallers(doc, name)
+		config.ReportTwin(doc, name, &f.Report)
 	} else if first := u.firstOn(topic{acceptsCallers, key}); first != nil && byPrecedence(first, f.Resource) < 0 {
-		f.Report.SameCallers(doc, first.Name)
+		config.ReportTwin(doc, first.Name, &f.Report)
 	}
 }
 
@@ -106,12 +106,12 @@ func (u *update) firstOn(t topic) *Resource {
 // namedBy returns the documents in force that a Resource names.
 func (u *update) namedBy(r *Resource) *config.Set {
 	var named config.Set
-	for _, name := range r.Set.NamedIssuers() {
+	for _, name := range config.NamedIssuers(&r.Set) {
 		if doc := u.issuerFor(r, name); doc != nil {
 			named.Issuers = append(named.Issuers, doc)
 		}
 	}
-	for _, name := range r.Set.NamedCredentials() {
+	for _, name := range config.NamedCredentials(&r.Set) {
 		if e := u.next.Entry(name); e != nil {
 			named.Credentials = append(named.Credentials, e.Doc)
 		}
@@ -144,7 +144,7 @@ type written struct {
 func (w *written) namesOf(kind string) map[string]bool {
 	if w.names[kind] == nil {
 		names := map[string]bool{}
-		for _, at := range w.Origins(kind) {
+		for _, at := range config.Origins(w.Set, kind) {
 			names[at.Name] = true
 		}
 		w.names[kind] = names
@@ -158,7 +158,7 @@ func (w *written) issuerAccepting(key string) (name string, found bool) {
 	if w.callers == nil {
 		w.callers = map[string]string{}
 		for _, doc := range slices.Backward(w.Issuers) {
-			w.callers[doc.CallersKey()] = doc.Name
+			w.callers[config.CallersKey(doc)] = doc.Name
 		}
 	}
 	name, found = w.callers[key]

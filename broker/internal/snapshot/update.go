@@ -192,7 +192,7 @@ func (u *update) finish() (*State, Delta) {
 			u.next.index(now)
 		}
 	}
-	removed.Issuers, added.Issuers = u.issuers.takeChanges((*config.Issuer).Equal)
+	removed.Issuers, added.Issuers = u.issuers.takeChanges(config.EqualIssuers)
 	removed.Operators, added.Operators = u.operators.takeChanges(nil)
 	removed.Bootstraps, added.Bootstraps = u.bootstraps.takeChanges(nil)
 	u.next.Policy = u.old.Policy.With(&removed, &added, &config.Report{}) // The Issuers have been checked.

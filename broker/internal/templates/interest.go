@@ -16,7 +16,7 @@ type interest struct {
 func interestOf(docs []*config.Template) interest {
 	i := interest{docs: docs, labels: map[string]bool{}, annotations: map[string]bool{}}
 	for _, doc := range docs {
-		labels, annotations := doc.Reads()
+		labels, annotations := config.KeysReadBy(doc)
 		for _, key := range labels {
 			i.labels[key] = true
 		}
@@ -38,7 +38,7 @@ func (i interest) equal(other interest) bool {
 
 // covers reports whether trim leaves all that a template reads.
 func (i interest) covers(doc *config.Template) bool {
-	labels, annotations := doc.Reads()
+	labels, annotations := config.KeysReadBy(doc)
 	return !slices.ContainsFunc(labels, func(key string) bool { return !i.labels[key] }) &&
 		!slices.ContainsFunc(annotations, func(key string) bool { return !i.annotations[key] })
 }

@@ -14,7 +14,7 @@ func TestSecretVariablesAreWithheld(t *testing.T) {
 		OS_PASSWORD VSPHERE_PASSWORD NUTANIX_PASSWORD VCD_PASSWORD ONE_PASSWORD AZURE_PASSWORD
 		OS_TOKEN HZ_TOKEN HCLOUD_TOKEN DO_TOKEN DIGITALOCEAN_TOKEN DIGITALOCEAN_ACCESS_TOKEN LINODE_TOKEN ANEXIA_TOKEN METAL_AUTH_TOKEN
 		VCD_API_TOKEN GOOGLE_SERVICE_ACCOUNT GOOGLE_CREDENTIALS GOOGLE_APPLICATION_CREDENTIALS VULTR_API_KEY SCW_SECRET_KEY`)
-	for _, p := range providerspec.Providers() {
+	for _, p := range providerspec.Table {
 		for _, key := range p.Keys {
 			namesAccount := strings.HasSuffix(key.Path, "ID") || strings.HasSuffix(key.Path, "Id") || key.Path == "username" || key.Path == "accessKey"
 			if key.Role.IsCredential() && !namesAccount {

@@ -37,36 +37,33 @@ func (w *webhookSettings) addFlags(f *pflag.FlagSet) {
 
 // serveWebhook checks the webhook's flags, and gives its listener to the server.
 func (s *settings) serveWebhook(ctx context.Context, srv *server.Server, api net.Addr) (net.Addr, error) {
-	opts, err := s.webhookOptions(api)
+	admitter, err := s.newAdmitter(api)
 	if err != nil {
 		return nil, cli.Exit{Status: cli.Invalid, Err: err}
-	}
-	if opts.Injector.Image == "" {
-		s.server.Logger.Warn("with no --webhook-image, the webhook refuses each pod that needs an agent")
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.webhook.listen)
 	if err != nil {
 		return nil, fmt.Errorf("--webhook-listen: %w", err)
 	}
-	srv.ServeWebhook(listener, opts)
+	srv.ServeWebhook(listener, admitter)
 	return listener.Addr(), nil
 }
 
-func (s *settings) webhookOptions(api net.Addr) (opts webhook.Options, err error) {
+func (s *settings) newAdmitter(api net.Addr) (*webhook.Admitter, error) {
 	w := s.webhook
 	pair, err := pemfile.NewPair(s.server.CertFile, s.server.KeyFile)
 	if err != nil {
-		return opts, err
+		return nil, err
 	}
 	if w.Broker == "" {
 		w.Broker = addressIn(pair, api)
 	}
 	if w.tenantBroker != "" && !inject.IsAddress(w.tenantBroker) {
-		return opts, errors.New("--webhook-tenant-broker must be HOST:PORT, such as broker.platform.example:8443")
+		return nil, errors.New("--webhook-tenant-broker must be HOST:PORT, such as broker.platform.example:8443")
 	}
 	injector, err := w.Injector()
 	if err != nil {
-		return opts, err
+		return nil, err
 	}
 	readCA := func() (string, error) {
 		if w.caFile != "" {
@@ -77,7 +74,10 @@ func (s *settings) webhookOptions(api net.Addr) (opts webhook.Options, err error
 		return string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: last})), nil
 	}
 	if _, err := readCA(); err != nil {
-		return opts, fmt.Errorf("--webhook-ca-file: %w", err)
+		return nil, fmt.Errorf("--webhook-ca-file: %w", err)
+	}
+	if injector.Image == "" {
+		s.server.Logger.Warn("with no --webhook-image, the webhook refuses each pod that needs an agent")
 	}
 	var broken atomic.Bool
 	currentCA := func() (string, error) {
@@ -87,7 +87,7 @@ func (s *settings) webhookOptions(api net.Addr) (opts webhook.Options, err error
 		}
 		return ca, err
 	}
-	return webhook.Options{Injector: *injector, CA: currentCA, TenantBroker: w.tenantBroker}, nil
+	return webhook.NewAdmitter(*injector, currentCA, w.tenantBroker), nil
 }
 
 // addressIn returns the first name or address in a certificate, with the API's port. It is "" if there is none.

@@ -94,7 +94,7 @@ func clustersOf(kubeconfigs []string, timeout time.Duration) (clusters []exposur
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
-		reader, err := client.Reader(timeout)
+		reader, err := kube.NewReader(client, timeout)
 		if err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}

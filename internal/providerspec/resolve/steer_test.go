@@ -16,7 +16,7 @@ func TestEveryProviderWithAServerCanBeSteered(t *testing.T) {
 		t.Fatal(err)
 	}
 	steered := 0
-	for _, p := range providerspec.Providers() {
+	for _, p := range providerspec.Table {
 		for _, unmodified := range []bool{false, true} {
 			spec, err := providerspec.Parse(fmt.Appendf(nil, `{"cloudProvider": %q, "cloudProviderSpec": {}}`, p.Name))
 			if err != nil {

@@ -53,7 +53,7 @@ func isPartName(name string) bool {
 func allowedParts(grant authz.Grant, op operation) (allowed []part) {
 	for _, p := range parts {
 		isOfWrite := isOneOf(op.String(), "Microsoft.Compute/"+p.resource+"/write")
-		if isOfWrite && len(grant.ProfilesAllowing(p.name())) > 0 && len(grant.ProfilesAllowing(op.String())) == 0 {
+		if isOfWrite && grant.CheckOperation(p.name()) == nil && grant.CheckOperation(op.String()) != nil {
 			allowed = append(allowed, p)
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/providers/profiles"
 )
 
@@ -40,7 +41,7 @@ func TestOnlyALongCookieIsASession(t *testing.T) {
 		return &http.Response{Header: http.Header{"Set-Cookie": cookies}}
 	}
 	header := cookiesOf(with("locale=en; Path=/", session+"; Secure"), nil) //nolint:bodyclose // It has no body.
-	masked, _ := header.Matcher().Mask("open " + session)
+	masked, _ := provider.MatcherOf(header).Mask("open " + session)
 	if header.Value.Reveal() != "locale=en; "+session || !strings.HasPrefix(masked, "open ") || strings.Contains(masked, "0123") {
 		t.Errorf("the cookies are %s, and a reply is %s", header.Value.Reveal(), masked)
 	}

@@ -68,7 +68,7 @@ func try(t *testing.T, s Search, clusters ...http.Handler) (lines []string, _ Su
 		if err != nil {
 			t.Fatal(err)
 		}
-		reader, err := client.Reader(time.Minute)
+		reader, err := kube.NewReader(client, time.Minute)
 		if err != nil {
 			t.Fatal(err)
 		}

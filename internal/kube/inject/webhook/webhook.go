@@ -50,17 +50,21 @@ const (
 
 var audiencePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,252}$`)
 
-// Options configure the webhook.
-type Options struct {
-	Injector inject.Injector
-	// CA returns the Injector's CA as it is at present.
-	CA func() (string, error)
-	// TenantBroker takes the place of the Injector's Broker for tenants' clusters. If it is empty, they are refused.
-	TenantBroker string
+// An Admitter decides what becomes of each pod.
+type Admitter struct {
+	injector     inject.Injector
+	ca           func() (string, error)
+	tenantBroker string
+}
+
+// NewAdmitter returns an Admitter that asks ca for the injector's CA as it is at present. For tenants' clusters,
+// tenantBroker takes the place of the injector's Broker. If it is empty, they are refused.
+func NewAdmitter(injector inject.Injector, ca func() (string, error), tenantBroker string) *Admitter {
+	return &Admitter{injector: injector, ca: ca, tenantBroker: tenantBroker}
 }
 
 type handler struct {
-	Options
+	*Admitter
 	memory *budget.Budget
 	// turn has one place, so that strangers can keep at most one processor busy.
 	turn    chan struct{}
@@ -69,8 +73,8 @@ type handler struct {
 
 // New returns the handler.
 // Its listener must count what a connection has sent, since a body is read before it has a claim.
-func New(opts Options, memory *budget.Budget, metrics prometheus.Registerer) http.Handler {
-	h := &handler{Options: opts, memory: memory, turn: make(chan struct{}, 1)}
+func New(admitter *Admitter, memory *budget.Budget, metrics prometheus.Registerer) http.Handler {
+	h := &handler{Admitter: admitter, memory: memory, turn: make(chan struct{}, 1)}
 	h.reviews = promauto.With(metrics).NewCounterVec(prometheus.CounterOpts{
 		Name: "credbroker_webhook_reviews_total", Help: "Requests to the injecting webhook, by what became of them.",
 	}, []string{"result"})
@@ -170,14 +174,14 @@ func workMemory(size, values int) int64 {
 }
 
 // answer returns an error only for what is no review. A pod that cannot get its agent is refused in the reply.
-func (h *handler) answer(path string, body []byte) (reply []byte, result string, err error) {
+func (a *Admitter) answer(path string, body []byte) (reply []byte, result string, err error) {
 	var asked review
 	err = kubejson.UnmarshalCaseSensitivePreserveInts(body, &asked)
 	if err != nil || !utf8.Valid(body) || asked.Request == nil || asked.APIVersion != "admission.k8s.io/v1" {
 		return nil, invalid, errors.New("the body must be an AdmissionReview of admission.k8s.io/v1, with a request")
 	}
 	answered := &response{UID: asked.Request.UID, Allowed: true}
-	result, err = h.admit(path, asked.Request, answered)
+	result, err = a.admit(path, asked.Request, answered)
 	if err != nil {
 		message := "the pod calls a cloud, and cannot get its agent: " + printable.Escape(err.Error())
 		answered.Allowed, answered.Status = false, map[string]any{"code": http.StatusForbidden, "message": message}
@@ -186,13 +190,13 @@ func (h *handler) answer(path string, body []byte) (reply []byte, result string,
 	return reply, result, err
 }
 
-func (h *handler) admit(path string, asked *request, answered *response) (result string, err error) {
+func (a *Admitter) admit(path string, asked *request, answered *response) (result string, err error) {
 	pod := asked.Object
 	isNewPod := asked.Operation == "CREATE" && asked.Kind["kind"] == "Pod" // Containers cannot be added later.
-	if !isNewPod || h.Injector.Targets.Match(pod) == nil {
+	if !isNewPod || a.injector.Targets.Match(pod) == nil {
 		return unchanged, nil
 	}
-	injector, err := h.injectorAt(path)
+	injector, err := a.injectorAt(path)
 	if err != nil {
 		return refused, err
 	}
@@ -221,9 +225,9 @@ func (h *handler) admit(path string, asked *request, answered *response) (result
 }
 
 // injectorAt returns the Injector for the cluster that calls a path.
-func (h *handler) injectorAt(path string) (_ *inject.Injector, err error) {
-	injector := h.Injector
-	injector.CA, err = h.CA()
+func (a *Admitter) injectorAt(path string) (_ *inject.Injector, err error) {
+	injector := a.injector
+	injector.CA, err = a.ca()
 	if err != nil {
 		return nil, errors.New("the broker cannot read its CA; its log says why")
 	}
@@ -231,12 +235,12 @@ func (h *handler) injectorAt(path string) (_ *inject.Injector, err error) {
 	switch {
 	case !isTenant:
 		return &injector, nil
-	case h.TenantBroker == "":
+	case a.tenantBroker == "":
 		return nil, errors.New("the broker does not know its address for tenants' clusters; " +
 			"start it with --webhook-tenant-broker")
 	case !audiencePattern.MatchString(audience):
 		return nil, errors.New("the webhook's URL must end in " + tenantPath + " and the audience of the cluster's Issuer")
 	}
-	injector.Broker, injector.Audience = h.TenantBroker, audience
+	injector.Broker, injector.Audience = a.tenantBroker, audience
 	return &injector, nil
 }

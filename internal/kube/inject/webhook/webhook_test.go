@@ -23,11 +23,9 @@ func newHandler(t *testing.T) *handler {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return New(Options{
-		Injector:     inject.Injector{Targets: targets, Image: "agent", Broker: "inside.svc:1", Audience: "credbroker"},
-		CA:           func() (string, error) { return "the CA", nil },
-		TenantBroker: "outside:1",
-	}, budget.New(256<<20, "broker"), prometheus.NewRegistry()).(*handler)
+	injector := inject.Injector{Targets: targets, Image: "agent", Broker: "inside.svc:1", Audience: "credbroker"}
+	admitter := NewAdmitter(injector, func() (string, error) { return "the CA", nil }, "outside:1")
+	return New(admitter, budget.New(256<<20, "broker"), prometheus.NewRegistry()).(*handler)
 }
 
 func reviewOf(app, containers string) string {
@@ -56,8 +54,8 @@ func TestAnswers(t *testing.T) {
 		"a target":          {"/inject", target, nil, []string{`"allowed":true`, "--addr=inside.svc:1", `"audience":"credbroker"`, "the CA"}},
 		"a tenant's":        {"/tenant/acme", target, nil, []string{"--addr=outside:1", `"audience":"acme"`}},
 		"no audience":       {"/tenant/", target, nil, []string{denied, "audience"}},
-		"no tenant address": {"/tenant/a", target, func(h *handler) { h.TenantBroker = "" }, []string{denied, "--webhook-tenant-broker"}},
-		"no image":          {"/", target, func(h *handler) { h.Injector.Image = "" }, []string{denied, "--webhook-image"}},
+		"no tenant address": {"/tenant/a", target, func(h *handler) { h.tenantBroker = "" }, []string{denied, "--webhook-tenant-broker"}},
+		"no image":          {"/", target, func(h *handler) { h.injector.Image = "" }, []string{denied, "--webhook-image"}},
 		"no CA":             {"/", target, breakCA, []string{denied, "cannot read its CA"}},
 		"no target":         {"/", reviewOf("etcd", "7"), breakCA, []string{allowedAsItIs}},
 		"an update":         {"/", strings.Replace(target, "CREATE", "UPDATE", 1), nil, []string{allowedAsItIs}},
@@ -83,7 +81,7 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
-func breakCA(h *handler) { h.CA = func() (string, error) { return "", errors.New("gone") } }
+func breakCA(h *handler) { h.ca = func() (string, error) { return "", errors.New("gone") } }
 
 func TestBusy(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
