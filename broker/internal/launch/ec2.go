@@ -3,8 +3,6 @@ package launch
 import (
 	"cmp"
 	"encoding/base64"
-	"maps"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -18,9 +16,9 @@ const spotMayWait = "a spot request may wait or be fulfilled again, and a stub s
 var (
 	// ec2Write matches the actions that may have user data. All of them are forms.
 	ec2Write = regexp.MustCompile(`^(ec2|autoscaling):(Run|Request|Create|Modify|Import|Terminate)`)
-	// userDataName matches the parameters that hold user data, in lower case.
-	userDataName = regexp.MustCompile(`userdata(\.value|\.data)?$`)
-	tagKeyName   = regexp.MustCompile(`^tagspecification\.\d+\.tag\.\d+\.key$`)
+	// userDataName matches the parameters that hold user data.
+	userDataName = regexp.MustCompile(`(?i)userdata(\.value|\.data)?$`)
+	tagKeyName   = regexp.MustCompile(`(?i)^tagspecification\.\d+\.tag\.\d+\.key$`)
 
 	instanceID = regexp.MustCompile(`<instanceId>([\w-]+)</instanceId>`)
 	// noRoom matches the errors with which EC2 refuses a launch, though their status is 500 or 503.
@@ -37,39 +35,47 @@ func (ec2) Read(req Request) Call {
 	if !ec2Write.MatchString(req.Operation) {
 		return Call{}
 	}
-	form := readForm(cmp.Or(string(req.Body), req.Target.Query()))
+	f := form(cmp.Or(string(req.Body), req.Target.Query()))
 	if req.Operation == "ec2:TerminateInstances" {
-		return deleted(form.under("instanceid.")...)
+		return deleted(f.under("InstanceId.")...)
 	}
+	// The older form of ModifyInstanceAttribute has the data in Value.
+	inValue := f.get("Attribute").value() == "userData"
 	var data []byte
 	var holders []string
-	for _, name := range form.userDataNames() {
-		decoded, err := base64.StdEncoding.DecodeString(form[name].value)
+	for p := range f.parameters {
+		if !userDataName.MatchString(p.name) && (!inValue || !strings.EqualFold(p.name, "Value")) {
+			continue
+		}
+		decoded, err := base64.StdEncoding.DecodeString(p.value())
 		if err != nil {
 			return hindered(notBase64)
 		}
 		if !bootstrap.IsEmptyOrStub(decoded) {
-			data, holders = decoded, append(holders, name)
+			data, holders = decoded, append(holders, strings.ToLower(p.name))
 		}
 	}
 	if len(holders) == 0 {
 		return Call{}
 	}
-	if obstacle := ec2Obstacle(req, form, holders); obstacle != "" {
+	if obstacle := ec2Obstacle(req, f, holders); obstacle != "" {
 		return hindered(obstacle)
 	}
 
-	l := &Launch{
-		Data: data, Machine: form.nameTag(), Identity: string(req.Body),
-		With: form["userdata"].replacerIn(req.Body), Instance: firstInstance, refusedBy: noRoom.Match,
+	with := func(data []byte) []byte {
+		return f.get("UserData").replaceIn(req.Body, base64.StdEncoding.EncodeToString(data))
 	}
-	if token := form["clienttoken"].value; token != "" {
+	l := &Launch{
+		Data: data, Machine: nameTag(f), Identity: string(req.Body),
+		With: with, Instance: firstInstance, refusedBy: noRoom.Match,
+	}
+	if token := f.get("ClientToken").value(); token != "" {
 		l.Repeat, l.Identity = OnlyOnce, token
 	}
 	return Call{Launch: l}
 }
 
-func ec2Obstacle(req Request, form form, holders []string) string {
+func ec2Obstacle(req Request, f form, holders []string) string {
 	switch {
 	case strings.HasPrefix(req.Operation, "ec2:RequestSpot"):
 		return spotMayWait
@@ -79,10 +85,10 @@ func ec2Obstacle(req Request, form form, holders []string) string {
 		return forTemplate
 	case !slices.Equal(holders, []string{"userdata"}):
 		return twoPieces
-	case form["maxcount"].value != "1":
+	case f.get("MaxCount").value() != "1":
 		return severalInstances
 	// RunInstances fulfils a one-time spot request at once, or refuses it.
-	case strings.EqualFold(form["instancemarketoptions.spotoptions.spotinstancetype"].value, "persistent"):
+	case strings.EqualFold(f.get("InstanceMarketOptions.SpotOptions.SpotInstanceType").value(), "persistent"):
 		return spotMayWait
 	case len(req.Body) == 0:
 		return "the parameters are in the URL, and not in the body of a POST"
@@ -97,57 +103,11 @@ func firstInstance(reply []byte) string {
 	return ""
 }
 
-// A form has parameters by their names in lower case.
-type form map[string]parameter
-
-// A parameter has its decoded value, and where that is written.
-type parameter struct {
-	value      string
-	start, end int
-}
-
-func readForm(text string) form {
-	all, end := form{}, -len("&")
-	for pair := range strings.SplitSeq(text, "&") {
-		end += len("&") + len(pair)
-		escapedName, escaped, _ := strings.Cut(pair, "=")
-		name, _ := url.QueryUnescape(escapedName)
-		value, _ := url.QueryUnescape(escaped)
-		all[strings.ToLower(name)] = parameter{value, end - len(escaped), end}
-	}
-	return all
-}
-
-func (p parameter) replacerIn(body []byte) func([]byte) []byte {
-	return func(data []byte) []byte {
-		escaped := url.QueryEscape(base64.StdEncoding.EncodeToString(data))
-		return slices.Concat(body[:p.start], []byte(escaped), body[p.end:])
-	}
-}
-
-func (f form) names() []string { return slices.Sorted(maps.Keys(f)) }
-
-func (f form) under(prefix string) (values []string) {
-	for _, name := range f.names() {
-		if strings.HasPrefix(name, prefix) {
-			values = append(values, f[name].value)
-		}
-	}
-	return values
-}
-
-func (f form) userDataNames() []string {
-	names := slices.DeleteFunc(f.names(), func(name string) bool { return !userDataName.MatchString(name) })
-	if f["attribute"].value == "userData" { // This is the older form of ModifyInstanceAttribute.
-		names = append(names, "value")
-	}
-	return names
-}
-
-func (f form) nameTag() string {
-	for _, name := range f.names() {
-		if f[name].value == "Name" && tagKeyName.MatchString(name) {
-			return f[strings.TrimSuffix(name, "key")+"value"].value
+func nameTag(f form) string {
+	for p := range f.parameters {
+		if tagKeyName.MatchString(p.name) && p.value() == "Name" {
+			tag := p.name[:strings.LastIndex(p.name, ".")]
+			return f.get(tag + ".Value").value()
 		}
 	}
 	return ""

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/credbroker/credbroker/internal/bootstrap"
 	"github.com/credbroker/credbroker/internal/cloud/knownapi"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -19,7 +21,7 @@ type jsonAPI struct {
 	// base64 says that user data is always in base64. Otherwise it is only if a field of base64If says "base64".
 	base64   bool
 	base64If fields
-	// Of the routes that a request fits, the first one with data counts.
+	// Of the routes that a request fits, the first one with data to protect counts.
 	routes    []route
 	deletions []deletion
 }
@@ -80,14 +82,18 @@ func (a jsonAPI) Read(req Request) Call {
 	if !json.Valid(req.Body) {
 		return hindered("the request's body is not plain JSON")
 	}
-	body := value{json: req.Body}
+	body := parse(req.Body)
+	encoded := a.base64 || body.text(a.base64If) == "base64"
 	for _, r := range a.routes {
 		if !r.call.fits(req.Method, req.Target.Segments) {
 			continue
 		}
-		places := slices.DeleteFunc(body.find(r.data), value.isEmpty)
+		places := body.find(r.data)
+		if len(places) < maxFound { // Otherwise there may be more, unseen.
+			places = slices.DeleteFunc(places, func(place value) bool { return isHarmless(place, encoded) })
+		}
 		if len(places) > 0 {
-			return a.read(req, r, places)
+			return r.read(req, body, places, encoded)
 		}
 	}
 	return Call{}
@@ -97,20 +103,16 @@ func (d deletion) read(req Request) Call {
 	if d.failed == nil {
 		return deleted(d.naming(req.Target.Segments, ""))
 	}
-	return Call{Gone: func(reply []byte) []string { return strings.Fields(d.failed(value{json: reply})) }}
+	return Call{Gone: func(reply []byte) []string { return strings.Fields(d.failed(parse(reply))) }}
 }
 
-// read is for a request that has data at some places.
-func (a jsonAPI) read(req Request, r route, places []value) Call {
+// read is for a request that has data to protect at some places.
+func (r route) read(req Request, body value, places []value, encoded bool) Call {
 	if len(places) > 1 {
 		return hindered(cmp.Or(r.obstacle, twoPieces))
 	}
-	body, place := value{json: req.Body}, places[0]
-	encoded := a.base64 || body.text(a.base64If) == "base64"
+	place := places[0]
 	data, obstacle := decode(place, encoded)
-	if obstacle == "" && bootstrap.IsEmptyOrStub(data) {
-		return Call{}
-	}
 	if slices.ContainsFunc(body.find(r.count), isSeveral) {
 		obstacle = severalInstances
 	}
@@ -122,7 +124,7 @@ func (a jsonAPI) read(req Request, r route, places []value) Call {
 	l := &Launch{
 		Data: data, Machine: body.text(r.name),
 		With:     func(data []byte) []byte { return place.replaceIn(req.Body, encode(data, encoded)) },
-		Instance: func(reply []byte) string { return value{json: reply}.text(r.instance) },
+		Instance: func(reply []byte) string { return parse(reply).text(r.instance) },
 	}
 	if r.name == nil {
 		l.Machine = path[len(path)-1]
@@ -142,15 +144,19 @@ func (a jsonAPI) read(req Request, r route, places []value) Call {
 	return Call{Launch: l}
 }
 
+func isHarmless(place value, encoded bool) bool {
+	data, obstacle := decode(place, encoded)
+	return obstacle == "" && bootstrap.IsEmptyOrStub(data)
+}
+
 func decode(place value, encoded bool) (data []byte, obstacle string) {
-	var text string
-	if json.Unmarshal(place.json, &text) != nil {
+	if place.Type != gjson.String {
 		return nil, "the user data is not a string"
 	}
 	if !encoded {
-		return []byte(text), ""
+		return []byte(place.Str), ""
 	}
-	data, err := base64.StdEncoding.DecodeString(text)
+	data, err := base64.StdEncoding.DecodeString(place.Str)
 	if err != nil {
 		return nil, notBase64
 	}
@@ -173,5 +179,5 @@ func isSeveral(count value) bool {
 		return len(count.find(fields{"*"})) > 1
 	}
 	n, err := strconv.ParseFloat(count.scalar(), 64)
-	return !count.isEmpty() && (err != nil || n > 1)
+	return err != nil || n > 1
 }

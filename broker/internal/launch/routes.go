@@ -9,11 +9,8 @@ var clouds = map[string]Cloud{
 	"openstack": jsonAPI{
 		base64: true,
 		routes: []route{
-			{
-				call: "POST /servers", data: fields{"server/user_data"},
-				name: fields{"server/name"}, count: fields{"server/min_count", "server/max_count"},
-				instance: fields{"server/id"},
-			},
+			novaLaunch("POST /servers"),
+			novaLaunch("POST /os-volumes_boot"), // This is an older name for the same call.
 			{call: "POST /servers/*/action", data: fields{"rebuild/user_data"}, obstacle: forExisting},
 		},
 		deletions: []deletion{{call: "DELETE /servers/*", naming: segment(1)}},
@@ -94,6 +91,13 @@ const (
 	googleScript = "items/key=startup-script/value"
 )
 
+func novaLaunch(c call) route {
+	return route{
+		call: c, data: fields{"server/user_data"},
+		name: fields{"server/name"}, count: fields{"server/min_count", "server/max_count"}, instance: fields{"server/id"},
+	}
+}
+
 // segment names an instance by the nth segment from the end of a path.
 func segment(n int) naming {
 	return func(path []string, _ string) string { return path[len(path)-n] }
@@ -127,7 +131,10 @@ func googleInstance(path []string, _ string) string {
 // googleFailedLaunch reads an operation. Google accepts a launch at first, and only there says that it had no room.
 func googleFailedLaunch(operation value) (instance string) {
 	isLaunch := operation.text(fields{"operationType"}) == "insert"
-	if !isLaunch || len(operation.find(fields{"error/errors/*"})) == 0 {
+	failed := len(operation.find(fields{"error/errors/*"})) > 0
+	// An earlier attempt has then made the instance, which needs the data.
+	exists := len(operation.find(fields{"error/errors/code=RESOURCE_ALREADY_EXISTS"})) > 0
+	if !isLaunch || !failed || exists {
 		return ""
 	}
 	return operation.text(fields{"targetId"})

@@ -1,10 +1,10 @@
 package launch
 
 import (
-	"bytes"
-	"encoding/json"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/gjson"
 )
 
 // fields are paths into JSON, with a slash between two steps. A step is a member's name, in any case,
@@ -12,58 +12,53 @@ import (
 type fields []string
 
 // A value is a part of a JSON document. It knows its place, so it can be replaced with no other byte touched.
-type value struct {
-	json  []byte
-	start int
-}
+type value gjson.Result
 
-// find returns all that the fields lead to. A member that is there twice is found twice.
-func (v value) find(paths fields) (found []value) {
-	for _, path := range paths {
-		here := []value{v}
-		for step := range strings.SplitSeq(path, "/") {
-			var next []value
-			for _, parent := range here {
-				next = append(next, parent.children(step)...)
-			}
-			here = next
-		}
-		found = append(found, here...)
-	}
-	return found
-}
+// parse checks nothing, so it also reads the start of a long reply.
+func parse(document []byte) value { return value(gjson.ParseBytes(document)) }
 
-// maxFound bounds the memory of one step. More is never needed: two values of a kind are one too many.
+// maxFound bounds the memory of a search. A request with so many values of one kind is not staged.
 const maxFound = 4
 
-func (v value) children(step string) (found []value) {
-	decoder := json.NewDecoder(bytes.NewReader(v.json))
-	opening, _ := decoder.Token()
-	if opening != json.Delim('{') && opening != json.Delim('[') {
-		return nil
-	}
-	for decoder.More() && len(found) < maxFound {
-		var name string
-		if opening == json.Delim('{') {
-			token, _ := decoder.Token() // After an error, Decode fails too.
-			name, _ = token.(string)
-		}
-		var raw json.RawMessage
-		if decoder.Decode(&raw) != nil {
-			break
-		}
-		end := int(decoder.InputOffset())
-		child := value{json: v.json[end-len(raw) : end], start: v.start + end - len(raw)}
-		if strings.EqualFold(name, step) || opening == json.Delim('[') && child.isChosenBy(step) {
-			found = append(found, child)
-		}
+// find returns the first maxFound values that the fields lead to.
+func (v value) find(paths fields) (found []value) {
+	for _, path := range paths {
+		v.visit(path, func(one value) {
+			if len(found) < maxFound {
+				found = append(found, one)
+			}
+		})
 	}
 	return found
 }
 
-func (v value) isChosenBy(step string) bool {
+// visit calls see for all that a path leads to, but empty strings and nulls. It sees a repeated member each time.
+func (v value) visit(path string, see func(value)) {
+	switch {
+	case v.Type == gjson.Null, v.Raw == `""`:
+	case path == "":
+		see(v)
+	case v.Type == gjson.JSON:
+		step, rest, _ := strings.Cut(path, "/")
+		gjson.Result(v).ForEach(func(name, child gjson.Result) bool {
+			if strings.EqualFold(name.Str, step) || v.isList() && value(child).isChosenBy(step) {
+				value(child).visit(rest, see)
+			}
+			return true
+		})
+	}
+}
+
+func (v value) isChosenBy(step string) (chosen bool) {
 	name, text, isTest := strings.Cut(step, "=")
-	return step == "*" || isTest && v.text(fields{name}) == text
+	if !isTest {
+		return step == "*"
+	}
+	gjson.Result(v).ForEach(func(key, member gjson.Result) bool {
+		chosen = strings.EqualFold(key.Str, name) && member.Str == text
+		return !chosen
+	})
+	return chosen
 }
 
 // text returns the first string or number that the fields lead to, or else "".
@@ -77,20 +72,15 @@ func (v value) text(paths fields) string {
 }
 
 func (v value) scalar() string {
-	var text string
-	if json.Unmarshal(v.json, &text) == nil {
-		return text
+	if v.Type == gjson.Number {
+		return v.Raw
 	}
-	var number json.Number
-	_ = json.Unmarshal(v.json, &number) // Anything else leaves it empty.
-	return number.String()
+	return v.Str
 }
 
-func (v value) isEmpty() bool { return string(v.json) == `""` || string(v.json) == "null" }
-
-func (v value) isList() bool { return bytes.HasPrefix(v.json, []byte("[")) }
+func (v value) isList() bool { return strings.HasPrefix(v.Raw, "[") }
 
 // replaceIn returns a copy of the whole document, with other JSON in v's place.
 func (v value) replaceIn(document, with []byte) []byte {
-	return slices.Concat(document[:v.start], with, document[v.start+len(v.json):])
+	return slices.Concat(document[:v.Index], with, document[v.Index+len(v.Raw):])
 }

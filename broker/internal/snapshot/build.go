@@ -62,14 +62,10 @@ func Check(opts Options, report *config.Report) (*config.Set, *authz.Policy) {
 	if b.files != nil {
 		files, _ = b.files.Load(true, report)
 	}
-	bootstraps := map[string]bool{}
-	for _, doc := range files.Bootstraps {
-		bootstraps[doc.Name] = true
-	}
 	for _, doc := range files.Credentials {
 		report.Add(b.prepare(doc, nil).problems...)
-		warnOfMissingBootstrap(doc, bootstraps[doc.Spec.Bootstrap], report)
 	}
+	warnOfMissingBootstraps(files, report)
 	b.firstState()
 	b.tryTemplates(files.Templates, report)
 	return files, authz.NewPolicy(files, nil, b.outside, report)

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/credbroker/credbroker/authz"
+	"github.com/credbroker/credbroker/broker/internal/launch"
 	"github.com/credbroker/credbroker/internal/config"
 )
 
@@ -51,6 +52,7 @@ func CheckYields(opts Options, list Lister, report, failed *config.Report) (*con
 	slices.SortFunc(all.Credentials, func(a, b *config.Credential) int { return strings.Compare(a.Name, b.Name) })
 	slices.SortFunc(all.Issuers, func(a, b *config.Issuer) int { return strings.Compare(a.Name, b.Name) })
 	state.Policy.Warn(&all, report)
+	warnOfMissingBootstraps(&all, report)
 	warnOfSharedRoots(&all, report)
 	return &all, state.Policy
 }
@@ -94,6 +96,7 @@ func (b *builder) tryTemplates(docs []*config.Template, report *config.Report) {
 			if cloud := b.providers[doc.Provider()]; cloud != nil {
 				cloud.Prepare(doc, found)
 			}
+			launch.Check(doc, found)
 		}, report)
 	}
 }

@@ -152,16 +152,10 @@ func (s *State) Warnings(e *Entry) []config.Problem {
 		report.Add(s.Found(e.resource).Report.All()...)
 	}
 	s.Policy.Warn(&config.Set{Credentials: []*config.Credential{e.Doc}}, &report)
-	warnOfMissingBootstrap(e.Doc, s.Bootstrap(e.Doc.Spec.Bootstrap) != nil, &report)
-	return report.All()
-}
-
-// warnOfMissingBootstrap does not leave the Credential out, since all its calls but launches still work.
-func warnOfMissingBootstrap(doc *config.Credential, exists bool, report *config.Report) {
-	if doc.Spec.Bootstrap != "" && !exists {
-		report.Warnf(doc.Origin, "spec.bootstrap",
-			"names no Bootstrap, so launches with user data are refused; add one named %s", doc.Spec.Bootstrap)
+	if name := e.Doc.Spec.Bootstrap; name != "" && s.Bootstrap(name) == nil {
+		report.Warnf(e.Doc.Origin, "spec.bootstrap", missingBootstrap, name)
 	}
+	return report.All()
 }
 
 // Found returns what was found in a Resource, or nil if the State does not have that generation.

@@ -3,7 +3,6 @@ package staging
 import (
 	"cmp"
 	"context"
-	"net/http"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/launch"
@@ -23,8 +22,10 @@ const (
 	// maxLaunch is the limit on the body of a request that may have user data.
 	maxLaunch = 1 << 20
 	// Such a body is copied as it is searched, decoded and changed. A held reply is too.
-	launchCopies = 12
+	launchCopies = 16
 	replyMemory  = 6 * relay.MaxHeld
+	// smallBody can be searched in the memory that every relayed call has.
+	smallBody = 4 << 10
 
 	maxInstanceName = 512
 )
@@ -85,7 +86,10 @@ func (r *Relayed) BodyLimit(ctx context.Context, length int64) (int, error) {
 	if r == nil || length == 0 || !r.cloud.WantsBody(r.grant.Request()) {
 		return 0, nil
 	}
-	if length < 0 || length > maxLaunch {
+	if length > maxLaunch {
+		return maxLaunch, nil // The relay refuses it unread.
+	}
+	if length < 0 {
 		length = maxLaunch
 	}
 	return maxLaunch, r.reserve(ctx, launchCopies*length)
@@ -121,13 +125,6 @@ func (r *Relayed) Edit(ctx context.Context, x *relay.Exchange) error {
 	default:
 		return nil
 	}
-}
-
-// smallBody can be searched in the memory that every relayed call has.
-const smallBody = 4 << 10
-
-func isSuccess(status int) bool {
-	return status >= http.StatusOK && status < http.StatusMultipleChoices
 }
 
 func (r *Relayed) launch(ctx context.Context, x *relay.Exchange, l *launch.Launch) error {
@@ -211,70 +208,6 @@ func (r *Relayed) unstaged(doc *config.Bootstrap, why *fault.Error) error {
 	}
 	r.count(passedThrough)
 	return nil
-}
-
-func (r *Relayed) seeReply(status int, reply []byte) {
-	l := r.attempt.launch
-	switch {
-	case isSuccess(status):
-		r.line.Instance = clip(l.Instance(reply), maxInstanceName)
-		r.settle(store.OneInstance, r.line.Instance)
-	case l.Refused(status, reply):
-		r.settle(store.NoInstance, "")
-	default:
-		r.settle(store.PerhapsInstance, "")
-	}
-}
-
-// End settles a launch whose reply was not seen. It takes the error of the exchange, or of what came before it.
-func (r *Relayed) End(err error) {
-	if r == nil || err == nil {
-		return
-	}
-	if reason := fault.From(err).Reason; reason == fault.RelayFailed || reason == fault.Internal {
-		r.settle(store.PerhapsInstance, "")
-		return
-	}
-	r.settle(store.NoInstance, "") // Any other reason says that nothing was sent.
-}
-
-// settle and release go on though the caller hangs up. If they fail, the data is removed when its time is over.
-func (r *Relayed) settle(outcome store.Outcome, instance string) {
-	if r.attempt == nil {
-		return
-	}
-	ctx, cancel := r.service.cleanUpContext()
-	defer cancel()
-	removed, err := r.service.settle(ctx, r.attempt, outcome, r.storedName(instance))
-	if removed || err != nil {
-		r.recordRelease(r.attempt.record, "the launch made no instance", err)
-	}
-}
-
-func (r *Relayed) release(instances []string) {
-	ctx, cancel := r.service.cleanUpContext()
-	defer cancel()
-	var names []string
-	for _, instance := range instances {
-		if instance != "" {
-			names = append(names, r.storedName(instance))
-		}
-	}
-	records, err := r.service.opts.Store.StagedForInstances(ctx, r.grant.Credential().Tenant, names)
-	if err != nil {
-		r.recordRelease(store.Staged{}, "", storestatus.Failure(ctx, err))
-	}
-	_ = forEach(records, func(record store.Staged) error {
-		_, err := r.service.remove(ctx, record, true)
-		r.recordRelease(record, "the instance is gone", err)
-		return nil
-	})
-}
-
-func (r *Relayed) recordRelease(record store.Staged, why string, err error) {
-	line := r.lineAbout("Release", record)
-	line.Detail = why
-	_ = r.service.opts.Recorder.Outcome(&line, err) // No caller is given anything.
 }
 
 // lineAbout returns a further audit line with the call's request id.

@@ -6,6 +6,7 @@
 // its time is over (remove.go). Machines fetch from the broker's database with a ticket (fetch.go).
 //
 // The broker also stages the user data of a launch that it relays (relayed.go), once for all its retries (launch.go).
+// The cloud's replies then say when that data can go (outcome.go).
 package staging
 
 import (
