@@ -50,6 +50,7 @@ func TestStore(t *testing.T) {
 			for name, test := range map[string]func(*testing.T, database){
 				"filters and pages": testFilters, "prune": testPrune, "revoke": testRevoke, "suspend": testSuspend, "claims": testClaims,
 				"revoke among adds": testRevokeAmongAdds, "start together": testStartTogether, "newer releases": testNewerReleases, "boot data": testBootData,
+				"attempts at a launch": testAttempts, "a launch comes back": testLaunchComesBack, "instances": testInstances,
 			} {
 				t.Run(name, func(t *testing.T) { test(t, create(t, "")) })
 			}
