@@ -4,10 +4,12 @@ package e2e
 
 import (
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,6 +25,7 @@ func TestDocsAuditing(t *testing.T) {
 	t.Cleanup(sts.Close)
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.WriteHeader(http.StatusAccepted)
+		_, _ = io.WriteString(w, `{"server": {"id": 4711}}`)
 	}))
 	t.Cleanup(api.Close)
 	w.STS.AddKey(Root("acme"))
@@ -40,9 +43,12 @@ spec:
   from: {secretRef: {namespace: cluster-acme, name: api}}
   callers: [{issuer: platform, subject: %q}]
   endpoints: [%s]
-  http: {auth: bearer}
+  http: {api: hetzner}
+  bootstrap: fleet
+---
+{apiVersion: credbroker.io/v1, kind: Bootstrap, metadata: {name: fleet}, spec: {}}
 `, Subject("acme"), api.URL))
-	_, addr := w.serve()
+	_, addr := w.serve("--bootstrap-listen", "127.0.0.1:0", "--bootstrap-url", "https://boot.test")
 
 	acme, operator := w.as(Subject("acme")), w.as(Operator)
 	w.run(acme, "credctl", "get", "acme", "--endpoint", Endpoint)
@@ -53,7 +59,7 @@ spec:
 	w.Must(err)
 	t.Cleanup(func() { _ = c.Close() })
 	relayed := &http.Client{Transport: c.Relay("acme-api")}
-	resp, err := relayed.Post(api.URL+"/servers", "application/json", http.NoBody)
+	resp, err := relayed.Post(api.URL+"/v1/servers", "application/json", strings.NewReader(`{"user_data": "#!/bin/sh\n"}`))
 	w.Must(err)
 	w.Must(resp.Body.Close())
 	w.run(operator, "credctl", "suspend", "--tenant", "globex", "--reason", "a drill", "--dry-run")
@@ -62,7 +68,8 @@ spec:
 	page := readPage(t, "docs/auditing.md")
 	for phrase, want := range map[string]string{
 		"credctl leases": `\S+Z\t\S+Z\t` + Subject("acme") + `\tacme-api\t\n\S+Z\t\S+Z\t\S+\tacme\tASIA\w+`,
-		"RelayReply":     `\S+Z\t` + Subject("acme") + `\tPOST\t` + api.URL + `/servers\t[^\t]*\t202\t`,
+		"RelayReply":     `\S+Z\t` + Subject("acme") + `\tPOST\t` + api.URL + `/v1/servers\t[^\t]*\t202\t`,
+		"staged_id":      `\S+Z\tStage\tallow\t.*\n\S+Z\tRelay\tallow\t.*\n\S+Z\tRelayReply\tallow\t.*`,
 		`"deny"`:         `2\t` + Subject("acme") + `\tNOT_ALLOWED`,
 		"GetPlaceholder": `\S+Z\t` + Operator + `\tSuspend\tallow\t.*globex.*\ta leak`,
 		"rootChangedAt":  `acme-api\tsecret:cluster-acme/api\t2020-01-02T03:04:05Z`,
