@@ -195,7 +195,7 @@ func TestAuditLeadsFromAnInstanceToItsFetch(t *testing.T) {
 
 func TestALongReplyArrivesWhole(t *testing.T) {
 	withLaunches(t, "", func(t *testing.T, r *launchRig) {
-		c, long := launchClouds["hetzner"], `{"server": {"id": 7, "a": [`+strings.Repeat(`"xxxxxx",`, 20<<10)+`0]}}`
+		c, long := launchClouds["hetzner"], `{"server":{"id":7,"a":[`+strings.Repeat(`"xxxxxx",`, 20<<10)+`0]}}`
 		r.replyWith(http.StatusCreated, long)
 		reply, err := (&http.Client{Transport: r.relayTo("hetzner")}).
 			Post(knownHost+"/v1/servers", "application/json", strings.NewReader(c.with(bootData)))
