@@ -228,7 +228,8 @@ func (s *bootScenario) refuseAndPassThrough() {
 	s.expectInstances(5)
 
 	s.Write("config/bootstrap.yaml", fmt.Sprintf(acceptanceBootstrap, "PassThrough"))
-	machine := s.cluster.awaitInstance(refused.name)
+	s.until("the refused Machine to be launched", func() bool { return s.cloud.instances() == 6 })
+	machine := s.cluster.machine(refused.name).GetName()
 	s.expectData(machine, sentFor(machine, refused.userData), s.booting.userData(machine))
 	Contains(s.t, s.auditLog(), "the user data was passed through")
 	if message := s.cluster.errorMessageWith("cannot be staged", ""); message != "" {

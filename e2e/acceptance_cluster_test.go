@@ -53,6 +53,7 @@ webhooks:
   - name: %[1]s.acceptance.test
     failurePolicy: Fail
     sideEffects: None
+    timeoutSeconds: 30
     admissionReviewVersions: [v1]
     rules: [{apiGroups: [cluster.k8s.io], apiVersions: [v1alpha1], operations: [CREATE, UPDATE], resources: [%[1]s]}]
     clientConfig: {url: "https://` + webhookAddr + `/%[1]s", caBundle: %[2]s}

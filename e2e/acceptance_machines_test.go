@@ -112,10 +112,10 @@ func statusOf(machine kube.Object, field string) any {
 	return value
 }
 
-// awaitInstance returns a Machine's own name, once the controller has seen its instance at the cloud.
-func (c *machineCluster) awaitInstance(name string) string {
+// awaitInstance returns once the controller has seen a Machine's instance at the cloud.
+func (c *machineCluster) awaitInstance(name string) {
 	c.t.Helper()
-	return c.awaitStatus(name, 1, "addresses")[0].GetName()
+	c.awaitStatus(name, 1, "addresses")
 }
 
 // join registers a Node as the instance's kubelet would, and waits until the Machine has found it.
