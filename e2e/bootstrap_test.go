@@ -89,6 +89,11 @@ func (w *world) followInclude(stub string) string {
 	return merged
 }
 
+// writeBoothook has cloud-init make a script of a stub, and prints its path.
+const writeBoothook = `import sys; from cloudinit.handlers import boot_hook, type_from_starts_with as kind
+text = open(sys.argv[1]).read(); assert kind(text) == "text/cloud-boothook"
+print(boot_hook.BootHookPartHandler(type("Paths", (), {"get_ipath": lambda *_: sys.argv[2]})(), None)._write_part(text, "hook"), end="")`
+
 // noMarker looks in what brokers write.
 func (w *world) noMarker(brokers ...*process) {
 	w.t.Helper()
@@ -164,9 +169,7 @@ func TestBootDataAtAWS(t *testing.T) {
 	}
 	for _, flags := range [][]string{{"--storage", "SSMParameterStore"}, {"--bootstrap", "by-role"}} {
 		root := t.TempDir()
-		script := w.cloudInit(`import sys; from cloudinit.handlers import boot_hook, type_from_starts_with as kind
-text = open(sys.argv[1]).read(); assert kind(text) == "text/cloud-boothook"
-print(boot_hook.BootHookPartHandler(type("Paths", (), {"get_ipath": lambda *_: sys.argv[2]})(), None)._write_part(text, "hook"), end="")`, w.stage(large, flags...), root)
+		script := w.cloudInit(writeBoothook, w.stage(large, flags...), root)
 		for range 2 { // At the next boot it finds nothing to do.
 			w.run("CREDBROKER_ROOT="+root, "CREDBROKER_TRIES=1", script)
 		}
