@@ -127,7 +127,7 @@ func TestAttemptsAtOnce(t *testing.T) {
 				statuses <- http.StatusConflict
 			}
 			time.Sleep(10 * time.Second) // The replicas take turns at the database.
-			r.wantStaged(1) // The last one may yet succeed.
+			r.wantStaged(1)              // The last one may yet succeed.
 			statuses <- http.StatusConflict
 			all.Wait()
 			r.wantStaged(0)
