@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -123,6 +124,34 @@ func TestAnOldSessionStandsInOnlyForItsOwnProject(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAnOlderMintDoesNotReplaceANewerOne(t *testing.T) {
+	withOpenStack(t, func(t *testing.T, o *openstack) {
+		var creates atomic.Int32
+		o.behind(func(call string, w http.ResponseWriter, pass func(http.ResponseWriter)) {
+			if call == "create" && creates.Add(1) == 1 {
+				time.Sleep(15 * time.Second)
+			}
+			pass(w)
+		})
+		acme := o.Start().As(Subject("acme"))
+		var older sync.WaitGroup
+		older.Go(func() {
+			if _, err := acme.Try("acme", novaURL); err != nil {
+				t.Error(err)
+			}
+		})
+		time.Sleep(time.Second)
+		// To the broker, a project that is named in another way is another scope.
+		o.mount("username", fakekeystone.Username, "password", fakekeystone.Password, "projectID", fakekeystone.ProjectID)
+		time.Sleep(2 * time.Second)
+		newer := o.issue(Subject("acme"))
+		older.Wait()
+		if got := o.issue(Subject("acme")); got.GetLeaseId() != newer.GetLeaseId() {
+			t.Errorf("the newer session has left the cache; Keystone has made %d credentials", creates.Load())
+		}
+	})
 }
 
 func TestAMintThatTimesOutLeavesNothingAtKeystone(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/credbroker/credbroker/internal/cloud/vimsoap"
 )
@@ -22,6 +23,8 @@ const (
 type VCenter struct {
 	// Hold, unless nil, is called before the answer to each call of CloneVM_Task.
 	Hold func()
+	// Away has its proxy answer every request with status 503. Quiet has every wait come back empty.
+	Away, Quiet atomic.Bool
 
 	mu sync.Mutex
 	// keys has each session's key, by its cookie.
@@ -44,6 +47,10 @@ func (v *VCenter) Expire() {
 }
 
 func (v *VCenter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if v.Away.Load() {
+		w.WriteHeader(http.StatusServiceUnavailable)
+		return
+	}
 	cookie := ""
 	if tokens := vimsoap.Tokens(r.Header, r.URL.Path); len(tokens) == 1 {
 		cookie = tokens[0]
@@ -72,7 +79,8 @@ func (v *VCenter) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_, _ = w.Write(vimsoap.Fault(fault, fault))
 		return
 	}
-	if result == "" {
+	isEmptyWait := call.Use() == vimsoap.Waits && v.Quiet.Load()
+	if result == "" && !isEmptyWait {
 		result = vimsoap.Text("returnval", string(body)+" with "+cookie)
 	}
 	_, _ = w.Write(vimsoap.Response(call.Method, result))
