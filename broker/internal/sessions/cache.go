@@ -28,7 +28,7 @@ const (
 	stale = "stale"
 )
 
-// Different callers never share a slot.
+// A slotKey finds a slot. Different callers never share one.
 type slotKey struct {
 	// health stands for the Credential. It is replaced with every change that sessions depend on.
 	health                          *snapshot.Health

@@ -203,7 +203,8 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	return s.runCommand(ctx, a, "http://"+listener.Addr().String(), command)
 }
 
-// openListener lets several agents share a host if they only intercept, since a controller seldom needs this address then.
+// openListener lets several agents share a host if they only intercept, since a controller seldom
+// needs this address then.
 func (s *settings) openListener(ctx context.Context) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", s.listen)
 	if errors.Is(err, syscall.EADDRINUSE) && s.onlyIntercepts() && !s.listenGiven {

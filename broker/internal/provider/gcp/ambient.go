@@ -66,8 +66,9 @@ func (m *minter) ambient(ctx context.Context, x *oauth.Exchange, scopes []string
 }
 
 func (m *minter) fromMetadata(ctx context.Context, host string, scopes []string) (*auth.Token, error) {
-	req, err := http.NewRequestWithContext(ctx, http.MethodGet,
-		"http://"+host+"/computeMetadata/v1/instance/service-accounts/default/token?scopes="+url.QueryEscape(strings.Join(scopes, ",")), http.NoBody)
+	const path = "/computeMetadata/v1/instance/service-accounts/default/token"
+	query := "?scopes=" + url.QueryEscape(strings.Join(scopes, ","))
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+host+path+query, http.NoBody)
 	if err != nil {
 		return nil, noIdentity.Because("GCE_METADATA_HOST must be HOST or HOST:PORT")
 	}

@@ -75,10 +75,10 @@ func (h *heldTokens) revoke(ctx context.Context, keyID string) error {
 	})
 	over := gophercloud.ResponseCodeIs(err, http.StatusUnauthorized)
 	switch {
-	case t.hasRules &&
-		(over || gophercloud.ResponseCodeIs(err, http.StatusNotFound)): // Both are said of such tokens while they work.
-		t.outcome = fmt.Errorf(
-			"%w: Keystone does not revoke a token that has access rules; delete the root and make a new one", provider.ErrNotRevocable)
+	case t.hasRules && (over || gophercloud.ResponseCodeIs(err, http.StatusNotFound)):
+		// Keystone gives both answers for such a token while it still works.
+		t.outcome = fmt.Errorf("%w: Keystone does not revoke a token that has access rules; "+
+			"delete the root and make a new one", provider.ErrNotRevocable)
 	case err != nil && !over:
 		return revoking.explain(err)
 	}

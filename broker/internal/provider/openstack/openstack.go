@@ -106,7 +106,8 @@ func checkNarrowing(spec *config.OpenStack, errorf func(field, format string, ar
 	for i, rule := range spec.AccessRules {
 		if rule.Service == "" || !slices.Contains(ruleMethods, rule.Method) || !strings.HasPrefix(rule.Path, "/") {
 			errorf(fmt.Sprintf("spec.openstack.accessRules[%d]", i),
-				"needs a service such as compute, one of the methods %s, and a path that begins with /", strings.Join(ruleMethods, ", "))
+				"needs a service such as compute, one of the methods %s, and a path that begins with /",
+				strings.Join(ruleMethods, ", "))
 		}
 	}
 }

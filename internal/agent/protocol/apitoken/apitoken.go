@@ -1,5 +1,5 @@
 // Package apitoken relays calls to APIs that take a fixed token in a header, such as Hetzner's and DigitalOcean's.
-// A controller reaches it at the API's real host through the agent's proxy, or at /relay/NAME.
+// A controller reaches it at the API's real host, by interception or through the agent's proxy, or at /relay/NAME.
 package apitoken
 
 import (
@@ -36,7 +36,7 @@ func (s *server) Routes() []protocol.Route {
 	return []protocol.Route{{Path: relayPath, Handler: handler}}
 }
 
-// Plan intercepts the origin of every endpoint.
+// Plan has the agent's proxy answer at the origin of every endpoint.
 func (s *server) Plan(credentials []*pb.CredentialInfo) protocol.Plan {
 	plan := protocol.Plan{Relayed: len(credentials), Intercept: map[endpoint.URL]protocol.Handler{}}
 	for _, info := range credentials {

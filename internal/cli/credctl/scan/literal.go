@@ -65,11 +65,11 @@ func isBlank(value string) bool {
 	}
 	if match := enclosed.FindStringSubmatch(value); match != nil {
 		name := strings.Join(match[1:], "")
-		isSecretsName := suggestsSecret(name) && !looksGenerated(name)
+		isSecretsName := NamesSecret(name) && !looksGenerated(name)
 		return isSecretsName || capitals.MatchString(name) ||
 			instruction.MatchString(name) || placeholder.MatchString(name)
 	}
-	return instruction.MatchString(value) || capitals.MatchString(value) && suggestsSecret(value)
+	return instruction.MatchString(value) || capitals.MatchString(value) && NamesSecret(value)
 }
 
 // looksGenerated reports whether a value is one word that no person would choose as a name.

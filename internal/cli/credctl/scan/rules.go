@@ -50,7 +50,8 @@ func isDoubtful(key string) bool {
 	return endsInAny(strings.ToLower(key[max(0, len(key)-16):]), doubtfulNames)
 }
 
-func suggestsSecret(name string) bool { return secretName(name) != "" || isDoubtful(name) }
+// NamesSecret reports whether a name says that its value may be a secret.
+func NamesSecret(name string) bool { return secretName(name) != "" || isDoubtful(name) }
 
 func endsInAny(name string, ends []string) bool {
 	return slices.ContainsFunc(ends, func(end string) bool { return strings.HasSuffix(name, end) })
@@ -134,6 +135,3 @@ func shape(line, text string) string {
 	}
 	return ""
 }
-
-// NamesSecret reports whether a key's name says that its value may be a secret.
-func NamesSecret(key string) bool { return suggestsSecret(key) }
