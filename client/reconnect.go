@@ -16,7 +16,7 @@ import (
 const (
 	// reconnectWait is how long a relayed call waits for a replica.
 	reconnectWait = 1500 * time.Millisecond
-	reconnectPoll = 25 * time.Millisecond
+	reconnectPoll = 100 * time.Millisecond
 )
 
 // A reconnector carries relayed calls over the moments of a rolling restart in which no replica is connected:
@@ -34,13 +34,13 @@ func (r *reconnector) openStream(
 	stream, err := open(ctx, desc, conn, method, opts...)
 	isRelay := method == pb.CredentialService_Relay_FullMethodName
 	if isRelay && status.Code(err) == codes.Unavailable && !r.outage.Load() {
-		conn.ResetConnectBackoff()
 		deadline := time.Now().Add(reconnectWait)
 		for status.Code(err) == codes.Unavailable {
-			if time.Now().After(deadline) {
+			if !time.Now().Before(deadline) {
 				r.outage.Store(true)
 				break
 			}
+			conn.ResetConnectBackoff()
 			if !retry.Sleep(ctx, reconnectPoll) {
 				break
 			}

@@ -50,7 +50,7 @@ func TestRelayWaitsForALateService(t *testing.T) {
 		}))
 		r.Must(write(c))
 		a.Stop()
-		time.AfterFunc(500*time.Millisecond, func() { next.Store("b:1") })
+		time.AfterFunc(1300*time.Millisecond, func() { next.Store("b:1") })
 		r.Must(write(c))
 	})
 }
