@@ -75,6 +75,7 @@ func (s *soak) faults() []soakFault {
 		{"a disk is full", s.fillLoneDisk},
 		{"sessions are revoked", s.revoke},
 		{"a replica is killed", s.killReplica},
+		{"the replicas restart in turn", s.rollReplicas},
 		{"a root rotates", s.rotateRoot},
 		{"the signing key rotates", s.rotateSigningKey},
 		{"the certificate rotates", s.rotateCertificate},
@@ -127,6 +128,7 @@ func (s *soak) rotateSigningKey() {
 	for _, tenant := range soakTenants {
 		s.as(Subject(tenant))
 	}
+	s.as(Subject(relayed))
 	s.Write("config/jwks.json", string(throwaway.JWKS(next)))
 	awaitLogin(old, fault.Unauthenticated)
 }

@@ -26,6 +26,9 @@ func (s *soak) followGauges(ctx context.Context, load *sync.WaitGroup) (all []*g
 	for tenant, url := range s.agents {
 		urls["agent of "+tenant] = url
 	}
+	for _, pod := range s.pods {
+		urls["agent with "+pod.name] = pod.metricsURL
+	}
 	for name, url := range urls {
 		heapSlack := float64(4 << 20)
 		if name == "replica" { // Its pooled buffers and caches come and go with the faults.

@@ -62,6 +62,12 @@ func (s *soak) drive(ctx context.Context, load *sync.WaitGroup, seed uint64) {
 		})
 	}
 	repeat(100*time.Millisecond, func(*rand.Rand) { s.useLoneBroker(ctx) })
+	for _, pod := range s.pods {
+		for _, kinds := range [][]callKind{soakReads, soakWrites} {
+			repeat(40*time.Millisecond, func(r *rand.Rand) { s.callCloud(ctx, pod, kinds, 0, r) })
+			repeat(10*time.Millisecond, func(r *rand.Rand) { s.callCloud(ctx, pod, kinds, slowCall, r) })
+		}
+	}
 	for _, tenant := range soakTenants {
 		for i, addr := range s.addrs {
 			c := s.client(addr, Subject(tenant))
@@ -183,7 +189,6 @@ func (s *soak) useAgent(ctx context.Context, tenant string) {
 	}
 }
 
-// httpGet returns an error for any status but 200.
 func httpGet(ctx context.Context, transport http.RoundTripper, url, authorization string) (http.Header, string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
@@ -194,6 +199,11 @@ func httpGet(ctx context.Context, transport http.RoundTripper, url, authorizatio
 	if authorization != "" {
 		req.Header.Set("Authorization", authorization)
 	}
+	return roundTrip(transport, req)
+}
+
+// roundTrip returns an error for any status but 200.
+func roundTrip(transport http.RoundTripper, req *http.Request) (http.Header, string, error) {
 	resp, err := transport.RoundTrip(req)
 	if err != nil {
 		return nil, "", err

@@ -29,7 +29,7 @@ const (
 
 var soakTenants = []string{steady, withdrawn, starved}
 
-// A soak is three replicas on PostgreSQL, an agent for each tenant, and their clients.
+// A soak is three replicas on PostgreSQL, an agent for each tenant, intercepting agents, and their clients.
 type soak struct {
 	*world
 	random   *rand.Rand // Only the test's own goroutine draws from it.
@@ -42,10 +42,17 @@ type soak struct {
 	apiURL   string
 
 	addrs    []string
-	replicas []*process // The first is never killed.
+	replicas []*process // The first is never killed or restarted, so that a leak shows in it.
 	agents   map[string]string
 	lone     loneBroker
 
+	cloud                      *ledgerCloud
+	pods                       []soakPod
+	held                       relayedPlaceholders
+	promptService, lateService *soakService
+
+	// restarts is odd during a rolling restart.
+	restarts atomic.Int64
 	// withdrawals is odd while all replicas and the agent are known to refuse that tenant.
 	withdrawals atomic.Int64
 	ledger      *ledger
@@ -111,6 +118,8 @@ func startSoak(t *testing.T, seed uint64) *soak {
 	}
 	s.proxy = s.postgres.NewProxy()
 	s.startLastingSTS()
+	s.startLedgerCloud()
+	s.mountRelayedRoots()
 	s.configure()
 	s.startLoneBroker()
 	for range s.replicas {
@@ -124,12 +133,18 @@ func startSoak(t *testing.T, seed uint64) *soak {
 			"credbroker-agent", "--listen", "127.0.0.1:0")
 		s.agents[tenant] = "http://" + s.await(agent, `msg=serving .*addr=(\S+)`)
 	}
+	s.startPods()
 	return s
 }
 
 func (s *soak) startReplica(i int) {
-	cmd := s.brokerCommand(s.addrs[i], "--audit-log", "audit-"+strconv.Itoa(i)+".log", "--connection-age", "20s",
-		"--database-grace", soakGrace.String())
+	age := 20 * time.Second
+	if i == 1 {
+		age = shortConnectionAge
+	}
+	cmd := s.brokerCommand(s.addrs[i], "--audit-log", "audit-"+strconv.Itoa(i)+".log", "--connection-age", age.String(),
+		"--database-grace", soakGrace.String(), "--drain-delay", soakDrain.String(), "--placeholder-key-file", "placeholder.key")
+	cmd.Env = append([]string{"HTTPS_PROXY=" + s.cloud.proxyURL}, cmd.Env...)
 	cmd.Env = append([]string{"CREDBROKER_DATABASE_URL=" + s.proxy.URL(s.database), Variable(steady) + "_API_TOKEN=" + APIToken(steady)}, cmd.Env...)
 	s.replicas[i] = s.launch(cmd)
 	s.await(s.replicas[i], "msg=serving")
@@ -142,7 +157,7 @@ func (s *soak) mountRoot(tenant string, key fakests.Key) {
 
 // configure writes the documents, with replacements in those of the withdrawn tenant.
 func (s *soak) configure(oldNew ...string) {
-	documents := s.APICredential(steady, API, s.apiURL+"/v1")
+	documents := s.APICredential(steady, API, s.apiURL+"/v1") + s.relayedDocuments()
 	documents += Credential(lasting, append(FromSecret(lasting), STSURL, s.lasting.url)...)
 	for _, tenant := range soakTenants {
 		changes := append(FromSecret(tenant), STSURL, s.stsURL)
