@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"time"
 
@@ -13,6 +14,8 @@ import (
 
 // A shared machine changes speed within seconds, so the rounds are many and short.
 var rounds = flag.Int("rounds", 21, "how often each contender of a comparison has its turn")
+
+var only = flag.String("only", "", "run only the contenders whose name matches, as for a profile")
 
 const spell = 700 * time.Millisecond
 
@@ -30,6 +33,7 @@ func newContender(name string, call func(context.Context, int) error, servers ..
 
 // compare takes the contenders in turn, round after round, so that a noisy moment hits all alike. It prints their medians.
 func compare(r *Rig, clients int, all ...*contender) {
+	all = slices.DeleteFunc(slices.Clone(all), func(c *contender) bool { return !regexp.MustCompile(*only).MatchString(c.name) })
 	for _, c := range all {
 		drive(r, c, clients, spell/2)
 	}
@@ -47,6 +51,9 @@ func compare(r *Rig, clients int, all ...*contender) {
 }
 
 func (c *contender) median() result {
+	if len(c.runs) == 0 {
+		return result{}
+	}
 	middle := func(of func(result) float64) float64 {
 		var all []float64
 		for _, run := range c.runs {
