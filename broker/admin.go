@@ -77,6 +77,7 @@ type Status struct {
 	Credentials      []CredentialStatus
 	NextPage         string
 	InvalidResources []string
+	Warnings         []string
 	StoreError       string
 	Suspensions      []store.Suspension
 }
@@ -112,11 +113,10 @@ func (b *Broker) status(call *Call, page Page, failingOnly bool) (Status, error)
 			status.ConfigErrors = []string{"the last reload was refused; an operator of all tenants can see why"}
 		}
 		if scope.All() {
-			problems := slices.Concat(b.templates.Failures(), call.state.Invalid())
-			if !failingOnly { // A fleet may be empty for a good reason.
-				problems = append(problems, b.templates.Unused()...)
-			}
-			status.InvalidResources = snapshot.FirstProblems(problems)
+			status.InvalidResources = snapshot.FirstProblems(slices.Concat(b.templates.Failures(), call.state.Invalid()))
+		}
+		if scope.All() && !failingOnly { // A fleet may be empty for a good reason.
+			status.Warnings = snapshot.FirstProblems(b.templates.Unused())
 		}
 		if err := b.storeStatus.Err(); err != nil && scope.All() {
 			status.StoreError = err.Error()

@@ -385,11 +385,19 @@ func TestTemplateOverMountedSecrets(t *testing.T) {
 func TestStatusNamesATemplateThatSelectsNoSecret(t *testing.T) {
 	withCluster(t, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
 		c.Apply(fleetTemplate("namespace: roots", "namespace: rots") + tenantSecret("acme"))
-		_, errs := failures(r.Start(), Operator)
-		Contains(t, errs, "fleet", `selects no Secret in the namespace "rots"`)
+		r.Start()
+		warnings := func() string {
+			status, err := r.As(Operator).Status(t.Context(), &pb.StatusRequest{})
+			r.Must(err)
+			if invalid := status.GetInvalidResources(); invalid != nil {
+				t.Errorf("a valid template is listed as invalid: %q", invalid)
+			}
+			return strings.Join(status.GetWarnings(), "\n")
+		}
+		Contains(t, warnings(), "warning", "fleet", `selects no Secret in the namespace "rots"`)
 		c.Apply(fleetTemplate())
 		settleYields()
-		if _, errs := failures(r, Operator); errs != "" {
+		if errs := warnings(); errs != "" {
 			t.Error(errs)
 		}
 	})

@@ -59,6 +59,7 @@ func (r relay) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, failure(err)
 	}
 	head := first.GetHead()
+	body.part = first.GetBody()
 	status := int(head.GetStatus())
 	reply := &http.Response{
 		StatusCode: status, Status: fmt.Sprintf("%d %s", status, http.StatusText(status)),
@@ -93,7 +94,7 @@ func (r relay) open(ctx context.Context, req *http.Request) (relayStream, error)
 	if req.ContentLength == 0 && req.Body != nil && req.Body != http.NoBody {
 		head.ContentLength = -1
 	}
-	first.Head = head
+	first.Head, first.AcceptsBodyWithHead = head, true
 	isWhole := fitsFirstMessage(req)
 	if isWhole && req.Body != nil {
 		first.Body, err = io.ReadAll(io.LimitReader(req.Body, req.ContentLength+1)) // The broker checks the length.

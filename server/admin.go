@@ -121,6 +121,7 @@ func (s adminService) Status(ctx context.Context, req *pb.StatusRequest) (*pb.St
 		ConfigErrors:     status.ConfigErrors,
 		NextPageToken:    status.NextPage,
 		InvalidResources: status.InvalidResources,
+		Warnings:         status.Warnings,
 		StoreError:       text(status.StoreError),
 		Suspensions:      suspensions(status.Suspensions),
 	}

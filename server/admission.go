@@ -56,6 +56,8 @@ type rpc struct {
 	// assigned says that the request is known, and with it the tenant, if it names one.
 	assigned bool
 	tenant   string
+	// exchange is a relay's first message, converted.
+	exchange *broker.Exchange
 }
 
 type rpcKey struct{}

@@ -31,8 +31,8 @@ func (s credentialService) Relay(stream relayStream) error {
 	if first.GetRef() != nil && first.GetPlaceholderId() != "" {
 		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "give ref or placeholder_id, and not both"))
 	}
-	exchange := exchangeOf(first)
-	reply := &relayReply{stream: stream, requestID: call.ID(), boot: s.boot}
+	exchange := *rpcOf(stream.Context()).exchange
+	reply := &relayReply{stream: stream, requestID: call.ID(), boot: s.boot, mayJoin: first.GetAcceptsBodyWithHead()}
 	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, reply
 	err = s.broker.Relay(stream.Context(), call, exchange)
 	return cmp.Or(err, reply.release())

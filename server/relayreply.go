@@ -19,6 +19,8 @@ type relayReply struct {
 	stream    relayStream
 	requestID string
 	boot      *broker.BootEndpoint
+	// mayJoin says that the caller reads a body in the message that has the head.
+	mayJoin bool
 
 	heldHead *pb.HttpResponseHead
 	heldBody []byte
@@ -57,7 +59,10 @@ func (r *relayReply) release() error {
 	if head == nil {
 		return nil
 	}
-	if err := r.stream.Send(&pb.RelayResponse{Head: head}); err != nil || len(body) == 0 {
+	if r.mayJoin || len(body) == 0 {
+		return r.stream.Send(&pb.RelayResponse{Head: head, Body: body})
+	}
+	if err := r.stream.Send(&pb.RelayResponse{Head: head}); err != nil {
 		return err
 	}
 	return r.stream.Send(&pb.RelayResponse{Body: body})

@@ -78,11 +78,13 @@ func (t rates) take(r *rpc) error {
 }
 
 // documentOf returns which of the caller's documents a request names, and that document's tenant.
-func (c *chain) documentOf(call *broker.Call, request any) (tenant string, document budget.Holder) {
+func (c *chain) documentOf(r *rpc, request any) (tenant string, document budget.Holder) {
+	call := r.call
 	document.Kind = "the Credential"
 	switch named := request.(type) {
 	case *pb.RelayRequest:
-		tenant, document.Name = c.broker.Owner(call, exchangeOf(named))
+		r.exchange = new(exchangeOf(named))
+		tenant, document.Name = c.broker.Owner(call, *r.exchange)
 	case *pb.CheckLoginRequest:
 		tenant, document.Name = c.broker.Owner(call, loginOf(named))
 	case interface{ GetRef() *pb.Ref }:
@@ -97,7 +99,7 @@ func (c *chain) documentOf(call *broker.Call, request any) (tenant string, docum
 // assign charges a call to the tenant and the document that its request names.
 func (c *chain) assign(ctx context.Context, r *rpc, request any) error {
 	var document budget.Holder
-	r.tenant, document = c.documentOf(r.call, request)
+	r.tenant, document = c.documentOf(r, request)
 	claim, mayClaim := request.(interface{ GetPlaceholderId() string })
 	if r.tenant == "" && mayClaim && claim.GetPlaceholderId() != "" {
 		r.tenant = unproved

@@ -40,7 +40,9 @@ func (s *stream) RecvMsg(m any) error {
 // SendMsg keeps nothing of m.
 func (s *stream) SendMsg(m any) error {
 	ctx := s.Context()
-	defer time.AfterFunc(peerTimeout, s.rpc.stall).Stop()
+	if len(s.unwritten) > 0 { // Only an earlier reply can make this one wait.
+		defer time.AfterFunc(peerTimeout, s.rpc.stall).Stop()
+	}
 	select {
 	case s.unwritten <- struct{}{}:
 	case <-ctx.Done():

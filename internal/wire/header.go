@@ -17,7 +17,8 @@ func Header(lines []*pb.HttpHeader) http.Header {
 }
 
 // Headers converts an HTTP header to messages, one for each value.
-func Headers(header http.Header) (lines []*pb.HttpHeader) {
+func Headers(header http.Header) []*pb.HttpHeader {
+	lines := make([]*pb.HttpHeader, 0, len(header))
 	for name, values := range header {
 		for _, value := range values {
 			lines = append(lines, &pb.HttpHeader{Name: strings.ToValidUTF8(name, "\ufffd"), Value: []byte(value)})

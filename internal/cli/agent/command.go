@@ -192,6 +192,7 @@ func (s *settings) run(ctx context.Context, command []string) error {
 	}
 	defer listener.Close()
 	if len(command) == 0 {
+		cli.RelaxTimers()
 		return s.runSidecar(ctx, a, listener)
 	}
 	fields, stopServing, err := s.startServing(ctx, a, listener)

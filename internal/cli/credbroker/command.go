@@ -118,6 +118,7 @@ the calls under way finish.`,
 		ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 		defer stop()
 		context.AfterFunc(ctx, stop) // A second signal ends the process at once.
+		cli.RelaxTimers()
 		return s.serve(ctx, logger(cmd.ErrOrStderr()), func(string) {})
 	}
 	return cmd

@@ -16,8 +16,10 @@ const (
 	// A heap that is well below smallSize may grow by smallHeadroom.
 	smallHeadroom = 20 << 20
 	smallSize     = 64 << 20
-	// A heap may grow by as much as it exceeds largeSize, which is above what 10,000 tenants and their sessions take.
-	largeSize = 96 << 20
+	// A heap may grow by largeFactor times what it exceeds largeSize by, which is above what 10,000 tenants and their
+	// sessions take. Each collection marks all their documents, so it must be rare. The memory limit bounds that growth.
+	largeSize   = 96 << 20
+	largeFactor = 3
 	// runtimeMinHeap, times the GC percentage, is the smallest heap that the runtime collects.
 	runtimeMinHeap = 4 << 20
 
@@ -36,7 +38,7 @@ func paceCollector(ctx context.Context) {
 	adjust := func() {
 		metrics.Read(live)
 		size := max(int64(live[0].Value.Uint64()), runtimeMinHeap) //nolint:gosec // No heap is that large.
-		headroom := max(minHeadroom, size-largeSize, min(smallHeadroom, smallSize-size))
+		headroom := max(minHeadroom, largeFactor*(size-largeSize), min(smallHeadroom, smallSize-size))
 		percent := int(100 * headroom / size)
 		// Setting the percentage stops the world, so a change of under a tenth is skipped.
 		if percent < current*9/10 || percent > current*11/10 {

@@ -106,6 +106,9 @@ func statusTable(reply *pb.StatusResponse) table {
 	for _, problem := range reply.GetInvalidResources() {
 		t.row("invalid: " + problem)
 	}
+	for _, warning := range reply.GetWarnings() {
+		t.row(warning)
+	}
 	if problem := reply.GetStoreError(); problem != "" {
 		t.row("database away: " + problem)
 	}

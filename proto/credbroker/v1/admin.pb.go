@@ -1063,8 +1063,11 @@ type StatusResponse struct {
 	// Some custom resources that grant nothing, and why. Only an operator of all
 	// tenants gets them.
 	InvalidResources []string `protobuf:"bytes,8,rep,name=invalid_resources,json=invalidResources,proto3" json:"invalid_resources,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Some documents that are valid and may yet be a mistake, such as a template
+	// that selects no Secret. Only an operator of all tenants gets them.
+	Warnings      []string `protobuf:"bytes,9,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StatusResponse) Reset() {
@@ -1149,6 +1152,13 @@ func (x *StatusResponse) GetSuspensions() []*Suspension {
 func (x *StatusResponse) GetInvalidResources() []string {
 	if x != nil {
 		return x.InvalidResources
+	}
+	return nil
+}
+
+func (x *StatusResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
 	}
 	return nil
 }
@@ -1865,7 +1875,7 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\tpage_size\x18\x01 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\x02 \x01(\tR\tpageToken\x12!\n" +
-	"\ffailing_only\x18\x03 \x01(\bR\vfailingOnly\"\x8b\x03\n" +
+	"\ffailing_only\x18\x03 \x01(\bR\vfailingOnly\"\xa7\x03\n" +
 	"\x0eStatusResponse\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12D\n" +
 	"\x10config_loaded_at\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x0econfigLoadedAt\x12#\n" +
@@ -1875,7 +1885,8 @@ const file_credbroker_v1_admin_proto_rawDesc = "" +
 	"\vstore_error\x18\x06 \x01(\tR\n" +
 	"storeError\x12;\n" +
 	"\vsuspensions\x18\a \x03(\v2\x19.credbroker.v1.SuspensionR\vsuspensions\x12+\n" +
-	"\x11invalid_resources\x18\b \x03(\tR\x10invalidResources\"\xc8\x03\n" +
+	"\x11invalid_resources\x18\b \x03(\tR\x10invalidResources\x12\x1a\n" +
+	"\bwarnings\x18\t \x03(\tR\bwarnings\"\xc8\x03\n" +
 	"\x10CredentialStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12\x1a\n" +

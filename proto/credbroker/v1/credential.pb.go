@@ -1244,9 +1244,12 @@ type RelayRequest struct {
 	// that the head's headers carry or are signed with. The broker verifies them.
 	PlaceholderId string `protobuf:"bytes,4,opt,name=placeholder_id,json=placeholderId,proto3" json:"placeholder_id,omitempty"`
 	// The body's SHA-256 in hexadecimal, if a placeholder's signature covers it.
-	BodySha256    string `protobuf:"bytes,5,opt,name=body_sha256,json=bodySha256,proto3" json:"body_sha256,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	BodySha256 string `protobuf:"bytes,5,opt,name=body_sha256,json=bodySha256,proto3" json:"body_sha256,omitempty"`
+	// In the first message only: the caller also reads a body in the message that
+	// has the reply's head. Otherwise that message has none.
+	AcceptsBodyWithHead bool `protobuf:"varint,6,opt,name=accepts_body_with_head,json=acceptsBodyWithHead,proto3" json:"accepts_body_with_head,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *RelayRequest) Reset() {
@@ -1312,6 +1315,13 @@ func (x *RelayRequest) GetBodySha256() string {
 		return x.BodySha256
 	}
 	return ""
+}
+
+func (x *RelayRequest) GetAcceptsBodyWithHead() bool {
+	if x != nil {
+		return x.AcceptsBodyWithHead
+	}
+	return false
 }
 
 type RelayResponse struct {
@@ -1986,14 +1996,15 @@ const file_credbroker_v1_credential_proto_rawDesc = "" +
 	"\x0fcredential_name\x18\x04 \x01(\tR\x0ecredentialName\x12\x1a\n" +
 	"\bendpoint\x18\x05 \x01(\tR\bendpoint\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x06 \x01(\tR\trequestId\"\xc9\x01\n" +
+	"request_id\x18\x06 \x01(\tR\trequestId\"\xfe\x01\n" +
 	"\fRelayRequest\x12$\n" +
 	"\x03ref\x18\x01 \x01(\v2\x12.credbroker.v1.RefR\x03ref\x122\n" +
 	"\x04head\x18\x02 \x01(\v2\x1e.credbroker.v1.HttpRequestHeadR\x04head\x12\x12\n" +
 	"\x04body\x18\x03 \x01(\fR\x04body\x12*\n" +
 	"\x0eplaceholder_id\x18\x04 \x01(\tB\x03\x80\x01\x01R\rplaceholderId\x12\x1f\n" +
 	"\vbody_sha256\x18\x05 \x01(\tR\n" +
-	"bodySha256\"X\n" +
+	"bodySha256\x123\n" +
+	"\x16accepts_body_with_head\x18\x06 \x01(\bR\x13acceptsBodyWithHead\"X\n" +
 	"\rRelayResponse\x123\n" +
 	"\x04head\x18\x01 \x01(\v2\x1f.credbroker.v1.HttpResponseHeadR\x04head\x12\x12\n" +
 	"\x04body\x18\x02 \x01(\fR\x04body\"Z\n" +

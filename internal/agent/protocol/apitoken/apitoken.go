@@ -87,10 +87,11 @@ func (s *server) hasPlaceholder(r *http.Request, info *pb.CredentialInfo) bool {
 	if user, password, ok := r.BasicAuth(); ok {
 		words = append(words, user, password)
 	}
+	if slices.ContainsFunc(words, s.Placeholders.IsMain) {
+		return true
+	}
 	own := s.placeholderFor(info)
-	return slices.ContainsFunc(words, func(word string) bool {
-		return placeholder.Equal(word, own) || s.Placeholders.IsMain(word)
-	})
+	return slices.ContainsFunc(words, func(word string) bool { return placeholder.Equal(word, own) })
 }
 
 // serveAPI relays a request that has the placeholder of one of the candidates.
