@@ -48,7 +48,7 @@ type relayed struct {
 	broker, agent        *os.Process
 }
 
-// serveKiB answers with as many KiB as the header Kib says. Each has a link, which the agent rewrites under a base URL.
+// serveKiB answers with as many KiB as the header Kib says. Each has a link, which the agent must look at under a base URL.
 func serveKiB() http.HandlerFunc {
 	server := `{"name": "` + strings.Repeat("x", 900) + `", "links": [{"href": "https://127.0.0.1/v1/servers/1"}]},`
 	servers := []byte(strings.Repeat(server+strings.Repeat(" ", 1024-len(server)), 32))

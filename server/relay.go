@@ -34,8 +34,9 @@ func (s credentialService) Relay(stream relayStream) error {
 	exchange := *rpcOf(stream.Context()).exchange
 	reply := &relayReply{stream: stream, requestID: call.ID(), boot: s.boot, mayJoin: first.GetAcceptsBodyWithHead()}
 	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, reply
+	defer reply.flush() //nolint:errcheck // This is for a panic, which the timer must not outlast.
 	err = s.broker.Relay(stream.Context(), call, exchange)
-	return cmp.Or(err, reply.release())
+	return cmp.Or(err, reply.flush())
 }
 
 // exchangeOf converts a stream's first message, but for the body.

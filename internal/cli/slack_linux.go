@@ -6,7 +6,7 @@ import (
 )
 
 // timerSlack is how late the kernel may wake a sleeping thread. Its default is 50 µs.
-const timerSlack = 300 * time.Microsecond
+const timerSlack = time.Millisecond
 
 // RelaxTimers lets the kernel wake this process's threads a little late, as systemd's TimerSlackNSec does.
 //

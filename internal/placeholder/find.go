@@ -10,18 +10,22 @@ import (
 var forms = regexp.MustCompile(secretPrefix + `([a-z2-7]{16})[a-z0-9]*|` + namePrefix + `([a-z2-7]{16})\b|` +
 	keyIDPrefix + `([A-Z2-7]{16})|(` + uuidForm + `)[0-9a-f]*`)
 
-// mayHold spares nearly every text the regular expression.
-func mayHold(text string) bool {
-	return strings.Contains(text, secretPrefix) || strings.Contains(text, keyIDPrefix) ||
-		strings.Contains(text, uuidPrefix)
+// fromPrefix returns a text from where a form could begin, or else "". That spares the regular expression most work.
+func fromPrefix(text string) string {
+	start := len(text)
+	for _, prefix := range [...]string{secretPrefix, keyIDPrefix, uuidPrefix} {
+		if i := strings.Index(text, prefix); i >= 0 {
+			start = min(start, i)
+		}
+	}
+	return text[start:]
 }
+
+func mayHold(text string) bool { return fromPrefix(text) != "" }
 
 // Find returns the id of the first Secret, Name, KeyID or UUID anywhere in a text. That proves nothing.
 func Find(text string) (id string, ok bool) {
-	if !mayHold(text) {
-		return "", false
-	}
-	match := forms.FindStringSubmatch(text)
+	match := forms.FindStringSubmatch(fromPrefix(text))
 	if match == nil {
 		return "", false
 	}

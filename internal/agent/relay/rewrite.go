@@ -50,6 +50,23 @@ func rewriteLinks(reply *http.Response, rewrite func(string) string) error {
 	return nil
 }
 
+// A Splitter is SplitLink for the links of one reply. It remembers the last origin, since most links share it.
+type Splitter struct {
+	written string
+	origin  endpoint.URL
+}
+
+// Split returns what SplitLink does.
+func (s *Splitter) Split(link string) (origin endpoint.URL, rest string) {
+	rest, isSame := strings.CutPrefix(link, s.written)
+	if isSame && s.origin != (endpoint.URL{}) && strings.HasPrefix(rest, "/") {
+		return s.origin, rest
+	}
+	s.origin, rest = SplitLink(link)
+	s.written = strings.TrimSuffix(link, rest)
+	return s.origin, rest
+}
+
 // SplitLink returns a link's origin, and all that follows it. The origin is zero if there is none.
 func SplitLink(link string) (origin endpoint.URL, rest string) {
 	_, after, absolute := strings.Cut(link, "://")

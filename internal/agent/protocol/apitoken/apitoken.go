@@ -135,12 +135,13 @@ func (s *server) serveBaseURL(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	origin := relay.Origins(info)[0]
+	var links relay.Splitter
+	origin, _ := links.Split(info.GetEndpoints()[0])
 	return s.serveAPI(w, r, named, relay.Destination{
 		Origin: origin.String(),
 		Path:   strings.TrimPrefix(r.URL.EscapedPath(), relayPath+name),
 		RewriteLink: func(link string) string {
-			if linked, rest := relay.SplitLink(link); linked == origin {
+			if linked, rest := links.Split(link); linked == origin {
 				return "http://" + r.Host + relayPath + name + rest
 			}
 			return link

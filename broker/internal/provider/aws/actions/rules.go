@@ -16,7 +16,12 @@ type list []string
 // has ignores case, as IAM does.
 func (l list) has(action string) bool {
 	action = strings.ToLower(action)
-	return slices.ContainsFunc(l, func(pattern string) bool { return glob(strings.ToLower(pattern), action) })
+	return slices.ContainsFunc(l, func(pattern string) bool {
+		// Most patterns are of another service, and lowering them all would cost more than a signature does.
+		service, _, _ := strings.Cut(pattern, ":")
+		isOfOther := !strings.Contains(service, "*") && !strings.EqualFold(service, action[:min(len(service), len(action))])
+		return !isOfOther && glob(strings.ToLower(pattern), action)
+	})
 }
 
 // glob reports whether text fits a pattern in which * stands for any text.
