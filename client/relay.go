@@ -62,7 +62,7 @@ func (r relay) RoundTrip(req *http.Request) (*http.Response, error) {
 	body.part = first.GetBody()
 	status := int(head.GetStatus())
 	reply := &http.Response{
-		StatusCode: status, Status: fmt.Sprintf("%d %s", status, http.StatusText(status)),
+		StatusCode: status, Status: strconv.Itoa(status) + " " + http.StatusText(status),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
 		Header: wire.Header(head.GetHeaders()), Body: body, Request: req,
 	}

@@ -39,7 +39,7 @@ func (f *tokenFile) refresh() error {
 	if last := f.last.Load(); statErr == nil && last != nil && isSameVersion(last.file, now) {
 		return nil
 	}
-	if statErr != nil || time.Since(now.ModTime()).Abs() < coarsestTime {
+	if statErr != nil || time.Since(now.ModTime()) < coarsestTime {
 		now = nil
 	}
 	token, err := textfile.ReadKey(f.path)

@@ -18,6 +18,8 @@ const (
 	// pollEvery catches what notifications miss: network file systems, and
 	// links whose target changes in another directory.
 	pollEvery = 5 * time.Second
+	// busyFilePause lets the kernel merge the events of a file such as the audit log. Each request would wake us.
+	busyFilePause = 25 * time.Millisecond
 )
 
 // Watch calls reload whenever files may have changed, until ctx ends. reload
@@ -37,6 +39,7 @@ func Watch(ctx context.Context, logger *slog.Logger, reload func() []string) {
 	defer timer.Stop()
 	var dirs []string
 	var first time.Time // of the events since the last load
+	var ignored fsnotify.Event
 	for {
 		select {
 		case <-ctx.Done():
@@ -44,6 +47,10 @@ func Watch(ctx context.Context, logger *slog.Logger, reload func() []string) {
 		case <-errs: // Events were lost. The poll makes up for them.
 		case event := <-events:
 			if !matters(event) {
+				if event == ignored {
+					time.Sleep(busyFilePause)
+				}
+				ignored = event
 				continue
 			}
 			if first.IsZero() {

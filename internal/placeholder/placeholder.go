@@ -31,7 +31,8 @@ var letters = base32.NewEncoding("abcdefghijklmnopqrstuvwxyz234567").WithPadding
 
 // A Placeholder belongs to one Credential. It does not depend on the root. The zero Placeholder matches nothing.
 type Placeholder struct {
-	seed     secret.Value
+	// id is kept, since every request needs it. As a secret.Value it stays out of logs.
+	seed, id secret.Value
 	isSecond bool
 }
 
@@ -40,7 +41,9 @@ type Placeholder struct {
 func New(key secret.Value, tenant, credential string, version int) Placeholder {
 	purpose := fmt.Sprintf("credbroker placeholder %q %q %d", tenant, credential, version)
 	seed := must(hkdf.Key(sha256.New, []byte(key.Reveal()), nil, purpose, sha256.Size))
-	return Placeholder{seed: secret.New(string(seed))}
+	p := Placeholder{seed: secret.New(string(seed))}
+	p.id = secret.New(p.text("id", idLength))
+	return p
 }
 
 // IsZero reports whether p is the zero Placeholder.
@@ -58,7 +61,7 @@ func (p Placeholder) text(purpose string, length int) string {
 }
 
 // ID finds the Credential, and proves nothing.
-func (p Placeholder) ID() string { return p.text("id", idLength) }
+func (p Placeholder) ID() string { return p.id.Reveal() }
 
 // Name stands in for the name of a user or an account.
 func (p Placeholder) Name() string { return namePrefix + p.ID() }
@@ -79,7 +82,7 @@ func (p Placeholder) Secret() secret.Value {
 const secondMark = "0"
 
 // Second returns the placeholder of a root's second user. It has the same id, and a Secret of its own.
-func (p Placeholder) Second() Placeholder { return Placeholder{seed: p.seed, isSecond: true} }
+func (p Placeholder) Second() Placeholder { return Placeholder{seed: p.seed, id: p.id, isSecond: true} }
 
 // IsSecond reports whether a text begins as the Secret of a Second does. That proves nothing.
 func IsSecond(text string) bool {

@@ -10,8 +10,14 @@ import (
 // Header converts messages to an HTTP header. It is the inverse of Headers.
 func Header(lines []*pb.HttpHeader) http.Header {
 	header := make(http.Header, len(lines))
-	for _, line := range lines {
-		header.Add(line.GetName(), string(line.GetValue()))
+	firstValues := make([]string, len(lines)) // One allocation serves all names that are there once.
+	for i, line := range lines {
+		name := http.CanonicalHeaderKey(line.GetName())
+		values, isRepeated := header[name]
+		if !isRepeated {
+			values = firstValues[i : i : i+1]
+		}
+		header[name] = append(values, string(line.GetValue()))
 	}
 	return header
 }

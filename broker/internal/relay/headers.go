@@ -93,8 +93,8 @@ var requestIDHeaders = []string{
 // requestID returns the cloud's id of a call, fit for the audit log.
 func requestID(reply http.Header, m *mask.Matcher) string {
 	for _, name := range requestIDHeaders {
-		if id := reply.Get(name); id != "" {
-			masked, _ := m.Mask(id)
+		if ids := reply[name]; len(ids) > 0 && ids[0] != "" {
+			masked, _ := m.Mask(ids[0])
 			return printable.Clip(masked, maxRequestID)
 		}
 	}
@@ -109,10 +109,11 @@ func replyHeader(from http.Header, m *mask.Matcher) (to http.Header, found bool)
 			found = true
 			continue
 		}
+		isReturned := name == "Content-Length" || !hop.has(name) && !unreturned.has(name)
 		for _, value := range values {
 			masked, inValue := m.Mask(value)
 			found = found || inValue
-			if name == "Content-Length" || !hop.has(name) && !unreturned.has(name) {
+			if isReturned {
 				to[name] = append(to[name], masked)
 			}
 		}

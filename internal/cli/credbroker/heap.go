@@ -14,7 +14,7 @@ const (
 	// minHeadroom is how much the heap may always grow between two collections.
 	minHeadroom = 14 << 20
 	// A heap that is well below smallSize may grow by smallHeadroom.
-	smallHeadroom = 48 << 20
+	smallHeadroom = 20 << 20
 	smallSize     = 64 << 20
 	// A heap may grow by largeFactor times what it exceeds largeSize by, which is above what 10,000 tenants and their
 	// sessions take. Each collection marks all their documents, so it must be rare. The memory limit bounds that growth.
