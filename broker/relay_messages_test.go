@@ -53,9 +53,9 @@ func TestRepliesArriveWholeInFewMessages(t *testing.T) {
 					w.Header().Set("Content-Length", strconv.Itoa(c.size))
 				}
 				for rest := want; len(rest) > 0; rest = rest[min(len(rest), 1500):] {
+					time.Sleep(time.Microsecond)
 					_, _ = w.Write(rest[:min(len(rest), 1500)])
 					_ = http.NewResponseController(w).Flush()
-					time.Sleep(time.Microsecond)
 				}
 			})
 			var got []byte

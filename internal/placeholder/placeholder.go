@@ -42,7 +42,7 @@ func New(key secret.Value, tenant, credential string, version int) Placeholder {
 	purpose := fmt.Sprintf("credbroker placeholder %q %q %d", tenant, credential, version)
 	seed := must(hkdf.Key(sha256.New, []byte(key.Reveal()), nil, purpose, sha256.Size))
 	p := Placeholder{seed: secret.New(string(seed))}
-	p.id = secret.New(p.text("id", idLength))
+	p.id = secret.New(p.ID())
 	return p
 }
 
@@ -61,7 +61,12 @@ func (p Placeholder) text(purpose string, length int) string {
 }
 
 // ID finds the Credential, and proves nothing.
-func (p Placeholder) ID() string { return p.id.Reveal() }
+func (p Placeholder) ID() string {
+	if p.id.Empty() {
+		return p.text("id", idLength)
+	}
+	return p.id.Reveal()
+}
 
 // Name stands in for the name of a user or an account.
 func (p Placeholder) Name() string { return namePrefix + p.ID() }
