@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 
+	"github.com/credbroker/credbroker/internal/cli"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
@@ -30,6 +31,7 @@ func TestMain(m *testing.M) {
 	options := []grpc.ServerOption{grpc.Creds(identity)}
 	if os.Args[1] == "tuned" { // As in package server.
 		options = append(options, grpc.StaticStreamWindowSize(128<<10), grpc.StaticConnWindowSize(1<<20), grpc.NumStreamWorkers(64))
+		cli.RelaxTimers()
 	}
 	server := grpc.NewServer(options...)
 	pb.RegisterCredentialServiceServer(server, empty{})

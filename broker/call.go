@@ -35,6 +35,9 @@ func (c *Call) ID() string { return c.id }
 // Caller returns who is calling.
 func (c *Call) Caller() authz.Caller { return c.caller }
 
+// forgetRequest drops a relayed request's headers, since a server may keep the Call long after it was served.
+func (c *Call) forgetRequest() { c.verified, c.proved = nil, provider.Verifier{} }
+
 func (c *Call) line() audit.Entry {
 	pod, node := c.caller.Pod()
 	return audit.Entry{

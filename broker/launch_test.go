@@ -378,13 +378,20 @@ func TestOnlyUnfetchedDataRaisesTheAlert(t *testing.T) {
 		r.launch("azure", http.StatusOK)
 		r.call("azure", launchClouds["azure"].deletion, http.StatusAccepted, "")
 		time.Sleep(time.Hour)
-		Contains(t, r.Metrics(), "credbroker_boot_data_expired_unfetched_total 0\n")
+		Contains(t, r.Metrics(), "credbroker_boot_data_unfetched_total 0\n")
 
 		r.launch("hetzner", http.StatusOK)
 		time.Sleep(26 * time.Hour)
-		Contains(t, r.Metrics(), "credbroker_boot_data_expired_unfetched_total 1\n")
+		Contains(t, r.Metrics(), "credbroker_boot_data_unfetched_total 1\n")
 		line := r.lastLine("SweepBootData")
 		Contains(t, line.Machine+" "+line.Instance+" "+line.Detail, "w 7 the data expired, and no machine had fetched it")
+
+		// machine-controller's own manifest replaces a machine that has not joined after this time.
+		r.launch("azure", http.StatusOK)
+		time.Sleep(25 * time.Minute)
+		r.call("azure", launchClouds["azure"].deletion, http.StatusAccepted, "")
+		Contains(t, r.Metrics(), "credbroker_boot_data_unfetched_total 2\n")
+		Contains(t, r.lastLine("Release").Detail, "had not fetched the data")
 	})
 }
 

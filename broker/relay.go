@@ -47,6 +47,7 @@ type Exchange struct {
 // If the request launches a machine, its user data may then be staged.
 // One audit line comes first, since the request may have an effect. A second one says what came of it.
 func (b *Broker) Relay(ctx context.Context, call *Call, x Exchange) error {
+	defer call.forgetRequest()
 	line := call.line()
 	if slices.Contains(config.Methods(), x.Method) {
 		line.Method = x.Method

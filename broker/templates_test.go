@@ -394,7 +394,7 @@ func TestStatusNamesATemplateThatSelectsNoSecret(t *testing.T) {
 			}
 			return strings.Join(status.GetWarnings(), "\n")
 		}
-		Contains(t, warnings(), "warning", "fleet", `selects no Secret in the namespace "rots"`)
+		Contains(t, warnings(), "fleet", `selects no Secret in the namespace "rots"`)
 		c.Apply(fleetTemplate())
 		settleYields()
 		if errs := warnings(); errs != "" {

@@ -14,15 +14,18 @@ import (
 )
 
 const (
+	// longestRedial is gRPC's longest pause between two dials. Its ResetConnectBackoff
+	// would cut one short, but races with a change of the addresses.
+	longestRedial = time.Second
 	// reconnectWait is how long a relayed call waits for a replica.
-	reconnectWait = 1500 * time.Millisecond
+	reconnectWait = 2500 * time.Millisecond
 	reconnectPoll = 100 * time.Millisecond
 )
 
 // A reconnector carries relayed calls over the moments of a rolling restart in which no replica is connected:
 // a Service has led to one that has gone, or gRPC has yet to notice one that is back.
 type reconnector struct {
-	// outage is set from a wait in vain until the next success. Calls then fail at once, and gRPC backs off.
+	// outage is set from a wait in vain until the next success. Calls then fail at once.
 	outage atomic.Bool
 }
 
@@ -40,7 +43,6 @@ func (r *reconnector) openStream(
 				r.outage.Store(true)
 				break
 			}
-			conn.ResetConnectBackoff()
 			if !retry.Sleep(ctx, reconnectPoll) {
 				break
 			}

@@ -153,7 +153,7 @@ func (a *launchAWS) checkUnfetched(placeholder map[string]string) {
 		a.t.Helper()
 		sweep := a.awaitAllowed("SweepBootData", a.stagingOf(id))
 		a.expectStored(sweep, false)
-		if got := a.metric(a.broker, "credbroker_boot_data_expired_unfetched_total"); got != want || sweep.Instance != id {
+		if got := a.metric(a.broker, "credbroker_boot_data_unfetched_total"); got != want || sweep.Instance != id {
 			a.t.Errorf("the metric is %v, want %v, after %+v", got, want, sweep)
 		}
 	}

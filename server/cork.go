@@ -3,6 +3,7 @@ package server
 import (
 	"cmp"
 	"net"
+	"sync/atomic"
 
 	"google.golang.org/grpc/credentials"
 
@@ -23,7 +24,7 @@ func (c corkedTLS) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo
 	if err != nil {
 		return nil, nil, err
 	}
-	return corkedConn{conn, below}, info, nil
+	return &corkedConn{Conn: conn, below: below}, info, nil
 }
 
 func (c corkedTLS) Clone() credentials.TransportCredentials {
@@ -32,13 +33,24 @@ func (c corkedTLS) Clone() credentials.TransportCredentials {
 
 type corkedConn struct {
 	net.Conn
-	below *cork.Conn
+	below   *cork.Conn
+	writing atomic.Bool
 }
 
-func (c corkedConn) Write(p []byte) (int, error) {
+// Close does not wait to say goodbye to a peer that is holding a write up. Neither does TLS by itself.
+func (c *corkedConn) Close() error {
+	if c.writing.Load() {
+		return c.below.Close()
+	}
+	return c.Conn.Close()
+}
+
+func (c *corkedConn) Write(p []byte) (int, error) {
 	if len(p) <= maxRecord {
 		return c.Conn.Write(p)
 	}
+	c.writing.Store(true)
+	defer c.writing.Store(false)
 	c.below.Cork()
 	n, err := c.Conn.Write(p)
 	return n, cmp.Or(err, c.below.Uncork())

@@ -14,7 +14,10 @@ import (
 type relayStream = grpc.BidiStreamingServer[pb.RelayRequest, pb.RelayResponse]
 
 func (s credentialService) Relay(stream relayStream) error {
-	call := callOf(stream.Context())
+	r := rpcOf(stream.Context())
+	call := r.call
+	// gRPC keeps the rpc for as long as the caller leaves a reply unread, and no claim covers the request then.
+	defer func() { r.exchange = nil }()
 	first, err := stream.Recv()
 	if err != nil {
 		return err
@@ -31,7 +34,7 @@ func (s credentialService) Relay(stream relayStream) error {
 	if first.GetRef() != nil && first.GetPlaceholderId() != "" {
 		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "give ref or placeholder_id, and not both"))
 	}
-	exchange := *rpcOf(stream.Context()).exchange
+	exchange := *r.exchange
 	reply := &relayReply{stream: stream, requestID: call.ID(), boot: s.boot, mayJoin: first.GetAcceptsBodyWithHead()}
 	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, reply
 	defer reply.flush() //nolint:errcheck // This is for a panic, which the timer must not outlast.

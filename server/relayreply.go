@@ -17,6 +17,8 @@ const (
 	fullPart = 31 << 10
 	// A reply is small if it states a length of at most smallReply, and large once it has passed largeReply.
 	smallReply, largeReply = 16 << 10, 64 << 10
+	// largeReplyMemory is for the part that is being filled, and the buffer in which the connection joins its writes.
+	largeReplyMemory = 72 << 10
 	// linger is how long a part of a large reply waits for more.
 	linger = 5 * time.Millisecond
 )
@@ -70,6 +72,7 @@ func (r *relayReply) Part(part []byte) error {
 	if !isSmall && cap(r.held) < fullPart {
 		r.sendHeld()
 		r.held = make([]byte, 0, fullPart)
+		rpcOf(r.stream.Context()).addWork(largeReplyMemory)
 	}
 	for len(r.held)+len(part) >= fullPart {
 		room := fullPart - len(r.held)

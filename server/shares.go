@@ -142,6 +142,14 @@ func (r *rpc) claimWork(ctx context.Context, memory int64) error {
 	return r.claim.Set(ctx, budgetTimeout, r.headers+r.window+r.message+r.work, r.holders...)
 }
 
+// addWork counts memory that the call has taken already. It is for work that must not fail half-way.
+func (r *rpc) addWork(memory int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.work += memory
+	r.claim.Add(memory)
+}
+
 // claimMessage has the call's claim cover the message that is being read, in place of the one before.
 func (r *rpc) claimMessage(ctx context.Context, memory int64) error {
 	r.mu.Lock()

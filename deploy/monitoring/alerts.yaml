@@ -79,10 +79,10 @@ groups:
         annotations:
           summary: A boot ticket was used again. Someone may have read a machine's user data. See the audit log.
       - alert: CredbrokerBootDataUnfetched
-        expr: sum by (job) (increase(credbroker_boot_data_expired_unfetched_total[10m])) > 0
+        expr: sum by (job) (increase(credbroker_boot_data_unfetched_total[10m])) > 0
         labels: {severity: warning}
         annotations:
-          summary: Boot data expired unfetched, so a machine will never join. The audit log's SweepBootData line names it.
+          summary: A machine did not fetch its boot data, and will never join. A SweepBootData or Release line in the audit log names it.
       - alert: CredbrokerCloudCallsFailing
         expr: |
           sum by (job, provider) (rate(credbroker_upstream_call_duration_seconds_count{result!="OK"}[10m]))

@@ -221,7 +221,7 @@ tests:
               summary: A boot ticket was used again. Someone may have read a machine's user data. See the audit log.
   - interval: 1m
     input_series:
-      - series: 'credbroker_boot_data_expired_unfetched_total{job="credbroker", instance="a"}'
+      - series: 'credbroker_boot_data_unfetched_total{job="credbroker", instance="a"}'
         values: 0x9 1x20
     alert_rule_test:
       - {alertname: CredbrokerBootDataUnfetched, eval_time: 9m}
@@ -230,7 +230,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: credbroker}
             exp_annotations:
-              summary: Boot data expired unfetched, so a machine will never join. The audit log's SweepBootData line names it.
+              summary: A machine did not fetch its boot data, and will never join. A SweepBootData or Release line in the audit log names it.
   - interval: 1m
     input_series:
       - series: 'credbroker_memory_budget_bytes{job="credbroker", instance="a"}'

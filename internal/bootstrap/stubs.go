@@ -8,10 +8,10 @@ import (
 )
 
 var (
-	includeStub = regexp.MustCompile(`^#include-once\r?\nhttps?://\S+$`)
+	includeStub = regexp.MustCompile(`^#include-once\r?\nhttps?://[^\s/@]+/\S+$`)
 	// boothookHead matches the lines that Boothook writes before the script.
 	boothookHead = regexp.MustCompile(`^#cloud-boothook\n#!/bin/sh\nobject=.*\ncall\(\) \{ aws .*\n`)
-	fetchedURL   = regexp.MustCompile(`^(https?|s3)://`)
+	fetchedURL   = regexp.MustCompile(`^(https?|s3)://[^/@]+(/|$)`)
 )
 
 // IsEmptyOrStub reports whether user data has nothing to protect. It knows a stub by its form, which only says

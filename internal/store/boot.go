@@ -80,7 +80,10 @@ func (s *Store) forTenant(ctx context.Context, tenant string, do func(*sql.Tx) e
 
 func checkRoom(ctx context.Context, tx *sql.Tx, tenant string, bytes, limit int) error {
 	var count, size int
-	err := tx.QueryRowContext(ctx, `SELECT count(CASE WHEN expires_at > $2 THEN 1 END), coalesce(sum(length(sealed)), 0)
+	// A refused launch is left over only if its storage was failing, and must not hold a place once that is back.
+	err := tx.QueryRowContext(ctx, `SELECT
+		count(CASE WHEN expires_at > $2 AND (launch_hash = '' OR attempts + outcome > 0) THEN 1 END),
+		coalesce(sum(length(sealed)), 0)
 		FROM boot_data WHERE tenant = $1 AND removed_at = 0`, tenant, time.Now().UnixMilli()).Scan(&count, &size)
 	switch {
 	case err != nil:

@@ -89,9 +89,9 @@ func testLaunchComesBack(t *testing.T, db database) {
 			t.Errorf("joining %+v: %v", r.Launch, err)
 		}
 	}
+	must(t, s.Stage(t.Context(), staged("acme", 1), nil, 1)) // It holds no place, even if its removal has failed.
 	must(t, s.Remove(t.Context(), r.ID, time.Now().Add(-time.Minute)))
 
-	must(t, s.Stage(t.Context(), staged("acme", 1), nil, 1))
 	if err := attempt(t, s, *r); !errors.Is(err, store.ErrFull) {
 		t.Errorf("over the limit: %v", err)
 	}

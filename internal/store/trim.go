@@ -38,13 +38,14 @@ func (s *Store) trim(ctx context.Context, t Trim, table string, dead *where, ord
 		return 0, left, err
 	}
 	dead.add("tenant =", t.Tenant)
+	conditions, args := slices.Clip(dead.conditions), slices.Clip(dead.args)
 	oldest := `SELECT id FROM ` + table + dead.String() + ` ORDER BY ` + orderBy + ` LIMIT ` + dead.arg(left-t.Keep)
 	ids, err := collect(ctx, s.db.Read, func(id *string) []any { return []any{id} }, oldest, dead.args...)
 	if err != nil {
 		return 0, left, err
 	}
 	for batch := range slices.Chunk(ids, 500) {
-		w := &where{}
+		w := &where{conditions, args} // A retry may have brought a refused launch back since.
 		w.in("id", batch)
 		//nolint:gosec // The text is made of constants and placeholders.
 		if _, err := s.db.Write.ExecContext(ctx, `DELETE FROM `+table+w.String(), w.args...); err != nil {

@@ -19,6 +19,7 @@ var (
 	// userDataName matches the parameters that hold user data.
 	userDataName = regexp.MustCompile(`(?i)userdata(\.value|\.data)?$`)
 	tagKeyName   = regexp.MustCompile(`(?i)^tagspecification\.\d+\.tag\.\d+\.key$`)
+	zoneName     = regexp.MustCompile(`(?i)^((networkinterface\.\d+\.)?subnetid|placement\.availabilityzone(id)?)$`)
 
 	instanceID = regexp.MustCompile(`<instanceId>([\w-]+)</instanceId>`)
 	// noRoom matches the errors with which EC2 refuses a launch, though their status is 500 or 503.
@@ -70,7 +71,7 @@ func (ec2) Read(req Request) Call {
 		With: with, Instance: firstInstance, refusedBy: noRoom.Match,
 	}
 	if token := f.get("ClientToken").value(); token != "" {
-		l.Repeat, l.Identity = OnlyOnce, token
+		l.Repeat, l.Identity = OnlyOnce, token+zoneOf(f)
 	}
 	return Call{Launch: l}
 }
@@ -94,6 +95,18 @@ func ec2Obstacle(req Request, f form, holders []string) string {
 		return "the parameters are in the URL, and not in the body of a POST"
 	}
 	return ""
+}
+
+// zoneOf returns the parameters that choose a zone. Where there are any, a token holds only within that zone.
+func zoneOf(f form) string {
+	var found []string
+	for p := range f.parameters {
+		if zoneName.MatchString(p.name) {
+			found = append(found, " "+p.value())
+		}
+	}
+	slices.Sort(found)
+	return strings.Join(found, "")
 }
 
 func firstInstance(reply []byte) string {

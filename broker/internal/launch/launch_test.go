@@ -55,6 +55,7 @@ var launches = []struct{ request, want, identity, reply, instance string }{
 			"&TagSpecification.1.Tag.2.Value=w+1&TagSpecification.1.Tag.2.Key=Name",
 		"w 1||2", "t", "<html>", "",
 	},
+	{runOne + "&ClientToken=t&NetworkInterface.1.SubnetId=s&Placement.AvailabilityZone=a", "||2", "t a s", "", ""},
 	{runOne + "&InstanceMarketOptions.SpotOptions.SpotInstanceType=one-time", "||0", "", "", ""},
 	{
 		`openstack POST /v2.1/servers {"server": {"name": "w", "max_count": "1", "min_count": null, "user_data": $DATA64}}`,

@@ -2,6 +2,7 @@ package staging
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/storestatus"
 	"github.com/credbroker/credbroker/internal/fault"
@@ -51,6 +52,10 @@ func (r *Relayed) settle(outcome store.Outcome, instance string) {
 	}
 }
 
+// bootTime is enough for a machine to fetch its data. A controller may replace a machine that has not joined
+// before the data expires, and that must raise the alert too.
+const bootTime = 5 * time.Minute
+
 func (r *Relayed) release(instances []string) {
 	ctx, cancel := r.service.cleanUpContext()
 	defer cancel()
@@ -65,8 +70,13 @@ func (r *Relayed) release(instances []string) {
 		r.recordRelease(store.Staged{}, "", storestatus.Failure(ctx, err))
 	}
 	_ = forEach(records, func(record store.Staged) error {
-		_, err := r.service.remove(ctx, record, true)
-		r.recordRelease(record, "the instance is gone", err)
+		unfetched, err := r.service.remove(ctx, record, true)
+		why := "the instance is gone"
+		if unfetched && time.Since(record.Created) > bootTime {
+			why += ", and had not fetched the data"
+			r.service.unfetched.Inc()
+		}
+		r.recordRelease(record, why, err)
 		return nil
 	})
 }

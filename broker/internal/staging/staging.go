@@ -107,7 +107,7 @@ func New(opts Options) *Service {
 		s.launches.WithLabelValues(result) // An alert on a counter's increase misses the first one unless it starts at zero.
 	}
 	s.unfetched = opts.Metrics.NewCounter(prometheus.CounterOpts{
-		Name: "boot_data_expired_unfetched_total", Help: "Pieces of boot data that no machine fetched in their time.",
+		Name: "boot_data_unfetched_total", Help: "Pieces of boot data that were removed after no machine had fetched them.",
 	})
 	return s
 }

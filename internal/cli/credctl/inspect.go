@@ -107,7 +107,7 @@ func statusTable(reply *pb.StatusResponse) table {
 		t.row("invalid: " + problem)
 	}
 	for _, warning := range reply.GetWarnings() {
-		t.row(warning)
+		t.row("warning: " + warning)
 	}
 	if problem := reply.GetStoreError(); problem != "" {
 		t.row("database away: " + problem)

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"io"
 	"slices"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -24,7 +25,7 @@ func Rewrite(body io.Reader, change func(link string) string) io.Reader {
 type rewriter struct {
 	body   io.Reader
 	change func(string) string
-	out    bytes.Buffer
+	out    *bytes.Buffer // nil while it is empty, so that a slow reader holds none
 	err    error
 
 	inString, escaped, tooLong bool
@@ -36,6 +37,10 @@ type rewriter struct {
 }
 
 func (r *rewriter) Read(p []byte) (int, error) {
+	if r.out == nil {
+		r.out = buffers.Get().(*bytes.Buffer)
+	}
+	defer r.dropEmptyBuffer()
 	for r.out.Len() == 0 && r.err == nil && len(p) > 0 {
 		var n int
 		n, r.err = r.body.Read(p) // All of it has gone into out or text before p is filled again.
@@ -55,6 +60,16 @@ func (r *rewriter) Read(p []byte) (int, error) {
 		return r.out.Read(p)
 	}
 	return 0, r.err
+}
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+func (r *rewriter) dropEmptyBuffer() {
+	if r.out.Len() == 0 {
+		r.out.Reset()
+		buffers.Put(r.out)
+		r.out = nil
+	}
 }
 
 // between passes on what comes before the next string.
