@@ -17,8 +17,8 @@ const (
 	// longestRedial is gRPC's longest pause between two dials. Its ResetConnectBackoff
 	// would cut one short, but races with a change of the addresses.
 	longestRedial = time.Second
-	// reconnectWait is how long a relayed call waits for a replica.
-	reconnectWait = 2500 * time.Millisecond
+	// reconnectWait is how long a relayed call waits for a replica. It covers one such pause.
+	reconnectWait = 1500 * time.Millisecond
 	reconnectPoll = 100 * time.Millisecond
 )
 

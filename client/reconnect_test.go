@@ -50,7 +50,7 @@ func TestRelayWaitsForALateService(t *testing.T) {
 		}))
 		r.Must(write(c))
 		a.Stop()
-		time.AfterFunc(1200*time.Millisecond, func() { next.Store("b:1") })
+		time.AfterFunc(600*time.Millisecond, func() { next.Store("b:1") })
 		r.Must(write(c))
 	})
 }
@@ -79,7 +79,7 @@ func TestRelayWaitsOnceInEachOutage(t *testing.T) {
 		write := relayWrites(t, r)
 		c := r.Client(Target, Subject("acme"))
 		for range 2 {
-			for _, want := range []time.Duration{2500 * time.Millisecond, 0} {
+			for _, want := range []time.Duration{1500 * time.Millisecond, 0} {
 				began := time.Now()
 				err := write(c)
 				if took := time.Since(began); !errors.Is(err, client.ErrTemporary) || took.Truncate(100*time.Millisecond) != want {
