@@ -162,7 +162,7 @@ func TestDeletionReleasesOnlyItsOwnInstance(t *testing.T) {
 }
 
 func TestGooglesFailedOperationReleasesTheData(t *testing.T) {
-	withLaunches(t, "", func(t *testing.T, r *launchRig) {
+	withLaunches(t, "", func(_ *testing.T, r *launchRig) {
 		const poll, operation = "GET " + googleZone + "/operations/o", `{"operationType": "insert", "targetId": "7"`
 		first := r.launch("gcp", http.StatusOK)
 		r.call("gcp", poll, http.StatusOK, operation+"}")

@@ -37,7 +37,7 @@ func (s credentialService) Relay(stream relayStream) error {
 	exchange := *r.exchange
 	reply := &relayReply{stream: stream, requestID: call.ID(), boot: s.boot, mayJoin: first.GetAcceptsBodyWithHead()}
 	exchange.Body, exchange.Reply = &relayBody{stream, first.GetBody()}, reply
-	defer reply.flush() //nolint:errcheck // This is for a panic, which the timer must not outlast.
+	defer reply.flush() // This is for a panic, which the timer must not outlast.
 	err = s.broker.Relay(stream.Context(), call, exchange)
 	return cmp.Or(err, reply.flush())
 }

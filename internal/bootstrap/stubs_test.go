@@ -33,6 +33,7 @@ func TestDataThatLooksLikeAStub(t *testing.T) {
 		`{"ignition": {"version": "3.3.0", "config": {"replace": {"source": "data:,secret"}}}}`,
 		`{"ignition": {"version": "3.3.0", "config": {"replace": {"source": "https://a.test"}}}, "storage": {}}`,
 		"#include-once\nhttps://a.test/" + strings.Repeat("x", maxUserData),
+		`{"ignition": {"version": "3.3.0", "config": {"replace": {"source": "https://user:password@a.test/x"}}}}`,
 		"#include-once\nhttps://user:password@a.test/x",
 		"\x1f\x8b damaged",
 	} {

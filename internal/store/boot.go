@@ -55,8 +55,8 @@ func (s *Staged) fields() []any {
 	}
 }
 
-// Stage adds a record. It returns ErrFull if the tenant already has limit records that are neither
-// removed nor expired, and ErrTooLarge if the tenant would have too many bytes.
+// Stage adds a record. It returns ErrFull if the tenant already has limit records that are not
+// removed, expired or of a refused launch, and ErrTooLarge if the tenant would have too many bytes.
 func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, limit int) error {
 	return s.forTenant(ctx, r.Tenant, func(tx *sql.Tx) error {
 		if err := checkRoom(ctx, tx, r.Tenant, len(sealed), limit); err != nil {

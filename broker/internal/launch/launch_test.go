@@ -283,7 +283,7 @@ func FuzzRead(f *testing.F) {
 	slices.Sort(requests)
 	for i, request := range requests {
 		_, req := requestOf(f, request)
-		f.Add(uint(i), req.Body) //nolint:gosec // An index is not negative.
+		f.Add(uint(i), req.Body)
 	}
 	f.Fuzz(func(t *testing.T, which uint, body []byte) {
 		cloud, req := requestOf(t, requests[which%uint(len(requests))])

@@ -72,7 +72,7 @@ func (r *Relayed) release(instances []string) {
 	_ = forEach(records, func(record store.Staged) error {
 		unfetched, err := r.service.remove(ctx, record, true)
 		why := "the instance is gone"
-		if unfetched && time.Since(record.Created) > bootTime {
+		if unfetched && !record.Launch.IsRefused() && time.Since(record.Created) > bootTime {
 			why += ", and had not fetched the data"
 			r.service.unfetched.Inc()
 		}
