@@ -58,6 +58,7 @@ func BenchmarkFleet(b *testing.B) {
 
 	watchAll := func(all []pb.CredentialServiceClient) {
 		var opening sync.WaitGroup
+		var once sync.Once
 		for i := range tenants {
 			opening.Go(func() {
 				stream, err := all[i%len(all)].Watch(b.Context(), &pb.WatchRequest{Ref: Ref(tenant(i)), Endpoint: Endpoint}, tokens[i])
@@ -65,7 +66,7 @@ func BenchmarkFleet(b *testing.B) {
 					_, err = stream.Recv()
 				}
 				if err != nil {
-					b.Error(err)
+					once.Do(func() { b.Error(err) })
 				}
 			})
 		}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 
@@ -89,6 +90,7 @@ func BenchmarkThroughput(b *testing.B) {
 		inMemory.reading("Vault in memory: STS credentials", "aws/sts/acme"),
 		inMemory.reading("Vault in memory: a static secret", "static/acme"),
 	}
+	drive(r, crowded, clients, 10*time.Second) // Until its large heap has been round once, each page is new to the kernel.
 	compare(r, clients, all...)
 	if ours.calls.Load() != asked.Load() {
 		b.Fatalf("%d requests made %d mints", asked.Load(), ours.calls.Load())

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -33,6 +34,8 @@ type Log struct {
 	done   chan struct{}
 	// midLine says that the last write ended in the middle of a line. Only the goroutine of run uses it.
 	midLine bool
+	// inWrite has the batch that out is being given, or nil.
+	inWrite atomic.Pointer[batch]
 
 	mu      sync.Mutex
 	pending *batch // the batch that new entries join
@@ -112,7 +115,7 @@ func (l *Log) enqueue(e Entry) (*batch, error) {
 
 func (l *Log) run() {
 	defer close(l.done)
-	watchdog := time.AfterFunc(stallLimit, func() { l.failed(errStalled) })
+	watchdog := time.AfterFunc(stallLimit, l.checkStall)
 	watchdog.Stop()
 	sums := time.NewTicker(sumEvery)
 	defer sums.Stop()
@@ -146,8 +149,10 @@ func (l *Log) flush(watchdog *time.Timer) {
 		return
 	}
 
+	l.inWrite.Store(b)
 	watchdog.Reset(stallLimit)
 	err := l.write(b.lines)
+	l.inWrite.Store(nil)
 	watchdog.Stop()
 	if err != nil {
 		l.failed(err)
@@ -158,6 +163,16 @@ func (l *Log) flush(watchdog *time.Timer) {
 	if l.writing == b { // Otherwise the watchdog has answered its callers.
 		l.writing, l.spare = nil, b.lines[:0]
 		close(b.done)
+	}
+}
+
+// checkStall fails the log if a write is blocked. When thousands of calls are ready to run, a write that has
+// returned may only be waiting for its turn on a processor. So this first goes to the back of that queue.
+func (l *Log) checkStall() {
+	late := l.inWrite.Load()
+	runtime.Gosched()
+	if late != nil && l.inWrite.Load() == late {
+		l.failed(errStalled)
 	}
 }
 
