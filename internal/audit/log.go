@@ -34,8 +34,8 @@ type Log struct {
 	done   chan struct{}
 	// midLine says that the last write ended in the middle of a line. Only the goroutine of run uses it.
 	midLine bool
-	// inWrite has the batch that out is being given, or nil.
-	inWrite atomic.Pointer[batch]
+	// writeBegan is nil unless out is being given a batch.
+	writeBegan atomic.Pointer[time.Time]
 
 	mu      sync.Mutex
 	pending *batch // the batch that new entries join
@@ -149,10 +149,10 @@ func (l *Log) flush(watchdog *time.Timer) {
 		return
 	}
 
-	l.inWrite.Store(b)
+	l.writeBegan.Store(new(time.Now()))
 	watchdog.Reset(stallLimit)
 	err := l.write(b.lines)
-	l.inWrite.Store(nil)
+	l.writeBegan.Store(nil)
 	watchdog.Stop()
 	if err != nil {
 		l.failed(err)
@@ -169,9 +169,8 @@ func (l *Log) flush(watchdog *time.Timer) {
 // checkStall fails the log if a write is blocked. When thousands of calls are ready to run, a write that has
 // returned may only be waiting for its turn on a processor. So this first goes to the back of that queue.
 func (l *Log) checkStall() {
-	late := l.inWrite.Load()
 	runtime.Gosched()
-	if late != nil && l.inWrite.Load() == late {
+	if began := l.writeBegan.Load(); began != nil && time.Since(*began) >= stallLimit {
 		l.failed(errStalled)
 	}
 }

@@ -85,7 +85,7 @@ func Parse(raw []byte) (Data, error) {
 		return d, err
 	}
 	return Data{}, invalid("the boot data is neither Ignition's JSON nor cloud-init's user data, " +
-		"which begins with #cloud-config, ## template: jinja, #! or a MIME header")
+		"which begins with a line such as #cloud-config, ## template: jinja, #! or a MIME header")
 }
 
 // unpack undoes gzip, if the data is in it. It refuses more than limit bytes, packed or not.

@@ -63,14 +63,14 @@ func checkIgnition(text []byte) (version string, err error) {
 	if err := decodeJSON(text, &head); err != nil {
 		return "", err
 	}
+	const unsupported = "the Ignition config is invalid: unsupported config version; "
 	version = head.Ignition.Version
 	switch {
 	case strings.HasSuffix(version, "-experimental"):
-		return "", badIgnition("unsupported config version; Ignition stops reading an experimental version "+
+		return "", invalid(unsupported+"Ignition stops reading an experimental version "+
 			"once that is stable, so ignition.version must be one of %s", strings.Join(ignitionVersions, ", "))
 	case !slices.Contains(ignitionVersions, version):
-		return "", badIgnition("unsupported config version; ignition.version must be one of %s",
-			strings.Join(ignitionVersions, ", "))
+		return "", invalid(unsupported+"ignition.version must be one of %s", strings.Join(ignitionVersions, ", "))
 	case len(head.Storage.Files)+len(head.Storage.Directories)+len(head.Storage.Links) > maxPaths:
 		return "", invalid("the Ignition config is over the limit of %d files, directories and links; "+
 			"fetch an archive from a unit instead", maxPaths)

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"github.com/credbroker/credbroker/internal/retry"
 )
 
 const (
@@ -72,7 +74,7 @@ func (s *Store) writeAdds() {
 			}
 		}
 		if s.adds.isFilling() {
-			time.Sleep(commitDelay)
+			retry.Sleep(s.life, commitDelay)
 		}
 	}
 }

@@ -22,7 +22,7 @@ const (
 	// maxLaunch is the limit on the body of a request that may have user data.
 	maxLaunch = 1 << 20
 	// Such a body is copied as it is searched, decoded and changed. A held reply is too.
-	launchCopies = 16
+	launchCopies = 24
 	replyMemory  = 6 * relay.MaxHeld
 	// smallBody can be searched in the memory that every relayed call has.
 	smallBody = 4 << 10
