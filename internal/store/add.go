@@ -6,16 +6,11 @@ import (
 	"errors"
 	"sync"
 	"time"
-
-	"github.com/credbroker/credbroker/internal/retry"
 )
 
 const (
 	maxBatch     = 256
 	batchTimeout = 4 * time.Second
-	// commitDelay is the pause between two transactions of one writer, in which further leases gather.
-	// A lease that finds no writer at work does not wait.
-	commitDelay = 2 * time.Millisecond
 )
 
 // ErrOutOfDate says that something was revoked, suspended or resumed since the caller last looked.
@@ -73,17 +68,7 @@ func (s *Store) writeAdds() {
 				a.done <- err
 			}
 		}
-		if s.adds.isFilling() {
-			retry.Sleep(s.life, commitDelay)
-		}
 	}
-}
-
-// isFilling reports whether some leases are waiting, but less than a whole batch.
-func (q *addQueue) isFilling() bool {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	return len(q.waiting) > 0 && len(q.waiting) < maxBatch
 }
 
 // next takes a batch from the queue. It returns nil if no lease is waiting, and the writer must then end.

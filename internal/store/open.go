@@ -57,7 +57,6 @@ type Database struct {
 // Open brings the database's schema up to date, and returns a Store on it. If it fails, it closes db.
 func Open(ctx context.Context, db Database) (*Store, error) {
 	s := &Store{db: db}
-	s.life, s.end = context.WithCancel(context.Background())
 	if err := s.prepare(ctx); err != nil {
 		_ = s.Close()
 		return nil, err

@@ -19,8 +19,6 @@ type Store struct {
 	db           Database
 	installation string
 	adds         addQueue
-	life         context.Context //nolint:containedctx // It ends with Close.
-	end          context.CancelFunc
 }
 
 // Installation returns a random name that all replicas of one database share.
@@ -28,7 +26,6 @@ func (s *Store) Installation() string { return s.installation }
 
 // Close closes the connections.
 func (s *Store) Close() error {
-	s.end()
 	if s.db.OnClose != nil {
 		s.db.OnClose()
 	}
