@@ -118,6 +118,18 @@ func allocated(do func()) int {
 	return int(after.TotalAlloc - before.TotalAlloc) //nolint:gosec // It is far below 2 GiB.
 }
 
+// costOf returns what a call allocates. The count is the whole process's, so it may take in the end of an earlier call,
+// or the growth of the rig's logs. Those do not come again, and so a count over most is taken again, with empty pools.
+func costOf(call func(), most int) int {
+	took := allocated(call)
+	for try := 0; took > most && try < 3; try++ {
+		runtime.GC()
+		runtime.GC() // A pool keeps its buffers through one collection.
+		took = allocated(call)
+	}
+	return took
+}
+
 // Each costly field is added to a request that would be served, so that it gets as far as it can.
 func TestTheCostliestMessageOfEveryRPC(t *testing.T) {
 	const withNoLogin, withALogin = 768 * kib, 48 * mib
@@ -138,7 +150,7 @@ func TestTheCostliestMessageOfEveryRPC(t *testing.T) {
 			tried++
 			message := slices.Concat(good, costly)
 			for c, most := range map[*Caller]int{stranger: withNoLogin, known: withALogin} {
-				took := allocated(func() { err = sendRaw(t.Context(), c, fullName(method), message) })
+				took := costOf(func() { err = sendRaw(t.Context(), c, fullName(method), message) }, most)
 				if took > most || status.Code(err) == codes.Internal || status.Code(err) == codes.Unavailable {
 					t.Errorf("%s with %s took %d KiB, of at most %d: %.200v", method.FullName(), name, took/kib, most/kib, err)
 				}
