@@ -35,7 +35,7 @@ const (
 func (l Launch) IsRefused() bool { return l.Hash != "" && l.Attempts == 0 && l.Outcome == NoInstance }
 
 // Launches returns the latest records with a launch's hash, the newest first.
-func (s *Store) Launches(ctx context.Context, hash string) ([]Staged, error) {
+func Launches(ctx context.Context, s *Store, hash string) ([]Staged, error) {
 	return launches(ctx, s.db.Read, hash)
 }
 
@@ -48,7 +48,7 @@ func launches(ctx context.Context, db querier, hash string) ([]Staged, error) {
 // StageLaunch is Stage for one attempt at a launch, which SettleLaunch must end. Known is what Launches has returned.
 // If r is among those, the attempt joins that record, and brings it back if it was removed.
 // StageLaunch returns ErrRaced if the known records are out of date.
-func (s *Store) StageLaunch(ctx context.Context, r *Staged, sealed []byte, limit int, known []Staged) error {
+func StageLaunch(ctx context.Context, s *Store, r *Staged, sealed []byte, limit int, known []Staged) error {
 	return s.forTenant(ctx, r.Tenant, func(tx *sql.Tx) error {
 		now, err := launches(ctx, tx, r.Launch.Hash)
 		if err != nil {
@@ -88,7 +88,7 @@ func updateOne(ctx context.Context, tx *sql.Tx, statement string, args ...any) e
 }
 
 // SettleLaunch ends an attempt, and updates r. The instance may be empty.
-func (s *Store) SettleLaunch(ctx context.Context, r *Staged, outcome Outcome, instance string) error {
+func SettleLaunch(ctx context.Context, s *Store, r *Staged, outcome Outcome, instance string) error {
 	return s.db.Write.QueryRowContext(ctx, `UPDATE boot_data SET attempts = attempts - 1,
 		outcome = CASE WHEN outcome < $1 THEN $1 ELSE outcome END,
 		instance = coalesce(nullif($2, ''), instance)
@@ -97,7 +97,7 @@ func (s *Store) SettleLaunch(ctx context.Context, r *Staged, outcome Outcome, in
 
 // StagedForInstances returns a tenant's records that are not removed, and have one of the names
 // as their instance or their address.
-func (s *Store) StagedForInstances(ctx context.Context, tenant string, names []string) (found []Staged, _ error) {
+func StagedForInstances(ctx context.Context, s *Store, tenant string, names []string) (found []Staged, _ error) {
 	for batch := range slices.Chunk(names, 500) {
 		w := &where{conditions: []string{"removed_at = 0"}}
 		w.add("tenant =", tenant)

@@ -19,7 +19,7 @@ func launchOf(tenant string, n int, hash string) *store.Staged {
 
 func launchesOf(t *testing.T, s *store.Store, hash string) []store.Staged {
 	t.Helper()
-	known, err := s.Launches(t.Context(), hash)
+	known, err := store.Launches(t.Context(), s, hash)
 	must(t, err)
 	return known
 }
@@ -27,14 +27,14 @@ func launchesOf(t *testing.T, s *store.Store, hash string) []store.Staged {
 // attempt joins the newest record with r's hash, or else adds r.
 func attempt(t *testing.T, s *store.Store, r store.Staged) error {
 	for {
-		known, err := s.Launches(t.Context(), r.Launch.Hash)
+		known, err := store.Launches(t.Context(), s, r.Launch.Hash)
 		if err != nil {
 			return err
 		}
 		if len(known) > 0 {
 			r = known[0]
 		}
-		if err := s.StageLaunch(t.Context(), &r, []byte("sealed"), 1, known); !errors.Is(err, store.ErrRaced) {
+		if err := store.StageLaunch(t.Context(), s, &r, []byte("sealed"), 1, known); !errors.Is(err, store.ErrRaced) {
 			return err
 		}
 	}
@@ -67,7 +67,7 @@ func testAttempts(t *testing.T, db database) {
 		{store.OneInstance, store.OneInstance, "i", "i"},
 		{store.NoInstance, store.OneInstance, "", "i"},
 	} {
-		must(t, s.SettleLaunch(t.Context(), r, c.outcome, c.instance))
+		must(t, store.SettleLaunch(t.Context(), s, r, c.outcome, c.instance))
 		if l := r.Launch; l.Attempts != 9-i || l.Outcome != c.want || l.Instance != c.wantName || l.IsRefused() {
 			t.Errorf("after %+v: %+v", c, l)
 		}
@@ -82,10 +82,10 @@ func testLaunchComesBack(t *testing.T, db database) {
 	s, r := db.open(t), launchOf("acme", 0, "h")
 	must(t, attempt(t, s, *r))
 	stale := launchesOf(t, s, "h")
-	must(t, s.SettleLaunch(t.Context(), r, store.NoInstance, ""))
+	must(t, store.SettleLaunch(t.Context(), s, r, store.NoInstance, ""))
 	// The record is about to be removed, so nothing may join it.
 	for _, known := range [][]store.Staged{stale, launchesOf(t, s, "h")} {
-		if err := s.StageLaunch(t.Context(), &known[0], nil, 1, known); !errors.Is(err, store.ErrRaced) || !r.Launch.IsRefused() {
+		if err := store.StageLaunch(t.Context(), s, &known[0], nil, 1, known); !errors.Is(err, store.ErrRaced) || !r.Launch.IsRefused() {
 			t.Errorf("joining %+v: %v", r.Launch, err)
 		}
 	}
@@ -110,8 +110,8 @@ func testInstances(t *testing.T, db database) {
 	s := db.open(t)
 	for n, tenant := range []string{"acme", "acme", "acme", "globex"} {
 		r := launchOf(tenant, n, fmt.Sprint(n))
-		must(t, s.StageLaunch(t.Context(), r, nil, 10, nil))
-		must(t, s.SettleLaunch(t.Context(), r, store.OneInstance, fmt.Sprint("i", n)))
+		must(t, store.StageLaunch(t.Context(), s, r, nil, 10, nil))
+		must(t, store.SettleLaunch(t.Context(), s, r, store.OneInstance, fmt.Sprint("i", n)))
 	}
 	must(t, s.Remove(t.Context(), "acme2", time.Now()))
 	for want, names := range map[string][]string{
@@ -119,7 +119,7 @@ func testInstances(t *testing.T, db database) {
 		"[acme0]":       {"i0", "address-0"},
 		"[acme0 acme1]": append(slices.Repeat([]string{"other"}, 1200), "i0", "address-1"),
 	} {
-		found, err := s.StagedForInstances(t.Context(), "acme", names)
+		found, err := store.StagedForInstances(t.Context(), s, "acme", names)
 		must(t, err)
 		var ids []string
 		for _, r := range found {

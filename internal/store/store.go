@@ -15,6 +15,9 @@ import (
 )
 
 // A Store is safe for concurrent use, and several replicas can each have one on the same database.
+//
+// Other modules can reach its methods through package broker, so a method can never change once it is released.
+// Write a further query as a function that takes the Store.
 type Store struct {
 	db           Database
 	installation string

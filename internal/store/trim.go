@@ -17,7 +17,7 @@ type Trim struct {
 
 // TrimLeases deletes a tenant's oldest leases, among those that expired before a time. It returns how many
 // it deleted, and how many are left. It counts no further than t.Keep + t.AtMost.
-func (s *Store) TrimLeases(ctx context.Context, t Trim, before time.Time) (deleted, left int, err error) {
+func TrimLeases(ctx context.Context, s *Store, t Trim, before time.Time) (deleted, left int, err error) {
 	dead := &where{}
 	dead.add("id <", idPrefix(before))
 	dead.add("expires_at <", before.UnixMilli())
@@ -25,7 +25,7 @@ func (s *Store) TrimLeases(ctx context.Context, t Trim, before time.Time) (delet
 }
 
 // TrimStaged is TrimLeases for boot data, whose records are dead once their data is removed.
-func (s *Store) TrimStaged(ctx context.Context, t Trim) (deleted, left int, err error) {
+func TrimStaged(ctx context.Context, s *Store, t Trim) (deleted, left int, err error) {
 	return s.trim(ctx, t, "boot_data", &where{conditions: []string{"removed_at > 0"}}, "removed_at")
 }
 

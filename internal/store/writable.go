@@ -10,7 +10,7 @@ import (
 
 // CheckWrite commits what a mint commits, with a lease that is larger by padding
 // bytes, and leaves no row behind. A smaller write could succeed where a lease fails.
-func (s *Store) CheckWrite(ctx context.Context, padding int) error {
+func CheckWrite(ctx context.Context, s *Store, padding int) error {
 	random := make([]byte, padding/2) // PostgreSQL would compress anything else.
 	rand.Read(random)
 	now := time.Now()

@@ -123,7 +123,7 @@ func (c *Cache) reserveLease(ctx context.Context, tenant string) *fault.Error {
 
 // trimLeases spares leases that a deny policy may still be made from.
 func (c *Cache) trimLeases(ctx context.Context, t store.Trim) (deleted, left int, err error) {
-	return c.opts.Store.TrimLeases(ctx, t, time.Now().Add(-revocation.ClockAllowance))
+	return store.TrimLeases(ctx, c.opts.Store, t, time.Now().Add(-revocation.ClockAllowance))
 }
 
 func (c *Cache) prune(running context.Context) {

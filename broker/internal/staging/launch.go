@@ -67,7 +67,7 @@ func launchStorage(doc *config.Bootstrap, data bootstrap.Data, onAWS bool) (stri
 func (s *Service) stageAttempt(ctx context.Context, a *attempt, boot *Endpoint) ([]byte, error) {
 	first := a.record
 	for {
-		known, err := s.opts.Store.Launches(ctx, a.key.Hash())
+		known, err := store.Launches(ctx, s.opts.Store, a.key.Hash())
 		if err != nil {
 			return nil, storestatus.Failure(ctx, err)
 		}
@@ -116,7 +116,7 @@ func (s *Service) join(ctx context.Context, a *attempt, known []store.Staged, bo
 			return nil, err
 		}
 	}
-	add := func() error { return s.opts.Store.StageLaunch(ctx, r, u.sealed, a.doc.MaxStaged, known) }
+	add := func() error { return store.StageLaunch(ctx, s.opts.Store, r, u.sealed, a.doc.MaxStaged, known) }
 	if err := s.addRecord(ctx, a.doc, add); err != nil {
 		return nil, err
 	}
@@ -158,7 +158,7 @@ func (s *Service) settle(ctx context.Context, a *attempt, outcome store.Outcome,
 		return false, nil
 	}
 	a.joined = false
-	if err := s.opts.Store.SettleLaunch(ctx, &a.record, outcome, instance); err != nil {
+	if err := store.SettleLaunch(ctx, s.opts.Store, &a.record, outcome, instance); err != nil {
 		return false, storestatus.Failure(ctx, err)
 	}
 	if !a.record.Launch.IsRefused() {

@@ -65,7 +65,7 @@ func (r *Relayed) release(instances []string) {
 			names = append(names, r.storedName(instance))
 		}
 	}
-	records, err := r.service.opts.Store.StagedForInstances(ctx, r.grant.Credential().Tenant, names)
+	records, err := store.StagedForInstances(ctx, r.service.opts.Store, r.grant.Credential().Tenant, names)
 	if err != nil {
 		r.recordRelease(store.Staged{}, "", storestatus.Failure(ctx, err))
 	}

@@ -99,7 +99,8 @@ type Service struct {
 
 // New returns a Service that removes no expired data until Run.
 func New(opts Options) *Service {
-	s := &Service{opts: opts, http: outbound.Client(nil, opts.Dial), quota: quota.New(opts.Store.TrimStaged)}
+	trim := func(ctx context.Context, t store.Trim) (int, int, error) { return store.TrimStaged(ctx, opts.Store, t) }
+	s := &Service{opts: opts, http: outbound.Client(nil, opts.Dial), quota: quota.New(trim)}
 	s.launches = opts.Metrics.NewCounterVec(prometheus.CounterOpts{
 		Name: "launches_total", Help: "Relayed launches with user data, by staged, retried, refused or passed_through.",
 	}, []string{"result"})

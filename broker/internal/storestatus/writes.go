@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/retry"
+	"github.com/credbroker/credbroker/internal/store"
 )
 
 const (
@@ -52,7 +53,7 @@ func (s *Status) checkWrites(ctx context.Context, padding int) {
 	writeCtx, cancel := context.WithTimeout(ctx, WriteTimeout)
 	defer cancel()
 	trial := &attempt{started: time.Now()}
-	err := s.store.CheckWrite(writeCtx, padding)
+	err := store.CheckWrite(writeCtx, s.store, padding)
 	if ctx.Err() != nil {
 		return
 	}
