@@ -33,6 +33,7 @@ type Error struct {
 	Reason  string
 	Message string
 	// Field is the field of a provider spec that is at fault, if one is.
+	// It is "user_data" for a relayed launch whose user data cannot be staged.
 	Field string
 	// RequestID finds the decision in the broker's audit log.
 	RequestID string

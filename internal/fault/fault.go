@@ -48,9 +48,9 @@ const (
 	Internal            Reason = "INTERNAL"
 )
 
-// CannotStage begins the message of a RequestNotAllowed that refuses a launch for its user data.
+// UserData is the Field of a RequestNotAllowed that refuses a launch for its user data, on any cloud.
 // The agent tells such a refusal from that of an operation by it.
-const CannotStage = "the user data cannot be staged: "
+const UserData = "user_data"
 
 // Denial reports whether the reason is the broker's own "no" to a request, as
 // opposed to a failure to serve it.

@@ -131,9 +131,8 @@ func (r *Relayed) launch(ctx context.Context, x *relay.Exchange, l *launch.Launc
 	credential := r.grant.Credential()
 	doc := r.call.State.Bootstrap(credential.Spec.Bootstrap)
 	if doc == nil {
-		r.count(refused)
-		return fault.New(fault.RequestNotAllowed, fault.CannotStage+"spec.bootstrap of Credential %q "+
-			"names %q, and no such Bootstrap is in force", credential.Name, credential.Spec.Bootstrap)
+		return r.refuse("spec.bootstrap of Credential %q names %q, and no such Bootstrap is in force",
+			credential.Name, credential.Spec.Bootstrap)
 	}
 	r.line.Machine = clip(l.Machine, maxMachineName)
 	if l.Obstacle != "" {
@@ -191,15 +190,22 @@ func (r *Relayed) stage(ctx context.Context, doc *config.Bootstrap, l *launch.La
 	return r.service.stageAttempt(ctx, a, r.host.BootEndpoint())
 }
 
-// unstaged refuses a launch, or lets it pass as it is. The refusal is a denial, whatever its cause: controllers
-// report that at once, where they would retry an outage for minutes and report nothing.
+const cannotStage = "the user data cannot be staged: "
+
+// refuse returns a denial, whatever the cause: controllers report that at once,
+// where they would retry an outage for minutes and report nothing.
+func (r *Relayed) refuse(format string, args ...any) *fault.Error {
+	r.count(refused)
+	denial := fault.New(fault.RequestNotAllowed, cannotStage+format, args...)
+	denial.Field = fault.UserData
+	return denial
+}
+
+// unstaged refuses a launch, or lets it pass as it is.
 func (r *Relayed) unstaged(doc *config.Bootstrap, why *fault.Error) error {
 	if doc.Spec.IfCannotStage != config.PassThrough {
-		r.count(refused)
-		const text = fault.CannotStage + "%s; to launch with it unprotected, " +
-			"set spec.ifCannotStage of Bootstrap %q to " + config.PassThrough
-		return fault.New(fault.RequestNotAllowed, text, printable.Clip(why.Message, 250), doc.Name).
-			Because(text, why.Cause(), doc.Name)
+		const text = "%s; to launch with it unprotected, set spec.ifCannotStage of Bootstrap %q to " + config.PassThrough
+		return r.refuse(text, printable.Clip(why.Message, 250), doc.Name).Because(cannotStage+text, why.Cause(), doc.Name)
 	}
 	line := r.lineAbout("Stage", store.Staged{Machine: r.line.Machine, Storage: config.StoragePassthrough})
 	line.Detail = "the user data was passed through, since " + why.Cause()

@@ -24,6 +24,8 @@ type Error struct {
 	Reason    string
 	Message   string
 	RequestID string
+	// Field is the part of the request that the broker has refused, if it names one.
+	Field string
 }
 
 func (e Error) Error() string { return e.Message }
@@ -92,7 +94,7 @@ func From(err error) Error {
 		return New(http.StatusServiceUnavailable, "BROKER_UNAVAILABLE",
 			"the agent has no valid credential for this request, and the broker has not answered; try again")
 	}
-	e := Error{Reason: failure.Reason, Message: failure.Message, RequestID: failure.RequestID}
+	e := Error{Reason: failure.Reason, Message: failure.Message, RequestID: failure.RequestID, Field: failure.Field}
 	switch fault.Reason(failure.Reason) {
 	case fault.NotAllowed, fault.EndpointNotPaired, fault.RequestNotAllowed, fault.RelayOnly, fault.Suspended:
 		e.Status = http.StatusForbidden

@@ -2,7 +2,6 @@ package openstack
 
 import (
 	"net/http"
-	"strings"
 
 	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
@@ -28,8 +27,7 @@ func wrongPlaceholder(message string) refusal.Error {
 // A launch whose user data cannot be staged is no such call, and the cause may be a passing one.
 func writeSurvivableError(w http.ResponseWriter, refused refusal.Error) {
 	lasts := refused.NeedsOperator() || refused.Reason == refusal.WrongPlaceholder.Reason
-	isForbidden := refused.Reason == string(fault.RequestNotAllowed) &&
-		!strings.Contains(refused.Message, fault.CannotStage)
+	isForbidden := refused.Reason == string(fault.RequestNotAllowed) && refused.Field != fault.UserData
 	if lasts && !isForbidden {
 		refused.Status = http.StatusFailedDependency
 	}
