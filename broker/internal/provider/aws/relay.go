@@ -34,13 +34,14 @@ type scope struct {
 
 func (m *minter) Transport() http.RoundTripper { return m.transport() }
 
-func (m *minter) BodyLimit(call *provider.Call) int { return m.guard.BodyLimit(requestOf(call)) }
+func (m *minter) BodyLimit(call *provider.Call) int {
+	return m.guard.BodyLimit(requestOf(call, signatureIn(call.Received)))
+}
 
-func requestOf(call *provider.Call) actions.Request {
+func requestOf(call *provider.Call, signature sigv4.Signature) actions.Request {
 	method, target := call.Grant.Request()
 	return actions.Request{
-		Method: method, Target: target, Header: call.Header, Body: call.Body,
-		SignedService: signatureIn(call.Received).Service,
+		Method: method, Target: target, Header: call.Header, Body: call.Body, SignedService: signature.Service,
 	}
 }
 
@@ -55,11 +56,12 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	if err := checkSignable(call); err != nil {
 		return provider.Operation{}, err
 	}
-	if !call.Placeholder.IsZero() && !signatureIn(call.Received).IsCurrent() {
+	signature := signatureIn(call.Received)
+	if !call.Placeholder.IsZero() && !signature.IsCurrent() {
 		return provider.Operation{}, fault.New(fault.ClockSkew,
 			"the request was signed over 15 minutes away from the broker's time; check the clocks of both")
 	}
-	request := requestOf(call)
+	request := requestOf(call, signature)
 	request.Profile = m.profileOf(call)
 	judged, err := m.guard.Check(request)
 	operation := provider.Operation{Name: judged.Name}
@@ -74,7 +76,7 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	}
 	region := judged.Region
 	if region == "" {
-		region, err = m.regionWithoutName(call)
+		region, err = m.regionWithoutName(call, signature)
 	}
 	call.Body = judged.Body
 	call.State = scope{judged.Service, region, judged.OnlyReads}
@@ -106,11 +108,10 @@ func checkSignable(call *provider.Call) error {
 
 // regionWithoutName returns the region to sign for at a host whose name has none.
 // A proxy or an emulator goes by the signature's region, so the caller's is kept or refused, but never changed.
-func (m *minter) regionWithoutName(call *provider.Call) (string, error) {
+func (m *minter) regionWithoutName(call *provider.Call, signature sigv4.Signature) (string, error) {
 	if region := awsname.ParseHost(call.Grant.Endpoint().Host()).SigningRegion(); region != "" {
 		return region, nil
 	}
-	signature := signatureIn(call.Received)
 	signed := signature.Region
 	switch {
 	case signed == "":

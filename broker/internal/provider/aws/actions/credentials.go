@@ -13,11 +13,13 @@ import (
 var credentialsTable string
 
 // credentialCalls make or show a credential, which would work without the broker and outlast a suspension.
-var credentialCalls = sync.OnceValue(func() list {
-	var calls list
+// They are listed under their service's name in lower case.
+var credentialCalls = sync.OnceValue(func() map[string]list {
+	calls := map[string]list{}
 	for _, row := range rows(credentialsTable) {
+		service := strings.ToLower(row[0])
 		for _, operation := range row[1:] {
-			calls = append(calls, strings.ToLower(row[0]+":"+operation))
+			calls[service] = append(calls[service], service+":"+operation)
 		}
 	}
 	return calls
@@ -27,13 +29,11 @@ var credentialCalls = sync.OnceValue(func() list {
 var stsReads = list{getCallerIdentity, "sts:GetAccessKeyInfo", "sts:DecodeAuthorizationMessage"}
 
 func isCredentialCall(action string) bool {
-	return credentialCalls().has(action) && !stsReads.has(action)
+	service, _, _ := strings.Cut(action, ":")
+	return credentialCalls()[strings.ToLower(service)].has(action) && !stsReads.has(action)
 }
 
-func hasCredentialCalls(service string) bool {
-	prefix := strings.ToLower(service) + ":"
-	return slices.ContainsFunc(credentialCalls(), func(pattern string) bool { return strings.HasPrefix(pattern, prefix) })
-}
+func hasCredentialCalls(service string) bool { return credentialCalls()[strings.ToLower(service)] != nil }
 
 // parameterReads show a secret if they ask for decryption. Without it, controllers use them to find images.
 var parameterReads = list{"ssm:GetParameter*"}
