@@ -33,7 +33,9 @@ func isCredentialCall(action string) bool {
 	return credentialCalls()[strings.ToLower(service)].has(action) && !stsReads.has(action)
 }
 
-func hasCredentialCalls(service string) bool { return credentialCalls()[strings.ToLower(service)] != nil }
+func hasCredentialCalls(service string) bool {
+	return credentialCalls()[strings.ToLower(service)] != nil
+}
 
 // parameterReads show a secret if they ask for decryption. Without it, controllers use them to find images.
 var parameterReads = list{"ssm:GetParameter*"}
