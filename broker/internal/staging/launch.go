@@ -29,8 +29,8 @@ type attempt struct {
 	key bootstrap.Ticket
 
 	isRetry bool
-	// joined says that the record counts this attempt, and written that its data is in the storage.
-	joined, written bool
+	// joined says that the record counts this attempt.
+	joined bool
 }
 
 // launchKey is the same for two requests if they are one launch, whose data would go to the same place.
@@ -83,14 +83,25 @@ func (s *Service) stageAttempt(ctx context.Context, a *attempt, boot *Endpoint) 
 	}
 }
 
+// lastStart returns when the last attempt to write a record's data may begin. A launch's retries have half
+// of the record's time, since the machine that they make needs time to boot.
+func lastStart(r store.Staged) time.Time {
+	if r.Launch.Hash == "" {
+		return r.Created
+	}
+	return r.Created.Add(r.Expires.Sub(r.Created) / 2)
+}
+
 // repeats reports whether the attempt is to have the stub of an earlier one with the same key.
 func (a *attempt) repeats(earlier store.Staged) bool {
 	l := earlier.Launch
-	// A machine that is made now needs time to boot.
-	hasTime := time.Until(earlier.Expires) > earlier.Expires.Sub(earlier.Created)/2
+	// The first fetch binds a ticket to its address, even if it then fails.
+	isTaken := earlier.UsedFrom != ""
 	// A refused launch can be brought back once it has been removed. Nothing else that was removed can.
-	serves := hasTime && l.IsRefused() != earlier.Removed.IsZero()
-	madeOne := l.Outcome == store.OneInstance || !earlier.Used.IsZero() && !l.IsRefused()
+	hasData := l.IsRefused() != earlier.Removed.IsZero()
+	// This says that a machine that is made now could boot from the stub.
+	serves := hasData && !isTaken && time.Now().Before(lastStart(earlier))
+	madeOne := l.Outcome == store.OneInstance || isTaken && !l.IsRefused()
 	switch a.launch.Repeat {
 	case launch.OnlyOnce:
 		return serves || madeOne
@@ -124,7 +135,6 @@ func (s *Service) join(ctx context.Context, a *attempt, known []store.Staged, bo
 	if err := s.write(ctx, r, u); err != nil {
 		return nil, err
 	}
-	a.written = true
 	return a.openStub()
 }
 
@@ -161,10 +171,10 @@ func (s *Service) settle(ctx context.Context, a *attempt, outcome store.Outcome,
 	if err := store.SettleLaunch(ctx, s.opts.Store, &a.record, outcome, instance); err != nil {
 		return false, storestatus.Failure(ctx, err)
 	}
-	if !a.record.Launch.IsRefused() {
+	// If a release has come first, a retry can already bring the record back, and must not lose its data.
+	if !a.record.Launch.IsRefused() || !a.record.Removed.IsZero() {
 		return false, nil
 	}
-	// With no write left to land, the sweeper need not delete again. It could hit what a retry has brought back.
-	_, err := s.remove(ctx, a.record, !a.written)
+	_, err := s.remove(ctx, a.record)
 	return err == nil, err
 }

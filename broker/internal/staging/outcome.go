@@ -70,7 +70,7 @@ func (r *Relayed) release(instances []string) {
 		r.recordRelease(store.Staged{}, "", storestatus.Failure(ctx, err))
 	}
 	_ = forEach(records, func(record store.Staged) error {
-		unfetched, err := r.service.remove(ctx, record, true)
+		unfetched, err := r.service.remove(ctx, record)
 		why := "the instance is gone"
 		if unfetched && !record.Launch.IsRefused() && time.Since(record.Created) > bootTime {
 			why += ", and had not fetched the data"

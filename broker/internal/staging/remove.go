@@ -37,7 +37,7 @@ func (s *Service) RemoveMachine(ctx context.Context, call snapshot.Call, bootstr
 		}
 		var removed atomic.Int32
 		err = forEach(records, func(r store.Staged) error {
-			_, err := s.remove(ctx, r, true)
+			_, err := s.remove(ctx, r)
 			if err == nil {
 				removed.Add(1)
 			}
@@ -63,7 +63,7 @@ func (s *Service) sweep(running context.Context) {
 	_ = forEach(records, func(r store.Staged) error {
 		forget := !time.Now().Before(s.forgetAt(r))
 		if r.Removed.IsZero() || !forget {
-			unfetched, err := s.remove(ctx, r, true)
+			unfetched, err := s.remove(ctx, r)
 			if err != nil && running.Err() == nil {
 				s.opts.Logger.Warn("boot data could not be removed",
 					"tenant", r.Tenant, "place", r.Place, "giving_up", forget, "error", fault.From(err).Cause())
@@ -98,9 +98,9 @@ func forEach(records []store.Staged, do func(store.Staged) error) error {
 	return group.Wait()
 }
 
-// remove deletes the data, and notes when the sweeper must look at its record again. With mayBeWriting, a write
-// may yet land, from a replica that then crashes. It reports whether the data is known not to have been fetched.
-func (s *Service) remove(ctx context.Context, r store.Staged, mayBeWriting bool) (unfetched bool, err error) {
+// remove deletes the data, and notes when the sweeper must look at its record again.
+// It reports whether the data is known not to have been fetched.
+func (s *Service) remove(ctx context.Context, r store.Staged) (unfetched bool, err error) {
 	due := s.forgetAt(r)
 	unfetched = r.Used.IsZero()
 	if r.Place != "" {
@@ -108,7 +108,9 @@ func (s *Service) remove(ctx context.Context, r store.Staged, mayBeWriting bool)
 		if err != nil {
 			return false, err
 		}
-		if lastWrite := r.Created.Add(2 * stageTimeout); mayBeWriting && time.Now().Before(lastWrite) {
+		// A write may yet land, from a replica that then crashes. So the sweeper deletes once more after the last one.
+		// Any earlier, it could also take the data of a retry that has brought the record back.
+		if lastWrite := lastStart(r).Add(2 * stageTimeout); time.Now().Before(lastWrite) {
 			due = lastWrite
 		}
 	}

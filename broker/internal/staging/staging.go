@@ -187,7 +187,7 @@ func (s *Service) Stage(ctx context.Context, call snapshot.Call, req Request, bo
 	if err != nil && j.record.ID != "" { // Nobody has the stub. If this fails too, the sweeper will find the rest.
 		cleanUp, cancel := s.cleanUpContext()
 		defer cancel()
-		_, _ = s.remove(cleanUp, j.record, true)
+		_, _ = s.remove(cleanUp, j.record)
 	}
 	return stub, err
 }
