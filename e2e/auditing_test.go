@@ -61,6 +61,8 @@ spec:
 	relayed := &http.Client{Transport: c.Relay("acme-api")}
 	resp, err := relayed.Post(api.URL+"/v1/servers", "application/json", strings.NewReader(`{"user_data": "#!/bin/sh\n"}`))
 	w.Must(err)
+	_, err = io.ReadAll(resp.Body) // The reply ends once the broker has written its line.
+	w.Must(err)
 	w.Must(resp.Body.Close())
 	w.run(operator, "credctl", "suspend", "--tenant", "globex", "--reason", "a drill", "--dry-run")
 	w.run(operator, "credctl", "suspend", "--tenant", "globex", "--reason", "a leak")
