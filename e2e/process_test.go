@@ -4,7 +4,6 @@
 package e2e
 
 import (
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
+	"github.com/credbroker/credbroker/internal/testing/freeport"
 )
 
 // A world is one test's files and processes.
@@ -136,12 +136,7 @@ func (w *world) eventually(what string, holds func() bool) {
 }
 
 // freeAddr is for a process that must come back on the same port.
-func (w *world) freeAddr() string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	w.Must(err)
-	defer listener.Close()
-	return listener.Addr().String()
-}
+func (w *world) freeAddr() string { return freeport.Addr(w.t) }
 
 func (w *world) auditLog() string {
 	text, err := os.ReadFile(w.Path("audit.log"))

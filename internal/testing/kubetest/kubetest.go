@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -16,6 +15,7 @@ import (
 	"time"
 
 	"github.com/credbroker/credbroker/internal/dev/throwaway"
+	"github.com/credbroker/credbroker/internal/testing/freeport"
 )
 
 // ServiceAddress is the address of the Service "kubernetes". The API server's certificate names it.
@@ -44,7 +44,7 @@ func Start(tb testing.TB, flags ...string) *Cluster {
 	}
 	ca := throwaway.NewCA()
 	c := &Cluster{tb: tb, dir: tb.TempDir(), flags: flags, AdminToken: rand.Text(), ServerCA: ca.PEM}
-	c.URL, c.etcd = "https://"+c.freeAddr(), "http://"+c.freeAddr()
+	c.URL, c.etcd = "https://"+freeport.Addr(tb), "http://"+freeport.Addr(tb)
 	cert, key := ca.Issue(x509.ExtKeyUsageServerAuth, "127.0.0.1", ServiceAddress)
 	signerCert, signerKey := ca.Issue(x509.ExtKeyUsageServerAuth)
 	for name, content := range map[string][]byte{
@@ -55,7 +55,7 @@ func Start(tb testing.TB, flags ...string) *Cluster {
 	}
 	c.Admin = c.Kubeconfig(c.AdminToken)
 
-	peer := "http://" + c.freeAddr()
+	peer := "http://" + freeport.Addr(tb)
 	etcd := c.start("etcd", "--data-dir=etcd", "--unsafe-no-fsync", "--listen-client-urls="+c.etcd, "--advertise-client-urls="+c.etcd,
 		"--listen-peer-urls="+peer, "--initial-advertise-peer-urls="+peer, "--initial-cluster=default="+peer)
 	tb.Cleanup(func() {
@@ -71,13 +71,6 @@ func (c *Cluster) must(err error) {
 	if err != nil {
 		c.tb.Fatal(err)
 	}
-}
-
-func (c *Cluster) freeAddr() string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	c.must(err)
-	defer listener.Close()
-	return listener.Addr().String()
 }
 
 func (c *Cluster) command(program string, args ...string) *exec.Cmd {

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/credbroker/credbroker/internal/testing/freeport"
 )
 
 // Password is easy to search for in what a broker prints.
@@ -50,10 +52,8 @@ func Start(tb testing.TB) *Server {
 	if out, err := s.command("initdb", "-D", "data", "-U", "credbroker", "--pwfile", "password", "-A", "scram-sha-256", "-E", "UTF8", "--no-sync").CombinedOutput(); err != nil {
 		tb.Fatalf("initdb: %v\n%s", err, out)
 	}
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	_, s.port, err = net.SplitHostPort(freeport.Addr(tb))
 	s.must(err)
-	_, s.port, _ = net.SplitHostPort(listener.Addr().String())
-	s.must(listener.Close())
 	s.Restart()
 	return s
 }
