@@ -103,14 +103,18 @@ func (l *Log) enqueue(e Entry) (*batch, error) {
 	if l.pending == nil {
 		l.pending = &batch{lines: l.spare, done: make(chan struct{})}
 		l.spare = nil
-		select {
-		case l.wake <- struct{}{}:
-		default:
-		}
+		l.wakeWriter()
 	}
 	l.pending.lines = e.appendLine(l.pending.lines, time.Now())
 	l.pending.count += max(e.Count, 1)
 	return l.pending, nil
+}
+
+func (l *Log) wakeWriter() {
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
 }
 
 func (l *Log) run() {
@@ -172,6 +176,7 @@ func (l *Log) checkStall() {
 	runtime.Gosched()
 	if began := l.writeBegan.Load(); began != nil && time.Since(*began) >= stallLimit {
 		l.failed(errStalled)
+		l.wakeWriter() // If the write has just returned, the writer may be waiting with no timer for a retry.
 	}
 }
 
