@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -132,6 +133,78 @@ func TestAFetchedStubIsNotBroughtBackAfterARefusal(t *testing.T) {
 		status <- http.StatusConflict
 		r.Must(<-sent)
 		r.fetch("192.0.2.2", r.launch(cloud, http.StatusOK), "")
+	})
+}
+
+func TestATokenKeepsItsStubWhileItsMachineIsSlowToBoot(t *testing.T) {
+	withLaunches(t, "", func(t *testing.T, r *launchRig) {
+		ticket := r.launch("aws", http.StatusOK)
+		time.Sleep(20 * time.Minute)
+		if r.launch("aws", http.StatusOK) != ticket {
+			t.Error("EC2 would refuse the token with other parameters")
+		}
+	})
+}
+
+func TestTheSameDataForAnotherMachineIsNoRetry(t *testing.T) {
+	withLaunches(t, "", func(t *testing.T, r *launchRig) {
+		r.configure(resourceText("Bootstrap", "fleet", "{}") + resourceText("Credential", "acme-regions", fmt.Sprintf(
+			"{tenant: acme, from: {secretRef: {namespace: acme, name: hetzner}}, callers: [{issuer: platform, subject: %q}], "+
+				"caBundle: %q, bootstrap: fleet, endpoints: [%s/v1, %s/v1], http: {api: hetzner}}",
+			Subject("acme"), r.CA.PEM, knownHost, compute)))
+		c, tickets := launchClouds["hetzner"], map[string]bool{}
+		first := c.call + " " + c.with(bootData)
+		otherName, otherHost := strings.Replace(first, `"w"`, `"x"`, 1), strings.Replace(first, knownHost, compute, 1)
+		for i, request := range []string{first, otherName, otherHost} {
+			r.call("regions", request, http.StatusCreated, c.reply)
+			tickets[ticketIn(r.received()[i])] = true
+		}
+		if len(tickets) != 3 {
+			t.Errorf("three machines have the tickets %v", tickets)
+		}
+	})
+}
+
+func TestARetryFollowsAChangeOfStorage(t *testing.T) {
+	withLaunches(t, onlyS3, func(t *testing.T, r *launchRig) {
+		r.serveS3(func(*http.Request) int { return 0 })
+		r.Must(r.try("hetzner", bootData, http.StatusBadRequest))
+		r.configure(resourceText("Bootstrap", "fleet", "{"+strings.Replace(onlyS3, "bucket: boot", "bucket: other", 1)+"}"))
+		r.Must(r.try("hetzner", bootData, http.StatusOK))
+		Contains(t, r.received()[1], launchS3+"/other/")
+	})
+}
+
+func TestPassingThroughAfterAFailedWriteLeavesNothingStaged(t *testing.T) {
+	withLaunches(t, onlyS3+", ifCannotStage: PassThrough", func(t *testing.T, r *launchRig) {
+		r.serveS3(func(req *http.Request) int {
+			if req.Method == http.MethodPut {
+				return http.StatusForbidden
+			}
+			return 0
+		})
+		r.Must(r.try("hetzner", bootData, http.StatusOK))
+		Contains(t, r.received()[0], "data-marker")
+		r.wantStaged(0)
+	})
+}
+
+func TestADeletionDuringTheWriteStopsTheLaunch(t *testing.T) {
+	withLaunches(t, onlyS3, func(t *testing.T, r *launchRig) {
+		relay := r.relayTo("azure")
+		s3 := r.serveS3(func(req *http.Request) int {
+			if req.Method == http.MethodPut {
+				if err := r.send(relay, launchClouds["azure"].deletion); err != nil {
+					t.Error(err)
+				}
+			}
+			return 0
+		})
+		Contains(t, fmt.Sprint(r.try("azure", bootData, http.StatusOK)), "the machine was released")
+		time.Sleep(time.Hour)
+		if s3.set(false) != 0 {
+			t.Error("the object stays")
+		}
 	})
 }
 

@@ -219,6 +219,8 @@ func TestWhatCannotBeStaged(t *testing.T) {
 		{why: "neither Ignition's JSON nor cloud-init's", data: "join data-marker"},
 		{why: "YAML", data: "#cloud-config\n*data-marker: [\n"},
 		{why: "has none that protects the data", spec: "storage: [UnencryptedUserData], "},
+		{why: "that this machine can read", spec: strings.Replace(onlyS3, "bucket:", "instanceProfile: true, bucket:", 1) + ", "},
+		{why: "that this machine can read", spec: "storage: [SSMParameterStore], ssm: {credential: acme-aws, region: eu-central-1, endpoint: '" + launchS3 + "'}, "},
 		{why: "no boot endpoint", prepare: func(r *launchRig) { r.ServerOptions.Boot.URL = "" }},
 		{why: "--placeholder-key-file", prepare: func(r *launchRig) { r.BrokerOptions.PlaceholderKeyFile = "" }},
 		{why: "tenant globex has no AWS Credential named acme-aws", spec: onlyS3 + ", ", prepare: func(r *launchRig) { r.tenant = "globex" }},
