@@ -26,3 +26,57 @@ sample no-key marker -nokeys
 sample costly-mac '' -iter 1000001 -keypbe NONE -certpbe NONE
 sample costly-key '' -iter 1000001 -certpbe NONE -nomac
 openssl pkcs12 -export -in "$keys/ca.crt" -inkey "$keys/ca.key" -out ecdsa.p12 -passout pass:
+
+# No usual program writes this one: its encrypted part hides a key with 2^40 iterations.
+cat >"$keys/layout" <<'END'
+[bags]
+bag = SEQUENCE:bag
+[bag]
+type = OID:pkcs8ShroudedKeyBag
+value = EXPLICIT:0,SEQUENCE:key
+[key]
+cipher = SEQUENCE:keyCipher
+data = OCTETSTRING:8 bytes.
+[keyCipher]
+name = OID:PBE-SHA1-3DES
+cost = SEQUENCE:keyCost
+[keyCost]
+salt = OCTETSTRING:saltsalt
+iterations = INTEGER:0x10000000000
+[file]
+version = INTEGER:3
+content = SEQUENCE:content
+[content]
+type = OID:pkcs7-data
+parts = EXPLICIT:0,OCTWRAP,SEQWRAP,SEQUENCE:part
+[part]
+type = OID:pkcs7-encryptedData
+value = EXPLICIT:0,SEQUENCE:encrypted
+[encrypted]
+version = INTEGER:0
+value = SEQUENCE:hidden
+[schemes]
+derivation = SEQUENCE:derivation
+cipher = SEQUENCE:aes
+[derivation]
+name = OID:PBKDF2
+cost = SEQUENCE:cost
+[cost]
+salt = FORMAT:HEX,OCTETSTRING:00000000000000000000000000000000
+iterations = INTEGER:1
+[aes]
+name = OID:aes-256-cbc
+iv = FORMAT:HEX,OCTETSTRING:00000000000000000000000000000000
+[cipher]
+name = OID:PBES2
+schemes = SEQUENCE:schemes
+[hidden]
+type = OID:pkcs7-data
+cipher = SEQUENCE:cipher
+END
+zeros=00000000000000000000000000000000
+key=$(openssl kdf -keylen 32 -kdfopt digest:SHA1 -kdfopt pass: -kdfopt hexsalt:$zeros -kdfopt iter:1 PBKDF2 | tr -d :)
+openssl asn1parse -genconf "$keys/layout" -genstr SEQUENCE:bags -noout -out "$keys/bags"
+hidden=$(openssl enc -aes-256-cbc -K "$key" -iv $zeros -in "$keys/bags" | od -An -v -tx1 | tr -d ' \n')
+echo "data = IMPLICIT:0,FORMAT:HEX,OCTETSTRING:$hidden" >>"$keys/layout"
+openssl asn1parse -genconf "$keys/layout" -genstr SEQUENCE:file -noout -out costly-hidden.p12
