@@ -83,7 +83,11 @@ func TestKubeVirtKeepsTokensFromItsCaller(t *testing.T) {
 	const json, protobuf, token = "application/json", "application/vnd.kubernetes.protobuf", "kubernetes.io/service-account-token"
 	field := func(tag, value string) string { return tag + string(rune(len(value))) + value } //nolint:gosec // It is short.
 	inProtobuf := func(secret string) string { return "k8s\x00" + field("\x12", secret) }
-	withKubeVirt(t, "{readSecrets: [headers]}", func(t *testing.T, a *relayRig) {
+	const claims = "/api/v1/namespaces/acme/persistentvolumeclaims"
+	const volumes = "/apis/cdi.kubevirt.io/v1beta1/namespaces/acme/datavolumes"
+	const spec = "{namespaces: [acme], readSecrets: [headers], resources: [secrets, virtualmachines.kubevirt.io, " +
+		"persistentvolumeclaims, datavolumes.cdi.kubevirt.io]}"
+	withKubeVirt(t, spec, func(t *testing.T, a *relayRig) {
 		for _, test := range []struct {
 			want                  fault.Reason
 			path, mediaType, body string
@@ -100,6 +104,19 @@ func TestKubeVirtKeepsTokensFromItsCaller(t *testing.T) {
 			{fault.RequestNotAllowed, vms, json, `{"source": {"http": {"secretRef": "another"}}}`},
 			{fault.RequestNotAllowed, vms, json, `{"annotations": {"cdi.kubevirt.io/storage.import.secretName": "a"}}`},
 			{fault.RequestNotAllowed, vms, json, `{"annotations": {"cdi.kubevirt.io/storage.import.secretExtraHeaders": "a"}}`},
+			{fault.RequestNotAllowed, vms, json, `{"annotations": {"cdi.kubevirt.io/storage.pod.serviceAccountName": "a"}}`},
+			{fault.RequestNotAllowed, vms, json, `{"annotations": {"cdi.kubevirt.io/storage.pod.vddk.initimageurl": "a"}}`},
+			{fault.RequestNotAllowed, vms, json, `{"dataVolumeTemplates": [{"spec": {"serviceAccountName": "a"}}]}`},
+			{fault.RequestNotAllowed, vms, json, `{"source": {"vddk": {"initImageURL": "a"}}}`},
+			{"", vms, json, `{"annotations": {"cdi.kubevirt.io/storage.bind.immediate.requested": "true"}, "serviceAccountName": ""}`},
+			{"", vms, json, `{"source": {"pvc": {"namespace": "images", "name": "a"}}}`},
+			{"", volumes, json, `{"metadata": {"namespace": "acme"}, "spec": {"source": {"pvc": {"namespace": "acme"}}}}`},
+			{fault.RequestNotAllowed, volumes, json, `{"spec": {"source": {"pvc": {"namespace": "globex"}}}}`},
+			{fault.RequestNotAllowed, volumes, json, `{"spec": {"sourceRef": {"namespace": "globex"}}}`},
+			{"", claims, json, `{"metadata": {"namespace": "acme"}}`},
+			{fault.RequestNotAllowed, claims, json, `{"annotations": {"cdi.kubevirt.io/storage.import.secretName": "a"}}`},
+			{fault.RequestNotAllowed, claims, json, `{"spec": {"dataSourceRef": {"namespace": "globex"}}}`},
+			{fault.InvalidRequest, claims, protobuf, inProtobuf("")},
 			{fault.InvalidRequest, secrets, json, `{"type": "` + token + `", "type": "Opaque"}`},
 			{fault.InvalidRequest, secrets, "application/yaml", "type: " + token},
 			// The API server would cut this field's number down to that of the type.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // This file keeps a caller from a service account's token, which a Secret can hold and a VM can mount.
@@ -36,6 +37,15 @@ var (
 
 	// mountKeys, here in lower case, give a VM or an image's importer a whole Secret or a service account's token.
 	mountKeys = []string{"secret", "secretextraheaders", "serviceaccount"}
+	// podKeys choose the service account of an importer's pod, or a program that runs there with its token.
+	podKeys = []string{"serviceaccountname", "initimageurl"}
+	// importerAnnotations are the prefixes of those that do the same, or name a Secret. CDI reads them on a claim, to
+	// which it copies a DataVolume's. They and the keys were read from containerized-data-importer c07cdb6f.
+	importerAnnotations = []string{
+		"cdi.kubevirt.io/storage.import.secret",
+		"cdi.kubevirt.io/storage.pod.serviceAccountName",
+		"cdi.kubevirt.io/storage.pod.vddk.initimageurl",
+	}
 )
 
 // bodyCheckFor returns nil if a request's body can pass unread.
@@ -45,11 +55,16 @@ func (m *minter) bodyCheckFor(r request) func(http.Header, []byte) error {
 		return nil
 	case r.isFor("secrets"):
 		return checkNewSecret
-	case strings.HasSuffix("."+r.group, ".kubevirt.io"):
-		return m.checkMounts
+	case r.isForImporter(), strings.HasSuffix("."+r.group, ".kubevirt.io"):
+		return func(header http.Header, body []byte) error { return m.checkMounts(r, header, body) }
 	default:
 		return nil
 	}
+}
+
+// isForImporter reports whether CDI acts on the object itself, and not on what KubeVirt makes of it.
+func (r request) isForImporter() bool {
+	return r.group == "" && r.resource == "persistentvolumeclaims" || strings.HasSuffix("."+r.group, ".cdi.kubevirt.io")
 }
 
 // mediaTypeOf returns "" for a body that the server might read otherwise than its bytes say.
@@ -62,8 +77,8 @@ func mediaTypeOf(header http.Header) string {
 }
 
 // checkMounts looks at every key, so it does not matter what the server makes of one that is there twice.
-// It goes by keys whose value is an object or a list, since a label can have any name.
-func (m *minter) checkMounts(header http.Header, body []byte) error {
+// A mount's key counts only if its value is an object or a list, since a label can have any name.
+func (m *minter) checkMounts(r request, header http.Header, body []byte) error {
 	if mediaType := mediaTypeOf(header); mediaType != "application/json" && mediaType != "application/merge-patch+json" {
 		return errUnreadable
 	}
@@ -80,16 +95,32 @@ func (m *minter) checkMounts(header http.Header, body []byte) error {
 		if opens && slices.Contains(mountKeys, strings.ToLower(key)) {
 			return refuse("the object has %s, which could give a VM a token, so the broker does not relay it", key)
 		}
-		if strings.HasPrefix(key, "cdi.kubevirt.io/storage.import.secret") {
-			return refuse("an annotation of cdi.kubevirt.io would send a Secret to an image's server; remove it")
-		}
-		// An image's importer sends the Secret that it is given by name to the image's server, which a Machine chooses.
 		text, _ := token.(string)
-		isForImporter := text != "" && strings.EqualFold(key, "secretRef")
-		if isForImporter && !slices.Contains(m.doc.Spec.KubeVirt.ReadSecrets, text) {
-			return refuse("the object's secretRef would send a Secret to an image's server; list it in spec.kubevirt.readSecrets")
+		if err := m.checkText(r, key, text); err != nil {
+			return err
 		}
 		key = text
+	}
+}
+
+// checkText judges what a key with a text as its value has an image's importer do.
+func (m *minter) checkText(r request, key, text string) error {
+	spec, field := m.doc.Spec.KubeVirt, strings.ToLower(key)
+	isAnnotation := slices.ContainsFunc(importerAnnotations, func(start string) bool { return strings.HasPrefix(key, start) })
+	// CDI allows a clone by the rights of whoever asks, which here are the root's. For a VM, they are its own.
+	namesSource := field == "namespace" && r.isForImporter() && spec.Namespaces != nil
+	switch {
+	case text == "":
+		return nil
+	case isAnnotation || slices.Contains(podKeys, field):
+		return refuse("the object has %s, which could give away a Secret or a token through an image's importer; remove it",
+			printable.Clip(key, 100))
+	case field == "secretref" && !slices.Contains(spec.ReadSecrets, text):
+		return refuse("the object's secretRef would send a Secret to an image's server; list it in spec.kubevirt.readSecrets")
+	case namesSource && !slices.Contains(spec.Namespaces, text):
+		return refuse("the object names a namespace that is not in spec.kubevirt.namespaces, and could copy a disk from there")
+	default:
+		return nil
 	}
 }
 
