@@ -74,6 +74,7 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 	add("vultr", "", "endpoints: [https://vultr.test], http: {auth: bearer, env: VULTR_API_KEY}")
 	add("anexia", controller, "endpoints: [https://engine.anexia-it.com/api], http: {api: anexia}")
 	add("scaleway", controller, "endpoints: [https://api.scaleway.com], http: {api: scaleway}")
+	add("by-header", "", "endpoints: [https://api.scaleway.com], http: {auth: header, header: X-Auth-Token, env: SCW_SECRET_KEY}")
 	add("kubevirt", controller, "endpoints: [https://infra.test:6443], kubevirt: {namespaces: [acme]}")
 	r.Configure(documents)
 	r.Start()
@@ -145,8 +146,9 @@ func TestPredictionsBehindAnInterceptingAgent(t *testing.T) {
 		{"linode", ``, "", "RELAYED linode"},
 		{"vultr", ``, "", "does not pair"},
 		{"anexia", ``, "", "RELAYED anexia"},
-		{"scaleway", ``, "", "RELAYED scaleway"},
-		{"scaleway", `"accessKey": "` + copied.AccessKey() + `", "secretKey": "` + copied.UUID().Reveal() + `"`, "", "RELAYED scaleway"},
+		{"scaleway", ``, "scaleway", "RELAYED scaleway"},
+		{"scaleway", ``, "by-header", "set spec.http.api to scaleway"},
+		{"scaleway", `"accessKey": "` + copied.AccessKey() + `", "secretKey": "` + copied.UUID().Reveal() + `"`, "scaleway", "RELAYED scaleway"},
 		{"scaleway", `"accessKey": "a"`, "", "secretKey is empty though"},
 		{"kubevirt", ``, "", "RELAYED kubevirt https://infra.test:6443"},
 		{"kubevirt", kubeconfigWith(infra, copied.Secret().Reveal()), "", "RELAYED kubevirt"},

@@ -1,6 +1,7 @@
 package resolve
 
 import (
+	"github.com/credbroker/credbroker/internal/cloud/knownapi"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/providerspec"
@@ -89,4 +90,15 @@ func (apiToken) serves(r *resolver, doc *config.Credential) bool {
 	env := doc.Spec.HTTP.Env
 	isRead := env == r.field(providerspec.Secret).Variable || env != "" && env == r.spec.Provider.OldVariable
 	return isRead || paired && !r.behindPreset()
+}
+
+// steer refuses a Credential whose placeholder the controller's client would reject for its shape.
+func (a apiToken) steer(r *resolver) *fault.Error {
+	api := knownapi.Named(r.spec.Provider.Name)
+	if r.Intercepted && api != nil && api.KeyPair && r.Credential.Spec.HTTP.API != api.Name {
+		return r.spec.Fields[0].Refuse(fault.SpecRefused,
+			"is empty, and the controller rejects the shape of the placeholder of Credential %q; set spec.http.api to %s",
+			r.Credential.Name, api.Name)
+	}
+	return a.generic.steer(r)
 }
