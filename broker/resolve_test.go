@@ -48,6 +48,10 @@ func withEveryProvider(t *testing.T) (*Rig, *client.Client) {
 		"USERNAME", fakekeystone.Username, "PASSWORD", fakekeystone.Password, "PROJECT_NAME", fakekeystone.Project)
 	add("nutanix", `"https://prism.test:9440/api"`, "http: {auth: basic, env: NUTANIX_PASSWORD}", "USERNAME", "root-marker", "PASSWORD", "root-marker")
 	add("vmware-cloud-director", "https://vcd.test", "vcd: {}", "ORG", "acme", "API_TOKEN", "root-marker")
+	add("vsphere", "https://vcenter.test", "vsphere: {}", "USERNAME", "root-marker", "PASSWORD", "root-marker")
+	add("kubevirt", "https://vms.test", "kubevirt: {namespaces: [acme]}", "KUBECONFIG",
+		`{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}], `+
+			`clusters: [{name: a, cluster: {server: "https://vms.test"}}], users: [{name: a, user: {token: root-marker}}]}`)
 	for _, p := range providerspec.Table {
 		if p.Kind == "http" && p.API != "" {
 			add(p.Name, p.API, "http: {auth: bearer, env: "+p.Keys[0].Variable+"}", "TOKEN", "root-marker")
@@ -62,6 +66,7 @@ var paired = map[string][]string{
 	"aws.region": {"eu-central-1"}, "aws.assumeRoleARN": {Role("acme")}, "aws.assumeRoleExternalID": {"external-id"},
 	"openstack.identityEndpoint": {authURL, "HTTPS://cloud.test:443/identity/"}, "openstack.region": {"one"}, "openstack.domainName": {"Default"},
 	"openstack.projectName": {fakekeystone.Project}, "openstack.tenantName": {fakekeystone.Project},
+	"vsphere.vsphereURL": {"https://vcenter.test", "https://VCENTER.test:443/"}, "vsphere.allowInsecure": {"false"},
 	"nutanix.endpoint": {"prism.test"}, "nutanix.port": {"9440"}, "nutanix.allowInsecure": {"false"},
 	"vmware-cloud-director.url": {"https://vcd.test", "https://VCD.test:443/api"}, "vmware-cloud-director.allowInsecure": {"false"},
 }
@@ -161,7 +166,7 @@ func TestNoPlatformCredentialWithAnUnpairedSteer(t *testing.T) {
 			spec, _ := json.Marshal(map[string]any{"cloudProvider": p.Name, "cloudProviderSpec": m.fields})
 			got, err := c.ResolveProviderSpec(context.Background(), spec, m.lookUp)
 			if failure, ok := errors.AsType[*client.Error](err); ok && failure.Is(client.ErrDenied) && failure.Field != "" {
-				hasCredential := !slices.Contains([]string{"", "azure", "gcp", "kubevirt", "vsphere"}, p.Kind)
+				hasCredential := !slices.Contains([]string{"", "azure", "gcp"}, p.Kind)
 				if hasCredential && !m.own && !m.env && !m.unsafe {
 					t.Fatalf("%s is refused: %v", spec, err)
 				}
@@ -173,7 +178,10 @@ func TestNoPlatformCredentialWithAnUnpairedSteer(t *testing.T) {
 			outcomes[p.Name+" "+got.Name] = true
 		})
 	}
-	for _, want := range []string{"aws acme", "openstack openstack", "nutanix nutanix", "hetzner hetzner", "hetzner ", "kubevirt "} {
+	for _, want := range []string{
+		"aws acme", "openstack openstack", "nutanix nutanix", "hetzner hetzner", "hetzner ",
+		"vsphere vsphere", "vsphere ", "kubevirt kubevirt", "kubevirt ",
+	} {
 		if !outcomes[want] {
 			t.Errorf("no spec gave %q, only %q", want, slices.Sorted(maps.Keys(outcomes)))
 		}
@@ -206,7 +214,8 @@ func TestRefusedSpecsNameTheField(t *testing.T) {
 		specOf("aws", `"accessKeyId": `+env):                                                        "NOT_ALLOWED " + at + "accessKeyId",
 		specOf("aws", `"accessKeyId": {"machineControllerEnvRef": "MACHINE_GLOBEX"}`):               "NOT_ALLOWED " + at + "accessKeyId",
 		specOf("aws", `"accessKeyId": {"machineControllerEnvRef": "MACHINE_ACME_AWS_PROD_REGION"}`): "NOT_ALLOWED " + at + "accessKeyId",
-		specOf("vsphere", `"vsphereURL": "https://tenant.test"`):                                    "NOT_ALLOWED " + at + "vsphereURL",
+		specOf("vsphere", `"vsphereURL": "https://tenant.test"`):                                    "ENDPOINT_NOT_PAIRED " + at + "vsphereURL",
+		specOf("opennebula", `"endpoint": "https://tenant.test"`):                                   "NOT_ALLOWED " + at + "endpoint",
 		specOf("nutanix", `"proxyURL": "http://tenant.test"`):                                       "ENDPOINT_NOT_PAIRED " + at + "proxyURL",
 		specOf("newcloud", ``):                                                                      "SPEC_REFUSED cloudProvider",
 
@@ -285,7 +294,8 @@ func TestExplainSpecMintsNothing(t *testing.T) {
 		realKeystone:                             "bypasses the agent",
 		specOf("openstack", `"projectID": "a"`):  "RELAYED openstack",
 		specOf("aws", `"region": "eu-west-1"`):   "can no longer be deleted",
-		specOf("vsphere", `"datacenter": "one"`): "no Credential",
+		specOf("vsphere", `"datacenter": "one"`): "no preset serves",
+		specOf("opennebula", ``):                 "no Credential",
 		specOf("nutanix", ``):                    "RELAYED nutanix",
 		specOf("vmware-cloud-director", ``):      "no preset serves",
 		specOf("hetzner", `"token": "own"`):      "TENANTS_OWN",

@@ -14,7 +14,10 @@ import (
 	"github.com/credbroker/credbroker/internal/kube/adoption"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	"github.com/credbroker/credbroker/internal/testing/fakekeystone"
+	"github.com/credbroker/credbroker/internal/testing/fakenutanix"
 	"github.com/credbroker/credbroker/internal/testing/fakeoauth"
+	"github.com/credbroker/credbroker/internal/testing/fakevcd"
+	"github.com/credbroker/credbroker/internal/testing/fakevcenter"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
@@ -23,6 +26,9 @@ const (
 	azureSpec     = "endpoints: [https://management.azure.com], azure: {}"
 	googleSpec    = "endpoints: [https://compute.googleapis.com], gcp: {scopes: [https://www.googleapis.com/auth/compute]}"
 	hetznerSpec   = "endpoints: [https://api.cloud.test/v1], http: {api: hetzner}"
+	vsphereSpec   = "endpoints: [https://vcenter.test], vsphere: {}"
+	nutanixSpec   = "endpoints: [https://prism.test], nutanix: {}"
+	vcdSpec       = "endpoints: [" + fakevcd.URL + "], vcd: {}"
 
 	cloudsYAML = "\ufeff# Ours.\r\nclouds:\r\n  prod:\r\n    region_name: one\r\n    auth:\r\n      username: machines  # who\r\n" +
 		"      password: '" + fakekeystone.Password + "'\r\n      project_name: acme\r\n      domain_name: Default\r\n"
@@ -32,6 +38,13 @@ func (r *rig) serveClouds() {
 	r.Serve("keystone.test:443", &fakekeystone.Keystone{})
 	r.Serve("login.microsoftonline.com:443", &fakeoauth.Clouds{})
 	r.Serve("oauth2.googleapis.com:443", &fakeoauth.Clouds{})
+	r.Serve("vcenter.test:443", &fakevcenter.VCenter{})
+	prism, director := fakenutanix.New(), fakevcd.New()
+	prism.Allow("acme", "machines", APIToken("acme"))
+	r.Serve("prism.test:443", prism)
+	director.AllowPassword("acme", "machines", APIToken("acme"))
+	director.AllowToken("acme", APIToken("acme"))
+	r.Serve("vcd.cloud.test:443", director)
 	r.Serve("api.cloud.test:443", http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		if req.Header.Get("Authorization") != "Bearer "+APIToken("acme") {
 			w.WriteHeader(http.StatusUnauthorized)
@@ -68,6 +81,9 @@ func TestCopyOnlyNeverWritesThePlatformsSecret(t *testing.T) {
 func TestEveryFormGoesAndComesBack(t *testing.T) {
 	googleKey := fakeoauth.ServiceAccount("https://oauth2.googleapis.com/token")
 	profile := fmt.Sprintf("\ufeff[default]\r\naws_access_key_id = %s\r\naws_secret_access_key = %s", Root("acme").ID, Root("acme").Secret)
+	const user, password = fakevcenter.Username, fakevcenter.Password
+	const infraUser, infraPassword = "infraManagementUserUsername", "infraManagementUserPassword"
+	vsphereConf := fmt.Sprintf("[Global]\nuser = %q\npassword = %q\n[VirtualCenter \"vcenter.test\"]\nport = 443\n", user, password)
 	for name, c := range map[string]struct {
 		spec string
 		data values
@@ -84,6 +100,28 @@ func TestEveryFormGoesAndComesBack(t *testing.T) {
 		"Google":           {googleSpec, values{"serviceaccount.json": googleKey}},
 		"Google in base64": {googleSpec, values{"serviceAccount": base64.StdEncoding.EncodeToString([]byte(googleKey))}},
 		"token":            {hetznerSpec, values{"token": APIToken("acme"), "network": "one"}},
+
+		"vSphere":              {vsphereSpec, values{"username": user, "password": password, infraUser: "", infraPassword: ""}},
+		"vSphere's two users":  {vsphereSpec, values{"username": user, "password": password, infraUser: user, infraPassword: password + "2"}},
+		"vSphere's user twice": {vsphereSpec, values{"username": user, "password": password, infraUser: user, infraPassword: password}},
+		"vSphere by host":      {vsphereSpec, values{"vcenter.test.username": user, "vcenter.test.password": password}},
+		"vsphere.conf":         {vsphereSpec, values{"csi-vsphere.conf": vsphereConf}},
+		"credentials.yaml":     {vsphereSpec, values{"credentials.yaml": "username: " + user + "\npassword: '" + password + "'\n"}},
+
+		"Nutanix": {nutanixSpec, values{"username": "machines", "password": APIToken("acme")}},
+		"Nutanix with CSI": {nutanixSpec, values{
+			"username": "machines", "password": APIToken("acme"), "csiUsername": "csi", "csiPassword": "another-0123",
+		}},
+		"Cloud Director's password": {vcdSpec, values{
+			"username": "machines", "password": APIToken("acme"), "apiToken": "", "organization": "acme", "vdc": "one",
+		}},
+		"Cloud Director's token": {vcdSpec, values{
+			"username": "", "password": "", "apiToken": APIToken("acme"), "organization": "acme", "vdc": "one",
+		}},
+		"Cloud Director's token and password": {vcdSpec, values{
+			"username": "machines", "password": "unused-marker", "apiToken": APIToken("acme"), "organization": "acme",
+		}},
+		"Cloud Director for CSI": {"endpoints: [" + fakevcd.URL + "], vcd: {organization: acme}", values{"refreshToken": APIToken("acme")}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {

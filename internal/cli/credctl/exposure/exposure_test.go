@@ -143,6 +143,33 @@ spec: {template: {spec: {containers: [{args: [x, --password=Second-Passw0rd]}]}}
 	}
 }
 
+func TestFormsOfServersWithSessions(t *testing.T) {
+	const user, second = "user-0123456", "Second-Passw0rd"
+	for name, data := range map[string][]string{
+		"vsphere":        {"username", user, "password", token, "infraManagementUserUsername", "", "infraManagementUserPassword", ""},
+		"vsphere-infra":  {"username", user, "password", second, "infraManagementUserUsername", user, "infraManagementUserPassword", token},
+		"vsphere-host":   {"vcenter.test.username", user, "vcenter.test.password", token},
+		"vsphere-conf":   {"csi-vsphere.conf", "[VirtualCenter \"vcenter.test\"]\nuser = " + user + "\npassword = " + token},
+		"vsphere-config": {"config", "[Global]\nuser = " + user + "\npassword = " + token + "\n[VirtualCenter \"a.test\"]\nport = 443"},
+		"vsphere-yaml":   {"credentials.yaml", "username: " + user + "\npassword: " + token},
+		"nutanix":        {"username", user, "password", token},
+		"nutanix-proxy":  {"username", user, "password", token, "proxyURL", "http://proxy.test"},
+		"nutanix-both":   {"username", user, "password", token, "csiUsername", user, "csiPassword", second},
+		"nutanix-csi":    {"username", user, "password", second, "csiUsername", user, "csiPassword", token},
+		"vcd-password":   {"username", user, "password", token, "apiToken", "", "organization", "org-0123456", "vdc", "vdc-0123456"},
+		"vcd-token":      {"username", "", "password", "", "apiToken", token, "organization", "org-0123456", "vdc", "vdc-0123456"},
+		"vcd-csi":        {"refreshToken", token},
+	} {
+		t.Run(name, func(t *testing.T) {
+			copied := secretOf("a/b", "x", token, "public", user+" org-0123456 vdc-0123456 http://proxy.test")
+			summary := finds(t, Search{}, []http.Handler{home(rootOf(name, data...), copied)}, "c0: Secret a/b data.x (plain) "+name)
+			if summary.UnreadCount != 0 {
+				t.Errorf("got %+v", summary)
+			}
+		})
+	}
+}
+
 func TestNamesShowNoSecret(t *testing.T) {
 	finds(t, Search{}, []http.Handler{home(
 		rootOf("is-"+token, "token", token),
