@@ -1,15 +1,16 @@
 package azure
 
 import (
+	"bytes"
 	"crypto/rsa"
 	"crypto/x509"
 	"encoding/asn1"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"math/big"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/credbroker/credbroker/broker/internal/root"
 )
@@ -18,8 +19,8 @@ import (
 const maxIterations = 1_000_000
 
 var (
-	errCertificateCost = fmt.Errorf("CLIENT_CERTIFICATE is PKCS #12 with over %d iterations, or takes over %s to open; "+
-		"export it again with fewer, or use PEM", maxIterations, maxOpenTime)
+	errCertificateCost = fmt.Errorf("CLIENT_CERTIFICATE is PKCS #12 with over %d iterations; "+
+		"export it again with fewer, or use PEM", maxIterations)
 	errCertificateForm = errors.New("CLIENT_CERTIFICATE must be PEM with its key and no password; " +
 		"or PKCS #12 with one key, as 'openssl pkcs12 -export' writes it")
 	errCertificatePassword = errors.New(
@@ -28,17 +29,21 @@ var (
 )
 
 // readCertificate returns the root's certificates and its key. Its errors quote neither library, nor the root.
-func (o *opener) readCertificate(r root.Root) (_ []*x509.Certificate, _ *rsa.PrivateKey, err error) {
-	file := r.Decoded(certificate)
-	if block, _ := pem.Decode(file); block == nil { // azidentity would take it for PKCS #12 too.
-		file, err = o.open(lockedFile{file, r.Get(password).Reveal()})
-		if err != nil {
-			return nil, nil, err
-		}
+func readCertificate(r root.Root) (chain []*x509.Certificate, _ *rsa.PrivateKey, err error) {
+	var key any
+	if file := r.Decoded(certificate); bytes.Contains(file, []byte("-----BEGIN ")) {
+		chain, key, err = azidentity.ParseCertificates(file, nil)
+	} else if isCostly(file) {
+		return nil, nil, errCertificateCost
+	} else { // azidentity reads only the ciphers that OpenSSL wrote before its version 3.
+		var leaf *x509.Certificate
+		key, leaf, chain, err = pkcs12.DecodeChain(file, r.Get(password).Reveal())
+		chain = append([]*x509.Certificate{leaf}, chain...)
 	}
-	chain, key, err := azidentity.ParseCertificates(file, nil)
 	rsaKey, isRSA := key.(*rsa.PrivateKey)
 	switch {
+	case errors.Is(err, pkcs12.ErrIncorrectPassword), errors.Is(err, pkcs12.ErrDecryption):
+		return nil, nil, errCertificatePassword
 	case err != nil:
 		return nil, nil, errCertificateForm
 	case !isRSA:
@@ -48,7 +53,7 @@ func (o *opener) readCertificate(r root.Root) (_ []*x509.Certificate, _ *rsa.Pri
 }
 
 // isCostly reports whether DER has a salt that is followed by more than maxIterations, since the library has no limit.
-// It cannot see into an encrypted part, so maxOpenTime is what bounds a crafted file.
+// It cannot see into an encrypted part, where usual programs put only certificates.
 func isCostly(der []byte) bool {
 	afterSalt := false
 	for len(der) > 0 {

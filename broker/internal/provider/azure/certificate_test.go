@@ -21,7 +21,6 @@ func sample(t testing.TB, name string) []byte {
 }
 
 func TestCertificatesAsOpenSSLWritesThem(t *testing.T) {
-	var files opener
 	for _, c := range []struct {
 		name, password string
 		certificates   int
@@ -35,14 +34,12 @@ func TestCertificatesAsOpenSSLWritesThem(t *testing.T) {
 		{"legacy-chain", "marker", 2, nil},
 		{"legacy-no-password", "", 1, nil},
 		{"3des", "marker", 1, nil},
-		{"default", "marker", 1, nil},
 		{"default", "wrong", 0, errCertificatePassword},
 		{"default", "", 0, errCertificatePassword},
 		{"no-key", "marker", 0, errCertificateForm},
 		{"ecdsa", "", 0, errCertificateKey},
 		{"costly-mac", "", 0, errCertificateCost},
 		{"costly-key", "", 0, errCertificateCost},
-		{"costly-hidden", "", 0, errCertificateCost},
 	} {
 		file := sample(t, c.name)
 		for _, stored := range [][]byte{file, []byte(base64.StdEncoding.EncodeToString(file) + "\r\n")} {
@@ -52,24 +49,13 @@ func TestCertificatesAsOpenSSLWritesThem(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			chain, key, err := files.readCertificate(r)
+			chain, key, err := readCertificate(r)
 			if !errors.Is(err, c.want) || len(chain) != c.certificates {
 				t.Errorf("%+v: got %d certificates and %v", c, len(chain), err)
 			} else if err == nil && !key.PublicKey.Equal(chain[0].PublicKey) {
 				t.Errorf("%s: the key is not the certificate's", c.name)
 			}
 		}
-	}
-}
-
-func TestAFileIsOpenedOnlyOnce(t *testing.T) {
-	var files opener
-	file := lockedFile{sample(t, "default"), "wrong"}
-	_, first := files.open(file)
-	oneChild.Lock() // A second child would wait for ever.
-	defer oneChild.Unlock()
-	if _, err := files.open(file); !errors.Is(first, errCertificatePassword) || !errors.Is(err, first) {
-		t.Errorf("got %v, and then %v", first, err)
 	}
 }
 

@@ -45,7 +45,6 @@ type minter struct {
 	client    func() *http.Client
 	transport func() http.RoundTripper
 	getenv    func(string) string
-	files     opener
 }
 
 var fields = root.Declared("azure", tenantID, clientID, subscriptionID, clientSecret, federatedToken, certificate,
@@ -93,7 +92,7 @@ func (m *minter) Check(r root.Root) error {
 	case m.doc.Spec.From.Ambient == nil && proofs != 1:
 		return errors.New("it needs exactly one of CLIENT_SECRET, CLIENT_CERTIFICATE and FEDERATED_TOKEN")
 	case !r.Get(certificate).Empty():
-		_, _, err := m.files.readCertificate(r)
+		_, _, err := readCertificate(r)
 		return err
 	}
 	return nil
@@ -119,7 +118,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 		x.Cloud, login.TenantID = "AD FS", azurename.ADFS // It has no tenants, whichever one the root names.
 	}
 	// A new credential has nothing cached, so a mint after a revoke gives another token.
-	credential, err := m.newCredential(login, r, assertion, azcore.ClientOptions{
+	credential, err := newCredential(login, r, assertion, azcore.ClientOptions{
 		Cloud: azcloud.Configuration{ActiveDirectoryAuthorityHost: authority + "/"}, Transport: x.Client(),
 		Retry: policy.RetryOptions{MaxRetries: -1},
 	})
@@ -145,7 +144,7 @@ func (m *minter) Mint(ctx context.Context, grant authz.Grant, r root.Root) (*pro
 	}, err
 }
 
-func (m *minter) newCredential(
+func newCredential(
 	id provider.Azure, r root.Root, assertion secret.Value, options azcore.ClientOptions,
 ) (azcore.TokenCredential, error) {
 	switch {
@@ -157,7 +156,7 @@ func (m *minter) newCredential(
 		return azidentity.NewClientSecretCredential(id.TenantID, id.ClientID, r.Get(clientSecret).Reveal(),
 			&azidentity.ClientSecretCredentialOptions{ClientOptions: options, DisableInstanceDiscovery: true})
 	}
-	chain, key, err := m.files.readCertificate(r)
+	chain, key, err := readCertificate(r)
 	if err != nil {
 		return nil, err
 	}
