@@ -33,7 +33,7 @@ func (a *launchAWS) serveStorages() (documents string) {
 	const s3 = "storage: [ClusterObjectStore], s3: {PLACE, bucket: " + launchBucket
 	const ssm = "storage: [SSMParameterStore], ssm: {PLACE}"
 	for tenant, spec := range map[string]string{
-		"presigned": s3 + "}", "by-role": s3 + ", instanceProfile: true}", "parameters": ssm, "expiring": ssm + ", ttl: 3s",
+		"presigned": s3 + "}", "by-role": s3 + ", instanceProfile: true}", "parameters": ssm, "expiring": ssm + ", ttl: 8s",
 	} {
 		m.role(tenant, "*")
 		a.setRoot(tenant, map[string]string{"accessKeyId": m.root.AccessKeyID, "secretAccessKey": m.root.SecretAccessKey})
