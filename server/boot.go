@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"crypto/tls"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -81,10 +80,7 @@ func newBoot(b *broker.Broker, memory *budget.Budget, opts Options) (*broker.Boo
 		MaxReceiveBufferPerConnection: window,
 	}
 	web.ErrorLog = log.New(io.Discard, "", 0) // Strangers could fill the log with failed handshakes.
-	web.TLSConfig = &tls.Config{
-		MinVersion:     tls.VersionTLS12,
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
-	}
+	web.TLSConfig = baseTLSConfig(current)
 	return boot, web, nil
 }
 

@@ -87,7 +87,7 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 	}
 	chain := newChain(b, opts)
 	options := append(chain.options(),
-		grpc.Creds(corkedTLS{credentials.NewTLS(newTLSConfig(current))}),
+		grpc.Creds(corkedTLS{credentials.NewTLS(apiTLSConfig(current))}),
 		grpc.ForceServerCodecV2(codec{encoding.GetCodecV2(grpcproto.Name)}),
 		experimental.BufferPool(buffers),
 		grpc.ReadBufferSize(2<<10), // An ordinary request fits, and TLS has a larger buffer below.
@@ -115,10 +115,7 @@ func New(b *broker.Broker, opts Options) (*Server, error) {
 		chain:   chain,
 		drain:   opts.DrainDelay,
 
-		webhookTLS: &tls.Config{
-			MinVersion:     tls.VersionTLS12,
-			GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
-		},
+		webhookTLS: baseTLSConfig(current),
 	}
 	services := registrar{s.grpc}
 	watches := &watches{limited: opts.CallerRate > 0, open: map[callerAtTenant]int{}}

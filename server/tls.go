@@ -30,14 +30,21 @@ func certificate(opts Options, whose, metric, certFile, keyFile string) (func() 
 	return current, nil
 }
 
-func newTLSConfig(current func() *tls.Certificate) *tls.Config {
+// baseTLSConfig returns the settings that all listeners share.
+func baseTLSConfig(current func() *tls.Certificate) *tls.Config {
 	return &tls.Config{
 		MinVersion:     tls.VersionTLS12,
 		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return current(), nil },
-		// The handshake proves the key. Each call then checks the chain against
-		// the Issuers in force, so a removed CA ends open connections' rights too.
-		ClientAuth: tls.RequestClientCert,
-		// A resumed session would show neither side's new certificate.
-		SessionTicketsDisabled: true,
 	}
+}
+
+// apiTLSConfig is for the API, where a caller may log in with a certificate.
+func apiTLSConfig(current func() *tls.Certificate) *tls.Config {
+	config := baseTLSConfig(current)
+	// The handshake proves the key. Each call then checks the chain against
+	// the Issuers in force, so a removed CA ends open connections' rights too.
+	config.ClientAuth = tls.RequestClientCert
+	// A resumed session would show neither side's new certificate.
+	config.SessionTicketsDisabled = true
+	return config
 }

@@ -178,7 +178,7 @@ func (a *Agent) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case a.interception != nil && a.interception.Owns(r):
 		a.serveInterceptedPort(w, r)
 	case r.Method == http.MethodConnect:
-		a.answer(w, r, protocol.Handler{Serve: a.serveConnect, WriteError: protocol.WriteError})
+		a.answer(w, r, plainly(a.serveConnect))
 	case !isForLoopback(r): // A web page can reach loopback through a name of its own.
 		a.refuse(w, foreignHost, a.handlerFor("/").WriteError)
 	case path == "/healthz", path == "/readyz", path == "/metrics":

@@ -52,13 +52,8 @@ func (a *Agent) interceptConnect(w http.ResponseWriter, r *http.Request) error {
 	if err != nil || !paired {
 		return a.passTunnel(w, r)
 	}
-	tunnel.Serve(a.proxy.ctx, w, config, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := checkTunnelHost(r, origin); err != nil {
-			a.refuse(w, err, protocol.WriteError)
-			return
-		}
-		a.serveOrigin(w, r, origin)
-	}))
+	answer := func(w http.ResponseWriter, r *http.Request) { a.serveOrigin(w, r, origin) }
+	tunnel.Serve(a.proxy.ctx, w, config, a.inTunnel(origin, answer, protocol.WriteError))
 	return nil
 }
 

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/credbroker/credbroker/internal/agent/protocol"
 	"github.com/credbroker/credbroker/internal/agent/refusal"
 	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -64,29 +63,24 @@ func (a *Agent) serveConnect(w http.ResponseWriter, r *http.Request) error {
 			"restart the agent and the controller", "host", origin.Host())
 		return a.passTunnel(w, r)
 	}
-	tunnel.Serve(a.proxy.ctx, w, config, a.inTunnel(origin, handler))
+	answer := func(w http.ResponseWriter, r *http.Request) { a.answer(w, r, handler) }
+	tunnel.Serve(a.proxy.ctx, w, config, a.inTunnel(origin, answer, handler.WriteError))
 	return nil
 }
 
-// inTunnel answers the requests that a controller believes it is sending to origin.
-func (a *Agent) inTunnel(origin endpoint.URL, handler protocol.Handler) http.Handler {
+// inTunnel answers the requests that a controller believes it is sending to origin, and refuses those for another host.
+func (a *Agent) inTunnel(
+	origin endpoint.URL, answer http.HandlerFunc, writeError func(http.ResponseWriter, refusal.Error),
+) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if err := checkTunnelHost(r, origin); err != nil {
-			a.refuse(w, err, handler.WriteError)
+		named, err := endpoint.Parse("https://" + r.Host)
+		if err != nil || named != origin || r.Method == http.MethodConnect {
+			a.refuse(w, refusal.New(http.StatusMisdirectedRequest, "WRONG_HOST",
+				"the Host header must name "+origin.String()+", as the tunnel does"), writeError)
 			return
 		}
-		a.answer(w, r, handler)
+		answer(w, r)
 	})
-}
-
-// checkTunnelHost refuses a request that is not for the origin of its tunnel.
-func checkTunnelHost(r *http.Request, origin endpoint.URL) error {
-	named, err := endpoint.Parse("https://" + r.Host)
-	if err != nil || named != origin || r.Method == http.MethodConnect {
-		return refusal.New(http.StatusMisdirectedRequest, "WRONG_HOST",
-			"the Host header must name "+origin.String()+", as the tunnel does")
-	}
-	return nil
 }
 
 // passTunnel joins a CONNECT to its target, unread.

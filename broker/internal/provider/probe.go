@@ -4,13 +4,11 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"net"
 	"net/http"
 	"time"
 
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 var (
@@ -57,16 +55,10 @@ func (p GetProbe) Send(ctx context.Context, transport http.RoundTripper, header 
 	}
 }
 
-// whyNoReply leaves net/http's own text out, since that quotes a reply which it cannot parse.
 func whyNoReply(err error) string {
 	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
 		return "the API's certificate is not trusted, or is not for that host; check spec.caBundle"
 	}
-	if errors.Is(err, outbound.ErrProxy) {
-		return err.Error()
-	}
-	if network, ok := errors.AsType[*net.OpError](err); ok {
-		return printable.Clip(network.Error(), 300)
-	}
-	return "the reply did not come in time, broke off, or is not HTTP"
+	const other = "the reply did not come in time, broke off, or is not HTTP"
+	return NoReply{IfSlow: other, Otherwise: other}.Why(err)
 }

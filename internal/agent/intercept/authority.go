@@ -7,20 +7,18 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/maypok86/otter/v2"
 
+	"github.com/credbroker/credbroker/internal/agent/tunnel"
 	"github.com/credbroker/credbroker/internal/limit"
 	"github.com/credbroker/credbroker/internal/text/pemfile"
 )
@@ -112,12 +110,8 @@ func newAuthorityPEM() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	template := &x509.Certificate{
-		Subject:   pkix.Name{Organization: []string{"credbroker-agent " + rand.Text()[:8]}},
-		NotBefore: time.Now().Add(-backdating), NotAfter: time.Now().AddDate(authorityYears, 0, 0),
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
+	template := tunnel.CATemplate(time.Now().Add(-backdating), time.Now().AddDate(authorityYears, 0, 0))
+	template.ExtKeyUsage = []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	if err != nil {
 		return nil, err
@@ -140,16 +134,7 @@ func (a *authority) leafFor(host string) (*tls.Certificate, error) {
 	if cached, ok := a.leaves.GetIfPresent(host); ok && now.Before(cached.renewAt) {
 		return cached.certificate, nil
 	}
-	template := &x509.Certificate{
-		Subject:   pkix.Name{Organization: []string{"credbroker-agent"}},
-		NotBefore: now.Add(-backdating), NotAfter: now.Add(leafLife),
-		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-	}
-	if ip := net.ParseIP(strings.Trim(host, "[]")); ip != nil {
-		template.IPAddresses = []net.IP{ip}
-	} else {
-		template.DNSNames = []string{host}
-	}
+	template := tunnel.LeafTemplate(host, now.Add(-backdating), now.Add(leafLife))
 	der, err := x509.CreateCertificate(rand.Reader, template, a.certificate, a.leafKey.Public(), a.key)
 	if err != nil {
 		return nil, err

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"net"
@@ -30,11 +29,7 @@ func NewAuthority(hosts []string) (*Authority, error) {
 		return nil, err
 	}
 	from, until := time.Now().Add(-time.Hour), time.Now().AddDate(10, 0, 0)
-	ca := &x509.Certificate{
-		Subject:   pkix.Name{Organization: []string{"credbroker-agent " + rand.Text()[:8]}},
-		NotBefore: from, NotAfter: until,
-		IsCA: true, BasicConstraintsValid: true, MaxPathLenZero: true, KeyUsage: x509.KeyUsageCertSign,
-	}
+	ca := CATemplate(from, until)
 	constrain(ca, hosts)
 	der, err := x509.CreateCertificate(rand.Reader, ca, ca, caKey.Public(), caKey)
 	if err == nil {
@@ -48,14 +43,7 @@ func NewAuthority(hosts []string) (*Authority, error) {
 		leaves: map[string]*tls.Config{},
 	}
 	for _, host := range hosts {
-		leaf := &x509.Certificate{
-			Subject: pkix.Name{Organization: []string{"credbroker-agent"}}, NotBefore: from, NotAfter: until,
-			KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
-			DNSNames: []string{host},
-		}
-		if ip := address(host); ip != nil {
-			leaf.DNSNames, leaf.IPAddresses = nil, []net.IP{ip}
-		}
+		leaf := LeafTemplate(host, from, until)
 		der, err := x509.CreateCertificate(rand.Reader, leaf, ca, key.Public(), caKey)
 		if err != nil {
 			return nil, err

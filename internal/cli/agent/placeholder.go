@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/credbroker/credbroker/internal/cli/wholefile"
 	"github.com/credbroker/credbroker/internal/secret"
 	"github.com/credbroker/credbroker/internal/text/textfile"
 )
@@ -72,13 +73,7 @@ func findPlaceholder(path string, hasCommand bool) (secret.Value, error) {
 // writeShared writes a whole file or none. Containers of one pod have different users,
 // so its directory is the guard.
 func writeShared(path string, text []byte) error {
-	next := filepath.Join(filepath.Dir(path), "."+rand.Text())
-	defer os.Remove(next)
-	err := os.WriteFile(next, text, 0o600)
-	if err == nil {
-		err = errors.Join(os.Chmod(next, 0o644), os.Rename(next, path)) //nolint:gosec // See above.
-	}
-	if err != nil {
+	if err := wholefile.Replace(path, text, 0o644); err != nil {
 		return fmt.Errorf("making %s: %w; create or mount %s, writable", filepath.Base(path), err, filepath.Dir(path))
 	}
 	return nil

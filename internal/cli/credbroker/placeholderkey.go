@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+
+	"github.com/credbroker/credbroker/internal/cli/wholefile"
 )
 
 // keyBesideDatabase returns the file of placeholder keys in an SQLite broker's directory, and makes it if it is missing.
@@ -16,7 +18,7 @@ func keyBesideDatabase(dir string, logger *slog.Logger) (string, error) {
 	if _, err := os.Lstat(path); !errors.Is(err, os.ErrNotExist) {
 		return path, nil // The broker reports whatever is wrong with it.
 	}
-	err := createWhole(path, rand.Text()+rand.Text()+"\n")
+	err := wholefile.Create(path, []byte(rand.Text()+rand.Text()+"\n"), 0o600)
 	if errors.Is(err, os.ErrExist) {
 		return path, nil // Another process was faster.
 	}
@@ -25,18 +27,4 @@ func keyBesideDatabase(dir string, logger *slog.Logger) (string, error) {
 	}
 	logger.Info("made a key for placeholders; back it up, since every placeholder depends on it", "file", path)
 	return path, nil
-}
-
-// createWhole makes a file that only its owner can read. It replaces none, and a crash leaves none half written.
-func createWhole(path, text string) error {
-	draft, err := os.CreateTemp(filepath.Dir(path), ".draft")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.WriteString(text)
-	if err := errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	return os.Link(draft.Name(), path)
 }

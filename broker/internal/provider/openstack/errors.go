@@ -1,11 +1,8 @@
 package openstack
 
 import (
-	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"regexp"
 	"time"
@@ -15,7 +12,6 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/provider"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 var (
@@ -77,15 +73,11 @@ func (s step) explain(err error) error {
 	if errors.Is(err, outbound.ErrRedirect) {
 		return refused.Because("%v; set spec.openstack.authURL to the final URL", outbound.ErrRedirect)
 	}
-	why := "the reply broke off, is not Keystone's, or is over 1 MiB; check spec.openstack.authURL"
-	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		why = printable.Clip(untrusted.Error(), 300) + "; check spec.caBundle"
-	} else if errors.Is(err, outbound.ErrProxy) {
-		why = printable.Clip(err.Error(), 500) // It has nothing of a reply but the status.
-	} else if network, ok := errors.AsType[*net.OpError](err); ok {
-		why = printable.Clip(network.Error(), 300)
-	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		why = "Keystone did not answer in time; if it is only slow, raise --cloud-timeout"
-	}
-	return unavailable.Because("%s failed: %s", s.what, why)
+	return unavailable.Because("%s failed: %s", s.what, noReply.Why(err))
+}
+
+var noReply = provider.NoReply{
+	IfUntrusted: "check spec.caBundle",
+	IfSlow:      "Keystone did not answer in time; if it is only slow, raise --cloud-timeout",
+	Otherwise:   "the reply broke off, is not Keystone's, or is over 1 MiB; check spec.openstack.authURL",
 }

@@ -3,11 +3,9 @@ package vsphere
 import (
 	"bytes"
 	"context"
-	"crypto/tls"
 	"encoding/xml"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"regexp"
 	"slices"
@@ -17,7 +15,6 @@ import (
 	"github.com/credbroker/credbroker/internal/cloud/vimsoap"
 	"github.com/credbroker/credbroker/internal/fault"
 	"github.com/credbroker/credbroker/internal/outbound"
-	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
 // ownAction names a version that every supported vCenter speaks.
@@ -126,15 +123,11 @@ func explainFailure(err error) error {
 	if errors.Is(err, outbound.ErrRedirect) {
 		return refused.Because("%v; set spec.endpoints to the vCenter's own name", outbound.ErrRedirect)
 	}
-	why := "the reply broke off"
-	if untrusted, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
-		why = printable.Clip(untrusted.Error(), 300) + "; put vCenter's CA in spec.caBundle"
-	} else if errors.Is(err, outbound.ErrProxy) {
-		why = printable.Clip(err.Error(), 500) // It has nothing of a reply but the status.
-	} else if network, ok := errors.AsType[*net.OpError](err); ok {
-		why = printable.Clip(network.Error(), 300)
-	} else if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
-		why = "it did not answer in time; if it is only slow, raise --cloud-timeout"
-	}
-	return unavailable.Because("a call to vCenter failed: %s", why)
+	return unavailable.Because("a call to vCenter failed: %s", noReply.Why(err))
+}
+
+var noReply = provider.NoReply{
+	IfUntrusted: "put vCenter's CA in spec.caBundle",
+	IfSlow:      "it did not answer in time; if it is only slow, raise --cloud-timeout",
+	Otherwise:   "the reply broke off",
 }

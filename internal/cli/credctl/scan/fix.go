@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
+
+	"github.com/credbroker/credbroker/internal/cli/wholefile"
 )
 
 // Fix is Read for a file that it then changes: it moves each secret that it can into a
@@ -72,7 +74,8 @@ func commit(s *scanner, p *plan, fixed []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if err := errors.Join(replace(secretsPath, secrets, 0o600), syncDirectory(filepath.Dir(secretsPath))); err != nil {
+	written := wholefile.Replace(secretsPath, secrets, 0o600)
+	if err := errors.Join(written, syncDirectory(filepath.Dir(secretsPath))); err != nil {
 		return "", errors.Join(err, os.Remove(secretsPath))
 	}
 	// If a crash undoes the rename, the manifest is the old one, which is safe.
@@ -90,7 +93,7 @@ func replaceIfUnchanged(path string, old, content []byte, mode fs.FileMode) erro
 	if !bytes.Equal(current, old) {
 		return errors.New("something else wrote to it meanwhile; run this again")
 	}
-	return replace(path, content, mode)
+	return wholefile.Replace(path, content, mode)
 }
 
 // reserve creates an empty file for Secrets, under the first name that nothing has.
@@ -106,23 +109,6 @@ func reserve(stem string) (string, error) {
 		}
 		path = fmt.Sprintf("%s.secrets-%d.yaml", stem, n)
 	}
-}
-
-// replace gives a file all of its new content, or none.
-func replace(path string, content []byte, mode fs.FileMode) error {
-	f, err := os.CreateTemp(filepath.Dir(path), ".credctl-*.tmp")
-	if err != nil {
-		return err
-	}
-	_, err = f.Write(content)
-	err = errors.Join(err, f.Chmod(mode), f.Sync(), f.Close())
-	if err == nil {
-		err = os.Rename(f.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(f.Name()))
-	}
-	return nil
 }
 
 func syncDirectory(path string) error {
