@@ -71,9 +71,9 @@ type refusal struct {
 	at    time.Time
 }
 
-// Begin waits until a login may be tried, or returns why it may not. With force, it may
+// begin waits until a login may be tried, or returns why it may not. With force, it may
 // be tried even though it was refused. The caller must pass the try's outcome to done.
-func (l *Logins) Begin(ctx context.Context, login provider.Login, force bool) (done func(error) error, _ error) {
+func (l *Logins) begin(ctx context.Context, login provider.Login, force bool) (done func(error) error, _ error) {
 	a, known := l.accounts.GetIfPresent(login.ID)
 	if !known && !login.Password {
 		return func(err error) error { return l.record(login, err) }, nil

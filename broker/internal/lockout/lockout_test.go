@@ -14,7 +14,7 @@ func TestOverlappingRefusalsOfScopesDoNotBlockThePassword(t *testing.T) {
 	begin := func(scope string) func(error) error {
 		t.Helper()
 		login := provider.Login{Password: true, Scope: scope, Unscoped: func(context.Context) error { return nil }}
-		done, err := logins.Begin(t.Context(), login, false)
+		done, err := logins.begin(t.Context(), login, false)
 		if err != nil {
 			t.Fatalf("%s: %v", scope, err)
 		}

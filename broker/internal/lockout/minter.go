@@ -7,7 +7,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/root"
 )
 
-// BeginFor is Begin for the login that a minter makes with a root.
+// BeginFor is begin for the login that a minter makes with a root.
 // It must come before each call that shows a root to the cloud.
 func (l *Logins) BeginFor(
 	ctx context.Context, minter provider.Minter, keys root.Root, force bool,
@@ -16,5 +16,5 @@ func (l *Logins) BeginFor(
 	if !ok {
 		return func(err error) error { return err }, nil
 	}
-	return l.Begin(ctx, authenticator.Login(keys), force)
+	return l.begin(ctx, authenticator.Login(keys), force)
 }

@@ -171,14 +171,14 @@ func (s *State) finding(id ID) *Finding {
 	return f
 }
 
-// Yields counts the yields of the template with a name.
-func (s *State) Yields(template string) YieldCount {
+// countYields counts the yields of the template with a name.
+func (s *State) countYields(template string) YieldCount {
 	count, _ := s.counts.Get(template)
 	return count
 }
 
-// FailedYields returns a template's yields that are neither in force nor overridden, in order of name.
-func (s *State) FailedYields(template string) iter.Seq[*Finding] {
+// failedYields returns a template's yields that are neither in force nor overridden, in order of name.
+func (s *State) failedYields(template string) iter.Seq[*Finding] {
 	return func(yield func(*Finding) bool) {
 		first := &Finding{Resource: &Resource{ID: ID{Template: template}}}
 		s.failed.Ascend(first, func(f *Finding) bool { return f.Template == template && yield(f) })
@@ -187,7 +187,7 @@ func (s *State) FailedYields(template string) iter.Seq[*Finding] {
 
 // Invalid returns the first error of each custom resource that is left out.
 func (s *State) Invalid() (problems []config.Problem) {
-	for f := range s.FailedYields("") {
+	for f := range s.failedYields("") {
 		problems = append(problems, f.Report.Errors()[0])
 	}
 	return problems
@@ -198,13 +198,13 @@ func (s *State) record(f *Finding) {
 	if !f.inForce && !f.Overridden {
 		s.failed.Set(f)
 	}
-	s.counts.Set(f.Template, s.Yields(f.Template).plus(f, +1))
+	s.counts.Set(f.Template, s.countYields(f.Template).plus(f, +1))
 }
 
 func (s *State) forget(f *Finding) {
 	s.findings.Delete(f)
 	s.failed.Delete(f)
-	if count := s.Yields(f.Template).plus(f, -1); count == (YieldCount{}) {
+	if count := s.countYields(f.Template).plus(f, -1); count == (YieldCount{}) {
 		s.counts.Delete(f.Template)
 	} else {
 		s.counts.Set(f.Template, count)

@@ -23,8 +23,7 @@ const (
 	maxBundle         = 16 << 20
 )
 
-// ErrNoRoots says that there is no CA to put beside the agent's.
-var ErrNoRoots = errors.New("the system's CAs were not found, and the controller needs them beside the agent's; " +
+var errNoRoots = errors.New("the system's CAs were not found, and the controller needs them beside the agent's; " +
 	"install them, or set SSL_CERT_FILE")
 
 // SystemBundle returns the file that SSL_CERT_FILE names, or else the system's.
@@ -37,14 +36,14 @@ func SystemBundle() ([]byte, error) {
 			return roots, nil
 		}
 	}
-	return nil, ErrNoRoots
+	return nil, errNoRoots
 }
 
 // ownRoots returns, in DER, the CAs that a Go program would trust here and those in the extra files.
 // The controller trusted these before it had an agent, so both of them must go on trusting them.
 func ownRoots(extraFiles []string) ([][]byte, error) {
 	bundle, err := SystemBundle()
-	if err != nil && !errors.Is(err, ErrNoRoots) {
+	if err != nil && !errors.Is(err, errNoRoots) {
 		return nil, err
 	}
 	var roots [][]byte
@@ -73,7 +72,7 @@ func ownRoots(extraFiles []string) ([][]byte, error) {
 		add(text)
 	}
 	if len(roots) == 0 {
-		return nil, ErrNoRoots
+		return nil, errNoRoots
 	}
 	return roots, nil
 }

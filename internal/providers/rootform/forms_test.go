@@ -268,7 +268,7 @@ func TestEveryFormIsARoot(t *testing.T) {
 			if got, err := fieldsIn(f.provider, data, document()); err != nil || !maps.Equal(got, f.want) {
 				t.Errorf("got %q and %v, want %q", got, err, f.want)
 			}
-			if match, _ := Recognize(data); match.Provider != f.provider {
+			if match, _ := Recognize(data); match != f.provider {
 				t.Errorf("it was recognised as %+v", match)
 			}
 			var secrets []string
@@ -309,7 +309,7 @@ func TestOtherSecretsAreNotRecognized(t *testing.T) {
 			t.Errorf("%q was recognised as %+v", keys, match)
 		}
 	}
-	if match, _ := Recognize(dataOf(texts{"clouds.yaml": "{"})); match.Provider != "openstack" {
+	if match, _ := Recognize(dataOf(texts{"clouds.yaml": "{"})); match != "openstack" {
 		t.Errorf("a damaged clouds.yaml was recognised as %+v", match)
 	}
 }

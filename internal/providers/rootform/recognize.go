@@ -8,37 +8,23 @@ import (
 	"github.com/credbroker/credbroker/internal/secret"
 )
 
-// A Match is what a Secret's data looks like.
-type Match struct {
-	// Provider names a vocabulary, such as aws or http-basic. Keys do not tell which API a token is for.
-	Provider string
-	// Form is for a message, as in "a cloud.conf in the key config".
-	Form string
-	// Entries are the names of a file's clouds or profiles.
-	Entries []string
-}
-
-// Recognize returns whose root a Secret's data looks like. [Read] may still refuse it. It goes by names
-// alone, so any Secret with a key token looks like an API token, and a placeholder looks like a root.
-func Recognize(data Data) (_ Match, found bool) {
-	var damaged []Match
+// Recognize returns whose root a Secret's data looks like, as the name of a vocabulary such as aws or http-basic.
+// [Read] may still refuse it. It goes by names alone, so any Secret with a key token looks like an API token,
+// and a placeholder looks like a root.
+func Recognize(data Data) (provider string, found bool) {
+	damaged := "" // the first provider that has its own kind of file here, but no root in it
 	for _, v := range vocabularies {
 		c := v.scan(data)
-		entries, _ := c.entries()
-		match := Match{Provider: v.provider, Form: c.form(), Entries: entries}
 		if v.recognizes(c) {
-			return match, true
+			return v.provider, true
 		}
 		for key := range c.files {
-			if !v.fileUnder(key).isGeneric {
-				damaged = append(damaged, match)
+			if damaged == "" && !v.fileUnder(key).isGeneric {
+				damaged = v.provider
 			}
 		}
 	}
-	if damaged == nil {
-		return Match{}, false
-	}
-	return damaged[0], true
+	return damaged, damaged != ""
 }
 
 func (v *vocabulary) recognizes(c contents) bool {

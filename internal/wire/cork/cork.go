@@ -9,10 +9,10 @@ import (
 	"sync"
 )
 
-// Size is the most that is held back: 32 KiB, and the framing of HTTP and TLS.
-const Size = 33 << 10
+// maxHeld is the most that is held back: 32 KiB, and the framing of HTTP and TLS.
+const maxHeld = 33 << 10
 
-var buffers = sync.Pool{New: func() any { return new([Size]byte) }}
+var buffers = sync.Pool{New: func() any { return new([maxHeld]byte) }}
 
 // A Conn holds back what is written between Cork and Uncork. It has a buffer only for that time.
 type Conn struct {
@@ -27,7 +27,7 @@ func (c *Conn) Cork() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.held == nil {
-		c.held = buffers.Get().(*[Size]byte)[:0]
+		c.held = buffers.Get().(*[maxHeld]byte)[:0]
 	}
 }
 
@@ -39,7 +39,7 @@ func (c *Conn) Uncork() error {
 		return nil
 	}
 	err := c.flush()
-	buffers.Put((*[Size]byte)(c.held[:Size]))
+	buffers.Put((*[maxHeld]byte)(c.held[:maxHeld]))
 	c.held = nil
 	return err
 }

@@ -31,7 +31,7 @@ func TestAllBytesArriveInOrder(t *testing.T) {
 		below := &recorder{}
 		conn, corked := &Conn{Conn: below}, false
 		var want []byte
-		for i, size := range rapid.SliceOfN(rapid.SampledFrom([]int{-1, -1, 0, 1, Size / 2, Size, Size + 1}), 0, 8).Draw(t, "steps") {
+		for i, size := range rapid.SliceOfN(rapid.SampledFrom([]int{-1, -1, 0, 1, maxHeld / 2, maxHeld, maxHeld + 1}), 0, 8).Draw(t, "steps") {
 			var err error
 			switch {
 			case size >= 0:
@@ -57,7 +57,7 @@ func TestCorkedWritesAreOneAndReportTheirError(t *testing.T) {
 		conn := &Conn{Conn: below}
 		conn.Cork()
 		for range 3 {
-			if _, err := conn.Write(make([]byte, Size/3)); err != nil {
+			if _, err := conn.Write(make([]byte, maxHeld/3)); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -66,8 +66,8 @@ type Plan struct {
 	TenantKubeconfigs   []string
 }
 
-// Selects reports whether the Plan is for all Secrets that match, and not for one by name.
-func (p Plan) Selects() bool { return p.Selector != "" || p.From.expression.NumSubexp() > 0 }
+// selects reports whether the Plan is for all Secrets that match, and not for one by name.
+func (p Plan) selects() bool { return p.Selector != "" || p.From.expression.NumSubexp() > 0 }
 
 // Check finds the mistakes that would fail every Secret.
 func (p Plan) Check() error {
@@ -95,7 +95,7 @@ func (p Plan) Job(from Name) (Job, error) {
 			return value
 		})
 	}
-	job := Job{From: from, Credential: fill(p.Credential), IsSelected: p.Selects()}
+	job := Job{From: from, Credential: fill(p.Credential), IsSelected: p.selects()}
 	for _, path := range p.TenantKubeconfigs {
 		job.TenantKubeconfigs = append(job.TenantKubeconfigs, fill(path))
 	}
@@ -132,7 +132,7 @@ func parsePairs(flag string, pairs []string, fill func(string) string) (map[stri
 
 // Select returns the names of a Plan's Secrets, in order.
 func (a *Adopter) Select(ctx context.Context, p Plan) (names []Name, _ error) {
-	if !p.Selects() {
+	if !p.selects() {
 		return []Name{p.From.Name}, nil
 	}
 	l := listing{resource: core("secrets"), selector: p.Selector}

@@ -120,8 +120,8 @@ func isCopyOf(root, source rootform.Data) bool {
 			return false
 		}
 	}
-	match, _ := rootform.Recognize(root)
-	return isSame(root, rootKeys(source)) || len(rootform.Secrets(match.Provider, root)) > 0
+	provider, _ := rootform.Recognize(root)
+	return isSame(root, rootKeys(source)) || len(rootform.Secrets(provider, root)) > 0
 }
 
 // canHoldRoot leaves out roots themselves, and what Kubernetes and Helm keep, such as a service account's token.

@@ -88,9 +88,9 @@ func (set *rootSet) sort(o *kube.Object) {
 		return
 	}
 	data, _ := dataOf(o)
-	match, isKnown := rootform.Recognize(data)
+	provider, isKnown := rootform.Recognize(data)
 	switch {
-	case !isKnown || holdsPlaceholder(match.Provider, data):
+	case !isKnown || holdsPlaceholder(provider, data):
 	case kind == "Opaque" || kind == "kubernetes.io/basic-auth":
 		set.opaque = append(set.opaque, o)
 	default:
@@ -102,8 +102,8 @@ func (set *rootSet) sort(o *kube.Object) {
 // isCopy reports whether a Secret has a secret of a root that is known already.
 func (set *rootSet) isCopy(o *kube.Object) bool {
 	data, _ := dataOf(o)
-	match, _ := rootform.Recognize(data)
-	return slices.ContainsFunc(secretsOf(match.Provider, data), func(s string) bool { return set.byText[s] != nil })
+	provider, _ := rootform.Recognize(data)
+	return slices.ContainsFunc(secretsOf(provider, data), func(s string) bool { return set.byText[s] != nil })
 }
 
 func (set *rootSet) add(o *kube.Object) {
@@ -148,11 +148,11 @@ func (set *rootSet) fail(r *root, text string) {
 }
 
 func (set *rootSet) addLogin(r *root, data rootform.Data) {
-	match, isKnown := rootform.Recognize(data)
-	values := secretsOf(match.Provider, data)
-	_, err := rootform.Read(match.Provider, data, "")
+	provider, isKnown := rootform.Recognize(data)
+	values := secretsOf(provider, data)
+	_, err := rootform.Read(provider, data, "")
 	switch {
-	case holdsPlaceholder(match.Provider, data):
+	case holdsPlaceholder(provider, data):
 		set.fail(r, "holds a placeholder, so its root cannot be searched for")
 		return
 	case len(values) == 0:
