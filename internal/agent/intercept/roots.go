@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"cmp"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"os"
@@ -96,4 +97,19 @@ func bundleOf(certificates [][]byte, leaveOut []byte) (text []byte) {
 		}
 	}
 	return text
+}
+
+// writeBundle writes the CAs for the controller, and returns those for the agent.
+func (s *Service) writeBundle(extraFiles []string) (*x509.CertPool, error) {
+	roots, err := ownRoots(extraFiles)
+	if err != nil {
+		return nil, err
+	}
+	own := s.authority.certificate.Raw
+	others := bundleOf(roots, own)
+	// The agent's CA comes first, so that it keeps its place when the others change.
+	bundle := slices.Concat(certificatePEM(own), others)
+	pool := x509.NewCertPool()
+	pool.AppendCertsFromPEM(others)
+	return pool, rewrite(filepath.Join(s.dir, BundleFile), func([]byte) []byte { return bundle })
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -111,45 +113,56 @@ func (s stateDir) readList(maxBytes int64) (*table, error) {
 	}
 }
 
-// A draft replaces a file as a whole, or not at all. It keeps its first error for commit.
-type draft struct {
-	target string
-	file   *os.File
-	err    error
-}
-
-func newDraft(target string) *draft {
-	d := &draft{target: target}
-	_ = os.Remove(d.target + draftSuffix) // A crash may have left one.
-	d.file, d.err = os.OpenFile(d.target+draftSuffix, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	return d
-}
-
-func (d *draft) Write(p []byte) (n int, err error) {
-	if d.err == nil {
-		n, d.err = d.file.Write(p)
-	}
-	return n, d.err
-}
-
-func (d *draft) commit() error {
-	if d.err != nil {
-		return d.err
-	}
-	if err := d.file.Sync(); err != nil {
-		return err
-	}
-	return os.Rename(d.file.Name(), d.target)
-}
-
-// discard must be called in the end, also after commit.
-func (d *draft) discard() {
-	if d.file != nil {
-		_, _ = d.file.Close(), os.Remove(d.file.Name())
-	}
-}
-
 func isOwn(info fs.FileInfo) bool {
 	owner, known := info.Sys().(*syscall.Stat_t)
 	return !known || int(owner.Uid) == os.Geteuid()
+}
+
+// loadState opens the state directory, and returns the address to answer on.
+func (s *Service) loadState(opts Options) (address netip.Addr, err error) {
+	if isWithin(opts.Dir, opts.StateDir) && !isWithin(opts.StateDir, opts.Dir) {
+		return address, errors.New("it holds the directory of --intercept, which the controller must be able to enter")
+	}
+	s.state, err = openState(opts.StateDir)
+	if err != nil {
+		return address, err
+	}
+	if isWithin(opts.StateDir, opts.Dir) {
+		return address, errors.New("it lies under --intercept, where the controller could read the CA's key")
+	}
+	if opts.Address.IsValid() {
+		return opts.Address, nil
+	}
+	text, err := s.state.readOrMake(addressFile, chooseAddress)
+	if err != nil {
+		return address, err
+	}
+	address, err = netip.ParseAddr(strings.TrimSpace(string(text)))
+	if err != nil || !address.IsLoopback() {
+		return address, fmt.Errorf("%s holds no loopback address; remove it", s.state.path(addressFile))
+	}
+	return address, nil
+}
+
+// isWithin reports whether an existing directory is another, or lies under it.
+func isWithin(inner, outer string) bool {
+	outerInfo, err := os.Stat(outer)
+	if err != nil {
+		return false
+	}
+	inner, _ = filepath.Abs(inner)
+	inner, _ = filepath.EvalSymlinks(inner)
+	for ; inner != filepath.Dir(inner); inner = filepath.Dir(inner) {
+		if info, err := os.Stat(inner); err == nil && os.SameFile(info, outerInfo) {
+			return true
+		}
+	}
+	return false
+}
+
+// chooseAddress returns one of 16 million, so that agents on one host can each have port 443.
+// It leaves out 127.0.0.0/16, where systems have addresses of their own.
+func chooseAddress() ([]byte, error) {
+	part := func() int { return 1 + rand.N(254) } //nolint:gosec // It is no secret.
+	return fmt.Appendf(nil, "127.%d.%d.%d\n", part(), part(), part()), nil
 }
