@@ -52,7 +52,7 @@ type Decision struct {
 	Credential *config.Credential
 	// Endpoint is the requested endpoint in a form that is safe to record.
 	Endpoint string
-	// Profiles are the caller's in that Credential.
+	// Profiles are those that the Credential gives the caller.
 	Profiles []string
 
 	requested endpoint.URL

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strings"
 
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -72,7 +73,7 @@ func (r discovery) keySetURL(ctx context.Context) (string, error) {
 
 // withLastSlash puts back a slash that normalising dropped: servers redirect without it.
 func withLastSlash(url endpoint.URL, written string) string {
-	if written != "" && written[len(written)-1] == '/' {
+	if strings.HasSuffix(written, "/") {
 		return url.String() + "/"
 	}
 	return url.String()

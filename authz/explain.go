@@ -135,7 +135,7 @@ func explainEndpoint(d Decision) Explanation {
 	return e
 }
 
-// Profiles returns the caller's in the Credential.
+// Profiles returns the profiles that the Credential gives the caller.
 func (e Explanation) Profiles() []string { return strings.Fields(e.profiles) }
 
 // withProfiles adds to an explanation what the caller's profiles make of the request.
@@ -147,8 +147,7 @@ func (e Explanation) withProfiles(d Decision, q Question) Explanation {
 	e.profiles = strings.Join(d.Profiles, " ")
 	e.Rule += "; the caller has " + profilesInWords(d.Profiles)
 	isConditional := func(entry config.Caller) bool {
-		return entry.Profile != "" && entry.HasConditions() && entry.Issuer == q.Issuer &&
-			matchSubject(entry.Subject, q.Subject)
+		return givesProfile(entry, q.Issuer, q.Subject) && entry.HasConditions()
 	}
 	if slices.ContainsFunc(doc.Spec.Callers, isConditional) {
 		e.Rule += " (an entry's profile counts only for a pod that meets its conditions)"

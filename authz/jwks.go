@@ -98,12 +98,14 @@ func (r *remoteKeys) get(ctx context.Context, id string) ([]publicKey, error) {
 		r.keys = nil
 	}
 	known := slices.ContainsFunc(r.keys, func(k publicKey) bool { return k.matches(id) })
-	if (!known || time.Since(r.fetched) > refreshAfter) && r.fetching == nil && !time.Now().Before(r.next) {
+	isFresh := time.Since(r.fetched) <= refreshAfter
+	mayFetch := r.fetching == nil && !time.Now().Before(r.next)
+	if (!known || !isFresh) && mayFetch {
 		r.fetching = make(chan struct{})
 		go r.refresh(context.WithoutCancel(ctx))
 	}
 	keys, fetching := r.keys, r.fetching
-	settled := time.Since(r.fetched) <= refreshAfter || r.err != nil
+	settled := isFresh || r.err != nil // After a failed fetch, logins do not wait for the next.
 	r.mu.Unlock()
 	if known && settled {
 		return keys, nil

@@ -10,11 +10,15 @@ import (
 	"github.com/credbroker/credbroker/internal/text/printable"
 )
 
+// givesProfile reports whether an entry has a profile, and matches a subject. It does not look at conditions.
+func givesProfile(entry config.Caller, issuer, subject string) bool {
+	return entry.Profile != "" && entry.Issuer == issuer && matchSubject(entry.Subject, subject)
+}
+
 // profilesIn returns the profiles of all the Credential's entries that admit the caller, in order and each once.
 func (c Caller) profilesIn(doc *config.Credential) (names []string) {
 	for _, entry := range doc.Spec.Callers {
-		if entry.Profile != "" && entry.Issuer == c.issuer && matchSubject(entry.Subject, c.subject) &&
-			c.unmet(entry) == "" {
+		if givesProfile(entry, c.issuer, c.subject) && c.unmet(entry) == "" {
 			names = append(names, entry.Profile)
 		}
 	}
@@ -26,7 +30,7 @@ func (c Caller) profilesIn(doc *config.Credential) (names []string) {
 // Failing a condition must not free a caller from its profile.
 func (c Caller) unmetProfile(doc *config.Credential) string {
 	for _, entry := range doc.Spec.Callers {
-		if entry.Profile != "" && entry.Issuer == c.issuer && matchSubject(entry.Subject, c.subject) {
+		if givesProfile(entry, c.issuer, c.subject) {
 			return c.unmet(entry)
 		}
 	}

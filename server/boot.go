@@ -133,20 +133,14 @@ func (h bootHandler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // fetch sets the claim to what the reply takes. A made-up ticket holds it only during its lookup.
 func (h bootHandler) fetch(
-	r *http.Request,
-	call *broker.Call,
-	claim *budget.Claim,
-	ticket secret.Value,
+	r *http.Request, call *broker.Call, claim *budget.Claim, ticket secret.Value,
 ) ([]byte, error) {
 	select {
 	case h.lookups <- struct{}{}:
 		defer func() { <-h.lookups }()
 	case <-time.After(budgetTimeout):
-		busy := fault.New(
-			fault.RateLimited,
-			"the boot endpoint is at its limit of %d lookups at once; try again",
-			lookupsAtOnce,
-		)
+		busy := fault.New(fault.RateLimited, "the boot endpoint is at its limit of %d lookups at once; try again",
+			lookupsAtOnce)
 		return nil, h.broker.Refuse(call, busy.Retry(time.Second))
 	}
 	// The claim comes first, since Fetch uses the ticket up.

@@ -107,10 +107,7 @@ func replyUnary(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next 
 }
 
 func (c *chain) transferStream(
-	service any,
-	stream grpc.ServerStream,
-	info *grpc.StreamServerInfo,
-	next grpc.StreamHandler,
+	service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler,
 ) error {
 	r := rpcOf(stream.Context())
 	if !r.keep() {
@@ -131,10 +128,7 @@ var shuttingDown = fault.New(fault.ShuttingDown, "this replica is stopping; call
 // statusStream also ends the stream when the server stops, which it would otherwise
 // hold up. A relayed request may be having its effect, so it gets the grace of a unary call.
 func (c *chain) statusStream(
-	service any,
-	stream grpc.ServerStream,
-	info *grpc.StreamServerInfo,
-	next grpc.StreamHandler,
+	service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler,
 ) error {
 	ctx := stream.Context()
 	if info.FullMethod != pb.CredentialService_Relay_FullMethodName {
@@ -155,10 +149,7 @@ func (c *chain) recovered(ctx context.Context, value any) error {
 func panicked(value any) error { return fmt.Errorf("panic of type %T: %s", value, debug.Stack()) }
 
 func (c *chain) receiveUnary(
-	ctx context.Context,
-	request any,
-	_ *grpc.UnaryServerInfo,
-	next grpc.UnaryHandler,
+	ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler,
 ) (any, error) {
 	if err := c.receiveFirst(ctx, request.(proto.Message), true); err != nil {
 		return nil, err

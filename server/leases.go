@@ -38,11 +38,7 @@ func windowEnd(t *timestamppb.Timestamp) time.Time {
 }
 
 func (s adminService) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.RevokeResponse, error) {
-	r, err := s.broker.Revoke(
-		ctx,
-		callOf(ctx),
-		broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()},
-	)
+	r, err := s.broker.Revoke(ctx, callOf(ctx), order(req))
 	if err != nil {
 		return nil, err
 	}
@@ -50,11 +46,7 @@ func (s adminService) Revoke(ctx context.Context, req *pb.RevokeRequest) (*pb.Re
 }
 
 func (s adminService) Suspend(ctx context.Context, req *pb.SuspendRequest) (*pb.SuspendResponse, error) {
-	r, err := s.broker.Suspend(
-		ctx,
-		callOf(ctx),
-		broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()},
-	)
+	r, err := s.broker.Suspend(ctx, callOf(ctx), order(req))
 	if err != nil {
 		return nil, err
 	}
@@ -62,15 +54,23 @@ func (s adminService) Suspend(ctx context.Context, req *pb.SuspendRequest) (*pb.
 }
 
 func (s adminService) Resume(ctx context.Context, req *pb.ResumeRequest) (*pb.ResumeResponse, error) {
-	lifted, remaining, err := s.broker.Resume(
-		ctx,
-		callOf(ctx),
-		broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason()},
-	)
+	o := broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason()}
+	lifted, remaining, err := s.broker.Resume(ctx, callOf(ctx), o)
 	if err != nil {
 		return nil, err
 	}
 	return &pb.ResumeResponse{Lifted: suspensions(lifted), Remaining: suspensions(remaining)}, nil
+}
+
+// An orderRequest is a RevokeRequest or a SuspendRequest.
+type orderRequest interface {
+	GetSelector() *pb.Selector
+	GetReason() string
+	GetDryRun() bool
+}
+
+func order(req orderRequest) broker.Order {
+	return broker.Order{Selector: selector(req.GetSelector()), Reason: req.GetReason(), DryRun: req.GetDryRun()}
 }
 
 func selector(m *pb.Selector) broker.Selector {
@@ -97,12 +97,10 @@ func leases(all []store.Lease) (out []*pb.Lease) {
 			AccessKeyId: l.KeyID,
 			SessionName: l.SessionName,
 			RootVersion: l.RootVersion,
-			IssuedAt: timestamp(
-				l.Created,
-			),
-			ExpiresAt: timestamp(l.Expires),
-			RevokedAt: timestamp(l.Revoked),
-			DeniedAt:  timestamp(l.Denied),
+			IssuedAt:    timestamp(l.Created),
+			ExpiresAt:   timestamp(l.Expires),
+			RevokedAt:   timestamp(l.Revoked),
+			DeniedAt:    timestamp(l.Denied),
 		})
 	}
 	return out
@@ -110,9 +108,7 @@ func leases(all []store.Lease) (out []*pb.Lease) {
 
 func revocation(r broker.Revocation) *pb.Revocation {
 	out := &pb.Revocation{
-		LeaseCount: count(
-			len(r.Leases),
-		),
+		LeaseCount:      count(len(r.Leases)),
 		Leases:          leases(r.Leases[:min(len(r.Leases), leasesShown)]),
 		CredentialCount: count(r.Credentials),
 	}

@@ -37,11 +37,8 @@ const (
 var (
 	errStalled   = fault.New(fault.Canceled, "the caller left the broker waiting for over %v", peerTimeout)
 	errMalformed = fault.New(fault.InvalidRequest, "the request is not valid protobuf, or has text that is not UTF-8")
-	errFields    = fault.New(
-		fault.InvalidRequest,
-		"the request is over the limit of %d fields and list entries",
-		maxFields,
-	)
+	errFields    = fault.New(fault.InvalidRequest, "the request is over the limit of %d fields and list entries",
+		maxFields)
 	errNotOne = fault.New(fault.InvalidRequest, "this method takes exactly one message")
 )
 
@@ -139,7 +136,7 @@ func (r *rpc) readMessage(ctx context.Context, source messageSource, m proto.Mes
 	if err := r.claimMessage(ctx, messageCopies*int64(len(data))+fieldMemory*int64(fields)); err != nil {
 		return err
 	}
-	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, m) != nil {
+	if err := (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(data, m); err != nil {
 		return errMalformed
 	}
 	return r.claimMessage(ctx, int64(len(data))+fieldMemory*int64(fields)) // Only the decoded copy is left.

@@ -26,10 +26,8 @@ func (s credentialService) Relay(stream relayStream) error {
 	}
 	head := first.GetHead()
 	if head.GetContentLength() == 0 && len(first.GetBody()) > 0 {
-		return s.broker.Refuse(
-			call,
-			fault.New(fault.InvalidRequest, "the request has a body, so content_length must be its length, or -1"),
-		)
+		return s.broker.Refuse(call,
+			fault.New(fault.InvalidRequest, "the request has a body, so content_length must be its length, or -1"))
 	}
 	if first.GetRef() != nil && first.GetPlaceholderId() != "" {
 		return s.broker.Refuse(call, fault.New(fault.InvalidRequest, "give ref or placeholder_id, and not both"))

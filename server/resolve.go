@@ -9,8 +9,7 @@ import (
 )
 
 func (s credentialService) ResolveProviderSpec(
-	ctx context.Context,
-	req *pb.ResolveProviderSpecRequest,
+	ctx context.Context, req *pb.ResolveProviderSpecRequest,
 ) (*pb.ResolveProviderSpecResponse, error) {
 	call := callOf(ctx)
 	r, err := s.broker.ResolveSpec(ctx, call, []byte(req.GetProviderSpec()))
@@ -33,8 +32,7 @@ func (s credentialService) ResolveProviderSpec(
 }
 
 func (s adminService) ExplainProviderSpec(
-	ctx context.Context,
-	req *pb.ExplainProviderSpecRequest,
+	ctx context.Context, req *pb.ExplainProviderSpecRequest,
 ) (*pb.ExplainProviderSpecResponse, error) {
 	plan, err := s.broker.ExplainSpec(callOf(ctx), broker.SpecQuestion{
 		Issuer:      req.GetIssuer(),

@@ -15,20 +15,9 @@ import (
 // queuedMemory is what a message takes in gRPC's queue, besides its bytes.
 const queuedMemory = 256
 
-// buffers has every power of two. The sizes of gRPC's own pool jump from 32 KiB to 1 MiB.
+// buffers has every power of two from 2 KiB. The sizes of gRPC's own pool jump from 32 KiB to 1 MiB.
 var buffers = mem.NewTieredBufferPool(
-	256,
-	2<<10,
-	4<<10,
-	8<<10,
-	16<<10,
-	32<<10,
-	64<<10,
-	128<<10,
-	256<<10,
-	512<<10,
-	1<<20,
-	2<<20,
+	256, 2<<10, 4<<10, 8<<10, 16<<10, 32<<10, 64<<10, 128<<10, 256<<10, 512<<10, 1<<20, 2<<20,
 )
 
 // A reply is an encoded message. It counts against its call's shares until gRPC has written it,

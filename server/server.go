@@ -31,6 +31,7 @@ import (
 
 	"github.com/credbroker/credbroker/broker"
 	"github.com/credbroker/credbroker/internal/monitor"
+	"github.com/credbroker/credbroker/internal/retry"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
 
@@ -165,30 +166,33 @@ func (s *Server) Serve(ctx context.Context, api, probes net.Listener) error {
 		group.Go(func() error { return ignore(s.webhook.ServeTLS(webhook, "", ""), http.ErrServerClosed) })
 	}
 	group.Go(func() error {
-		for tick := time.Tick(time.Second); ctx.Err() == nil; {
-			select {
-			case <-tick:
-				s.reportHealth()
-				strangers.Trim()
-			case <-ctx.Done():
-			}
-		}
-		s.health.Shutdown()
-		s.chain.logger.Info("stopping")
-		time.Sleep(s.drain)
-		s.chain.endStreams()
-		defer time.AfterFunc(grace, s.grpc.Stop).Stop()
-		s.grpc.GracefulStop()
-		last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
-		defer cancel()
-		for _, other := range []*http.Server{s.boot, s.webhook} {
-			if other != nil {
-				_, _ = other.Shutdown(last), other.Close() // A machine or a controller that is cut off tries again.
-			}
-		}
+		retry.Every(ctx, time.Second, func() {
+			s.reportHealth()
+			strangers.Trim()
+		})
+		s.stop(ctx)
 		return web.Close()
 	})
 	return group.Wait()
+}
+
+// stop reports that the server is unready, waits for load balancers to notice, and lets the calls under way finish.
+func (s *Server) stop(ctx context.Context) {
+	s.health.Shutdown()
+	s.chain.logger.Info("stopping")
+	time.Sleep(s.drain)
+	s.chain.endStreams()
+	defer time.AfterFunc(grace, s.grpc.Stop).Stop()
+	s.grpc.GracefulStop()
+
+	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*time.Second)
+	defer cancel()
+	for _, web := range []*http.Server{s.boot, s.webhook} {
+		if web != nil { // A machine or a controller that is cut off tries again.
+			_ = web.Shutdown(last)
+			_ = web.Close()
+		}
+	}
 }
 
 func (s *Server) reportHealth() {

@@ -24,16 +24,10 @@ func (s credentialService) Watch(req *pb.WatchRequest, stream grpc.ServerStreami
 		return err
 	}
 	defer leave()
-	return s.broker.Watch(
-		ctx,
-		call,
-		wire.Ref(req.GetRef()),
-		req.GetEndpoint(),
-		req.GetHeldLeaseId(),
-		func(r broker.Release) error {
-			return stream.Send(&pb.WatchResponse{Credential: credential(r), RequestId: call.ID()})
-		},
-	)
+	send := func(r broker.Release) error {
+		return stream.Send(&pb.WatchResponse{Credential: credential(r), RequestId: call.ID()})
+	}
+	return s.broker.Watch(ctx, call, wire.Ref(req.GetRef()), req.GetEndpoint(), req.GetHeldLeaseId(), send)
 }
 
 // openWatch counts a stream until leave is called, or refuses it.

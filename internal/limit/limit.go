@@ -32,10 +32,8 @@ func (t *Table[K]) Take(key K, timeout time.Duration) (wait time.Duration, ok bo
 	if t.rate == 0 {
 		return 0, true
 	}
-	bucket, _ := t.buckets.ComputeIfAbsent(
-		key,
-		func() (*rate.Limiter, bool) { return rate.NewLimiter(t.rate, t.burst), false },
-	)
+	bucket, _ := t.buckets.ComputeIfAbsent(key,
+		func() (*rate.Limiter, bool) { return rate.NewLimiter(t.rate, t.burst), false })
 	now := time.Now()
 	if bucket.AllowN(now, 1) {
 		return 0, true

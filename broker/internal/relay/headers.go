@@ -67,6 +67,7 @@ func check(req Request, query string) error {
 	return nil
 }
 
+// requestHeader returns those of a caller's headers that may go to the cloud.
 func requestHeader(from http.Header) http.Header {
 	to := http.Header{"User-Agent": nil, "Accept-Encoding": {"identity"}}
 	for name, values := range from {

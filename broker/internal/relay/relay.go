@@ -36,7 +36,7 @@ var errExpired = fault.New(fault.UpstreamUnavailable,
 
 var errNoMask = errors.New("the provider did not say which secrets to mask in the reply, so nothing was sent")
 
-// A limitError is ours, and so fit for the caller to read.
+// A limitError has only the broker's own words, and so is fit for the caller to read.
 type limitError string
 
 func (e limitError) Error() string { return string(e) }
@@ -163,12 +163,7 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 	reply, err := transport.RoundTrip(out)
 	if err == nil {
 		defer reply.Body.Close()
-		result.Status = reply.StatusCode
-		result.Rejected = x.relayer.Observe(&x.call, reply.StatusCode, reply.Header)
-		result.RequestID = requestID(reply.Header, x.call.Mask)
-		if _, keeps := x.relayer.(provider.SessionKeeper); keeps && result.Rejected {
-			result.Rejected, result.Expired = false, x.hasExpired(ctx)
-		}
+		result = x.observe(ctx, reply)
 		if result.Expired {
 			if !streams {
 				result.Unsent = bytes.NewReader(x.received)
@@ -185,6 +180,17 @@ func (x *Exchange) Send(ctx context.Context, w Writer) (Result, error) {
 		return result, refusal
 	}
 	return result, failure(ctx, err, x.connected.Load(), x.call.Mask)
+}
+
+// observe shows the provider the head of a reply, and so learns whether the session is still good.
+func (x *Exchange) observe(ctx context.Context, reply *http.Response) Result {
+	result := Result{Status: reply.StatusCode}
+	result.Rejected = x.relayer.Observe(&x.call, reply.StatusCode, reply.Header)
+	result.RequestID = requestID(reply.Header, x.call.Mask)
+	if _, keeps := x.relayer.(provider.SessionKeeper); keeps && result.Rejected {
+		result.Rejected, result.Expired = false, x.hasExpired(ctx)
+	}
+	return result
 }
 
 // hasExpired reports whether the server of a SessionKeeper says that it no longer knows the session.
@@ -232,6 +238,7 @@ func (x *Exchange) outgoing(ctx context.Context) (*http.Request, *fault.Error) {
 	return out, nil
 }
 
+// failure tells the caller whether its request may have had an effect. The cause is masked, and only for operators.
 func failure(ctx context.Context, err error, connected bool, m *mask.Matcher) *fault.Error {
 	if slow, ok := errors.AsType[limitError](context.Cause(ctx)); ok {
 		err = slow
@@ -240,8 +247,8 @@ func failure(ctx context.Context, err error, connected bool, m *mask.Matcher) *f
 	detail, _ := m.Mask(err.Error())
 	if !connected {
 		return fault.New(fault.UpstreamUnavailable,
-			"the broker could not connect to the endpoint, and sent nothing; try again").Because("%s",
-			detail).Retry(time.Second)
+			"the broker could not connect to the endpoint, and sent nothing; try again").
+			Because("%s", detail).Retry(time.Second)
 	}
 	what := "the exchange broke off"
 	if limit, ok := errors.AsType[limitError](err); ok {

@@ -10,6 +10,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/mask"
 )
 
+// pass writes a reply with its secrets masked, and reports whether it had any. It refuses one that cannot be masked.
 func pass(reply *http.Response, m *mask.Matcher, w Writer) (echoed bool, err error) {
 	header, echoed := replyHeader(reply.Header, m)
 	m, readable := inCharsetOf(reply.Header, m)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/credbroker/credbroker/internal/cli"
 	"github.com/credbroker/credbroker/internal/kube"
@@ -92,14 +93,7 @@ the calls under way finish.`,
 		"how long to go on serving, unready, after SIGTERM, so that a load balancer can notice")
 	f.StringVar(&s.otlpEndpoint, "otlp-endpoint", "",
 		"the `URL` of an OTLP/gRPC collector to send traces to (default: off)")
-	f.StringVar(&s.bootListen, "bootstrap-listen", "",
-		"the `ADDR` that machines fetch their boot data from, over HTTPS (default: off)")
-	f.StringVar(&s.server.Boot.URL, "bootstrap-url", "", "the `URL` at which machines reach that address")
-	f.StringVar(&s.server.Boot.CertFile, "bootstrap-tls-cert", "",
-		"that address's own certificate `FILE`; cloud-init trusts only its image's CAs (default: --tls-cert)")
-	f.StringVar(&s.server.Boot.KeyFile, "bootstrap-tls-key", "", "the `FILE` with its key")
-	f.StringVar(&s.server.Boot.CAFile, "bootstrap-ca-file", "",
-		"the `FILE` with the CAs that Ignition is to trust (default: the last certificate in the certificate's file)")
+	s.addBootFlags(f)
 	s.webhook.addFlags(f)
 	logger := cli.Logger(cmd)
 
@@ -122,6 +116,17 @@ the calls under way finish.`,
 		return s.serve(ctx, logger(cmd.ErrOrStderr()), func(string) {})
 	}
 	return cmd
+}
+
+func (s *settings) addBootFlags(f *pflag.FlagSet) {
+	f.StringVar(&s.bootListen, "bootstrap-listen", "",
+		"the `ADDR` that machines fetch their boot data from, over HTTPS (default: off)")
+	f.StringVar(&s.server.Boot.URL, "bootstrap-url", "", "the `URL` at which machines reach that address")
+	f.StringVar(&s.server.Boot.CertFile, "bootstrap-tls-cert", "",
+		"that address's own certificate `FILE`; cloud-init trusts only its image's CAs (default: --tls-cert)")
+	f.StringVar(&s.server.Boot.KeyFile, "bootstrap-tls-key", "", "the `FILE` with its key")
+	f.StringVar(&s.server.Boot.CAFile, "bootstrap-ca-file", "",
+		"the `FILE` with the CAs that Ignition is to trust (default: the last certificate in the certificate's file)")
 }
 
 func (s *settings) wantsBoot() bool {

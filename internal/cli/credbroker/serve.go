@@ -87,22 +87,29 @@ func (s *settings) serve(ctx context.Context, logger *slog.Logger, listening fun
 	defer stop()
 	background.Go(func() { b.Follow(ctx) })
 	background.Go(func() {
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-hangups:
-				logger.Info("SIGHUP: reopening the audit log, and reading the documents again")
-				if err := reopen(); err != nil {
-					logger.Error("the audit log goes on in its old file", "error", err)
-				}
-				b.Reload()
+		onEach(ctx, hangups, func() {
+			logger.Info("SIGHUP: reopening the audit log, and reading the documents again")
+			if err := reopen(); err != nil {
+				logger.Error("the audit log goes on in its old file", "error", err)
 			}
-		}
+			b.Reload()
+		})
 	})
 
 	s.server.Logger, s.server.Metrics = logger, registry
 	return s.listenAndServe(ctx, b, listening)
+}
+
+// onEach calls do for each signal, until ctx ends.
+func onEach(ctx context.Context, signals <-chan os.Signal, do func()) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-signals:
+			do()
+		}
+	}
 }
 
 func (s *settings) listenAndServe(ctx context.Context, b *broker.Broker, listening func(addr string)) error {
