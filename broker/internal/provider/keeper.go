@@ -3,7 +3,6 @@ package provider
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/credbroker/credbroker/broker/internal/root"
 	"github.com/credbroker/credbroker/internal/config"
@@ -38,13 +37,7 @@ func CheckKept(doc *config.Credential, report *config.Report, server string) {
 		report.Errorf(doc.Origin, "spec.endpoints",
 			"must be one %s, with no path; write it as https://HOST or https://HOST:PORT", server)
 	}
-	if doc.Spec.From.Ambient != nil {
-		report.Errorf(doc.Origin, "spec.from", "cannot be ambient for %s; name the root with envRef or secretRef", server)
-	}
-	if doc.TTL < time.Minute || doc.TTL > 12*time.Hour {
-		report.Errorf(doc.Origin, "spec.ttl",
-			"must be from 1m to 12h; for %s it is how long one lease records a caller's use", server)
-	}
+	CheckOnlyRelayed(doc, report, server, "the root")
 }
 
 // shortestMasked is the length from which a SessionKeeper masks a password. No relayed call has the password, and a

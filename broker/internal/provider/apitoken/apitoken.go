@@ -35,7 +35,7 @@ var (
 	basicFields = root.Declared("http-basic", username, password, pair)
 
 	variableForm = regexp.MustCompile(`^[A-Za-z_]\w*$`)
-	// taken are variables that the agent sets for itself, or that decide what a command runs.
+	// taken matches the variables that the agent sets for itself, or that decide what a command runs.
 	taken = regexp.MustCompile(`(?i)^(PATH|HOME|LD_\w+|\w+_PROXY|SSL_CERT_\w+|CREDBROKER_\w+|AWS_\w+|OS_\w+|` +
 		`AZURE_(TENANT|CLIENT|AUTHORITY|SUBSCRIPTION)_\w+|IDENTITY_(ENDPOINT|HEADER)|GOOGLE_(APPLICATION_CREDENTIALS|SERVICE_ACCOUNT))$`)
 )
@@ -68,12 +68,7 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if spec.Env != "" && spec.Env == spec.EndpointEnv {
 		errorf("spec.http.endpointEnv", "is the same variable as env; give each its own")
 	}
-	if doc.Spec.From.Ambient != nil {
-		errorf("spec.from", "cannot be ambient for http; name the token with envRef or secretRef")
-	}
-	if doc.TTL < time.Minute || doc.TTL > 12*time.Hour {
-		errorf("spec.ttl", "must be from 1m to 12h; for http it is how long one lease records a caller's use")
-	}
+	provider.CheckOnlyRelayed(doc, report, "http", "the token")
 	if doc.Spec.Rules == nil && spec.API == "" {
 		report.Warnf(doc.Origin, "spec.rules",
 			"is not set, so a caller can do all that the token can at the endpoints; "+
@@ -119,10 +114,8 @@ func (m *minter) Check(r root.Root) error {
 	}
 	if r.Get(password).Empty() == r.Get(pair).Empty() || r.Get(username).Empty() && !r.Get(password).Empty() {
 		return errors.New("basic authentication needs USERNAME and PASSWORD, or a TOKEN and no PASSWORD")
-	} else if strings.Contains(r.Get(username).Reveal(), ":") {
-		return errors.New("USERNAME has a colon, which basic authentication cannot carry")
 	}
-	return nil
+	return provider.CheckBasicUser(r.Get(username))
 }
 
 func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provider.Session, error) {

@@ -23,7 +23,8 @@ const maxActionBody = 4 << 10
 var errUnreadableAction = fault.New(fault.InvalidRequest,
 	"the broker cannot tell which action this is; send it as uncompressed JSON, with a well-formed query")
 
-// A knownMinter is the minter of a Credential with spec.http.api. It keeps other credentials from the caller too.
+// A knownMinter is the minter of a Credential with spec.http.api. It also keeps the caller from making or
+// reading other credentials at that API.
 type knownMinter struct {
 	*minter
 	api *knownapi.API

@@ -63,13 +63,7 @@ func (c cloud) Prepare(doc *config.Credential, report *config.Report) provider.M
 	if len(doc.Endpoints) > 1 || len(doc.Endpoints) == 1 && !strings.HasPrefix(m.server.String(), "https://") {
 		report.Errorf(doc.Origin, "spec.endpoints", "must have one https URL for kubevirt: the server in the kubeconfig")
 	}
-	if doc.Spec.From.Ambient != nil {
-		report.Errorf(doc.Origin, "spec.from", "cannot be ambient for kubevirt; name a kubeconfig with envRef or secretRef")
-	}
-	if doc.TTL < time.Minute || doc.TTL > 12*time.Hour {
-		report.Errorf(doc.Origin, "spec.ttl",
-			"must be from 1m to 12h; for kubevirt it is how long one lease records a caller's use")
-	}
+	provider.CheckOnlyRelayed(doc, report, "kubevirt", "a kubeconfig")
 	checkRules(doc, report)
 	return m
 }
@@ -81,7 +75,7 @@ func (m *minter) Check(r root.Root) error {
 	return err
 }
 
-// A login is a kubeconfig's that agrees with the document.
+// A login is what a kubeconfig logs in with. It has been checked against the document.
 type login struct {
 	kubeconfig.Login
 	// certificates has the client's, if there is one.
@@ -150,7 +144,7 @@ func (m *minter) Mint(_ context.Context, grant authz.Grant, r root.Root) (*provi
 // Transport is not used, since each session has its own.
 func (m *minter) Transport() http.RoundTripper { return m.clients.Relay(m.doc.Spec.CABundle)() }
 
-// ProbeURL is for every user who has logged in, and for nobody else.
+// ProbeURL returns a path that every user who has logged in may read, and nobody else.
 func (m *minter) ProbeURL() string { return m.server.String() + "/api" }
 
 func (*minter) ProbeMethod() string { return http.MethodGet }

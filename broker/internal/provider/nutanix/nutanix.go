@@ -4,7 +4,6 @@ package nutanix
 
 import (
 	"context"
-	"errors"
 	"net/http"
 	"strings"
 
@@ -62,12 +61,7 @@ var (
 
 func (minter) Fields() []root.Field { return fields }
 
-func (minter) Check(r root.Root) error {
-	if strings.Contains(r.Get(username).Reveal(), ":") {
-		return errors.New("USERNAME has a colon, which basic authentication cannot carry")
-	}
-	return nil
-}
+func (minter) Check(r root.Root) error { return provider.CheckBasicUser(r.Get(username)) }
 
 func (m minter) Login(r root.Root) provider.Login {
 	id := provider.NewLoginID("nutanix", m.Origin(), r.Get(username).Reveal(), r.Get(password).Reveal())

@@ -87,10 +87,8 @@ func (m minter) Check(r root.Root) error {
 		return nil
 	case r.Get(username).Empty() || r.Get(password).Empty():
 		return errors.New("the login needs USERNAME and PASSWORD, or an API_TOKEN")
-	case strings.Contains(r.Get(username).Reveal(), ":"):
-		return errors.New("USERNAME has a colon, which basic authentication cannot carry")
 	}
-	return nil
+	return provider.CheckBasicUser(r.Get(username))
 }
 
 func (m minter) Login(r root.Root) provider.Login {
