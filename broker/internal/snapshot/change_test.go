@@ -172,7 +172,7 @@ func decisions(s *State) (lines []string) {
 	for f := range all(s.findings) {
 		say("finding", f.ID, f.InForce(), f.Overridden, f.Report.All())
 	}
-	say(s.countYields("first"), s.countYields("second"), s.Invalid())
+	say(s.Invalid())
 	refs := []ref.Ref{{Kind: ref.Secret, Namespace: "roots", Name: "a"}, {Kind: ref.Role, Name: role("b")}, {Name: "c"}}
 	for _, issuer := range append([]string{"b"}, issuers...) {
 		for _, subject := range subjects {

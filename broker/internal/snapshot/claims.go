@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"iter"
+	"slices"
 
 	"github.com/tidwall/btree"
 
@@ -51,12 +52,7 @@ func topicsOf(f *Finding) (topics []topic) {
 }
 
 func hasError(problems []config.Problem) bool {
-	for _, p := range problems {
-		if !p.Warning {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(problems, func(p config.Problem) bool { return !p.Warning })
 }
 
 // claims finds the Resources that have a topic.

@@ -73,7 +73,7 @@ func (l *Loader) register(metrics promauto.Factory) {
 	}
 	gauge("credentials", "Credentials in force.", func() int { return l.Current().Len() })
 	gauge("invalid_resources", "Custom resources that are invalid, and grant nothing.",
-		func() int { return l.Current().countYields("").Failed })
+		func() int { return l.Current().invalid.Len() })
 	gauge("config_last_reload_successful", "0 if the documents on disk are invalid, and older ones are in force.",
 		func() int {
 			if len(l.Refused()) > 0 {

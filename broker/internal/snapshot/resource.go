@@ -89,21 +89,6 @@ type Finding struct {
 // InForce reports whether the Resource's documents are part of the State.
 func (f *Finding) InForce() bool { return f.inForce }
 
-// A YieldCount says what has become of one template's yields.
-type YieldCount struct{ InForce, Overridden, Failed int }
-
-func (c YieldCount) plus(f *Finding, n int) YieldCount {
-	switch {
-	case f.inForce:
-		c.InForce += n
-	case f.Overridden:
-		c.Overridden += n
-	default:
-		c.Failed += n
-	}
-	return c
-}
-
 // A Delta is how a State differs from the one before it.
 type Delta struct {
 	// Judged has each Resource that is new, or in which something else is found than before.

@@ -10,17 +10,13 @@
 package snapshot
 
 import (
-	"crypto/sha256"
 	"iter"
-	"net/http"
-	"strings"
 	"time"
 
 	"github.com/tidwall/btree"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/provider"
-	"github.com/credbroker/credbroker/broker/internal/roots"
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/endpoint"
@@ -40,9 +36,8 @@ type State struct {
 	issuerTenants *btree.Map[string, string]            // by the Issuer's name
 	bootstraps    *btree.Map[string, *config.Bootstrap] // by name
 
-	findings *btree.BTreeG[*Finding]        // by ID
-	failed   *btree.BTreeG[*Finding]        // those that are neither in force nor overridden
-	counts   *btree.Map[string, YieldCount] // by template; custom resources are under ""
+	findings *btree.BTreeG[*Finding] // by ID
+	invalid  *btree.BTreeG[*Finding] // those of the custom resources that are left out
 
 	fileWarnings map[string][]config.Problem // by the Credential's name
 	replaced     chan struct{}
@@ -54,9 +49,9 @@ func emptyState(outside authz.Outside) *State {
 	return &State{
 		Policy:  authz.NewPolicy(&config.Set{}, nil, outside, &config.Report{}),
 		entries: &btree.Map[string, *Entry]{}, sweepers: &btree.Map[string, *Entry]{}, revokers: &btree.Map[string, *Entry]{},
-		findings: btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
-		failed:   btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
-		counts:   &btree.Map[string, YieldCount]{}, replaced: make(chan struct{}),
+		findings:      btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
+		invalid:       btree.NewBTreeGOptions(byID, btree.Options{NoLocks: true}),
+		replaced:      make(chan struct{}),
 		issuerTenants: &btree.Map[string, string]{}, bootstraps: &btree.Map[string, *config.Bootstrap]{},
 	}
 }
@@ -66,7 +61,7 @@ func (s *State) successor() *State {
 	return &State{
 		Loaded: time.Now(), Templates: s.Templates, issuerTenants: s.issuerTenants.Copy(), bootstraps: s.bootstraps.Copy(),
 		entries: s.entries.Copy(), sweepers: s.sweepers.Copy(), revokers: s.revokers.Copy(),
-		findings: s.findings.Copy(), failed: s.failed.Copy(), counts: s.counts.Copy(),
+		findings: s.findings.Copy(), invalid: s.invalid.Copy(),
 		fileWarnings: s.fileWarnings, replaced: make(chan struct{}), announced: make(chan struct{}),
 	}
 }
@@ -171,23 +166,9 @@ func (s *State) finding(id ID) *Finding {
 	return f
 }
 
-// countYields counts the yields of the template with a name.
-func (s *State) countYields(template string) YieldCount {
-	count, _ := s.counts.Get(template)
-	return count
-}
-
-// failedYields returns a template's yields that are neither in force nor overridden, in order of name.
-func (s *State) failedYields(template string) iter.Seq[*Finding] {
-	return func(yield func(*Finding) bool) {
-		first := &Finding{Resource: &Resource{ID: ID{Template: template}}}
-		s.failed.Ascend(first, func(f *Finding) bool { return f.Template == template && yield(f) })
-	}
-}
-
 // Invalid returns the first error of each custom resource that is left out.
 func (s *State) Invalid() (problems []config.Problem) {
-	for f := range s.failedYields("") {
+	for f := range all(s.invalid) {
 		problems = append(problems, f.Report.Errors()[0])
 	}
 	return problems
@@ -195,87 +176,17 @@ func (s *State) Invalid() (problems []config.Problem) {
 
 func (s *State) record(f *Finding) {
 	s.findings.Set(f)
-	if !f.inForce && !f.Overridden {
-		s.failed.Set(f)
+	if !f.inForce && !f.isYield() {
+		s.invalid.Set(f)
 	}
-	s.counts.Set(f.Template, s.countYields(f.Template).plus(f, +1))
 }
 
 func (s *State) forget(f *Finding) {
 	s.findings.Delete(f)
-	s.failed.Delete(f)
-	if count := s.countYields(f.Template).plus(f, -1); count == (YieldCount{}) {
-		s.counts.Delete(f.Template)
-	} else {
-		s.counts.Set(f.Template, count)
-	}
+	s.invalid.Delete(f)
 }
 
 func all[T any](tree *btree.BTreeG[T]) iter.Seq[T] { return tree.Scan }
-
-// An Entry is a Credential, ready to mint.
-type Entry struct {
-	Doc    *config.Credential
-	Minter provider.Minter
-	// Role is empty, except in an Entry that InRoleOf has made.
-	Role string
-	// Root and Health outlast a reload, unless it changes something that the Credential's sessions depend on.
-	Root   *roots.Handle
-	Health *Health
-
-	resource *Resource // nil if it is from a file
-	problems []config.Problem
-	specHash [sha256.Size]byte // of all that its sessions depend on
-}
-
-func (e *Entry) deniableRole() (role string, canDeny bool) {
-	if denier, ok := e.Minter.(provider.Denier); ok {
-		return denier.Role()
-	}
-	return "", false
-}
-
-// InRoleOf returns the Entry that mints for a request. That is e itself, unless the request acts in a further role,
-// or is for a further API. The header is nil unless the request has proved a placeholder.
-func (e *Entry) InRoleOf(grant authz.Grant, verified http.Header) (*Entry, error) {
-	if switcher, ok := e.Minter.(provider.RoleSwitcher); ok && verified != nil {
-		role, minter, err := switcher.SwitchRole(verified)
-		if err != nil {
-			return e, err
-		}
-		e = e.inRole(role, minter)
-	}
-	if divided, ok := e.Minter.(provider.Divided); ok {
-		_, target := grant.Request()
-		e = e.inRole(divided.APIOf(target))
-	}
-	return e, nil
-}
-
-func (e *Entry) inRole(role string, minter provider.Minter) *Entry {
-	if role == "" {
-		return e
-	}
-	inRole := *e
-	inRole.Role, inRole.Minter = strings.TrimPrefix(e.Role+":"+role, ":"), minter
-	return &inRole
-}
-
-// CanVerify reports whether there is a call that shows if the cloud accepts the root.
-func (e *Entry) CanVerify() bool {
-	prober, ok := e.Minter.(provider.Prober)
-	return !ok || prober.ProbeURL() != ""
-}
-
-// NotProbed is what an operator is told when CanVerify is false.
-const NotProbed = "the token was read, but no call was made with it; name a harmless GET in spec.http.probe"
-
-// DescribeProbe adds the call that a trial makes besides its mint, if there is one.
-func (e *Entry) DescribeProbe(line *audit.Entry) {
-	if prober, ok := e.Minter.(provider.Prober); ok && prober.ProbeURL() != "" {
-		line.Method, line.Endpoint = prober.ProbeMethod(), prober.ProbeURL()
-	}
-}
 
 // A Call is a request that has logged in.
 type Call struct {

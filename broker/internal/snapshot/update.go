@@ -181,17 +181,7 @@ func (u *update) finish() (*State, Delta) {
 		u.judgeDue(kind)
 	}
 	var removed, added config.Set
-	for _, name := range slices.Sorted(maps.Keys(u.touched)) {
-		old, now := u.old.Entry(name), u.next.Entry(name)
-		if old != now && old != nil {
-			u.delta.Removed, removed.Credentials = append(u.delta.Removed, old), append(removed.Credentials, old.Doc)
-			u.next.unindex(old)
-		}
-		if old != now && now != nil {
-			u.delta.Added, added.Credentials = append(u.delta.Added, now), append(added.Credentials, now.Doc)
-			u.next.index(now)
-		}
-	}
+	removed.Credentials, added.Credentials = u.finishCredentials()
 	removed.Issuers, added.Issuers = u.issuers.takeChanges(config.EqualIssuers)
 	removed.Operators, added.Operators = u.operators.takeChanges(nil)
 	removed.Bootstraps, added.Bootstraps = u.bootstraps.takeChanges(nil)
@@ -218,4 +208,25 @@ func (u *update) finish() (*State, Delta) {
 		}
 	}
 	return u.next, u.delta
+}
+
+// finishCredentials notes and indexes the Credentials that have changed, and returns their old and new documents.
+func (u *update) finishCredentials() (removed, added []*config.Credential) {
+	for _, name := range slices.Sorted(maps.Keys(u.touched)) {
+		old, now := u.old.Entry(name), u.next.Entry(name)
+		if old == now {
+			continue
+		}
+		if old != nil {
+			u.next.unindex(old)
+			u.delta.Removed = append(u.delta.Removed, old)
+			removed = append(removed, old.Doc)
+		}
+		if now != nil {
+			u.next.index(now)
+			u.delta.Added = append(u.delta.Added, now)
+			added = append(added, now.Doc)
+		}
+	}
+	return removed, added
 }
