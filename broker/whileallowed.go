@@ -23,6 +23,7 @@ type whileAllowed struct {
 	operation *provider.Operation
 }
 
+// check returns why the exchange must end, or nil. It decides anew only if something has changed.
 func (w *whileAllowed) check() error {
 	// A placeholder also ends with its key, which is no part of the documents.
 	now := w.broker.documents.Current()

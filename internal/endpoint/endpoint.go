@@ -89,7 +89,7 @@ func IsLoopback(host string) bool {
 }
 
 // Redact drops the parts of a refused endpoint where secrets travel, so that
-// the rest can be recorded. It keeps too little to hold a token.
+// the rest can be recorded. It also cuts that short.
 func Redact(s string) string {
 	const maxKept = 100
 	s = withoutUserAndQuery(s)

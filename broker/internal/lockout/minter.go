@@ -7,8 +7,8 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/root"
 )
 
-// BeginFor is begin for the login that a minter makes with a root.
-// It must come before each call that shows a root to the cloud.
+// BeginFor waits until the login that a minter makes with a root may be tried, or returns why it may not.
+// It must come before each call that shows a root to the cloud, and done must get that call's outcome.
 func (l *Logins) BeginFor(
 	ctx context.Context, minter provider.Minter, keys root.Root, force bool,
 ) (done func(error) error, _ error) {

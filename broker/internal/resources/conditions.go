@@ -73,7 +73,8 @@ func (a *assessment) update(ctx context.Context) (settled bool) {
 		return true
 	}
 
-	e, due, k := a.state.Entry(r.name), &a.reporter.mirror.due, r.key
+	e := a.state.Entry(r.name)
+	due, k := &a.reporter.mirror.due, r.key // The listeners outlive this assessment, and must not keep its State.
 	markDue := func() { due.add(k) }
 	e.Root.OnChange(markDue)
 	e.Health.OnVerdict(markDue)

@@ -221,7 +221,9 @@ func (m *Mirror) takeDue() (due []*resource) {
 			due = append(due, r)
 		}
 	}
-	slices.SortFunc(due, func(a, b *resource) int { return oldestFirst(b, a) })
+	slices.SortFunc(due, func(a, b *resource) int {
+		return cmp.Or(b.parsed.Created.Compare(a.parsed.Created), strings.Compare(b.name, a.name))
+	})
 	return due
 }
 
@@ -232,8 +234,4 @@ func (m *Mirror) status(k key) status {
 	s := m.statuses[k]
 	s.Conditions = slices.Clone(s.Conditions)
 	return s
-}
-
-func oldestFirst(a, b *resource) int {
-	return cmp.Or(a.parsed.Created.Compare(b.parsed.Created), strings.Compare(a.name, b.name))
 }

@@ -103,7 +103,7 @@ func (p *Reporter) round(ctx context.Context) error {
 func (p *Reporter) writeStatus(ctx context.Context, r *resource, s status) error {
 	ctx, cancel := context.WithTimeout(ctx, apiTimeout)
 	defer cancel()
-	// The tests keep a verdict from landing on a newer object of the same name.
+	// The two "test" operations keep a verdict from landing on a newer object of the same name.
 	patch, err := json.Marshal([]map[string]any{
 		{"op": "test", "path": "/metadata/uid", "value": r.uid},
 		{"op": "test", "path": "/metadata/generation", "value": r.generation},

@@ -19,23 +19,24 @@ type Selector struct {
 	LeaseID string
 }
 
-func (s Selector) fields() [][2]string {
-	return [][2]string{
-		{"tenant", s.Tenant},
-		{"credential", s.Credential},
-		{"issuer", s.Issuer},
-		{"source", s.Source},
-		{"subject", s.Subject},
-		{"lease", s.LeaseID},
-	}
+// A field is one part of a Selector, under the name of credctl's flag.
+type field struct{ flag, value string }
+
+// names returns the fields that must be names, as those of documents are.
+func (s Selector) names() []field {
+	return []field{{"tenant", s.Tenant}, {"credential", s.Credential}, {"issuer", s.Issuer}}
+}
+
+func (s Selector) fields() []field {
+	return append(s.names(), field{"source", s.Source}, field{"subject", s.Subject}, field{"lease", s.LeaseID})
 }
 
 // String returns the selector as credctl's flags.
 func (s Selector) String() string {
 	var words []string
 	for _, f := range s.fields() {
-		if f[1] != "" {
-			words = append(words, fmt.Sprintf("--%s %s", f[0], f[1]))
+		if f.value != "" {
+			words = append(words, fmt.Sprintf("--%s %s", f.flag, f.value))
 		}
 	}
 	return strings.Join(words, " ")
@@ -43,9 +44,9 @@ func (s Selector) String() string {
 
 // CheckSelector refuses what could never match, since a revoke that is misspelt must not look done.
 func CheckSelector(s Selector) error {
-	for _, f := range s.fields()[:3] {
-		if f[1] != "" && !ref.IsName(f[1]) {
-			return fault.New(fault.InvalidRequest, "the %s must be a name of %s", f[0], ref.NameRule)
+	for _, f := range s.names() {
+		if f.value != "" && !ref.IsName(f.value) {
+			return fault.New(fault.InvalidRequest, "the %s must be a name of %s", f.flag, ref.NameRule)
 		}
 	}
 	switch {

@@ -83,7 +83,7 @@ func (r Root) Secrets() []secret.Value {
 // In reports whether one of the texts holds a secret part of the root, and which is the first.
 func (r Root) In(texts ...string) (index int, found bool) {
 	sought := append(r.Secrets(), r.spare...)
-	// A refused file costs less than a masked reply, so here both halves of a pair always count.
+	// Refusing a file in error does less harm than masking a reply in error, so here both halves of a pair count.
 	if user, _, inOne := r.Basic(); inOne {
 		sought = append(sought, user)
 	}

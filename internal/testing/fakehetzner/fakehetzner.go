@@ -73,8 +73,8 @@ func New() Cloud {
 	api.Handle("POST /v1/load_balancers", (*project).createBalancer)
 	api.Handle("GET /v1/load_balancers/{id}", onBalancer(getBalancer))
 	api.Handle("DELETE /v1/load_balancers/{id}", onBalancer(deleteBalancer))
-	api.Handle("POST /v1/load_balancers/{id}/actions/add_service", onBalancer(addService))
-	api.Handle("POST /v1/load_balancers/{id}/actions/update_service", onBalancer(updateService))
+	api.Handle("POST /v1/load_balancers/{id}/actions/add_service", onBalancer(withService(addService)))
+	api.Handle("POST /v1/load_balancers/{id}/actions/update_service", onBalancer(withService(updateService)))
 	api.Handle("POST /v1/load_balancers/{id}/actions/add_target", onBalancer(addTarget))
 	return Cloud{api}
 }

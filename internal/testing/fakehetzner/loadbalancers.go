@@ -138,31 +138,34 @@ func (b *LoadBalancer) indexOfService(listenPort int) int {
 	return slices.IndexFunc(b.Services, func(s Service) bool { return s.ListenPort == listenPort })
 }
 
-func addService(_ *project, b *LoadBalancer, r *http.Request) tokenapi.Reply {
-	var service Service
-	switch {
-	case !tokenapi.Decode(r, &service):
-		return badJSON
-	case service.invalidField() != "":
-		return invalid(service.invalidField())
-	case b.indexOfService(service.ListenPort) >= 0:
+// withService answers a call whose body is a valid Service.
+func withService(answer func(*LoadBalancer, Service) tokenapi.Reply) balancerCall {
+	return func(_ *project, b *LoadBalancer, r *http.Request) tokenapi.Reply {
+		var service Service
+		if !tokenapi.Decode(r, &service) {
+			return badJSON
+		}
+		if field := service.invalidField(); field != "" {
+			return invalid(field)
+		}
+		return answer(b, service)
+	}
+}
+
+func addService(b *LoadBalancer, service Service) tokenapi.Reply {
+	if b.indexOfService(service.ListenPort) >= 0 {
 		return failure(http.StatusPreconditionFailed, "source_port_already_used", "the source port is already used")
 	}
 	b.Services = append(b.Services, service)
 	return reply(http.StatusCreated, object{"action": finished})
 }
 
-func updateService(_ *project, b *LoadBalancer, r *http.Request) tokenapi.Reply {
-	var service Service
-	switch {
-	case !tokenapi.Decode(r, &service):
-		return badJSON
-	case service.invalidField() != "":
-		return invalid(service.invalidField())
-	case b.indexOfService(service.ListenPort) < 0:
+func updateService(b *LoadBalancer, service Service) tokenapi.Reply {
+	i := b.indexOfService(service.ListenPort)
+	if i < 0 {
 		return notFound
 	}
-	b.Services[b.indexOfService(service.ListenPort)] = service
+	b.Services[i] = service
 	return reply(http.StatusCreated, object{"action": finished})
 }
 
