@@ -17,6 +17,7 @@ spec:
     tenant: $(name)
     callers:
       - {issuer: platform, subject: "system:serviceaccount:caph-system:caph-controller-manager", profile: platform}
+      # EDIT: the driver's service account. A Helm release named csi, as in the provider's guide, has csi-hcloud-csi-controller.
       - {issuer: $(name), subject: "system:serviceaccount:kube-system:hcloud-csi-controller", profile: csi}
     endpoints: [https://api.hetzner.cloud/v1]
     http: {api: hetzner}
