@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"slices"
+	"strings"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/internal/config"
@@ -53,10 +54,20 @@ func (s *State) suppose(scope authz.Scope, meta config.SecretMeta) (Shown, error
 	}
 	var report config.Report
 	yield := selecting[0].Yield(meta, &report)
-	if err := report.Err(); err != nil {
-		return Shown{}, fault.New(fault.InvalidRequest, "%v", err)
+	if problems := report.Errors(); len(problems) > 0 {
+		return Shown{}, fault.New(fault.InvalidRequest, "the template %s would yield nothing: %s", selecting[0].Name, causes(problems))
 	}
 	return s.shown(yield.Credentials[0], yield.Issuers), nil
+}
+
+// causes puts the problems of one yield on one line.
+func causes(problems []config.Problem) string {
+	var texts []string
+	for _, p := range problems {
+		p.Origin = config.Origin{}
+		texts = append(texts, p.String())
+	}
+	return strings.Join(texts, "; ")
 }
 
 func (s *State) shown(doc *config.Credential, yielded []*config.Issuer) Shown {

@@ -181,7 +181,7 @@ func TestOnlyTheOperatorDescribesTheRoot(t *testing.T) {
 		})
 		original := r.cluster.content(from)
 		r.template(controller, awsSpec+", tenant: $(labels.tenant)")
-		r.adopt(Refused, "credential", "label tenant is missing")
+		r.adopt(Refused, "credential", "INVALID_REQUEST: the template fleet would yield nothing: spec.tenant: the Secret's label tenant is missing")
 		r.job.Labels, r.job.Annotations = values{"tenant": "acme"}, values{"project": "shop"}
 		r.adopt(Adopted)
 
@@ -193,7 +193,8 @@ func TestOnlyTheOperatorDescribesTheRoot(t *testing.T) {
 		r.wantInForce(key)
 
 		r.job.Labels["tenant"] = "renamed"
-		r.adopt(Renewed)
+		r.adopt(Renewed, "--label changes tenant of "+to.String()+` from "acme" to "renamed"`)
+		r.wantEqual(fmt.Sprint(r.adopt(Unchanged).Warnings), "[]")
 		r.wantEqual(r.cluster.value(from, "accessKeyId"), r.placeholder()["ACCESS_KEY_ID"])
 		r.undo(Restored)
 		r.wantEqual(r.cluster.content(from), original)

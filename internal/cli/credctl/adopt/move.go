@@ -55,6 +55,11 @@ func (t *try) adopt(ctx context.Context) (Outcome, error) {
 // describeRoot sets the root's metadata, none of which comes from the source's. It reports whether that is a change.
 func (t *try) describeRoot() bool {
 	labels, annotations := maps.Clone(t.root.labels), maps.Clone(t.root.annotations)
+	for _, key := range slices.Sorted(maps.Keys(t.Labels)) {
+		if old, isSet := labels[key]; isSet && old != t.Labels[key] {
+			t.warn("--label changes %s of %s from %q to %q", key, t.To, old, t.Labels[key])
+		}
+	}
 	maps.Copy(t.root.labels, t.Labels)
 	maps.Copy(t.root.annotations, t.Annotations)
 	t.root.annotations[adoption.Source] = t.From.String()
