@@ -192,7 +192,10 @@ func TestOnlyTheOperatorDescribesTheRoot(t *testing.T) {
 		r.wantEqual(fmt.Sprint(r.cluster.secret(from).annotations), "map[note:kept]")
 		r.wantInForce(key)
 
-		r.job.Labels["tenant"] = "renamed"
+		r.job.Labels["tenant"], r.job.IsSelected = "renamed", true
+		r.adopt(Unchanged, "the label tenant of "+to.String()+` stays "acme"; name the Secret`)
+		r.wantEqual(r.cluster.secret(to).labels["tenant"], "acme")
+		r.job.IsSelected = false
 		r.adopt(Renewed, "--label changes tenant of "+to.String()+` from "acme" to "renamed"`)
 		r.wantEqual(fmt.Sprint(r.adopt(Unchanged).Warnings), "[]")
 		r.wantEqual(r.cluster.value(from, "accessKeyId"), r.placeholder()["ACCESS_KEY_ID"])

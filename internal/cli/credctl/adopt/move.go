@@ -56,16 +56,29 @@ func (t *try) adopt(ctx context.Context) (Outcome, error) {
 func (t *try) describeRoot() bool {
 	labels, annotations := maps.Clone(t.root.labels), maps.Clone(t.root.annotations)
 	for _, key := range slices.Sorted(maps.Keys(t.Labels)) {
-		if old, isSet := labels[key]; isSet && old != t.Labels[key] {
-			t.warn("--label changes %s of %s from %q to %q", key, t.To, old, t.Labels[key])
-		}
+		t.labelRoot(key, t.Labels[key])
 	}
-	maps.Copy(t.root.labels, t.Labels)
 	maps.Copy(t.root.annotations, t.Annotations)
 	t.root.annotations[adoption.Source] = t.From.String()
 	t.root.annotations[adoption.SourceUID] = t.namespaceUID
 	delete(t.root.annotations, adoption.UndoneAt)
 	return !maps.Equal(labels, t.root.labels) || !maps.Equal(annotations, t.root.annotations)
+}
+
+// labelRoot changes a label of an adopted root only for a Secret that was named. The label may say which account
+// a working cluster is in, and a run over many Secrets gives them all the same.
+func (t *try) labelRoot(key, value string) {
+	old, isSet := t.root.labels[key]
+	_, isAdopted := adoption.SwapTime(t.root.annotations)
+	switch {
+	case !isSet || old == value:
+	case isAdopted && t.IsSelected:
+		t.warn("the label %s of %s stays %q; name the Secret to change it to %q", key, t.To, old, value)
+		return
+	default:
+		t.warn("--label changes %s of %s from %q to %q", key, t.To, old, value)
+	}
+	t.root.labels[key] = value
 }
 
 func (t *try) loginIn(data rootform.Data) (*rootform.Root, error) {
