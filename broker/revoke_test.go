@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/credbroker/credbroker/internal/dev/fakests"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/placeholder"
+	"github.com/credbroker/credbroker/internal/secret"
 	. "github.com/credbroker/credbroker/internal/testing/brokertest"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
 )
@@ -318,6 +321,27 @@ func TestDatabaseAway(t *testing.T) {
 		wantReady(http.StatusOK)
 		if globex.Get("globex"); acme.KeyID("acme") != old {
 			t.Error("the outage cost a session")
+		}
+	})
+}
+
+// The likeliest reason for an order is that something has leaked, and an operator may paste it.
+func TestAnOrderRecordsNoPlaceholder(t *testing.T) {
+	leaked := placeholder.New(secret.New("a key"), "acme", "acme", 1).Secret().Reveal()
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t).Start()
+		operator := r.As(Operator)
+		_, err := operator.Suspend(t.Context(),
+			&pb.SuspendRequest{Selector: acmeTenant, Reason: leaked + " was in a ticket"})
+		r.Must(err)
+		const want = "[placeholder] was in a ticket"
+		if note := r.LastAudit().Note; note != want {
+			t.Errorf("the audit line has the note %q", note)
+		}
+		status, err := operator.Status(t.Context(), &pb.StatusRequest{})
+		r.Must(err)
+		if reason := status.GetSuspensions()[0].GetReason(); reason != want {
+			t.Errorf("the suspension has the reason %q", reason)
 		}
 	})
 }

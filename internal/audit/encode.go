@@ -42,12 +42,12 @@ func (e *Entry) appendLine(line []byte, now time.Time) []byte {
 		{"operation", placeholder.Redact(e.Operation)},
 		{"profile", e.Profile},
 		{"cloud_request_id", placeholder.Redact(e.CloudRequestID)},
-		{"machine", e.Machine},
+		{"machine", placeholder.Redact(e.Machine)},
 		{"instance", e.Instance},
 		{"staged_id", e.StagedID},
 		{"storage", e.Storage},
-		{"selector", e.Selector},
-		{"note", e.Note},
+		{"selector", placeholder.Redact(e.Selector)},
+		{"note", placeholder.Redact(e.Note)},
 	} {
 		if f.text != "" {
 			line = append(line, `,"`...)

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/credbroker/credbroker/internal/placeholder"
+	"github.com/credbroker/credbroker/internal/secret"
 )
 
 // Every field is filled by reflection, so one that appendLine does not know fails this test.
@@ -30,5 +33,16 @@ func TestEveryFieldIsWritten(t *testing.T) {
 		if diff := cmp.Diff(fill(want), read); diff != "" {
 			t.Error(diff)
 		}
+	}
+}
+
+func TestNoTextOfACallersKeepsAPlaceholder(t *testing.T) {
+	text := placeholder.New(secret.New("a key"), "acme", "acme", 1).Secret().Reveal()
+	e := Entry{
+		Reference: text, Endpoint: text, Detail: text, Operation: text, CloudRequestID: text,
+		Machine: text, Selector: text, Note: text,
+	}
+	if line := string(e.appendLine(nil, time.Now())); strings.Contains(line, text) {
+		t.Errorf("the line has a placeholder: %s", line)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/credbroker/credbroker/internal/audit"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/store"
 )
 
@@ -210,7 +211,8 @@ func suspensionsOf(o Order, scope authz.Scope, operator authz.Caller) (out []sto
 	}
 	for _, tenant := range tenants {
 		out = append(out, store.Suspension{
-			Selector: o.Selector.Selector, OnlyFor: tenant, Operator: operator.Subject(), Reason: o.Reason, Created: time.Now(),
+			Selector: o.Selector.Selector, OnlyFor: tenant, Operator: operator.Subject(), Created: time.Now(),
+			Reason: placeholder.Redact(o.Reason), // Operators who may not read placeholders can read this.
 		})
 	}
 	return out
