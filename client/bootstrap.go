@@ -8,6 +8,7 @@ import (
 	"maps"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/credbroker/credbroker/internal/secret"
 	pb "github.com/credbroker/credbroker/proto/credbroker/v1"
@@ -79,7 +80,7 @@ func (c *Client) Stage(ctx context.Context, boot Boot, data []byte) (*Stub, erro
 }
 
 func checkUTF8(texts ...string) error {
-	if all := strings.Join(texts, " "); strings.ToValidUTF8(all, "") != all {
+	if !utf8.ValidString(strings.Join(texts, " ")) {
 		return invalid(errors.New("a name or a path is not UTF-8"))
 	}
 	return nil

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -85,11 +86,9 @@ func (r relay) open(ctx context.Context, req *http.Request) (relayStream, error)
 	url := *req.URL
 	url.Fragment, url.User = "", nil
 	head := &pb.HttpRequestHead{
-		Method: strings.ToValidUTF8(req.Method, "?"), Url: strings.ToValidUTF8(url.String(), "\ufffd"),
+		Method:  strings.ToValidUTF8(cmp.Or(req.Method, http.MethodGet), "?"),
+		Url:     strings.ToValidUTF8(url.String(), "\ufffd"),
 		Headers: wire.Headers(req.Header), ContentLength: req.ContentLength,
-	}
-	if head.GetMethod() == "" {
-		head.Method = http.MethodGet
 	}
 	if req.ContentLength == 0 && req.Body != nil && req.Body != http.NoBody {
 		head.ContentLength = -1

@@ -1,7 +1,7 @@
 // Package providers is the one table of providers. For each, it says which field of a Credential
 // selects it, how its sessions reach a caller, and which fields of its root are secret.
 //
-// It is only data, so that the agent can link it. docs/architecture.md says how to add a row.
+// It is only data, so that the agent can link it. docs/adding-a-provider.md says how to add a row.
 package providers
 
 import (

@@ -42,8 +42,8 @@ func (m *minter) Inspect(call *provider.Call) (provider.Operation, error) {
 	switch {
 	case revealing.MatchString(joined(target.Segments)):
 		return named, fault.New(fault.RequestNotAllowed,
-			"%s %s could create or reveal a credential, so it is never relayed", method, printable.Clip(target.Path(),
-				200))
+			"%s %s could create or reveal a credential, so it is never relayed",
+			method, printable.Clip(target.Path(), 200))
 	case !atKeystone, reads && harmless.MatchString(path):
 		return named, nil
 	case method == http.MethodGet && path == "v3/auth/catalog/":
@@ -75,13 +75,15 @@ func (m *minter) identityPath(target endpoint.Target, s *provider.OpenStack) (pa
 			base, _ = endpoint.Parse(url.Origin() + url.Path()[:i]) // Part of a valid URL.
 		}
 		below, under := target.Below(base)
+		if !under {
+			continue
+		}
 		// Other services may share Keystone's host, or even its path.
-		if under && (len(below) == 0 || versioned.MatchString(below[0]) ||
-			base.Path() != "" && !hasService(s, base.String()+"/"+below[0])) {
-			// Of two readings, the one with the longer base is that of the server that answers.
-			if reading := joined(below); !ok || len(reading) < len(path) {
-				path, ok = reading, true
-			}
+		isKeystones := len(below) == 0 || versioned.MatchString(below[0]) ||
+			base.Path() != "" && !hasService(s, base.String()+"/"+below[0])
+		// Of two readings, the one with the longer base is that of the server that answers.
+		if reading := joined(below); isKeystones && (!ok || len(reading) < len(path)) {
+			path, ok = reading, true
 		}
 	}
 	return path, ok
