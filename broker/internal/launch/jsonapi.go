@@ -39,7 +39,9 @@ type route struct {
 	// name is the machine's. With no fields, that is the path's last segment.
 	name fields
 	// count has the numbers and lists that say how many instances to launch.
-	count   fields
+	count fields
+	// waits has the settings with which the instance may be made much later.
+	waits   fields
 	address naming
 	// instance is where the reply has the id.
 	instance fields
@@ -50,7 +52,9 @@ type route struct {
 
 // A deletion is a call that ends an instance, or shows that its launch has failed. It has one of the two functions.
 type deletion struct {
-	call   call
+	call call
+	// action, unless empty, is a member that the body must have. A route must have the same call, so that it is read.
+	action string
 	naming naming
 	failed func(reply value) (instance string)
 }
@@ -71,7 +75,7 @@ func (a jsonAPI) WantsBody(method string, target endpoint.Target) bool {
 
 func (a jsonAPI) Read(req Request) Call {
 	for _, d := range a.deletions {
-		if d.call.fits(req.Method, req.Target.Segments) {
+		if d.fits(req) {
 			return d.read(req)
 		}
 	}
@@ -99,6 +103,10 @@ func (a jsonAPI) Read(req Request) Call {
 	return Call{}
 }
 
+func (d deletion) fits(req Request) bool {
+	return d.call.fits(req.Method, req.Target.Segments) && (d.action == "" || gjson.GetBytes(req.Body, d.action).Exists())
+}
+
 func (d deletion) read(req Request) Call {
 	if d.failed == nil {
 		return deleted(d.naming(req.Target.Segments, ""))
@@ -115,6 +123,9 @@ func (r route) read(req Request, body value, places []value, encoded bool) Call 
 	data, obstacle := decode(place, encoded)
 	if slices.ContainsFunc(body.find(r.count), isSeveral) {
 		obstacle = severalInstances
+	}
+	if len(body.find(r.waits)) > 0 {
+		obstacle = mayWait
 	}
 	if obstacle = cmp.Or(r.obstacle, obstacle); obstacle != "" {
 		return hindered(obstacle)

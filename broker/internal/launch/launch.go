@@ -84,6 +84,7 @@ const (
 const (
 	severalInstances = "the call launches several instances, and a stub serves one"
 	forTemplate      = "the user data is for a template or a pool of machines, and a stub serves one"
+	mayWait          = "the launch may wait for capacity, and a stub serves only for a short time"
 	forExisting      = "the call changes the user data of an instance that exists"
 	notBase64        = "the user data is not valid base64"
 	twoPieces        = "the request has user data in two places"

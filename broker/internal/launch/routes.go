@@ -13,7 +13,10 @@ var clouds = map[string]Cloud{
 			novaLaunch("POST /os-volumes_boot"), // This is an older name for the same call.
 			{call: "POST /servers/*/action", data: fields{"rebuild/user_data"}, obstacle: forExisting},
 		},
-		deletions: []deletion{{call: "DELETE /servers/*", naming: segment(1)}},
+		deletions: []deletion{
+			{call: "DELETE /servers/*", naming: segment(1)},
+			{call: "POST /servers/*/action", action: "forceDelete", naming: segment(2)},
+		},
 	},
 
 	"hetzner": jsonAPI{
@@ -52,6 +55,9 @@ var clouds = map[string]Cloud{
 			{call: "PATCH " + azureVM, data: azureData("properties"), obstacle: forExisting},
 			{call: "PUT,PATCH " + azureSet, data: azureData("properties/virtualMachineProfile"), obstacle: forTemplate},
 			{call: "PUT " + azureSet + "/virtualmachines/*", data: azureData("properties"), obstacle: forExisting},
+			azureReimage(azureVM),
+			azureReimage(azureSet),
+			azureReimage(azureSet + "/virtualmachines/*"),
 		},
 		deletions: []deletion{{call: "DELETE " + azureVM, naming: azureAddress}},
 	},
@@ -62,7 +68,7 @@ var clouds = map[string]Cloud{
 			{
 				call: "POST " + googleVMs, data: fields{"metadata/" + googleData},
 				name: fields{"name"}, address: googleAddress, instance: fields{"targetId"},
-				repeat: OneAtATime, token: "requestId",
+				repeat: OneAtATime, token: "requestId", waits: fields{"params/requestValidForDuration"},
 			},
 			{
 				call: "POST " + googleVMs, data: fields{"metadata/" + googleScript},
@@ -105,6 +111,10 @@ func segment(n int) naming {
 
 func azureData(under string) fields {
 	return fields{under + "/osProfile/customData", under + "/userData"}
+}
+
+func azureReimage(resource call) route {
+	return route{call: "POST " + resource + "/reimage", data: fields{"osProfile/customData"}, obstacle: forExisting}
 }
 
 // azureAddress is the VM's resource id. Azure ignores its case.
