@@ -6,8 +6,8 @@ import (
 	"runtime/debug"
 )
 
-// gcPercent lets a heap of a few MiB grow to 8 MiB between collections. The memory limit holds a larger one back.
-const gcPercent = 200
+// gcPercent lets a heap of a few MiB grow to 16 MiB between collections. The memory limit holds a larger one back.
+const gcPercent = 400
 
 // tuneRuntime suits Go's runtime to an agent, unless the operator has set its variables.
 //
