@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -244,6 +245,29 @@ func TestAWriteToS3WithNoAuditLineReleasesNothing(t *testing.T) {
 				t.Error("the object stays")
 			}
 			r.wantStaged(0)
+		})
+	}
+}
+
+// Kubermatic's machines run cloud-init a second time with an empty cache, after they have installed packages.
+func TestHowLongAMachineCanFetchAgain(t *testing.T) {
+	for _, c := range []struct {
+		spec, data string
+		window     time.Duration
+	}{
+		{"", bootData, 10 * time.Minute},
+		{"retryWindow: 2m", bootData, 2 * time.Minute},
+		{"", `{"ignition": {"version": "3.0.0"}, "passwd": {"users": [{"name": "data-marker"}]}}`, time.Minute},
+	} {
+		withLaunches(t, c.spec, func(t *testing.T, r *launchRig) {
+			r.Must(r.try("hetzner", c.data, http.StatusOK))
+			ticket := regexp.MustCompile(`/boot/(\w+)`).FindStringSubmatch(r.received()[0])[1]
+			r.fetch(machine, ticket, "")
+			time.Sleep(c.window - time.Second)
+			r.fetch(machine, ticket, "")
+			r.fetch("192.0.2.2", ticket, fault.TicketReplayed)
+			time.Sleep(2 * time.Second)
+			r.fetch(machine, ticket, fault.TicketReplayed)
 		})
 	}
 }

@@ -73,7 +73,8 @@ type BootstrapSpec struct {
 	// +kubebuilder:validation:Pattern=`^([0-9.]+(h|m|s))+$`
 	// +nullable
 	TTL string `json:"ttl,omitempty"`
-	// How long a ticket works after its first use, at most 10m. The default is 1m.
+	// How long a ticket works after its first use, at most 10m. The default is 1m, but 10m for a relayed launch with
+	// cloud-init's data.
 	// +nullable
 	RetryWindow string `json:"retryWindow,omitempty"`
 	// How many pieces of boot data the tenant may have staged at once, at most 10000. The default is 200.

@@ -3,6 +3,7 @@ package staging
 import (
 	"cmp"
 	"context"
+	"time"
 
 	"github.com/credbroker/credbroker/authz"
 	"github.com/credbroker/credbroker/broker/internal/launch"
@@ -165,6 +166,10 @@ func (r *Relayed) launch(ctx context.Context, x *relay.Exchange, l *launch.Launc
 	return nil
 }
 
+// cloudInitWindow is the default retryWindow of a launch with cloud-init's data. Kubermatic's machines install packages,
+// run 'cloud-init clean', and then start cloud-init again, which fetches a second time.
+const cloudInitWindow = 10 * time.Minute
+
 func (r *Relayed) stage(ctx context.Context, doc *config.Bootstrap, l *launch.Launch) (_ []byte, err error) {
 	ctx, cancel := storestatus.WithTimeout(ctx, stageTimeout)
 	defer cancel()
@@ -176,6 +181,9 @@ func (r *Relayed) stage(ctx context.Context, doc *config.Bootstrap, l *launch.La
 	a.data, err = bootstrap.Parse(l.Data)
 	if err != nil {
 		return nil, fault.New(fault.InvalidRequest, "%s", fault.From(err).Cause()) // The message may quote the data.
+	}
+	if doc.Spec.RetryWindow == "" && a.data.Format() != "ignition" {
+		own.RetryWindow = cloudInitWindow
 	}
 	storage, err := launchStorage(doc, a.data, r.grant.Credential().Spec.AWS != nil)
 	if err != nil {

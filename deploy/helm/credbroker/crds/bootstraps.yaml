@@ -123,8 +123,9 @@ spec:
                 nullable: true
                 type: integer
               retryWindow:
-                description: How long a ticket works after its first use, at most
-                  10m. The default is 1m.
+                description: |-
+                  How long a ticket works after its first use, at most 10m. The default is 1m, but 10m for a relayed launch with
+                  cloud-init's data.
                 nullable: true
                 type: string
               s3:
