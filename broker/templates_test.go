@@ -312,6 +312,26 @@ func TestYieldsOutlastAnOutage(t *testing.T) {
 	})
 }
 
+func TestAnEditThatReadsAnotherLabelWaitsForAList(t *testing.T) {
+	withCluster(t, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
+		r.Configure(fleetTemplate())
+		c.Apply(tenantSecret("acme", "labels: {}", "labels: {tier: gold}") + tenantSecret("globex"))
+		acme, globex := r.Start().As(Subject("acme")), r.As(Subject("globex"))
+		acme.Get("acme")
+
+		c.Fail(fakekube.ErrDown, "secrets")
+		r.Configure(fleetTemplate("namespace: roots", "namespace: roots, matchLabels: {tier: gold}"))
+		settleYields()
+		acme.Get("acme")
+		Contains(t, r.Metrics(), "credbroker_failing_templates 1")
+
+		c.Fail(nil, "secrets")
+		time.Sleep(16 * time.Second)
+		acme.Get("acme")
+		globex.Refused("globex", fault.NotAllowed)
+	})
+}
+
 func TestNotReadyBeforeTheFirstList(t *testing.T) {
 	withCluster(t, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
 		r.Configure(fleetTemplate())

@@ -18,8 +18,8 @@ type namespace struct {
 	// These belong to the Runner's loop.
 	docs       []*config.Template
 	asked      interest // of the watch that is running
-	answered   interest // of the last watch that has listed, or has failed to
-	isAnswered bool     // whether the running watch has
+	kept       interest // of the watch that the Secrets are from
+	isAnswered bool     // whether the running watch has listed, or has failed to
 	err        error
 	stop       func()
 
@@ -98,7 +98,11 @@ func (n *namespace) takeChanges() map[string]*source.Secret {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.answer != nil {
-		n.answered, n.isAnswered, n.err = n.asked, true, *n.answer
+		n.isAnswered, n.err = true, *n.answer
+	}
+	// After a failed list, the Secrets are still those that an earlier watch has trimmed.
+	if n.answer != nil && (n.err == nil || len(n.secrets) == 0) {
+		n.kept = n.asked
 	}
 	changed := n.changed
 	n.changed = map[string]*source.Secret{}

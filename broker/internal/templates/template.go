@@ -45,7 +45,7 @@ func newTemplate(doc *config.Template) *template {
 // update yields for the Secrets that have changed or, if the document has, for all.
 func (t *template) update(doc *config.Template, n *namespace, changed map[string]*source.Secret, b *batch) {
 	// A document that reads more than was kept of the Secrets waits for the new list, or all its yields would fail.
-	if doc != t.doc && n.answered.covers(doc) {
+	if doc != t.doc && n.kept.covers(doc) {
 		t.doc, changed = doc, n.all()
 		for name := range t.yields {
 			if changed[name] == nil {
