@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"database/sql"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -342,6 +343,53 @@ func TestAnOrderRecordsNoPlaceholder(t *testing.T) {
 		r.Must(err)
 		if reason := status.GetSuspensions()[0].GetReason(); reason != want {
 			t.Errorf("the suspension has the reason %q", reason)
+		}
+	})
+}
+
+// An operator who has found a placeholder may take it for a name, in any call.
+func TestAPlaceholderGivenAsANameIsNotRecorded(t *testing.T) {
+	p := placeholder.New(secret.New("a key"), "acme", "acme", 1)
+	synctest.Test(t, func(t *testing.T) {
+		r := New(t).Start()
+		operator, ctx := r.As(Operator), t.Context()
+		for _, leaked := range []string{p.Secret().Reveal(), p.UUID().Reveal()} {
+			var messages []error
+			note := func(_ any, err error) error {
+				messages = append(messages, err)
+				return err
+			}
+			for _, s := range []*pb.Selector{
+				{Tenant: leaked}, {Credential: leaked}, {Subject: "user:" + leaked}, {Issuer: leaked, Subject: "a"},
+				{Source: "secret:roots/" + leaked}, {LeaseId: leaked},
+			} {
+				for _, err := range []error{
+					note(operator.Suspend(ctx, &pb.SuspendRequest{Selector: s})),
+					note(operator.Revoke(ctx, &pb.RevokeRequest{Selector: s})),
+					note(operator.Resume(ctx, &pb.ResumeRequest{Selector: s})),
+					note(operator.ListLeases(ctx, &pb.ListLeasesRequest{Selector: s})),
+				} {
+					if Reason(err) != fault.InvalidRequest || !strings.Contains(err.Error(), "holds a placeholder") {
+						t.Errorf("got %v for %v", err, s)
+					}
+				}
+			}
+			name := Ref(leaked)
+			_ = note(operator.ListLeases(ctx, &pb.ListLeasesRequest{AccessKeyId: leaked}))
+			_ = note(operator.Explain(ctx, &pb.ExplainRequest{Issuer: leaked, Subject: leaked, Ref: name, Endpoint: Endpoint}))
+			_ = note(operator.Probe(ctx, &pb.ProbeRequest{Ref: name}))
+			_ = note(operator.ShowCredential(ctx, &pb.ShowCredentialRequest{Ref: name}))
+			_ = note(operator.GetPlaceholder(ctx, &pb.GetPlaceholderRequest{Ref: name}))
+			status, err := operator.Status(ctx, &pb.StatusRequest{})
+			r.Must(err)
+			for place, text := range map[string]string{
+				"an error": fmt.Sprint(messages), "the audit log": r.Audit.String(), "the log": r.Log.String(),
+				"the status": status.String(),
+			} {
+				if strings.Contains(text, leaked) {
+					t.Errorf("%s has the placeholder", place)
+				}
+			}
 		}
 	})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/credbroker/credbroker/broker/internal/snapshot"
 	"github.com/credbroker/credbroker/internal/config"
 	"github.com/credbroker/credbroker/internal/fault"
+	"github.com/credbroker/credbroker/internal/placeholder"
 	"github.com/credbroker/credbroker/internal/ref"
 	"github.com/credbroker/credbroker/internal/store"
 )
@@ -43,7 +44,14 @@ func (s Selector) String() string {
 }
 
 // CheckSelector refuses what could never match, since a revoke that is misspelt must not look done.
+// It also refuses a placeholder, since a selector is logged and stored.
 func CheckSelector(s Selector) error {
+	for _, f := range s.fields() {
+		if placeholder.HoldsSecret(f.value) {
+			return fault.New(fault.InvalidRequest, "the %s holds a placeholder, which selects nothing; "+
+				"give the name of its Credential or tenant, as 'credctl status' lists them", f.flag)
+		}
+	}
 	for _, f := range s.names() {
 		if f.value != "" && !ref.IsName(f.value) {
 			return fault.New(fault.InvalidRequest, "the %s must be a name of %s", f.flag, ref.NameRule)
