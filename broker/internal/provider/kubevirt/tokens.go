@@ -39,8 +39,10 @@ var (
 	mountKeys = []string{"secret", "secretextraheaders", "serviceaccount"}
 	// podKeys choose the service account of an importer's pod, or a program that runs there with its token.
 	podKeys = []string{"serviceaccountname", "initimageurl"}
-	// importerAnnotations are the prefixes of those that do the same, or name a Secret. CDI reads them on a claim, to
-	// which it copies a DataVolume's. They and the keys were read from containerized-data-importer c07cdb6f.
+	// labelMaps are the objects whose keys a user chooses.
+	labelMaps = []string{"labels", "annotations", "matchLabels", "nodeSelector"}
+	// importerAnnotations are the prefixes of those that do what podKeys do, or name a Secret. CDI reads them on a
+	// claim, to which it copies a DataVolume's. They and the keys were read from containerized-data-importer c07cdb6f.
 	importerAnnotations = []string{
 		"cdi.kubevirt.io/storage.import.secret",
 		"cdi.kubevirt.io/storage.pod.serviceAccountName",
@@ -83,7 +85,8 @@ func (m *minter) checkMounts(r request, header http.Header, body []byte) error {
 		return errUnreadable
 	}
 	decoder := json.NewDecoder(bytes.NewReader(body))
-	for key := ""; ; {
+	key, isLabel := "", false // These describe the next value. One in a list has no key.
+	for {
 		token, err := decoder.Token()
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -91,26 +94,39 @@ func (m *minter) checkMounts(r request, header http.Header, body []byte) error {
 		if err != nil {
 			return errUnreadable
 		}
+		text, _ := token.(string)
+		if isBeforeColon(body[decoder.InputOffset():]) {
+			key = text
+			continue
+		}
 		opens := token == json.Delim('{') || token == json.Delim('[')
 		if opens && slices.Contains(mountKeys, strings.ToLower(key)) {
 			return refuse("the object has %s, which could give a VM a token, so the broker does not relay it", key)
 		}
-		text, _ := token.(string)
-		if err := m.checkText(r, key, text); err != nil {
+		if err := m.checkText(r, key, text, isLabel); err != nil {
 			return err
 		}
-		key = text
+		if _, isBracket := token.(json.Delim); isBracket { // Labels are flat, so any other bracket ends them.
+			isLabel = slices.Contains(labelMaps, key)
+		}
+		key = ""
 	}
 }
 
+// isBeforeColon tells a key from a value by the text after it, since the decoder returns both as strings.
+func isBeforeColon(rest []byte) bool {
+	return bytes.HasPrefix(bytes.TrimLeft(rest, " \t\r\n"), []byte(":"))
+}
+
 // checkText judges what a key with a text as its value has an image's importer do.
-func (m *minter) checkText(r request, key, text string) error {
+// Among labels and annotations, only CDI's own annotations do anything.
+func (m *minter) checkText(r request, key, text string, isLabel bool) error {
 	spec, field := m.doc.Spec.KubeVirt, strings.ToLower(key)
 	isAnnotation := slices.ContainsFunc(importerAnnotations, func(start string) bool { return strings.HasPrefix(key, start) })
 	// CDI allows a clone by the rights of whoever asks, which here are the root's. For a VM, they are its own.
 	namesSource := field == "namespace" && r.isForImporter() && spec.Namespaces != nil
 	switch {
-	case text == "":
+	case text == "", isLabel && !isAnnotation:
 		return nil
 	case isAnnotation || slices.Contains(podKeys, field):
 		return refuse("the object has %s, which could give away a Secret or a token through an image's importer; remove it",
