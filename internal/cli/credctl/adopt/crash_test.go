@@ -146,6 +146,29 @@ func TestAConcurrentEditIsNeverLost(t *testing.T) {
 	}
 }
 
+// The tenant saves a second key, and the run that adopts it ends just before it writes the placeholder.
+func TestARunOverManySecretsKeepsAnAdoptedRootsLabels(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.job.Labels, r.job.IsSelected = values{"account": "first"}, true
+		adopted(r)
+		r.job.Labels = values{"account": "first", "region": ""}
+		r.adopt(Unchanged, "the label region of "+to.String()+" stays unset; name the Secret")
+
+		r.saveKey("second")
+		r.job.Labels = values{"account": "other"}
+		r.around = func(what string, call func() error) error {
+			if what == "write "+from.Name {
+				return errCut
+			}
+			return call()
+		}
+		r.adopt(Failed, errCut.Error())
+		r.passCalls()
+		r.adopt(Adopted, "the label account of "+to.String()+` stays "first"`)
+		r.wantEqual(fmt.Sprint(r.cluster.secret(to).labels), "map[account:first]")
+	})
+}
+
 func TestARootThatIsDeletedAfterItsProbe(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.saveKey("acme")

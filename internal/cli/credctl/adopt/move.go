@@ -65,20 +65,25 @@ func (t *try) describeRoot() bool {
 	return !maps.Equal(labels, t.root.labels) || !maps.Equal(annotations, t.root.annotations)
 }
 
-// labelRoot changes a label of an adopted root only for a Secret that was named. The label may say which account
-// a working cluster is in, and a run over many Secrets gives them all the same.
+// labelRoot adds or changes a label of an adopted root only for a Secret that was named. The label may choose the
+// template or the account of a working cluster, and a run over many Secrets gives them all the same.
 func (t *try) labelRoot(key, value string) {
 	old, isSet := t.root.labels[key]
-	_, isAdopted := adoption.SwapTime(t.root.annotations)
+	_, isMarked := adoption.SwapTime(t.root.annotations)
+	isAdopted := isMarked || t.record.Left != nil // The mark is missing while a new key is swapped.
+	isKept := isAdopted && t.IsSelected
 	switch {
-	case !isSet || old == value:
-	case isAdopted && t.IsSelected:
+	case isSet && old == value:
+	case isKept && isSet:
 		t.warn("the label %s of %s stays %q; name the Secret to change it to %q", key, t.To, old, value)
-		return
-	default:
+	case isKept:
+		t.warn("the label %s of %s stays unset; name the Secret to set it to %q", key, t.To, value)
+	case isSet:
 		t.warn("--label changes %s of %s from %q to %q", key, t.To, old, value)
 	}
-	t.root.labels[key] = value
+	if !isKept {
+		t.root.labels[key] = value
+	}
 }
 
 func (t *try) loginIn(data rootform.Data) (*rootform.Root, error) {
