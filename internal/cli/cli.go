@@ -82,13 +82,16 @@ func Run(root *cobra.Command) int {
 	return exit.Status
 }
 
+// NoVariable is the annotation of a flag that is not set from the environment, since its variable is another program's.
+const NoVariable = "no-variable"
+
 // flagsFromEnvironment sets each flag that was not given from its CREDBROKER_ variable.
 func flagsFromEnvironment(flags *pflag.FlagSet) error {
 	var errs []error
 	flags.VisitAll(func(f *pflag.Flag) {
 		name := "CREDBROKER_" + strings.ToUpper(strings.ReplaceAll(f.Name, "-", "_"))
 		value := strings.TrimSpace(os.Getenv(name))
-		if value == "" || f.Changed || f.Name == "help" || f.Name == "version" {
+		if value == "" || f.Changed || f.Name == "help" || f.Name == "version" || f.Annotations[NoVariable] != nil {
 			return
 		}
 		if err := flags.Set(f.Name, value); err != nil { // err quotes the value, so it is not shown.

@@ -74,7 +74,8 @@ Exit status: 3 if any is refused, else 2 if any is invalid, else 1 if any could 
 		"predict what an unmodified controller behind the agent would do; `PRESET` is machine-controller or intercept")
 	f.BoolVar(&s.intercept, "intercept", false, "predict that for an intercepting agent, as --preset intercept does")
 	f.StringVar(&s.credential, "credential", "",
-		"the `NAME` of the Credential that the controller behind the agent uses")
+		"the `NAME` of the Credential that the controller behind the agent uses; this flag has no variable")
+	f.Lookup("credential").Annotations = map[string][]string{cli.NoVariable: {}} // CREDBROKER_CREDENTIAL is the agent's.
 	f.StringVar(&s.kubeconfig, "kubeconfig", "", "the `FILE` for the tenant's cluster, to look references up in")
 	f.BoolVar(&s.dryRun, "dry-run", false, "mint nothing")
 	local, out := documentFlags(cmd), outputFlag(cmd)
