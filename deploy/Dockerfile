@@ -1,6 +1,6 @@
 # 'make image' builds the image with no Docker, and a test compares it with the last stage here.
 # From the top of the repository:
-#   docker build -f deploy/Dockerfile --build-arg VERSION=0.1.0 -t registry.example/credbroker:0.1.0 .
+#   docker build -f deploy/Dockerfile --build-arg VERSION=0.2.0 -t registry.example/credbroker:0.2.0 .
 FROM --platform=$BUILDPLATFORM golang:1.26.8 AS build
 WORKDIR /src
 COPY go.mod go.sum ./

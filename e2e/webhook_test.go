@@ -214,7 +214,7 @@ func admissionWebhook(t *testing.T, c deployCluster) {
 	}
 	// credctl gives the same pod, which then needs no webhook.
 	offline := r.world.run("credctl", "inject", "-f", r.Write("pod.yaml", restrictedController), "--platform", "kubermatic",
-		"--image", "registry.example/credbroker:0.1.0", "--broker", "credbroker.credbroker.svc:8443")
+		"--image", "registry.example/credbroker:0.2.0", "--broker", "credbroker.credbroker.svc:8443")
 	out, _ = r.admit("hardened", offline, "jsonpath={.spec}")
 	if diff := gocmp.Diff(admissionNormal(t, admitted), admissionNormal(t, out)); diff != "" {
 		t.Errorf("the webhook (-) and credctl (+) differ:\n%s", diff)

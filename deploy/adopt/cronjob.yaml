@@ -17,7 +17,7 @@ spec:
           restartPolicy: Never
           containers:
             - name: adopt
-              image: registry.example/credbroker:0.1.0
+              image: registry.example/credbroker:0.2.0
               command: [credctl]
               args:
                 - adopt

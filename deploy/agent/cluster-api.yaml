@@ -6,7 +6,7 @@ spec:
       shareProcessNamespace: false
       initContainers:
         - name: credbroker-agent
-          image: registry.example/credbroker:0.1.0
+          image: registry.example/credbroker:0.2.0
           restartPolicy: Always
           command: [credbroker-agent, --preset=sdk, "--metrics-listen=:9912"]
           env:

@@ -33,7 +33,7 @@ broker's webhook does, and print the manifest. This needs no broker and no clust
 The CAs in --ca-file go into each pod, for its agent to check the broker with.
 All other documents are printed as they are.`,
 		Example: `  credctl inject -f components.yaml --platform cluster-api --ca-file ca.crt \
-    --image registry.example/credbroker:0.1.0 --broker credbroker.credbroker.svc:8443
+    --image registry.example/credbroker:0.2.0 --broker credbroker.credbroker.svc:8443
   credctl inject --platform kubermatic --print-targets`,
 		Args: cobra.NoArgs,
 	}

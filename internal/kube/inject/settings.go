@@ -73,7 +73,7 @@ func (s *Settings) Injector() (*Injector, error) {
 	in := &Injector{Image: strings.TrimSpace(s.Image), Broker: strings.TrimSpace(s.Broker), Audience: s.audience}
 	switch {
 	case !imageName.MatchString(in.Image):
-		return nil, fmt.Errorf("--%simage must be an image's name, such as registry.example/credbroker:0.1.0", s.prefix)
+		return nil, fmt.Errorf("--%simage must be an image's name, such as registry.example/credbroker:0.2.0", s.prefix)
 	case !IsAddress(in.Broker):
 		return nil, fmt.Errorf("--%sbroker must be HOST:PORT, such as credbroker.credbroker.svc:8443", s.prefix)
 	case in.Audience == "":
