@@ -1,6 +1,7 @@
 package credctl
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -103,7 +104,8 @@ func injectFiles(cmd *cobra.Command, r *remote, settings *inject.Settings, paths
 			return nil, fmt.Errorf("%s %w", path, err)
 		}
 		if len(out) > 0 {
-			out = append(out, "\n---\n"...)
+			// An empty line would become part of a text that ends the file before.
+			out = append(bytes.TrimSuffix(out, []byte("\n")), "\n---\n"...)
 		}
 		out = append(out, text...)
 	}

@@ -3,25 +3,35 @@ package manifest
 import (
 	"bytes"
 	"encoding/json"
+	"fmt"
 	"maps"
 	"reflect"
 	"regexp"
 	"slices"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/credbroker/credbroker/internal/text/yamltree"
 )
 
+// rareBreak matches the characters of Unicode at which the parser ends a line too.
+const rareBreak = `[\x{85}\x{2028}\x{2029}]`
+
 var (
 	// A document begins at such a line wherever it stands, even inside a quoted text.
 	documentStart = regexp.MustCompile(`(?m)^---(?:[ \t]|$)`)
 	documentHead  = regexp.MustCompile(`\A(?:(?:---)?[ \t]*(?:#.*)?\n)*`)
+	// The parser finds a document here, and split does not.
+	hiddenStart = regexp.MustCompile(`(?m)` + rareBreak + `---(?:[ \t]|$|` + rareBreak + `)|^---` + rareBreak)
 )
 
 // Edit calls edit for each object, and returns the manifest with what that changed. A document in which nothing
 // changed stays as it is, byte for byte. An object may have no kind. The errors are worded to follow the file's name.
 func Edit(text []byte, edit func(Object) (changed bool, err error)) ([]byte, error) {
+	if err := checkSeparators(text); err != nil {
+		return nil, err
+	}
 	var roots []*yaml.Node
 	for root, err := range yamltree.Documents(text) {
 		if err != nil {
@@ -57,6 +67,17 @@ func Edit(text []byte, edit func(Object) (changed bool, err error)) ([]byte, err
 
 // anyKind stands for the kind of an object that has none.
 const anyKind = "object"
+
+// checkSeparators refuses a text whose documents split would not find.
+func checkSeparators(text []byte) error {
+	found := hiddenStart.FindIndex(text)
+	if found == nil {
+		return nil
+	}
+	lineBreak, _ := utf8.DecodeRune(bytes.TrimLeft(text[found[0]:], "-"))
+	line := 1 + bytes.Count(text[:found[0]], []byte("\n"))
+	return fmt.Errorf("has %U beside the --- on line %d; replace it with a plain line break", lineBreak, line)
+}
 
 func split(text []byte) (parts [][]byte) {
 	start := 0
@@ -102,14 +123,47 @@ func encode(root *yaml.Node, old []byte) ([]byte, error) {
 	_ = yaml.Unmarshal(old, &parsed) // It is only for the comments below the object.
 	document := yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{root}, FootComment: parsed.FootComment}
 	root.Style = 0 // kubectl takes a file that begins with { for JSON.
+	respell(root, false)
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
 	encoder.CompactSeqIndent()
 	if err := encoder.Encode(&document); err != nil {
 		return nil, err
 	}
-	err := encoder.Close()
-	return out.Bytes(), err
+	if err := encoder.Close(); err != nil {
+		return nil, err
+	}
+	if !readsAs(out.Bytes(), root) {
+		return nil, fmt.Errorf("has a document on line %d that cannot be written again without changing a value; "+
+			"remove its comments, or convert it to JSON", root.Line)
+	}
+	return out.Bytes(), nil
+}
+
+// respell avoids the forms in which the encoder changes a value. It adds empty lines to folded text,
+// and turns a null that is left out within braces into a string.
+func respell(n *yaml.Node, inFlow bool) {
+	switch {
+	case n.Style&yaml.FoldedStyle != 0:
+		n.Style = n.Style&^yaml.FoldedStyle | yaml.LiteralStyle
+	case inFlow && n.Tag == "!!null" && n.Value == "":
+		n.Value = "null"
+	}
+	for _, item := range n.Content {
+		respell(item, inFlow || n.Style&yaml.FlowStyle != 0)
+	}
+}
+
+// readsAs reports whether a text is one document, with the values of a node.
+func readsAs(text []byte, want *yaml.Node) bool {
+	var got []byte
+	for root, err := range yamltree.Documents(text) {
+		if err != nil {
+			return false
+		}
+		got = append(got, yamltree.JSON(root)...)
+	}
+	return bytes.Equal(got, yamltree.JSON(want))
 }
 
 // Update changes a node that holds one value to hold another. Both are as JSON is decoded.
