@@ -506,6 +506,34 @@ func TestControllerWithAProxy(t *testing.T) {
 	Contains(t, p.post(p.origin+"/v1/servers", tokenOf("globex")), "the account of globex") // As under NO_PROXY.
 }
 
+func TestProxyWithAPrivateCA(t *testing.T) {
+	for name, want := range map[string]string{"trusted": "passed on", "unknown": "unknown authority"} {
+		t.Run(name, func(t *testing.T) {
+			p, proxyCA := newIntercepted(t), throwaway.NewCA()
+			pair, err := tls.X509KeyPair(proxyCA.Issue(x509.ExtKeyUsageServerAuth, "proxy.test"))
+			p.Must(err)
+			web := monitor.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+				if target, err := p.Net.Dial(r.Context(), "tcp", r.Host); err == nil {
+					tunnel.Pass(t.Context(), w, target)
+				}
+			}))
+			config := &tls.Config{Certificates: []tls.Certificate{pair}, MinVersion: tls.VersionTLS12}
+			listener := tls.NewListener(p.Net.ListenHTTP("proxy.test:443"), config)
+			go func() { _ = web.Serve(listener) }()
+			t.Cleanup(func() { _ = web.Close() })
+
+			p.interception.Dialer.Proxy = http.ProxyURL(&url.URL{Scheme: "https", Host: "proxy.test"})
+			p.interception.ExtraCAFiles = []string{p.Write("cloud.crt", string(p.CA.PEM))}
+			if name == "trusted" {
+				p.interception.ExtraCAFiles = append(p.interception.ExtraCAFiles, p.Write("proxy.crt", string(proxyCA.PEM)))
+			}
+			p.Start()
+			p.startAgent()
+			Contains(t, p.post(p.origin+"/v1/servers", "own"), want)
+		})
+	}
+}
+
 func TestPresetBesideInterception(t *testing.T) {
 	p := newIntercepted(t)
 	p.options.Placeholder, p.options.References = secret.New(placeholder), []string{"acme-api"}

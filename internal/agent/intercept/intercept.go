@@ -109,6 +109,7 @@ func New(ctx context.Context, opts Options) (*Service, error) {
 	s.ports = newPorts(ctx, address)
 	s.dialer = opts.Dialer
 	s.dialer.Dial = s.neverToItself(opts.Dialer.Dial)
+	s.dialer.ProxyCAs = roots
 	s.upstream = newUpstream(roots, s.dialer.Transport)
 	for _, at := range opts.Proxies {
 		toProxy := s.dialer.Transport(roots)

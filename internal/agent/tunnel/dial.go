@@ -38,6 +38,8 @@ type Dialer struct {
 	Lookup func(ctx context.Context, network, host string) ([]netip.Addr, error)
 	// Proxy is the agent's own way out, by default from its HTTPS_PROXY and NO_PROXY.
 	Proxy func(*http.Request) (*url.URL, error)
+	// ProxyCAs vouch for a proxy that is reached over TLS.
+	ProxyCAs *x509.CertPool
 }
 
 // Transport returns one for the requests that carry no placeholder, and so are not the broker's business.
@@ -136,7 +138,7 @@ func (d Dialer) through(ctx context.Context, proxy *url.URL, address string) (ne
 	defer stopWatching()
 	conn := raw
 	if proxy.Scheme == "https" {
-		conn = tls.Client(raw, &tls.Config{ServerName: proxy.Hostname(), MinVersion: tls.VersionTLS12})
+		conn = tls.Client(raw, &tls.Config{ServerName: proxy.Hostname(), RootCAs: d.ProxyCAs, MinVersion: tls.VersionTLS12})
 	}
 	request := &http.Request{
 		Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{},
