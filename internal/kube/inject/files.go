@@ -45,32 +45,46 @@ func (j *injection) shareHosts() {
 	}
 }
 
-// shareCAs has the agent trust what the clients did, and the clients trust the agent too.
-func (j *injection) shareCAs() error {
+// checkCAs refuses clients that have too many files and volumes of CAs.
+func (j *injection) checkCAs() error {
 	count := 0
 	for _, client := range j.clients {
-		system, files := systemCAMounts(client), j.caFilesOf(client)
-		dirs := caDirsOf(client)
-		count += len(system) + len(files)
-		for _, dir := range dirs {
+		count += len(systemCAMounts(client)) + len(j.caFilesOf(client))
+		for _, dir := range caDirsOf(client) {
 			count += 1 + len(mountsIn(client, dir))
 		}
 		if count > maxCAFiles {
 			return fmt.Errorf("it is over the limit of %d files and volumes of CAs", maxCAFiles)
 		}
-		for _, mount := range system {
+	}
+	return nil
+}
+
+// shareCAs has the agent trust what the clients did, and the clients trust the agent too.
+func (j *injection) shareCAs() {
+	for _, client := range j.clients {
+		for _, mount := range systemCAMounts(client) {
 			j.mountInAgent(mount, path.Clean(text(mount, "mountPath")))
 		}
-		for _, dir := range dirs {
+		for _, dir := range caDirsOf(client) {
 			j.trustDirInAgent(client, dir)
 		}
-		for _, file := range files {
+		for _, file := range j.caFilesOf(client) {
 			j.trustInAgent(client, file)
 			mountFile(client, "ca.crt", file)
 		}
 		j.trustByDefault(client)
 	}
-	return nil
+}
+
+// mountsToShare returns the mounts of a client that shareHosts and shareCAs give to the agent. Some may be nil.
+func (j *injection) mountsToShare(client object) []object {
+	mounts := append(systemCAMounts(client), mountAt(client, hostsPath))
+	for _, name := range slices.Concat(j.caFilesOf(client), caDirsOf(client)) {
+		holder, _ := mountOf(client, name)
+		mounts = append(append(mounts, holder), mountsIn(client, name)...)
+	}
+	return mounts
 }
 
 // trustInAgent has the agent read a client's file of CAs.

@@ -53,6 +53,8 @@ type injection struct {
 	pod, spec, agent object
 	// clients are the containers that get the agent's files.
 	clients []object
+	// place is how many init containers start before the agent.
+	place int
 	// shared has the pod's volumes that the agent mounts too, each with the name under which it does.
 	shared map[string]string
 	// trusted are the clients' mounts that hold a file of CAs.
@@ -75,14 +77,16 @@ func (in *Injector) Pod(pod map[string]any) (Outcome, error) {
 		return j.Outcome, err
 	}
 	j.chooseClients()
+	if err := j.checkCAs(); err != nil {
+		return j.Outcome, err
+	}
+	j.choosePlace()
 	j.newAgent()
 	j.setPrivileges()
 	j.setNetwork()
 	j.shareHosts()
-	if err := j.shareCAs(); err != nil {
-		return j.Outcome, err
-	}
-	j.placeAgent()
+	j.shareCAs()
+	j.spec["initContainers"] = listOf(slices.Insert(children(j.spec, "initContainers"), j.place, j.agent)...)
 	for key, value := range j.Target.AddLabels {
 		ensure(ensure(pod, "metadata"), "labels")[key] = value
 	}
@@ -154,22 +158,45 @@ func (j *injection) chooseClients() {
 	}
 }
 
-// placeAgent starts the agent first, unless an init container fills a volume that it reads.
-func (j *injection) placeAgent() {
-	startsEmpty := map[string]bool{}
-	for name := range j.shared {
-		_, startsEmpty[name] = named(j.spec, "volumes", name)["emptyDir"]
-	}
-	fillsVolume := func(mount object) bool { return startsEmpty[text(mount, "name")] && mount["readOnly"] != true }
-	others := children(j.spec, "initContainers")
-	place := 0
-	for i, c := range others {
-		if slices.ContainsFunc(children(c, "volumeMounts"), func(m object) bool { return m["name"] == filesVolume }) {
-			break // It needs the agent.
+// choosePlace starts the agent first, unless an init container fills a volume that it reads.
+// The containers before it cannot be clients, since their files would not exist yet.
+func (j *injection) choosePlace() {
+	toFill, filled := j.emptyVolumesToRead(), map[string]bool{}
+	inits := children(j.spec, "initContainers")
+	agentNeeded := false
+	for i, c := range inits {
+		agentNeeded = agentNeeded || slices.Contains(j.Target.Containers, text(c, "name"))
+		for _, mount := range children(c, "volumeMounts") {
+			name := text(mount, "name")
+			// From the first container that the target names, only a volume that is still empty holds the agent back.
+			if !toFill[name] || mount["readOnly"] == true || agentNeeded && filled[name] {
+				continue
+			}
+			j.place, filled[name] = i+1, true
 		}
-		if slices.ContainsFunc(children(c, "volumeMounts"), fillsVolume) {
-			place = i + 1
+	}
+	for _, early := range inits[:j.place] {
+		name := text(early, "name")
+		if i := slices.IndexFunc(j.clients, func(c object) bool { return text(c, "name") == name }); i >= 0 {
+			j.clients = slices.Delete(j.clients, i, i+1)
+			j.warn("the init container %.64q starts before the agent, which waits for a volume to be filled, "+
+				"and so cannot work on placeholders", name)
 		}
 	}
-	j.spec["initContainers"] = listOf(slices.Insert(others, place, j.agent)...)
+}
+
+// emptyVolumesToRead returns the names of the volumes that start empty, and hold a client's hosts file or CAs.
+func (j *injection) emptyVolumesToRead() map[string]bool {
+	read := map[string]bool{}
+	for _, client := range j.clients {
+		for _, mount := range j.mountsToShare(client) {
+			read[text(mount, "name")] = true
+		}
+	}
+	empty := map[string]bool{}
+	for _, volume := range children(j.spec, "volumes") {
+		_, startsEmpty := volume["emptyDir"]
+		empty[text(volume, "name")] = startsEmpty && read[text(volume, "name")]
+	}
+	return empty
 }

@@ -128,6 +128,30 @@ var podCases = map[string]struct {
 		containers: [{name: main, volumeMounts: [{name: made, mountPath: /config}]}], volumes: [{name: made, emptyDir: {}}]`,
 		[]string{"order first make agent last main"},
 	},
+	"a bundle that is made for renamed containers": {
+		`initContainers: [{name: first}, {name: make, volumeMounts: [{name: made, mountPath: /out}]},
+		{name: last, volumeMounts: [{name: made, mountPath: /in, readOnly: true}, {name: work, mountPath: /work}]}],
+		containers: [{name: new, env: [{name: SSL_CERT_FILE, value: /pki/all.pem}],
+		volumeMounts: [{name: made, mountPath: /pki}, {name: work, mountPath: /work}]}],
+		volumes: [{name: made, emptyDir: {}}, {name: work, emptyDir: {}}]`,
+		[]string{"order first make agent last new", "first !credbroker", "make !credbroker", "last /etc/hosts", `warnings "make"`},
+	},
+	"a bundle that a client makes": {
+		`initContainers: [{name: migrate, volumeMounts: [{name: made, mountPath: /out}]}],
+		containers: [{name: main, volumeMounts: [{name: made, mountPath: /etc/ssl/certs}]}], volumes: [{name: made, emptyDir: {}}]`,
+		[]string{"order migrate agent main", "migrate !credbroker", `warnings "migrate" starts before the agent`},
+	},
+	"a bundle that is made after a client": {
+		`initContainers: [{name: migrate}, {name: make, volumeMounts: [{name: made, mountPath: /out}]}],
+		containers: [{name: main, volumeMounts: [{name: made, mountPath: /config}]}], volumes: [{name: made, emptyDir: {}}]`,
+		[]string{"order migrate make agent main", "migrate !credbroker", `warnings "migrate" starts before the agent`},
+	},
+	"a bundle that is made before a client": {
+		`initContainers: [{name: make, volumeMounts: [{name: made, mountPath: /out}]},
+		{name: migrate, volumeMounts: [{name: made, mountPath: /config}]}, {name: last, volumeMounts: [{name: made, mountPath: /in}]}],
+		containers: [{name: main}], volumes: [{name: made, emptyDir: {}}]`,
+		[]string{"order make agent migrate last main", "migrate /etc/hosts"},
+	},
 	"the host's CAs": {`containers: [{name: main, volumeMounts: [{name: ssl, mountPath: /etc/ssl},
 		{name: keys, mountPath: /etc/ssl/private}, {name: etc, mountPath: /etc}]}]`, []string{
 		"agent {mountPath:/etc/ssl,name:ssl,readOnly:true}", "agent !name:keys", "agent !name:etc",
@@ -165,6 +189,31 @@ var podCases = map[string]struct {
 	"a proxy from elsewhere": {`containers: [{name: main, envFrom: [{secretRef: {name: settings}}]}]`, []string{
 		"agent {name:HTTPS_PROXY,valueFrom:{secretKeyRef:{key:HTTPS_PROXY,name:settings,optional:true}}}", "agent !envFrom",
 		"agent {name:NO_PROXY,value:$(POD_NO_PROXY),$(POD_no_proxy),broker.system.svc}",
+	}},
+	"a proxy in a later client": {`containers: [{name: a, envFrom: [{secretRef: {name: keys}}]},
+		{name: b, env: [{name: NO_PROXY, value: inside}]}, {name: c, env: [{name: HTTPS_PROXY, value: "http://proxy:3128"}]}]`, []string{
+		"agent env:[{name:HTTPS_PROXY,value:http://proxy:3128},", "c value:http://proxy:3128", "agent !answer-for-proxy",
+	}},
+	"a proxy from a later client's source": {`containers: [{name: a, env: [{name: NO_PROXY, value: inside}]},
+		{name: b, envFrom: [{secretRef: {name: keys}}]}, {name: c, envFrom: [{configMapRef: {name: proxy}}]}]`, []string{
+		"agent key:HTTPS_PROXY,name:keys", "agent key:HTTPS_PROXY,name:proxy", "agent inside,broker.system.svc", "c !HTTPS_PROXY",
+	}},
+	"a proxy by valueFrom": {`containers: [{name: main,
+		env: [{name: HTTPS_PROXY, valueFrom: {secretKeyRef: {name: proxy, key: url}}}]}]`, []string{
+		"main {name:HTTPS_PROXY,value:http://127.0.0.1:9911}", "agent --listen=127.0.0.1:9911", "agent --answer-for-proxy=false",
+		"agent {name:HTTPS_PROXY,valueFrom:{secretKeyRef:{key:url,name:proxy}}}",
+	}},
+	"a proxy by valueFrom, and perhaps by envFrom": {`containers: [{name: a, envFrom: [{secretRef: {name: proxy}}]},
+		{name: b, env: [{name: https_proxy, valueFrom: {secretKeyRef: {name: proxy, key: url}}}]}]`, []string{
+		"b https_proxy,value:http://127.0.0.1:9911", "a !127.0.0.1", "agent !answer-for-proxy",
+	}},
+	"a proxy whose host is a variable": {`containers: [{name: main, env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: status.hostIP}}},
+		{name: HTTPS_PROXY, value: "http://$(NODE):3128"}]}]`, []string{
+		"main HTTPS_PROXY,value:http://127.0.0.1:9911", "agent status.hostIP", "agent value:http://$(NODE):3128",
+	}},
+	"two proxies": {`containers: [{name: a, env: [{name: HTTPS_PROXY, value: "one:3128"}]},
+		{name: b, env: [{name: HTTPS_PROXY, value: "two:3128"}]}]`, []string{
+		"a value:one:3128", "b value:http://127.0.0.1:9911", "agent value:one:3128", "agent !answer-for-proxy",
 	}},
 	"the host's network": {`hostNetwork: true, securityContext: {runAsNonRoot: true}, containers: [{name: main}]`, []string{
 		"pod !sysctls", "pod dnsPolicy:ClusterFirstWithHostNet", "agent !ports", "agent !metrics-listen", "agent --listen=127.0.0.1:0",

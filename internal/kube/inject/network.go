@@ -27,6 +27,7 @@ const (
 var (
 	// The agent's own calls use these. Where there are two spellings, Go prefers capitals.
 	proxyVariables = []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"}
+	httpsVariables = proxyVariables[:2]
 	reference      = regexp.MustCompile(`\$\(([^()]+)\)`)
 )
 
@@ -74,29 +75,58 @@ func takePort(taken map[string]bool, port int64) int64 {
 	return port
 }
 
-// copyProxyVariables gives the agent those of the first client that has any, and the variables that they refer to.
+// copyProxyVariables gives the agent those of the first client that sets a proxy for HTTPS.
+// If none does, any client's envFrom may hold one.
 func (j *injection) copyProxyVariables() {
-	for _, client := range j.clients {
-		wanted := map[string]bool{}
-		for _, name := range proxyVariables {
-			wanted[name] = true
+	clients := j.clients
+	if i := slices.IndexFunc(clients, setsProxy); i >= 0 {
+		clients = clients[i : i+1]
+	}
+	var possible, explicit []object
+	seen, sources := map[string]bool{}, 0
+	for _, client := range clients {
+		if len(explicit) == 0 {
+			explicit = explicitProxyVariables(client)
 		}
-		var copied []object
-		for _, variable := range slices.Backward(children(client, "env")) {
-			if !wanted[text(variable, "name")] {
-				continue
-			}
-			copied = append(copied, runtime.DeepCopyJSON(variable))
-			for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), maxReferences) {
-				wanted[found[1]] = true
-			}
+		sources += len(children(client, "envFrom"))
+		if sources > maxSources {
+			j.warn("the agent looks for a proxy in at most %d sources of envFrom; set HTTPS_PROXY in env", maxSources)
+			break
 		}
-		slices.Reverse(copied)
-		if all := slices.Concat(possibleProxyVariables(client), copied); len(all) > 0 {
-			j.agent["env"] = listOf(all...)
-			return
+		for _, v := range slices.Backward(possibleProxyVariables(client)) {
+			if key := fmt.Sprint(v); !seen[key] {
+				seen[key] = true
+				possible = append(possible, v)
+			}
 		}
 	}
+	slices.Reverse(possible) // The last variable of a name counts, so the first client's do.
+	if all := slices.Concat(possible, explicit); len(all) > 0 {
+		j.agent["env"] = listOf(all...)
+	}
+}
+
+func setsProxy(container object) bool {
+	return slices.ContainsFunc(httpsVariables, func(name string) bool { return isSet(container, name) })
+}
+
+// explicitProxyVariables returns copies of those in a container's env, and of the variables that they refer to.
+func explicitProxyVariables(container object) (copied []object) {
+	wanted := map[string]bool{}
+	for _, name := range proxyVariables {
+		wanted[name] = true
+	}
+	for _, variable := range slices.Backward(children(container, "env")) {
+		if !wanted[text(variable, "name")] {
+			continue
+		}
+		copied = append(copied, runtime.DeepCopyJSON(variable))
+		for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), maxReferences) {
+			wanted[found[1]] = true
+		}
+	}
+	slices.Reverse(copied)
+	return copied
 }
 
 // possibleProxyVariables returns the proxy variables that a container's envFrom may hold.
@@ -122,14 +152,40 @@ func possibleProxyVariables(container object) (variables []object) {
 	return variables
 }
 
-// leadProxyToAgent changes the clients' HTTPS_PROXY where the agent cannot answer in the proxy's place:
-// a hosts file cannot lead an address elsewhere, and the proxy's port may be one that the pod or its node listens on.
+// leadProxyToAgent changes the clients' HTTPS_PROXY, unless the spec shows that the agent can answer in that proxy's
+// place. A hosts file cannot lead an address elsewhere, and the port may be one that the pod or its node listens on.
 func (j *injection) leadProxyToAgent(taken map[string]bool) {
-	proxy := proxyOf(j.agent)
-	if proxy == nil || isName(proxy.Hostname()) && !taken[cmp.Or(proxy.Port(), "80")] && !j.onHostNetwork() {
+	own := proxyIn(j.agent, "HTTPS_PROXY")
+	if !isSet(j.agent, "HTTPS_PROXY") {
+		own = proxyIn(j.agent, "https_proxy")
+	}
+	mayAnswer := !j.onHostNetwork() && (own == nil || isName(own.Hostname()) && !taken[cmp.Or(own.Port(), "80")])
+	address := j.listenAddress(taken)
+	changed, nameNeeded := false, false
+	for _, client := range j.clients {
+		nameNeeded = nameNeeded || !setsProxy(client) && len(children(client, "envFrom")) > 0
+		for _, name := range httpsVariables {
+			proxy := proxyIn(client, name)
+			if mayAnswer && own != nil && proxy != nil && proxy.Host == own.Host {
+				nameNeeded = true
+			} else if isSet(client, name) {
+				setVariable(client, name, "http://"+address)
+				changed = true
+			}
+		}
+	}
+	if !changed {
 		j.addFlag("listen", "127.0.0.1:0")
 		return
 	}
+	j.addFlag("listen", address)
+	if !mayAnswer || !nameNeeded {
+		j.addFlag("answer-for-proxy", "false")
+	}
+}
+
+// listenAddress returns one at which the agent can be the clients' proxy.
+func (j *injection) listenAddress(taken map[string]bool) string {
 	host := "127.0.0.1"
 	if j.onHostNetwork() { // Each target has its own address, since a node may run several.
 		hash := fnv.New32a()
@@ -137,26 +193,17 @@ func (j *injection) leadProxyToAgent(taken map[string]bool) {
 		sum := hash.Sum(nil)
 		host = fmt.Sprintf("127.0.%d.%d", 1+sum[0]%254, 1+sum[1]%254)
 	}
-	address := fmt.Sprintf("%s:%d", host, takePort(taken, listenPort))
-	j.addFlag("listen", address)
-	j.addFlag("answer-for-proxy", "false")
-	for _, client := range j.clients {
-		for _, name := range []string{"HTTPS_PROXY", "https_proxy"} {
-			if named(client, "env", name) != nil {
-				setVariable(client, name, "http://"+address)
-			}
-		}
-	}
+	return fmt.Sprintf("%s:%d", host, takePort(taken, listenPort))
 }
 
-// proxyOf returns a container's proxy for HTTPS, without its login. It is nil unless the pod's spec shows it.
-func proxyOf(container object) *url.URL {
-	value := cmp.Or(variable(container, "HTTPS_PROXY"), variable(container, "https_proxy"))
+// proxyIn returns the proxy in a container's variable, without its login. It is nil unless the pod's spec shows it.
+func proxyIn(container object, name string) *url.URL {
+	value := variable(container, name)
 	if _, rest, hasScheme := strings.Cut(value, "://"); hasScheme {
 		value = rest
 	}
 	proxy, err := url.Parse("http://" + value[strings.LastIndex(value, "@")+1:])
-	if err != nil || proxy.Host == "" {
+	if err != nil || proxy.Host == "" || reference.MatchString(proxy.Host) {
 		return nil
 	}
 	return proxy
