@@ -211,6 +211,14 @@ var podCases = map[string]struct {
 		{name: HTTPS_PROXY, value: "http://$(NODE):3128"}]}]`, []string{
 		"main HTTPS_PROXY,value:http://127.0.0.1:9911", "agent status.hostIP", "agent value:http://$(NODE):3128",
 	}},
+	"a proxy whose host is in a source": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
+		env: [{name: HTTPS_PROXY, value: "http://$(HOST):3128"}]}]`, []string{
+		"agent {name:HOST,valueFrom:{configMapKeyRef:{key:HOST,name:proxy,optional:true}}},{name:HTTPS_PROXY,value:http://$(HOST):3128}",
+	}},
+	"a proxy in lower case, and perhaps in capitals by envFrom": {`containers: [{name: main,
+		envFrom: [{configMapRef: {name: proxy}}], env: [{name: https_proxy, value: $(HTTPS_PROXY)}]}]`, []string{
+		"agent key:HTTPS_PROXY,name:proxy", "agent !answer-for-proxy",
+	}},
 	"two proxies": {`containers: [{name: a, env: [{name: HTTPS_PROXY, value: "one:3128"}]},
 		{name: b, env: [{name: HTTPS_PROXY, value: "two:3128"}]}]`, []string{
 		"a value:one:3128", "b value:http://127.0.0.1:9911", "agent value:one:3128", "agent !answer-for-proxy",

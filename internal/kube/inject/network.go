@@ -129,9 +129,22 @@ func explicitProxyVariables(container object) (copied []object) {
 	return copied
 }
 
-// possibleProxyVariables returns the proxy variables that a container's envFrom may hold.
+// referredToByProxy returns the names of the variables that a container's proxy for HTTPS is made from.
+func referredToByProxy(container object) (names []string) {
+	for _, name := range httpsVariables {
+		for _, found := range reference.FindAllStringSubmatch(variable(container, name), maxReferences) {
+			if len(found[1]) <= validation.DNS1123SubdomainMaxLength { // No key is longer.
+				names = append(names, found[1])
+			}
+		}
+	}
+	return names
+}
+
+// possibleProxyVariables returns the proxy variables that a container's envFrom may hold, and their parts.
 // The agent takes nothing else from there, since the rest may be keys, or may look like its own settings.
 func possibleProxyVariables(container object) (variables []object) {
+	names := slices.Concat(proxyVariables, referredToByProxy(container))
 	for _, source := range children(container, "envFrom") {
 		kind := "configMap"
 		if source["secretRef"] != nil {
@@ -141,7 +154,7 @@ func possibleProxyVariables(container object) (variables []object) {
 		if len(sourceName) > validation.DNS1123SubdomainMaxLength { // The API server will refuse the pod.
 			continue
 		}
-		for _, name := range proxyVariables {
+		for _, name := range names {
 			key, fits := strings.CutPrefix(name, text(source, "prefix"))
 			if fits && key != "" && named(container, "env", name) == nil {
 				from := object{"name": sourceName, "key": key, "optional": true}
@@ -163,7 +176,7 @@ func (j *injection) leadProxyToAgent(taken map[string]bool) {
 	address := j.listenAddress(taken)
 	changed, nameNeeded := false, false
 	for _, client := range j.clients {
-		nameNeeded = nameNeeded || !setsProxy(client) && len(children(client, "envFrom")) > 0
+		nameNeeded = nameNeeded || !isSet(client, "HTTPS_PROXY") && len(children(client, "envFrom")) > 0
 		for _, name := range httpsVariables {
 			proxy := proxyIn(client, name)
 			if mayAnswer && own != nil && proxy != nil && proxy.Host == own.Host {

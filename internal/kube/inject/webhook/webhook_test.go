@@ -113,7 +113,9 @@ func TestCostliestReviewsFitTheirClaim(t *testing.T) {
 			list(`{"mountPath": "/a/b"}`, maxValues/3) + `]}`,
 		"many directories": `{"name": "a", "env": [{"name": "SSL_CERT_DIR", "value": "` + strings.Repeat("/a:", 1000) + `"}], "volumeMounts": [` +
 			list(`{"mountPath": "/a/b"}`, maxValues/3) + `]}`,
-		"many sources":  list(`{"name": "a", "envFrom": [`+list(`{"secretRef": {"name": "a"}}`, 32)+`]}`, 64),
+		"many sources": list(`{"name": "a", "envFrom": [`+list(`{"secretRef": {"name": "a"}}`, 32)+`]}`, 64),
+		"many references": `{"name": "a", "envFrom": [` + list(`{"secretRef": {"name": "a"}}`, 32) + `], "env": [` +
+			`{"name": "HTTPS_PROXY", "value": "` + strings.Repeat("$("+strings.Repeat("A", 253)+")", 100) + `"}]}`,
 		"a long source": `{"name": "a", "envFrom": [{"secretRef": {"name": "` + long + `"}}]}`,
 	} {
 		h, body := newHandler(t), []byte(reviewOf("machine-controller", containers))
