@@ -73,12 +73,20 @@ func (a jsonAPI) WantsBody(method string, target endpoint.Target) bool {
 	return slices.ContainsFunc(a.routes, func(r route) bool { return r.call.fits(method, target.Segments) })
 }
 
+// Read looks for user data first, so that none passes in a request that also deletes.
 func (a jsonAPI) Read(req Request) Call {
+	if call := a.readLaunch(req); call.Launch != nil {
+		return call
+	}
 	for _, d := range a.deletions {
 		if d.fits(req) {
 			return d.read(req)
 		}
 	}
+	return Call{}
+}
+
+func (a jsonAPI) readLaunch(req Request) Call {
 	if len(req.Body) == 0 || !a.WantsBody(req.Method, req.Target) {
 		return Call{}
 	}

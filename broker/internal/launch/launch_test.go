@@ -156,6 +156,7 @@ var obstacles = map[string][]string{
 		"aws ec2:ModifyInstanceAttribute / UserData.Value=$FORMDATA",
 		"aws ec2:ModifyInstanceAttribute / Value=$FORMDATA&Attribute=userData",
 		`openstack POST /servers/1/action {"rebuild": {"user_data": $DATA64}}`,
+		`openstack POST /servers/1/action {"forceDelete": null, "rebuild": {"user_data": $DATA64}}`,
 		`hetzner POST /v1/servers/1/actions/rebuild {"user_data": $DATA}`,
 		"azure PATCH " + vm + ` {"properties": {"userData": $DATA64}}`,
 		"azure POST " + vm + "/reimage " + azureProfile,
