@@ -124,7 +124,7 @@ func TestAFetchedStubIsSentAgainOnlyWithAToken(t *testing.T) {
 }
 
 func TestAFetchedStubIsNotBroughtBackAfterARefusal(t *testing.T) {
-	onEachCloud(t, func(t *testing.T, r *launchRig, cloud string) {
+	onEachCloud(t, func(_ *testing.T, r *launchRig, cloud string) {
 		c, status := launchClouds[cloud], make(chan int)
 		r.answerWith(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(<-status) })
 		sent := make(chan error)
@@ -259,7 +259,7 @@ func TestHowLongAMachineCanFetchAgain(t *testing.T) {
 		{"retryWindow: 2m", bootData, 2 * time.Minute},
 		{"", `{"ignition": {"version": "3.0.0"}, "passwd": {"users": [{"name": "data-marker"}]}}`, time.Minute},
 	} {
-		withLaunches(t, c.spec, func(t *testing.T, r *launchRig) {
+		withLaunches(t, c.spec, func(_ *testing.T, r *launchRig) {
 			r.Must(r.try("hetzner", c.data, http.StatusOK))
 			ticket := regexp.MustCompile(`/boot/(\w+)`).FindStringSubmatch(r.received()[0])[1]
 			r.fetch(machine, ticket, "")

@@ -360,8 +360,12 @@ func TestAPlaceholderGivenAsANameIsNotRecorded(t *testing.T) {
 				return err
 			}
 			for _, s := range []*pb.Selector{
-				{Tenant: leaked}, {Credential: leaked}, {Subject: "user:" + leaked}, {Issuer: leaked, Subject: "a"},
-				{Source: "secret:roots/" + leaked}, {LeaseId: leaked},
+				{Tenant: leaked},
+				{Credential: leaked},
+				{Subject: "user:" + leaked},
+				{Issuer: leaked, Subject: "a"},
+				{Source: "secret:roots/" + leaked},
+				{LeaseId: leaked},
 			} {
 				for _, err := range []error{
 					note(operator.Suspend(ctx, &pb.SuspendRequest{Selector: s})),

@@ -314,15 +314,16 @@ func TestYieldsOutlastAnOutage(t *testing.T) {
 
 func TestAnEditThatReadsAnotherLabelWaitsForAList(t *testing.T) {
 	withCluster(t, func(t *testing.T, r *Rig, c *fakekube.Cluster) {
-		r.Configure(fleetTemplate())
-		c.Apply(tenantSecret("acme", "labels: {}", "labels: {tier: gold}") + tenantSecret("globex"))
+		c.Apply(fleetTemplate() + tenantSecret("acme", "labels: {}", "labels: {tier: gold}") + tenantSecret("globex"))
 		acme, globex := r.Start().As(Subject("acme")), r.As(Subject("globex"))
+		settleYields()
 		acme.Get("acme")
 
 		c.Fail(fakekube.ErrDown, "secrets")
-		r.Configure(fleetTemplate("namespace: roots", "namespace: roots, matchLabels: {tier: gold}"))
-		settleYields()
+		c.Apply(fleetTemplate("namespace: roots", "namespace: roots, matchLabels: {tier: gold}"))
+		time.Sleep(time.Minute)
 		acme.Get("acme")
+		wantCondition(t, c, "CredentialTemplate", "fleet", "Yielded", "False CannotList")
 		Contains(t, r.Metrics(), "credbroker_failing_templates 1")
 
 		c.Fail(nil, "secrets")

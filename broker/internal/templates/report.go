@@ -80,12 +80,12 @@ func (r *Runner) OnChange(listener func(template string)) {
 	r.onChange = listener
 }
 
-// Summary returns false until the yields of that very document are in force.
+// Summary returns false until the yields of that very document are in force, or the list that it waits for has failed.
 func (r *Runner) Summary(doc *config.Template) (Summary, bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	t := r.templates[doc.Name]
-	if t == nil || t.summary.doc != doc {
+	if t == nil || t.summary.doc != doc && t.summary.Failure == "" {
 		return Summary{}, false
 	}
 	return t.summary, true
