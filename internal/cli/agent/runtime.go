@@ -6,8 +6,8 @@ import (
 	"runtime/debug"
 )
 
-// gcPercent lets a heap of a few MiB grow to 12 MiB between collections, which keeps a busy agent within the 32 MiB
-// that its pod requests. The memory limit holds a larger heap back.
+// gcPercent lets a heap of a few MiB grow to 12 MiB between collections, which keeps a busy agent of one tenant
+// within the 32 MiB that its pod requests. The memory limit holds a larger heap back.
 const gcPercent = 300
 
 // tuneRuntime suits Go's runtime to an agent, unless the operator has set its variables.
