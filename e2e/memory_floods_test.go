@@ -53,7 +53,9 @@ func (s *siege) floods() []func() {
 	s.Write("dense/dense.yaml", denseYAML(8*mib))
 
 	return []func(){
-		func() { s.atOnce("Stage with no token", 80, []string{"Unauthenticated"}, stage(anonymous, emptyFiles)) },
+		func() { // The listener is full, so it may close this stranger's connection to make room.
+			s.atOnce("Stage with no token", 80, []string{"Unauthenticated", "Unavailable"}, stage(anonymous, emptyFiles))
+		},
 		func() { s.atOnce("Stage of dense gzip", 40, []string{overBudget, "limit"}, stage(acme, packed)) },
 		func() {
 			s.atOnce("Stage of many partitions", 10, []string{overBudget, "limit"}, stage(acme, partitions))
