@@ -43,7 +43,7 @@ func withPlaceholders(t *testing.T, test func(*testing.T, placeholderRig)) {
 		r.Write("config/operators.yaml", strings.ReplaceAll(TenantOperator("acme")+TenantOperator("globex"), "read, revoke", "placeholder"))
 		r.configure()
 		test(t, r)
-		if text := r.Audit.String() + r.Log.String(); placeholder.Redact(text) != text {
+		if text := WithoutRequestIDs(r.Audit.String() + r.Log.String()); placeholder.Redact(text) != text {
 			t.Errorf("a placeholder is in:\n%s", text)
 		}
 	})

@@ -219,7 +219,7 @@ func (a *adopter) wantStatus(status int, words ...string) string {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		got = exit.ExitCode()
 	}
-	if text := string(out); got != status || strings.Contains(text, "marker") || strings.Contains(text, "CRBK") {
+	if text := WithoutRequestIDs(string(out)); got != status || strings.Contains(text, "marker") || strings.Contains(text, "CRBK") {
 		a.t.Fatalf("%q: status %d, want %d and no value:\n%s", words, got, status, out)
 	}
 	return string(out)

@@ -231,7 +231,7 @@ func (r *interceptRig) checkForLeaks() {
 }
 
 func (r *interceptRig) hasPlaceholder(text string) bool {
-	_, found := placeholder.Find(text)
+	_, found := placeholder.Find(WithoutRequestIDs(text))
 	return found || containsAny(text, r.placeholderSecrets)
 }
 

@@ -13,6 +13,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -306,3 +307,9 @@ func Contains(tb testing.TB, text string, wants ...string) {
 		}
 	}
 }
+
+var requestID = regexp.MustCompile(`\b[A-Z2-7]{26}\b`)
+
+// WithoutRequestIDs removes them from a text that is to be searched for placeholders.
+// They are random, and one in 150,000 holds what looks like a placeholder's key id.
+func WithoutRequestIDs(text string) string { return requestID.ReplaceAllLiteralString(text, "") }
