@@ -217,7 +217,16 @@ var podCases = map[string]struct {
 	}},
 	"a proxy in lower case, and perhaps in capitals by envFrom": {`containers: [{name: main,
 		envFrom: [{configMapRef: {name: proxy}}], env: [{name: https_proxy, value: $(HTTPS_PROXY)}]}]`, []string{
-		"agent key:HTTPS_PROXY,name:proxy", "agent !answer-for-proxy",
+		"agent key:HTTPS_PROXY,name:proxy", "main {name:HTTPS_PROXY,value:http://127.0.0.1:9911}", "agent --answer-for-proxy=false",
+	}},
+	"a proxy in lower case on a controller's port, beside sources": {`containers: [{name: b, envFrom: [{secretRef: {name: keys}}]},
+		{name: main, envFrom: [{secretRef: {name: keys}}], env: [{name: https_proxy, value: "http://proxy:8080"}]}]`, []string{
+		"main {name:https_proxy,value:http://127.0.0.1:9911}", "agent --answer-for-proxy=false",
+	}},
+	"proxy variables that are made from a source in two steps": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
+		env: [{name: HTTP_PROXY, value: "http://$(HOST):3128"}, {name: HTTPS_PROXY, value: $(HTTP_PROXY)},
+		{name: NO_PROXY, value: $(RANGES)}, {name: OTHER, value: $(KEY)}]}]`, []string{
+		"agent key:HOST,", "agent key:RANGES,", "agent !KEY",
 	}},
 	"two proxies": {`containers: [{name: a, env: [{name: HTTPS_PROXY, value: "one:3128"}]},
 		{name: b, env: [{name: HTTPS_PROXY, value: "two:3128"}]}]`, []string{

@@ -129,12 +129,20 @@ func explicitProxyVariables(container object) (copied []object) {
 	return copied
 }
 
-// referredToByProxy returns the names of the variables that a container's proxy for HTTPS is made from.
-func referredToByProxy(container object) (names []string) {
-	for _, name := range httpsVariables {
-		for _, found := range reference.FindAllStringSubmatch(variable(container, name), maxReferences) {
-			if len(found[1]) <= validation.DNS1123SubdomainMaxLength { // No key is longer.
-				names = append(names, found[1])
+// missingParts returns the names that a container's proxy variables refer to, and that its env does not have.
+func missingParts(container object) (names []string) {
+	variables, defined := explicitProxyVariables(container), map[string]bool{}
+	for _, variable := range variables {
+		defined[text(variable, "name")] = true
+	}
+	for _, variable := range variables {
+		for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), maxReferences) {
+			name := found[1]
+			if len(name) > validation.DNS1123SubdomainMaxLength { // No key is longer.
+				continue
+			}
+			if len(names) < maxReferences && !slices.Contains(names, name) && !defined[name] {
+				names = append(names, name)
 			}
 		}
 	}
@@ -144,7 +152,7 @@ func referredToByProxy(container object) (names []string) {
 // possibleProxyVariables returns the proxy variables that a container's envFrom may hold, and their parts.
 // The agent takes nothing else from there, since the rest may be keys, or may look like its own settings.
 func possibleProxyVariables(container object) (variables []object) {
-	names := slices.Concat(proxyVariables, referredToByProxy(container))
+	names := slices.Concat(proxyVariables, missingParts(container))
 	for _, source := range children(container, "envFrom") {
 		kind := "configMap"
 		if source["secretRef"] != nil {
@@ -172,17 +180,22 @@ func (j *injection) leadProxyToAgent(taken map[string]bool) {
 	if !isSet(j.agent, "HTTPS_PROXY") {
 		own = proxyIn(j.agent, "https_proxy")
 	}
-	mayAnswer := !j.onHostNetwork() && (own == nil || isName(own.Hostname()) && !taken[cmp.Or(own.Port(), "80")])
+	likely := cmp.Or(own, proxyIn(j.agent, "https_proxy")) // The capitals may come from a source that lacks them.
+	mayAnswer := !j.onHostNetwork() && (likely == nil || isName(likely.Hostname()) && !taken[cmp.Or(likely.Port(), "80")])
 	address := j.listenAddress(taken)
 	changed, nameNeeded := false, false
 	for _, client := range j.clients {
-		nameNeeded = nameNeeded || !isSet(client, "HTTPS_PROXY") && len(children(client, "envFrom")) > 0
+		hasSources := len(children(client, "envFrom")) > 0
+		nameNeeded = nameNeeded || hasSources && !setsProxy(client)
 		for _, name := range httpsVariables {
 			proxy := proxyIn(client, name)
 			if mayAnswer && own != nil && proxy != nil && proxy.Host == own.Host {
 				nameNeeded = true
 			} else if isSet(client, name) {
 				setVariable(client, name, "http://"+address)
+				if hasSources { // A source may hold the capitals, which Go would prefer.
+					setVariable(client, "HTTPS_PROXY", "http://"+address)
+				}
 				changed = true
 			}
 		}

@@ -102,6 +102,11 @@ func TestBusy(t *testing.T) {
 func TestCostliestReviewsFitTheirClaim(t *testing.T) {
 	list := func(item string, n int) string { return strings.Repeat(item+",", n-1) + item }
 	long := strings.Repeat("<", maxBody-1000)
+	var sources, references []string // All differ, and are as long as a name can be.
+	for i := range 32 {
+		sources = append(sources, fmt.Sprintf(`{"secretRef": {"name": "%0253d"}}`, i))
+		references = append(references, fmt.Sprintf("$(%0253d)", i))
+	}
 	for name, containers := range map[string]string{
 		"small objects":    `{"name": "a", "more": [` + list(`{"":0}`, maxValues/2-50) + `]}`,
 		"proxy variables":  `{"name": "a", "env": [` + list(`{"name":"HTTP_PROXY"}`, maxValues/2-50) + `]}`,
@@ -114,8 +119,9 @@ func TestCostliestReviewsFitTheirClaim(t *testing.T) {
 		"many directories": `{"name": "a", "env": [{"name": "SSL_CERT_DIR", "value": "` + strings.Repeat("/a:", 1000) + `"}], "volumeMounts": [` +
 			list(`{"mountPath": "/a/b"}`, maxValues/3) + `]}`,
 		"many sources": list(`{"name": "a", "envFrom": [`+list(`{"secretRef": {"name": "a"}}`, 32)+`]}`, 64),
-		"many references": `{"name": "a", "envFrom": [` + list(`{"secretRef": {"name": "a"}}`, 32) + `], "env": [` +
-			`{"name": "HTTPS_PROXY", "value": "` + strings.Repeat("$("+strings.Repeat("A", 253)+")", 100) + `"}]}`,
+		"many references": `{"name": "a", "envFrom": [` + strings.Join(sources, ",") + `], "env": [` +
+			`{"name": "HTTPS_PROXY", "value": "` + strings.Join(references[:16], "") + `"},` +
+			`{"name": "https_proxy", "value": "` + strings.Join(references[16:], "") + `"}]}`,
 		"a long source": `{"name": "a", "envFrom": [{"secretRef": {"name": "` + long + `"}}]}`,
 	} {
 		h, body := newHandler(t), []byte(reviewOf("machine-controller", containers))
