@@ -257,6 +257,7 @@ func TestHowLongAMachineCanFetchAgain(t *testing.T) {
 	}{
 		{"", bootData, 10 * time.Minute},
 		{"retryWindow: 2m", bootData, 2 * time.Minute},
+		{"retryWindow: 1h", bootData, time.Hour},
 		{"", `{"ignition": {"version": "3.0.0"}, "passwd": {"users": [{"name": "data-marker"}]}}`, time.Minute},
 	} {
 		withLaunches(t, c.spec, func(_ *testing.T, r *launchRig) {

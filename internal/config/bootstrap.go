@@ -73,7 +73,7 @@ type BootstrapSpec struct {
 	// +kubebuilder:validation:Pattern=`^([0-9.]+(h|m|s))+$`
 	// +nullable
 	TTL string `json:"ttl,omitempty"`
-	// How long a ticket works after its first use, at most 10m. The default is 1m, but 10m for a relayed launch with
+	// How long a ticket works after its first use, at most 1h. The default is 1m, but 10m for a relayed launch with
 	// cloud-init's data.
 	// +nullable
 	RetryWindow string `json:"retryWindow,omitempty"`
@@ -158,7 +158,7 @@ func (b *Bootstrap) check(r *Report) {
 		}
 	}
 	b.TTL = b.duration("spec.ttl", b.Spec.TTL, 30*time.Minute, 12*time.Hour, r)
-	b.RetryWindow = b.duration("spec.retryWindow", b.Spec.RetryWindow, time.Minute, 10*time.Minute, r)
+	b.RetryWindow = b.duration("spec.retryWindow", b.Spec.RetryWindow, time.Minute, time.Hour, r)
 	b.MaxStaged = *cmp.Or(b.Spec.MaxStaged, new(200))
 	if b.MaxStaged < 1 || b.MaxStaged > 10_000 {
 		r.Errorf(b.Origin, "spec.maxStaged", "must be from 1 to 10000")

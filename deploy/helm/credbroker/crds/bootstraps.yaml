@@ -124,7 +124,7 @@ spec:
                 type: integer
               retryWindow:
                 description: |-
-                  How long a ticket works after its first use, at most 10m. The default is 1m, but 10m for a relayed launch with
+                  How long a ticket works after its first use, at most 1h. The default is 1m, but 10m for a relayed launch with
                   cloud-init's data.
                 nullable: true
                 type: string
