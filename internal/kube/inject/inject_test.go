@@ -220,8 +220,17 @@ var podCases = map[string]struct {
 		"agent key:HTTPS_PROXY,name:proxy", "main {name:HTTPS_PROXY,value:http://127.0.0.1:9911}", "agent --answer-for-proxy=false",
 	}},
 	"a proxy in lower case on a controller's port, beside sources": {`containers: [{name: b, envFrom: [{secretRef: {name: keys}}]},
-		{name: main, envFrom: [{secretRef: {name: keys}}], env: [{name: https_proxy, value: "http://proxy:8080"}]}]`, []string{
-		"main {name:https_proxy,value:http://127.0.0.1:9911}", "agent --answer-for-proxy=false",
+		{name: c, envFrom: [{secretRef: {name: keys}}], env: [{name: https_proxy, value: "http://proxy:8080"}]}]`, []string{
+		"c {name:https_proxy,value:http://127.0.0.1:9911}", "agent --answer-for-proxy=false", "warnings bypasses the agent",
+	}},
+	"more parts than the agent takes": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
+		env: [{name: NO_PROXY, value: "$(A)$(B)$(C)$(D)$(E)$(F)$(G)$(H)"}, {name: HTTPS_PROXY, value: "http://$(HOST):3128"}]}]`, []string{
+		"agent key:HOST,", "agent key:G,", "agent !key:H,", "warnings at most 8 parts",
+	}},
+	"proxy variables that extend a source's": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
+		env: [{name: HTTPS_PROXY, value: "$(HTTPS_PROXY):3128"}, {name: NO_PROXY, value: "$(NO_PROXY),.svc"}]}]`, []string{
+		"agent key:HTTPS_PROXY,", "agent {name:POD_NO_PROXY,valueFrom:{configMapKeyRef:{key:NO_PROXY,",
+		"agent {name:NO_PROXY,value:$(POD_NO_PROXY),.svc,",
 	}},
 	"proxy variables that are made from a source in two steps": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
 		env: [{name: HTTP_PROXY, value: "http://$(HOST):3128"}, {name: HTTPS_PROXY, value: $(HTTP_PROXY)},

@@ -93,7 +93,7 @@ func (j *injection) copyProxyVariables() {
 			j.warn("the agent looks for a proxy in at most %d sources of envFrom; set HTTPS_PROXY in env", maxSources)
 			break
 		}
-		for _, v := range slices.Backward(possibleProxyVariables(client)) {
+		for _, v := range slices.Backward(j.possibleProxyVariables(client)) {
 			if key := fmt.Sprint(v); !seen[key] {
 				seen[key] = true
 				possible = append(possible, v)
@@ -129,30 +129,43 @@ func explicitProxyVariables(container object) (copied []object) {
 	return copied
 }
 
-// missingParts returns the names that a container's proxy variables refer to, and that its env does not have.
-func missingParts(container object) (names []string) {
-	variables, defined := explicitProxyVariables(container), map[string]bool{}
-	for _, variable := range variables {
-		defined[text(variable, "name")] = true
-	}
-	for _, variable := range variables {
+// missingParts returns the names that a container's proxy variables refer to before its env defines them.
+func (j *injection) missingParts(container object) (names []string) {
+	var forHTTPS, others []string
+	defined := map[string]bool{}
+	for _, variable := range explicitProxyVariables(container) {
+		parts := &others
+		if slices.Contains(httpsVariables, text(variable, "name")) {
+			parts = &forHTTPS
+		}
 		for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), maxReferences) {
-			name := found[1]
-			if len(name) > validation.DNS1123SubdomainMaxLength { // No key is longer.
-				continue
-			}
-			if len(names) < maxReferences && !slices.Contains(names, name) && !defined[name] {
-				names = append(names, name)
+			if !defined[found[1]] && len(found[1]) <= validation.DNS1123SubdomainMaxLength { // No key is longer.
+				*parts = append(*parts, found[1])
 			}
 		}
+		defined[text(variable, "name")] = true
+	}
+	for _, name := range slices.Concat(forHTTPS, others) {
+		if slices.Contains(names, name) {
+			continue
+		}
+		if len(names) == maxReferences {
+			j.warn("the agent takes at most %d parts of proxy variables from envFrom; set the others in env", maxReferences)
+			break
+		}
+		names = append(names, name)
 	}
 	return names
 }
 
 // possibleProxyVariables returns the proxy variables that a container's envFrom may hold, and their parts.
 // The agent takes nothing else from there, since the rest may be keys, or may look like its own settings.
-func possibleProxyVariables(container object) (variables []object) {
-	names := slices.Concat(proxyVariables, missingParts(container))
+func (j *injection) possibleProxyVariables(container object) (variables []object) {
+	if len(children(container, "envFrom")) == 0 {
+		return nil
+	}
+	isInEnv := func(name string) bool { return named(container, "env", name) != nil }
+	names := append(slices.DeleteFunc(slices.Clone(proxyVariables), isInEnv), j.missingParts(container)...)
 	for _, source := range children(container, "envFrom") {
 		kind := "configMap"
 		if source["secretRef"] != nil {
@@ -164,7 +177,7 @@ func possibleProxyVariables(container object) (variables []object) {
 		}
 		for _, name := range names {
 			key, fits := strings.CutPrefix(name, text(source, "prefix"))
-			if fits && key != "" && named(container, "env", name) == nil {
+			if fits && key != "" {
 				from := object{"name": sourceName, "key": key, "optional": true}
 				variables = append(variables, object{"name": name, "valueFrom": object{kind + "KeyRef": from}})
 			}
@@ -207,6 +220,9 @@ func (j *injection) leadProxyToAgent(taken map[string]bool) {
 	j.addFlag("listen", address)
 	if !mayAnswer || !nameNeeded {
 		j.addFlag("answer-for-proxy", "false")
+	}
+	if !mayAnswer && nameNeeded {
+		j.warn("a container that gets a proxy only from envFrom bypasses the agent; if one does, set HTTPS_PROXY in its env")
 	}
 }
 
@@ -271,7 +287,7 @@ func (j *injection) bypassProxy(host string) {
 		case !strings.EqualFold(name, "NO_PROXY"):
 			kept = append(kept, v)
 		case v["valueFrom"] == nil:
-			lists[name] = text(v, "value")
+			lists[name] = strings.ReplaceAll(text(v, "value"), "$("+name+")", "$(POD_"+name+")") // It may extend a source's.
 		default: // If the key is missing, the reference stays as it is, and matches no host.
 			v["name"] = "POD_" + name
 			lists[name] = "$(POD_" + name + ")"
