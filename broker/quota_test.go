@@ -40,6 +40,17 @@ func TestStageAndReleaseLoopIsBounded(t *testing.T) {
 	})
 }
 
+func TestDataCountsForAsLongAsItCanBeFetched(t *testing.T) {
+	withBoot(t, Bootstrap("acme")+"  maxStaged: 1\n  ttl: 5m\n  retryWindow: 20m\n", func(t *testing.T, r bootRig) {
+		r.fetch("192.0.2.1", r.stage(r.acme, "first"), "")
+		time.Sleep(19 * time.Minute)
+		_, err := r.acme.Stage(t.Context(), client.Boot{Machine: "next"}, []byte(bootData))
+		Contains(t, fmt.Sprint(err), "RATE_LIMITED", "limit of 1")
+		time.Sleep(2 * time.Minute)
+		r.stage(r.acme, "next")
+	})
+}
+
 func TestStagedBytesAreBounded(t *testing.T) {
 	withBoot(t, Bootstrap("acme"), func(t *testing.T, r bootRig) {
 		r.stage(r.acme, "large")

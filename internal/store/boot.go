@@ -55,8 +55,8 @@ func (s *Staged) fields() []any {
 	}
 }
 
-// Stage adds a record. It returns ErrFull if the tenant already has limit records that are not
-// removed, expired or of a refused launch, and ErrTooLarge if the tenant would have too many bytes.
+// Stage adds a record. It returns ErrFull if the tenant already has limit records that are not removed, of a refused
+// launch, or past both their expiry and their retry window. It returns ErrTooLarge if the tenant would have too many bytes.
 func (s *Store) Stage(ctx context.Context, r *Staged, sealed []byte, limit int) error {
 	return s.forTenant(ctx, r.Tenant, func(tx *sql.Tx) error {
 		if err := checkRoom(ctx, tx, r.Tenant, len(sealed), limit); err != nil {
@@ -82,7 +82,7 @@ func checkRoom(ctx context.Context, tx *sql.Tx, tenant string, bytes, limit int)
 	var count, size int
 	// A refused launch is left over only if its storage was failing, and must not hold a place once that is back.
 	err := tx.QueryRowContext(ctx, `SELECT
-		count(CASE WHEN expires_at > $2 AND (launch_hash = '' OR attempts + outcome > 0) THEN 1 END),
+		count(CASE WHEN (expires_at > $2 OR used_at + retry_ms > $2) AND (launch_hash = '' OR attempts + outcome > 0) THEN 1 END),
 		coalesce(sum(length(sealed)), 0)
 		FROM boot_data WHERE tenant = $1 AND removed_at = 0`, tenant, time.Now().UnixMilli()).Scan(&count, &size)
 	switch {
