@@ -73,7 +73,7 @@ e2e: build peers
 # Each of STOCK_PROGRAMS is a variable for a program's path, and a case is selected only if its program is given.
 # CLOUDS chooses among ALL_CLOUDS. PARALLEL cases run at once. REST, such as 10m, is a time for which the cases that
 # count calls leave their program alone.
-STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK AWS_CCM HETZNER_CCM OPENSTACK_CCM CINDER_CSI
+STOCK_PROGRAMS := MACHINE_CONTROLLER WEBHOOK FLATCAR_IGNITION AWS_CCM HETZNER_CCM OPENSTACK_CCM CINDER_CSI
 ALL_CLOUDS := aws azure digitalocean google hetzner openstack
 ALL_CLOUDS += anexia kubevirt linode scaleway vultr
 ALL_CLOUDS += nutanix vcd vsphere
@@ -85,6 +85,7 @@ NOT_GIVEN = $(filter-out $(GIVEN),$(STOCK_PROGRAMS))
 CASES = $(filter $(addsuffix %,$(or $(CLOUDS),$(ALL_CLOUDS))), \
 	$(if $(MACHINE_CONTROLLER),$(ALL_CLOUDS) vcdToken awsKubermaticPage openstackKubermaticPage) \
 	$(if $(MACHINE_CONTROLLER),awsBootData hetznerBootData openstackBootData) \
+	$(if $(and $(MACHINE_CONTROLLER),$(FLATCAR_IGNITION)),awsFlatcar hetznerFlatcar openstackFlatcar) \
 	$(if $(AWS_CCM),awsCloudController) \
 	$(if $(HETZNER_CCM),hetznerCloudController) \
 	$(if $(OPENSTACK_CCM),openstackCloudController) \

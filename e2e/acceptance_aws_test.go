@@ -49,20 +49,22 @@ func TestAcceptanceAWS(t *testing.T) {
 	acceptance(t, func(r *interceptRig) acceptanceCloud { return awsForMachines(r, r.startMoto()) })
 }
 
-func TestAcceptanceAWSBootData(t *testing.T) {
-	stageBootData(t, func(r *interceptRig) bootingCloud {
-		m := r.startMoto()
-		ec2 := m.queryAPI(m.newUser("owner", "ec2:*"), "ec2", ec2Version)
-		cloud := awsForMachines(r, m)
-		spot := object{"isSpotInstance": true, "spotInstanceConfig": object{"maxPrice": "0.1", "persistentRequest": true}}
-		maps.Copy(spot, cloud.spec)
-		return bootingCloud{
-			acceptanceCloud: cloud,
-			userData:        func(machine string) string { return userDataAtAWS(r.world, ec2, machine) },
-			unstageable:     ubuntuDeployment("spot", spot),
-			cause:           "a spot request may wait",
-		}
-	})
+func TestAcceptanceAWSBootData(t *testing.T) { stageBootData(t, bootingAWS) }
+
+func TestAcceptanceAWSFlatcar(t *testing.T) { bootFlatcar(t, bootingAWS) }
+
+func bootingAWS(r *interceptRig) bootingCloud {
+	m := r.startMoto()
+	ec2 := m.queryAPI(m.newUser("owner", "ec2:*"), "ec2", ec2Version)
+	cloud := awsForMachines(r, m)
+	spot := object{"isSpotInstance": true, "spotInstanceConfig": object{"maxPrice": "0.1", "persistentRequest": true}}
+	maps.Copy(spot, cloud.spec)
+	return bootingCloud{
+		acceptanceCloud: cloud,
+		userData:        func(machine string) string { return userDataAtAWS(r.world, ec2, machine) },
+		unstageable:     ubuntuDeployment("spot", spot),
+		cause:           "a spot request may wait",
+	}
 }
 
 // userDataAtAWS undoes the gzip in which the controller sends all but Flatcar's.

@@ -49,6 +49,31 @@ type bootScenario struct {
 }
 
 func stageBootData(t *testing.T, serveCloud func(r *interceptRig) bootingCloud) {
+	playBootScenario(t, serveCloud, func(s *bootScenario) {
+		s.releaseAnUnbootedMachine()
+		s.bootMachines()
+		s.meter.rest("5 Machines")
+		s.expectProfileToSuffice(profiles.MachineController)
+		s.refuseAndPassThrough()
+	})
+}
+
+// bootFlatcar has Flatcar's own build of Ignition follow the stubs. Kubermatic writes spec 2.3, which that build translates.
+func bootFlatcar(t *testing.T, serveCloud func(r *interceptRig) bootingCloud) {
+	ignition := stockProgram(t, "FLATCAR_IGNITION")
+	playBootScenario(t, serveCloud, func(s *bootScenario) {
+		specs := map[string]string{"flatcar23": "2.3.0", "flatcar24": "2.4.0", "flatcar36": "3.6.0"}
+		for name, spec := range specs {
+			s.cluster.deploy(deployment{name: name, system: "flatcar", userData: flatcarUserData(spec), spec: s.cloud.spec})
+		}
+		for name, spec := range specs {
+			s.bootWithIgnition(ignition, s.cluster.joinAll(name, 1)[0], flatcarUserData(spec))
+			s.passed("Flatcar's Ignition got a Machine's data of spec " + spec)
+		}
+	})
+}
+
+func playBootScenario(t *testing.T, serveCloud func(r *interceptRig) bootingCloud, steps func(s *bootScenario)) {
 	programs := machinePrograms{controller: stockProgram(t, "MACHINE_CONTROLLER"), webhook: stockProgram(t, "WEBHOOK")}
 	t.Parallel()
 	intercepted(t, func(r *interceptRig) {
@@ -58,11 +83,7 @@ func stageBootData(t *testing.T, serveCloud func(r *interceptRig) bootingCloud) 
 		s.cluster = newMachineCluster(r.world, programs, s.cloud.provider)
 
 		s.startWithABootstrap()
-		s.releaseAnUnbootedMachine()
-		s.bootMachines()
-		s.meter.rest("5 Machines")
-		r.expectProfileToSuffice(profiles.MachineController)
-		s.refuseAndPassThrough()
+		steps(s)
 
 		if containsAny(r.auditLog()+r.broker.out.String()+r.agent.out.String()+s.cluster.events(""), joinTokenForms()) {
 			t.Error("a log or an event shows the join token")
@@ -149,7 +170,7 @@ func (s *bootScenario) bootMachines() {
 	}
 	s.passed("a MachineDeployment was scaled to three, and cloud-init got each Machine's own data")
 
-	s.bootWithIgnition(s.cluster.joinAll("flatcar3", 1)[0], current)
+	s.bootWithIgnition(debiansIgnition, s.cluster.joinAll("flatcar3", 1)[0], current)
 	s.followOldIgnitionStub(s.cluster.joinAll("flatcar2", 1)[0], kubermatics)
 	s.expectInstances(5)
 	s.passed("Ignition got a Flatcar Machine's data, and a stub of spec 2.3 led to another's")
@@ -195,12 +216,12 @@ func (s *bootScenario) ignitionStubOf(machine, sent string) (stub ignitionStub) 
 }
 
 // bootWithIgnition compares two runs, since Ignition rewrites the config that it has fetched.
-func (s *bootScenario) bootWithIgnition(machine, userData string) {
+func (s *bootScenario) bootWithIgnition(program, machine, userData string) {
 	sent := sentFor(machine, userData)
 	s.ignitionStubOf(machine, sent)
 	var configs []string
 	for _, text := range []string{sent, s.stubOf(machine)} {
-		config, err := s.ignition(s.Write("user-data.json", text))
+		config, err := s.ignition(program, s.Write("user-data.json", text))
 		if err != nil {
 			s.t.Fatalf("Ignition failed: %v\n%s", err, config)
 		}
@@ -209,7 +230,7 @@ func (s *bootScenario) bootWithIgnition(machine, userData string) {
 	s.expectData(machine, configs[0], configs[1])
 }
 
-// followOldIgnitionStub takes Ignition's place. Flatcar's own build reads spec 2, and Debian's does not.
+// followOldIgnitionStub takes the place of Debian's Ignition, which cannot read spec 2.
 func (s *bootScenario) followOldIgnitionStub(machine, userData string) {
 	sent := sentFor(machine, userData)
 	stub := s.ignitionStubOf(machine, sent)

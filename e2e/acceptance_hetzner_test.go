@@ -17,15 +17,17 @@ func TestAcceptanceHetzner(t *testing.T) {
 	acceptance(t, func(r *interceptRig) acceptanceCloud { return hetznerForMachines(r, fakehetzner.New()) })
 }
 
-func TestAcceptanceHetznerBootData(t *testing.T) {
-	stageBootData(t, func(r *interceptRig) bootingCloud {
-		standIn := fakehetzner.New()
-		cloud := hetznerForMachines(r, standIn)
-		cloud.spec["image"] = fakehetzner.Image // The controller knows no image for Flatcar.
-		return withoutSpotRequests(cloud, func(machine string) string {
-			servers := standIn.Servers("platform")
-			return servers[slices.IndexFunc(servers, func(s fakehetzner.Server) bool { return s.Name == machine })].UserData
-		})
+func TestAcceptanceHetznerBootData(t *testing.T) { stageBootData(t, bootingHetzner) }
+
+func TestAcceptanceHetznerFlatcar(t *testing.T) { bootFlatcar(t, bootingHetzner) }
+
+func bootingHetzner(r *interceptRig) bootingCloud {
+	standIn := fakehetzner.New()
+	cloud := hetznerForMachines(r, standIn)
+	cloud.spec["image"] = fakehetzner.Image // The controller knows no image for Flatcar.
+	return withoutSpotRequests(cloud, func(machine string) string {
+		servers := standIn.Servers("platform")
+		return servers[slices.IndexFunc(servers, func(s fakehetzner.Server) bool { return s.Name == machine })].UserData
 	})
 }
 

@@ -19,14 +19,16 @@ func TestAcceptanceOpenStack(t *testing.T) {
 	})
 }
 
-func TestAcceptanceOpenStackBootData(t *testing.T) {
-	stageBootData(t, func(r *interceptRig) bootingCloud {
-		o := serveOpenStack(r)
-		account := o.keystone.newAccount(t)
-		return withoutSpotRequests(openStackForMachines(o, account), func(machine string) string {
-			servers := o.Servers(account.project)
-			return string(servers[slices.IndexFunc(servers, func(s fakeopenstack.Server) bool { return s.Name == machine })].UserData)
-		})
+func TestAcceptanceOpenStackBootData(t *testing.T) { stageBootData(t, bootingOpenStack) }
+
+func TestAcceptanceOpenStackFlatcar(t *testing.T) { bootFlatcar(t, bootingOpenStack) }
+
+func bootingOpenStack(r *interceptRig) bootingCloud {
+	o := serveOpenStack(r)
+	account := o.keystone.newAccount(r.t)
+	return withoutSpotRequests(openStackForMachines(o, account), func(machine string) string {
+		servers := o.Servers(account.project)
+		return string(servers[slices.IndexFunc(servers, func(s fakeopenstack.Server) bool { return s.Name == machine })].UserData)
 	})
 }
 

@@ -44,10 +44,13 @@ func (w *world) stage(data string, flags ...string) string {
 	return w.Write("stub", stub)
 }
 
-// ignition runs the fetch stage, and returns the config that the other stages would get.
-func (w *world) ignition(stub string) (string, error) {
+// debiansIgnition reads specs 3.0 to 3.3.
+const debiansIgnition = "ignition"
+
+// ignition runs a build's fetch stage, and returns the config that the other stages would get.
+func (w *world) ignition(program, stub string) (string, error) {
 	dir := w.t.TempDir()
-	out, err := w.try("IGNITION_CONFIG_FILE="+stub, "IGNITION_SYSTEM_CONFIG_DIR="+dir, "ignition", "-platform", "file", "-stage", "fetch", "-fetch-timeout", "10s",
+	out, err := w.try("IGNITION_CONFIG_FILE="+stub, "IGNITION_SYSTEM_CONFIG_DIR="+dir, program, "-platform", "file", "-stage", "fetch", "-fetch-timeout", "10s",
 		"-root", dir, "-config-cache", dir+"/cache", "-state-file", dir+"/state", "-neednet", dir+"/net", "-log-to-stdout")
 	if err != nil {
 		return out, err
@@ -123,14 +126,14 @@ func TestMachinesFetchFromAnotherReplica(t *testing.T) {
 	staging, _ := w.serve("--log-level", "debug", "--bootstrap-listen", "127.0.0.1:0", "--bootstrap-url", "https://"+addr)
 
 	for _, version := range []string{"3.0.0", "3.1.0", "3.2.0", "3.3.0"} {
-		config, err := w.ignition(w.stage(`{"ignition": {"version": "` + version + `"}, "passwd": {"users": [{"name": "data-marker"}]}}`))
+		config, err := w.ignition(debiansIgnition, w.stage(`{"ignition": {"version": "`+version+`"}, "passwd": {"users": [{"name": "data-marker"}]}}`))
 		if err != nil {
 			t.Fatal(err, config)
 		}
 		Contains(t, config, `"path":"/etc/kubernetes/azure.json"`, "data:;base64,"+encodedSecret, "data-marker")
 	}
 	time.Sleep(time.Second)
-	if out, err := w.ignition(w.Path("stub")); err == nil || !strings.Contains(w.auditLog(), "TICKET_REPLAYED") {
+	if out, err := w.ignition(debiansIgnition, w.Path("stub")); err == nil || !strings.Contains(w.auditLog(), "TICKET_REPLAYED") {
 		t.Errorf("a replay: %v\n%s", err, out)
 	}
 
@@ -158,7 +161,7 @@ func TestBootDataAtAWS(t *testing.T) {
 		return w.run(m.cli("s3", "ls", "--recursive", "s3://boot-data")...) + w.run(m.cli("ssm", "describe-parameters", "--output", "text", "--query", "Parameters[].[Type,Name]")...)
 	}
 
-	config, err := w.ignition(w.stage(`{"ignition": {"version": "3.3.0"}}`))
+	config, err := w.ignition(debiansIgnition, w.stage(`{"ignition": {"version": "3.3.0"}}`))
 	w.Must(err)
 	Contains(t, config, encodedSecret)
 	Contains(t, w.followInclude(w.stage(kubeadm)), encodedSecret)

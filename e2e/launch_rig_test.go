@@ -130,7 +130,7 @@ func (r launchRig) expectGone(stub string) {
 func (r launchRig) expectIgnition(stub, machine string) {
 	r.t.Helper()
 	Contains(r.t, stub, fmt.Sprintf("sha512-%x", sha512.Sum512([]byte(ignitionConfigOf(machine)))))
-	config, err := r.ignition(r.Write("stub", stub))
+	config, err := r.ignition(debiansIgnition, r.Write("stub", stub))
 	if err != nil {
 		r.t.Fatal(err, config)
 	}
