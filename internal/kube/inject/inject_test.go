@@ -173,7 +173,7 @@ var podCases = map[string]struct {
 		{name: HTTPS_PROXY, value: "http://$(LOGIN)@proxy:3128"}, {name: no_proxy, value: inside}]}]`, []string{
 		"main value:http://$(LOGIN)@proxy:3128", "main {name:no_proxy,value:inside}", "agent !KEY", "agent !answer-for-proxy",
 		"agent env:[{name:LOGIN,value:me},{name:HTTPS_PROXY,value:http://$(LOGIN)@proxy:3128}," +
-			"{name:NO_PROXY,value:inside,broker.system.svc}]",
+			"{name:POD_no_proxy,value:inside},{name:NO_PROXY,value:$(POD_no_proxy),broker.system.svc}]",
 	}},
 	"a proxy at an address": {`containers: [{name: main, env: [{name: https_proxy, value: "192.0.2.1:3128"}]}]`, []string{
 		"main https_proxy,value:http://127.0.0.1:9911", "agent value:192.0.2.1:3128", "agent --listen=127.0.0.1:9911",
@@ -196,7 +196,8 @@ var podCases = map[string]struct {
 	}},
 	"a proxy from a later client's source": {`containers: [{name: a, env: [{name: NO_PROXY, value: inside}]},
 		{name: b, envFrom: [{secretRef: {name: keys}}]}, {name: c, envFrom: [{configMapRef: {name: proxy}}]}]`, []string{
-		"agent key:HTTPS_PROXY,name:keys", "agent key:HTTPS_PROXY,name:proxy", "agent inside,broker.system.svc", "c !HTTPS_PROXY",
+		"agent key:HTTPS_PROXY,name:keys", "agent key:HTTPS_PROXY,name:proxy", "c !HTTPS_PROXY",
+		"agent {name:POD_NO_PROXY,value:inside},{name:NO_PROXY,",
 	}},
 	"a proxy by valueFrom": {`containers: [{name: main,
 		env: [{name: HTTPS_PROXY, valueFrom: {secretKeyRef: {name: proxy, key: url}}}]}]`, []string{
@@ -224,14 +225,25 @@ var podCases = map[string]struct {
 		"c {name:https_proxy,value:http://127.0.0.1:9911}", "agent --answer-for-proxy=false", "warnings bypasses the agent",
 	}},
 	"more parts than the agent takes": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
-		env: [{name: NO_PROXY, value: "$(A)$(B)$(C)$(D)$(E)$(F)$(G)$(H)"}, {name: HTTPS_PROXY, value: "http://$(HOST):3128"}]}]`, []string{
+		env: [{name: NO_PROXY, value: "$(A)$(B)$(C)$(D)$(E)$(F)$(G)$(H)"}, {name: HTTP_PROXY, value: "http://$(HOST):3128"},
+			{name: HTTPS_PROXY, value: $(HTTP_PROXY)}]}]`, []string{
 		"agent key:HOST,", "agent key:G,", "agent !key:H,", "warnings at most 8 parts",
 	}},
 	"proxy variables that extend a source's": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
 		env: [{name: HTTPS_PROXY, value: "$(HTTPS_PROXY):3128"}, {name: NO_PROXY, value: "$(NO_PROXY),.svc"}]}]`, []string{
 		"agent key:HTTPS_PROXY,", "agent {name:POD_NO_PROXY,valueFrom:{configMapKeyRef:{key:NO_PROXY,",
-		"agent {name:NO_PROXY,value:$(POD_NO_PROXY),.svc,",
+		"agent {name:POD_NO_PROXY,value:$(POD_NO_PROXY),.svc}",
 	}},
+	"a list of hosts that grows in two steps": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
+		env: [{name: no_proxy, value: "$(NO_PROXY),a"}, {name: NO_PROXY, value: "$(no_proxy),b"}]}]`, []string{
+		"agent {name:POD_NO_PROXY,valueFrom:{configMapKeyRef:{key:NO_PROXY,name:proxy,optional:true}}}," +
+			"{name:POD_no_proxy,value:$(POD_NO_PROXY),a},{name:POD_NO_PROXY,value:$(POD_no_proxy),b}," +
+			"{name:NO_PROXY,value:$(POD_NO_PROXY),$(POD_no_proxy),broker.system.svc}]",
+	}},
+	"more parts in one value than the agent takes": {`containers: [{name: main,
+		env: [{name: NO_PROXY, value: "$(A)$(B)$(C)$(D)$(E)$(F)$(G)$(H)$(I)"}]}]`, []string{"warnings at most 8 parts"}},
+	"an escaped reference in a proxy's password": {`containers: [{name: main, envFrom: [{secretRef: {name: keys}}],
+		env: [{name: HTTPS_PROXY, value: "http://me:$$(KEY)@proxy:3128"}]}]`, []string{"agent !key:KEY"}},
 	"proxy variables that are made from a source in two steps": {`containers: [{name: main, envFrom: [{configMapRef: {name: proxy}}],
 		env: [{name: HTTP_PROXY, value: "http://$(HOST):3128"}, {name: HTTPS_PROXY, value: $(HTTP_PROXY)},
 		{name: NO_PROXY, value: $(RANGES)}, {name: OTHER, value: $(KEY)}]}]`, []string{

@@ -26,9 +26,11 @@ const (
 
 var (
 	// The agent's own calls use these. Where there are two spellings, Go prefers capitals.
-	proxyVariables = []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"}
-	httpsVariables = proxyVariables[:2]
-	reference      = regexp.MustCompile(`\$\(([^()]+)\)`)
+	proxyVariables  = []string{"HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy"}
+	httpsVariables  = proxyVariables[:2]
+	bypassVariables = proxyVariables[4:]
+	toPodsLists     = strings.NewReplacer("$(NO_PROXY)", "$(POD_NO_PROXY)", "$(no_proxy)", "$(POD_no_proxy)")
+	reference       = regexp.MustCompile(`\$\(([^()]+)\)`)
 )
 
 func (j *injection) onHostNetwork() bool { return j.spec["hostNetwork"] == true }
@@ -86,7 +88,7 @@ func (j *injection) copyProxyVariables() {
 	seen, sources := map[string]bool{}, 0
 	for _, client := range clients {
 		if len(explicit) == 0 {
-			explicit = explicitProxyVariables(client)
+			explicit = j.explicitProxyVariables(client)
 		}
 		sources += len(children(client, "envFrom"))
 		if sources > maxSources {
@@ -111,7 +113,7 @@ func setsProxy(container object) bool {
 }
 
 // explicitProxyVariables returns copies of those in a container's env, and of the variables that they refer to.
-func explicitProxyVariables(container object) (copied []object) {
+func (j *injection) explicitProxyVariables(container object) (copied []object) {
 	wanted := map[string]bool{}
 	for _, name := range proxyVariables {
 		wanted[name] = true
@@ -121,41 +123,54 @@ func explicitProxyVariables(container object) (copied []object) {
 			continue
 		}
 		copied = append(copied, runtime.DeepCopyJSON(variable))
-		for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), maxReferences) {
-			wanted[found[1]] = true
+		for _, part := range j.partsOf(variable) {
+			wanted[part] = true
 		}
 	}
 	slices.Reverse(copied)
 	return copied
 }
 
+// partsOf returns the names that a variable's value refers to.
+func (j *injection) partsOf(variable object) (names []string) {
+	unescaped := strings.ReplaceAll(text(variable, "value"), "$$", "") // The kubelet does not expand $$(NAME).
+	for _, found := range reference.FindAllStringSubmatch(unescaped, maxReferences+1) {
+		names = append(names, found[1])
+	}
+	return j.firstParts(names)
+}
+
+// firstParts keeps as many names as the agent takes, and warns if there are more.
+func (j *injection) firstParts(names []string) []string {
+	if len(names) <= maxReferences {
+		return names
+	}
+	j.warn("the agent takes at most %d parts of its proxy variables from other variables; write the rest out", maxReferences)
+	return names[:maxReferences]
+}
+
 // missingParts returns the names that a container's proxy variables refer to before its env defines them.
 func (j *injection) missingParts(container object) (names []string) {
-	var forHTTPS, others []string
+	var ofProxies, ofLists []string
 	defined := map[string]bool{}
-	for _, variable := range explicitProxyVariables(container) {
-		parts := &others
-		if slices.Contains(httpsVariables, text(variable, "name")) {
-			parts = &forHTTPS
+	for _, variable := range j.explicitProxyVariables(container) {
+		parts := &ofProxies
+		if slices.Contains(bypassVariables, text(variable, "name")) {
+			parts = &ofLists
 		}
-		for _, found := range reference.FindAllStringSubmatch(text(variable, "value"), maxReferences) {
-			if !defined[found[1]] && len(found[1]) <= validation.DNS1123SubdomainMaxLength { // No key is longer.
-				*parts = append(*parts, found[1])
+		for _, part := range j.partsOf(variable) {
+			if !defined[part] && len(part) <= validation.DNS1123SubdomainMaxLength { // No key is longer.
+				*parts = append(*parts, part)
 			}
 		}
 		defined[text(variable, "name")] = true
 	}
-	for _, name := range slices.Concat(forHTTPS, others) {
-		if slices.Contains(names, name) {
-			continue
+	for _, name := range slices.Concat(ofProxies, ofLists) { // The agent needs its proxy most.
+		if len(names) <= maxReferences && !slices.Contains(names, name) {
+			names = append(names, name)
 		}
-		if len(names) == maxReferences {
-			j.warn("the agent takes at most %d parts of proxy variables from envFrom; set the others in env", maxReferences)
-			break
-		}
-		names = append(names, name)
 	}
-	return names
+	return j.firstParts(names)
 }
 
 // possibleProxyVariables returns the proxy variables that a container's envFrom may hold, and their parts.
@@ -277,24 +292,20 @@ func (j *injection) reachService() {
 	}
 }
 
-// bypassProxy adds a host to the agent's NO_PROXY.
+// bypassProxy adds a host to the agent's NO_PROXY. The pod's lists get other names and keep their places, so the kubelet
+// expands them as it does for the clients. If a source lacks one, the reference stays as it is, and matches no host.
 func (j *injection) bypassProxy(host string) {
-	lists := map[string]string{}
-	var kept []object
-	for _, v := range children(j.agent, "env") {
-		name := text(v, "name")
-		switch {
-		case !strings.EqualFold(name, "NO_PROXY"):
-			kept = append(kept, v)
-		case v["valueFrom"] == nil:
-			lists[name] = strings.ReplaceAll(text(v, "value"), "$("+name+")", "$(POD_"+name+")") // It may extend a source's.
-		default: // If the key is missing, the reference stays as it is, and matches no host.
+	variables := children(j.agent, "env")
+	lists := map[string]bool{}
+	for _, v := range variables {
+		if value := text(v, "value"); value != "" {
+			v["value"] = toPodsLists.Replace(value)
+		}
+		if name := text(v, "name"); slices.Contains(bypassVariables, name) {
 			v["name"] = "POD_" + name
-			lists[name] = "$(POD_" + name + ")"
-			kept = append(kept, v)
+			lists["$(POD_"+name+")"] = true
 		}
 	}
-	hosts := slices.Compact(slices.Sorted(maps.Values(lists)))
-	all := strings.TrimLeft(strings.Join(append(hosts, host), ","), ",")
-	j.agent["env"] = listOf(append(kept, object{"name": "NO_PROXY", "value": all})...)
+	all := strings.Join(append(slices.Sorted(maps.Keys(lists)), host), ",")
+	j.agent["env"] = listOf(append(variables, object{"name": "NO_PROXY", "value": all})...)
 }
