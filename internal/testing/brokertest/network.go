@@ -27,7 +27,7 @@ func (n *Network) Listen(addr string) net.Listener {
 		n.listeners = map[string]*bufconn.Listener{}
 	}
 	n.listeners[addr] = bufconn.Listen(1 << 20)
-	return n.listeners[addr]
+	return guardedListener{n.listeners[addr]}
 }
 
 // ListenHTTP is Listen for a server of net/http.
@@ -42,7 +42,7 @@ func (n *Network) Dial(ctx context.Context, _, addr string) (net.Conn, error) {
 	if listener == nil {
 		return nil, fmt.Errorf("dial %s: connection refused", addr)
 	}
-	return listener.DialContext(ctx)
+	return dialInTurn(ctx, listener)
 }
 
 // Dialled returns every address that was asked for, once.
